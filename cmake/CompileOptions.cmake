@@ -1,0 +1,15 @@
+# The language level, warnings and sanitizers of every target in this project.
+function(memlane_compile_options target)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF)
+  set(flags -Wall -Wextra -Wpedantic -Wshadow)
+  if(MEMLANE_WARNINGS_AS_ERRORS)
+    list(APPEND flags -Werror)
+  endif()
+  if(MEMLANE_SANITIZE)
+    list(APPEND flags -fsanitize=${MEMLANE_SANITIZE} -fno-sanitize-recover=all
+         -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
+    target_link_options(${target} PRIVATE -fsanitize=${MEMLANE_SANITIZE})
+  endif()
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
+endfunction()

@@ -1,0 +1,11 @@
+# Installs the library, its headers and the package that find_package(memlane) reads.
+include(CMakePackageConfigHelpers)
+
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/memlane)
+install(TARGETS memlane EXPORT memlane INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ TYPE INCLUDE)
+install(FILES ${PROJECT_SOURCE_DIR}/LICENSE DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/memlane)
+install(EXPORT memlane NAMESPACE memlane:: FILE memlaneConfig.cmake DESTINATION ${package_dir})
+write_basic_package_version_file(${PROJECT_BINARY_DIR}/memlaneConfigVersion.cmake
+                                 COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/memlaneConfigVersion.cmake DESTINATION ${package_dir})

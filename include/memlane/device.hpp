@@ -1,0 +1,84 @@
+// Devices, and the kinds of memory that they offer.
+#pragma once
+
+#include <cstddef>
+#include <iosfwd>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <memlane/export.hpp>
+
+namespace memlane {
+
+class Pool;
+class Stream;
+
+namespace detail {
+class Backend;
+struct Access;
+}  // namespace detail
+
+enum class DeviceType { cpu, cuda };
+
+/// Where memory lives. On the CPU every kind is ordinary host memory.
+enum class MemoryKind {
+  device,   ///< The device's own memory.
+  host,     ///< Pageable host memory.
+  pinned,   ///< Page-locked host memory, which every GPU can reach.
+  managed,  ///< Memory that the driver migrates between the host and the GPU.
+};
+
+struct MemInfo {
+  std::size_t free = 0;
+  std::size_t total = 0;
+};
+
+/// A handle to the CPU or to one GPU. A device stays open until the process ends.
+class MEMLANE_API Device {
+ public:
+  /// The device that `MEMLANE_DEVICE` names, else the first GPU, else the CPU.
+  [[nodiscard]] static Device best();
+  [[nodiscard]] static Device cpu() noexcept;
+  /// Throws `DeviceUnavailable` without a usable driver, `std::invalid_argument` for a bad index.
+  [[nodiscard]] static Device cuda(int index = 0);
+  /// Reads "cpu", "cuda" or "cuda:N".
+  [[nodiscard]] static Device parse(std::string_view text);
+  /// Every usable GPU, then the CPU.
+  [[nodiscard]] static std::vector<Device> all();
+
+  [[nodiscard]] DeviceType type() const noexcept;
+  [[nodiscard]] int index() const noexcept;
+  /// The product's name, such as "NVIDIA H100 80GB HBM3".
+  [[nodiscard]] std::string model() const;
+  /// Free and total bytes; for the CPU, within the container's limit.
+  [[nodiscard]] MemInfo mem_info() const;
+
+  /// On CUDA, the legacy default stream.
+  [[nodiscard]] Stream default_stream() const;
+  /// The pool that buffers and resources of this kind use unless they are given another.
+  [[nodiscard]] Pool pool(MemoryKind kind = MemoryKind::device) const;
+
+  /// Whether host code may touch this device's memory of that kind.
+  [[nodiscard]] bool is_host_accessible(MemoryKind kind) const noexcept;
+  /// Whether a GPU kernel may touch this device's memory of that kind.
+  [[nodiscard]] bool is_device_accessible(MemoryKind kind) const noexcept;
+
+  bool operator==(const Device&) const noexcept = default;
+
+ private:
+  friend struct detail::Access;
+  explicit Device(detail::Backend* backend) noexcept : backend_(backend) {}
+
+  detail::Backend* backend_;
+};
+
+/// "cpu" or "cuda:N", as `Device::parse` reads it.
+[[nodiscard]] MEMLANE_API std::string to_string(const Device& device);
+[[nodiscard]] MEMLANE_API std::string to_string(DeviceType type);
+[[nodiscard]] MEMLANE_API std::string to_string(MemoryKind kind);
+MEMLANE_API std::ostream& operator<<(std::ostream& out, const Device& device);
+MEMLANE_API std::ostream& operator<<(std::ostream& out, DeviceType type);
+MEMLANE_API std::ostream& operator<<(std::ostream& out, MemoryKind kind);
+
+}  // namespace memlane

@@ -1,0 +1,67 @@
+// The exceptions that memlane adds to the standard ones.
+#pragma once
+
+#include <cstddef>
+#include <new>
+#include <optional>
+#include <stdexcept>
+#include <string>
+
+#include <memlane/export.hpp>
+
+namespace memlane {
+
+/// A request that could not be met. The pool works afterwards.
+class MEMLANE_API OutOfMemory : public std::bad_alloc {
+ public:
+  /// The request, and how things stood when it failed.
+  struct Figures {
+    std::size_t requested_bytes = 0;
+    std::size_t live_bytes = 0;
+    std::size_t reserved_bytes = 0;
+    std::size_t free_bytes = 0;  ///< On the device, outside the pool.
+    std::optional<std::size_t> limit = std::nullopt;
+  };
+
+  explicit OutOfMemory(const std::string& message);
+  OutOfMemory(const std::string& message, const Figures& figures);
+
+  [[nodiscard]] const char* what() const noexcept override;
+  [[nodiscard]] const Figures& figures() const noexcept { return figures_; }
+
+ private:
+  std::runtime_error message_;  // Unlike a string, copies without throwing.
+  Figures figures_;
+};
+
+/// A pointer that the pool does not own, or has already freed.
+class MEMLANE_API InvalidPointer : public std::invalid_argument {
+ public:
+  using std::invalid_argument::invalid_argument;
+};
+
+/// CUDA cannot be used in this process; the message says why.
+class MEMLANE_API DeviceUnavailable : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// The driver or the operating system refused a call.
+class MEMLANE_API DeviceError : public std::runtime_error {
+ public:
+  DeviceError(const std::string& message, int code) : std::runtime_error(message), code_(code) {}
+
+  /// The `CUresult` on a GPU, the `errno` on the CPU.
+  [[nodiscard]] int code() const noexcept { return code_; }
+
+ private:
+  int code_;
+};
+
+/// A call that would have ruined a graph capture. It was not made, so the capture is still valid.
+class MEMLANE_API CaptureError : public std::logic_error {
+ public:
+  using std::logic_error::logic_error;
+};
+
+}  // namespace memlane

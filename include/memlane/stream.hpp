@@ -1,0 +1,125 @@
+// Streams, which run work in order, and events, which mark a point in one.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <utility>
+
+#include <memlane/device.hpp>
+#include <memlane/export.hpp>
+
+struct CUstream_st;
+
+namespace memlane {
+
+/// The same type as `cudaStream_t` and `CUstream`.
+using NativeStream = CUstream_st*;
+
+namespace detail {
+class NativeEvent;
+class StreamState;
+
+/// CUDA's two default streams, by the values of their handles.
+enum class DefaultStream { legacy = 1, per_thread = 2 };
+
+// What a null handle means depends on the caller's compiler flags, so it comes in as a default
+// argument, which is evaluated in the caller's translation unit.
+#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
+constexpr DefaultStream kNullStream = DefaultStream::per_thread;
+#else
+constexpr DefaultStream kNullStream = DefaultStream::legacy;
+#endif
+
+inline NativeStream handle_of(DefaultStream stream) noexcept {
+  return reinterpret_cast<NativeStream>(static_cast<std::size_t>(stream));
+}
+}  // namespace detail
+
+/// A point in a stream. A default-constructed event is always ready.
+class MEMLANE_API Event {
+ public:
+  Event() noexcept = default;
+
+  /// Whether the work before this point has ended.
+  [[nodiscard]] bool ready() const;
+  /// Blocks until `ready()`.
+  void synchronize() const;
+
+ private:
+  friend class Stream;
+
+  std::shared_ptr<detail::NativeEvent> native_;
+  bool captured_ = false;
+};
+
+/// A shared handle to a queue of work on a device. Dropping it does not wait for that work.
+class MEMLANE_API Stream {
+ public:
+  /// Names no stream, for arguments where one is optional.
+  Stream() noexcept = default;
+
+  /// A new non-blocking stream.
+  explicit Stream(const Device& device);
+
+  /// A bare handle, so that a `cudaStream_t` is accepted wherever a stream is. It is used only
+  /// within the calls that are given it.
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  Stream(NativeStream handle, detail::DefaultStream null_means = detail::kNullStream) noexcept
+      : native_(handle != nullptr ? handle : detail::handle_of(null_means)) {}
+
+  /// Someone else's stream. With an `owner` that keeps it alive, it is as fast as memlane's own.
+  /// Without one it must outlive the buffers made on it.
+  [[nodiscard]] static Stream borrow(const Device& device, void* handle,
+                                     std::shared_ptr<const void> owner = nullptr,
+                                     detail::DefaultStream null_means = detail::kNullStream);
+
+  /// CUDA's per-thread default stream: that of whichever thread uses the handle. On the CPU, the
+  /// default stream.
+  [[nodiscard]] static Stream per_thread(const Device& device);
+
+  Stream(const Stream&) noexcept = default;
+  Stream& operator=(const Stream&) noexcept = default;
+  /// Leaves `other` naming no stream.
+  Stream(Stream&& other) noexcept { *this = std::move(other); }
+  Stream& operator=(Stream&& other) noexcept {
+    backend_ = std::exchange(other.backend_, nullptr);
+    native_ = std::exchange(other.native_, nullptr);
+    state_ = std::exchange(other.state_, nullptr);
+    return *this;
+  }
+  ~Stream() = default;
+
+  /// Whether this names a stream.
+  explicit operator bool() const noexcept { return native_ != nullptr; }
+
+  [[nodiscard]] Device device() const;
+  [[nodiscard]] NativeStream native() const noexcept { return native_; }
+  /// Whether the stream is being captured into a CUDA graph.
+  [[nodiscard]] bool is_capturing() const;
+
+  /// Blocks until the work queued so far has ended.
+  void synchronize() const;
+  /// Marks the end of the work queued so far.
+  [[nodiscard]] Event record() const;
+  /// Makes later work wait for `event`. The host blocks only when a GPU stream is given a CPU
+  /// event.
+  void wait(const Event& event) const;
+  /// Runs `work` on a host thread, in stream order. On a GPU stream it must not call CUDA or
+  /// memlane. An exception that escapes it is reported on standard error.
+  void enqueue(std::function<void()> work) const;
+
+  /// True for the same handle, unless the two are known to be on different devices.
+  friend bool operator==(const Stream& left, const Stream& right) noexcept {
+    return left.native_ == right.native_ && (left.backend_ == right.backend_ ||
+                                             left.backend_ == nullptr || right.backend_ == nullptr);
+  }
+
+ private:
+  friend struct detail::Access;
+
+  std::shared_ptr<detail::StreamState> state_;  // Null unless memlane can keep the stream alive.
+  detail::Backend* backend_ = nullptr;          // Null for a bare handle.
+  NativeStream native_ = nullptr;
+};
+
+}  // namespace memlane

@@ -1,0 +1,30 @@
+# The code is compiled once, into objects. The shared library exports the public API from them;
+# the tests link them directly, to reach the parts inside.
+file(GLOB sources CONFIGURE_DEPENDS device/*.cpp device/cpu/*.cpp pool/*.cpp transfer/*.cpp
+     memory/*.cpp)
+if(MEMLANE_HAS_CUDA)
+  file(GLOB gpu_sources CONFIGURE_DEPENDS device/cuda/*.cpp)
+else()
+  file(GLOB gpu_sources CONFIGURE_DEPENDS device/no_cuda/*.cpp)
+endif()
+
+add_library(memlane_objects OBJECT ${sources} ${gpu_sources})
+memlane_compile_options(memlane_objects)
+set_target_properties(memlane_objects PROPERTIES POSITION_INDEPENDENT_CODE ON
+                      CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+target_include_directories(memlane_objects PUBLIC ${PROJECT_SOURCE_DIR}/include
+                           ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(memlane_objects PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+if(MEMLANE_HAS_CUDA)
+  target_include_directories(memlane_objects SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
+endif()
+
+add_library(memlane SHARED $<TARGET_OBJECTS:memlane_objects>)
+add_library(memlane::memlane ALIAS memlane)
+memlane_compile_options(memlane)
+set_target_properties(memlane PROPERTIES VERSION ${PROJECT_VERSION}
+                      SOVERSION ${PROJECT_VERSION_MAJOR})
+target_include_directories(memlane PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_libraries(memlane PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+# Stream workers and the driver's callbacks run its code until the process ends.
+target_link_options(memlane PRIVATE LINKER:-z,nodelete)

@@ -1,0 +1,17 @@
+#include "device/backend.hpp"
+
+#include <memlane/error.hpp>
+
+namespace memlane::detail {
+
+std::string Backend::name() const {
+  return type_ == DeviceType::cpu ? "cpu" : "cuda:" + std::to_string(index_);
+}
+
+void Backend::throw_lost(const char* operation) const {
+  throw DeviceUnavailable(std::string(operation) + ": " + name() +
+                          " cannot be used in a process that was forked after CUDA had started;"
+                          " start the child with exec or spawn instead");
+}
+
+}  // namespace memlane::detail

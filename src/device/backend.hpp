@@ -1,0 +1,127 @@
+// What the layers above need from a device. `cpu/` and `cuda/` implement it.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include <memlane/device.hpp>
+#include <memlane/stream.hpp>
+
+#include "device/immortal.hpp"
+#include "device/memory_source.hpp"
+
+namespace memlane::detail {
+
+enum class CaptureStatus : std::uint8_t {
+  none,
+  active,
+  invalidated,  ///< The capture has failed but not yet ended; nothing in it will run.
+};
+
+/// An event that can be recorded again while no one else holds it.
+class NativeEvent : public std::enable_shared_from_this<NativeEvent> {
+ public:
+  explicit NativeEvent(Backend& backend) noexcept : backend_(backend) {}
+  virtual ~NativeEvent() = default;
+  NativeEvent(const NativeEvent&) = delete;
+  NativeEvent& operator=(const NativeEvent&) = delete;
+
+  [[nodiscard]] Backend& backend() const noexcept { return backend_; }
+
+  /// `stream` belongs to the event's backend.
+  virtual void record(NativeStream stream) = 0;
+  /// Both are legal while other streams capture.
+  [[nodiscard]] virtual bool ready() const = 0;
+  virtual void synchronize() const = 0;
+
+ private:
+  Backend& backend_;
+};
+
+/// One end of a copy.
+struct Location {
+  const void* pointer = nullptr;
+  /// The GPU whose own memory this is; null for host, pinned and managed memory.
+  const Backend* gpu = nullptr;
+};
+
+/// One device. Backends are never destroyed, are thread-safe, and leave the caller's current CUDA
+/// context as it was. A stream argument is never null, and has passed `check_stream` or
+/// `stream_id`.
+class Backend {
+ public:
+  constexpr Backend(DeviceType type, int index) noexcept : type_(type), index_(index) {}
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+
+  [[nodiscard]] DeviceType type() const noexcept { return type_; }
+  [[nodiscard]] int index() const noexcept { return index_; }
+  /// "cpu" or "cuda:N".
+  [[nodiscard]] std::string name() const;
+
+  /// True for a GPU in a forked child, where nothing may call the driver or take its locks.
+  [[nodiscard]] bool is_lost() const noexcept { return lost_.load(std::memory_order_relaxed); }
+  void mark_lost() noexcept { lost_.store(true, std::memory_order_relaxed); }
+  /// Throws `DeviceUnavailable` if the device is lost.
+  void require_usable(const char* operation) const {
+    if (is_lost()) throw_lost(operation);
+  }
+
+  [[nodiscard]] Immortal<StreamState>& default_stream_state() noexcept { return default_stream_; }
+
+  [[nodiscard]] virtual std::string model() const = 0;
+  [[nodiscard]] virtual MemInfo mem_info() const = 0;
+  [[nodiscard]] virtual MemorySource& memory(MemoryKind kind) = 0;
+
+  [[nodiscard]] virtual NativeStream create_stream() = 0;
+  /// Returns at once; queued work still runs.
+  virtual void destroy_stream(NativeStream stream) noexcept = 0;
+  /// Whether the handle is a name for the default stream.
+  [[nodiscard]] virtual bool is_default(NativeStream stream) const noexcept = 0;
+  /// Throws `std::invalid_argument` unless the stream is this device's. Legal during capture.
+  virtual void check_stream(NativeStream stream) const = 0;
+  /// Unique for the life of the process, unlike the handle. The stream must not be capturing.
+  [[nodiscard]] virtual std::uint64_t stream_id(NativeStream stream) const = 0;
+  /// True only if the stream is idle and that costs no driver call to know.
+  [[nodiscard]] virtual bool known_idle(NativeStream stream) const = 0;
+  virtual void synchronize(NativeStream stream) = 0;
+  virtual void enqueue(NativeStream stream, std::function<void()> work) = 0;
+
+  [[nodiscard]] virtual std::shared_ptr<NativeEvent> create_event() = 0;
+  /// Whether this device's streams can wait for `other`'s events without blocking the host.
+  [[nodiscard]] bool can_wait_for(const Backend& other) const noexcept {
+    return type_ == DeviceType::cpu || other.type_ == DeviceType::cuda;
+  }
+  /// Requires `can_wait_for(event.backend())`.
+  virtual void wait(NativeStream stream, const NativeEvent& event) = 0;
+
+  /// Safe to ask of any live handle.
+  [[nodiscard]] virtual CaptureStatus capture_status(NativeStream stream) const = 0;
+  /// Unique for the life of the process. The stream is in an active capture.
+  [[nodiscard]] virtual std::uint64_t capture_id(NativeStream stream) const = 0;
+  /// Holds `token` until the graph being captured, its copies and their launches are all gone. It
+  /// is dropped on a driver thread, so its destructor must neither block nor call the driver.
+  virtual void retain_in_graph(NativeStream stream, std::shared_ptr<const void> token) = 0;
+
+  /// Queues a copy between ranges that do not overlap. Pageable memory may block the host.
+  virtual void copy(Location to, Location from, std::size_t bytes, NativeStream stream) = 0;
+  /// Queues a fill of memory that the device can reach.
+  virtual void fill(void* pointer, std::byte value, std::size_t bytes, NativeStream stream) = 0;
+
+ protected:
+  ~Backend() = default;
+
+ private:
+  [[noreturn]] void throw_lost(const char* operation) const;
+
+  DeviceType type_;
+  int index_;
+  std::atomic<bool> lost_{false};
+  Immortal<StreamState> default_stream_;
+};
+
+}  // namespace memlane::detail

@@ -1,0 +1,184 @@
+#include "device/cpu/cpu_backend.hpp"
+
+#include <cstring>
+#include <fstream>
+#include <mutex>
+#include <stdexcept>
+#include <unordered_map>
+#include <utility>
+
+#include "device/cpu/host_memory.hpp"
+#include "device/cpu/host_memory_info.hpp"
+#include "device/cpu/work_queue.hpp"
+#include "device/message.hpp"
+#include "device/spin_lock.hpp"
+
+namespace memlane::detail {
+namespace {
+
+/// The CPU's streams. A handle is the address of its queue.
+class Streams final : private ForkParticipant {
+ public:
+  static Streams& instance() {
+    static constinit Immortal<Streams> streams;
+    return streams.get([] { return new Streams; });
+  }
+
+  static bool is_default(NativeStream stream) noexcept {
+    return stream == handle_of(DefaultStream::legacy) ||
+           stream == handle_of(DefaultStream::per_thread);
+  }
+
+  static WorkQueue& queue_of(NativeStream stream) {
+    return is_default(stream) ? *instance().default_queue_ : *reinterpret_cast<WorkQueue*>(stream);
+  }
+
+  NativeStream create() {
+    auto queue = std::make_shared<WorkQueue>();
+    auto* handle = reinterpret_cast<NativeStream>(queue.get());
+    const std::lock_guard guard(lock_);
+    live_.emplace(handle, std::move(queue));
+    return handle;
+  }
+
+  void destroy(NativeStream stream) noexcept {
+    queue_of(stream).close();
+    const std::lock_guard guard(lock_);
+    live_.erase(stream);
+  }
+
+  bool contains(NativeStream stream) {
+    const std::lock_guard guard(lock_);
+    return live_.contains(stream);
+  }
+
+ private:
+  void before_fork() noexcept override { lock_.lock(); }
+  void after_fork(bool /*in_child*/) noexcept override { lock_.unlock(); }
+
+  std::shared_ptr<WorkQueue> default_queue_ = std::make_shared<WorkQueue>();
+  SpinLock lock_;
+  std::unordered_map<NativeStream, std::shared_ptr<WorkQueue>> live_;
+  ForkRegistration registration_{*this, ForkRank::stream_registry};
+};
+
+/// Recording and reading one event at the same time is the caller's race, as with any object.
+class CpuEvent final : public NativeEvent {
+ public:
+  using NativeEvent::NativeEvent;
+
+  void record(NativeStream stream) override {
+    WorkQueue& queue = Streams::queue_of(stream);
+    if (queue_.get() != &queue) queue_ = queue.shared_from_this();
+    position_ = queue.position();
+  }
+
+  [[nodiscard]] bool ready() const override { return !queue_ || queue_->has_reached(position_); }
+
+  void synchronize() const override {
+    if (queue_) queue_->wait_until(position_);
+  }
+
+ private:
+  std::shared_ptr<WorkQueue> queue_;
+  std::uint64_t position_ = 0;
+};
+
+class CpuBackend final : public Backend {
+ public:
+  constexpr CpuBackend() noexcept : Backend(DeviceType::cpu, 0) {}
+
+  [[nodiscard]] std::string model() const override {
+    std::ifstream processors("/proc/cpuinfo");
+    for (std::string line; std::getline(processors, line);) {
+      const std::size_t colon = line.find(": ");
+      if (line.starts_with("model name") && colon != std::string::npos) {
+        return line.substr(colon + 2);
+      }
+    }
+    return "CPU";
+  }
+
+  [[nodiscard]] MemInfo mem_info() const override { return host_memory_info(); }
+
+  MemorySource& memory(MemoryKind /*kind*/) override { return host_memory(); }
+
+  NativeStream create_stream() override { return Streams::instance().create(); }
+
+  void destroy_stream(NativeStream stream) noexcept override {
+    Streams::instance().destroy(stream);
+  }
+
+  [[nodiscard]] bool is_default(NativeStream stream) const noexcept override {
+    return Streams::is_default(stream);
+  }
+
+  void check_stream(NativeStream stream) const override {
+    if (is_default(stream) || is_cpu_stream(stream)) return;
+    throw std::invalid_argument("stream " + describe_pointer(stream) + " is not a stream of cpu");
+  }
+
+  [[nodiscard]] std::uint64_t stream_id(NativeStream stream) const override {
+    check_stream(stream);
+    return Streams::queue_of(stream).id();
+  }
+
+  [[nodiscard]] bool known_idle(NativeStream stream) const override {
+    const WorkQueue& queue = Streams::queue_of(stream);
+    return queue.has_reached(queue.position());
+  }
+
+  void synchronize(NativeStream stream) override {
+    WorkQueue& queue = Streams::queue_of(stream);
+    queue.wait_until(queue.position());
+  }
+
+  void enqueue(NativeStream stream, std::function<void()> work) override {
+    Streams::queue_of(stream).push(std::move(work));
+  }
+
+  std::shared_ptr<NativeEvent> create_event() override { return std::make_shared<CpuEvent>(*this); }
+
+  void wait(NativeStream stream, const NativeEvent& event) override {
+    if (event.ready()) return;
+    enqueue(stream, [held = event.shared_from_this()] {
+      try {
+        held->synchronize();
+      } catch (...) {
+        report_current_exception("a cpu stream could not wait for an event");
+      }
+    });
+  }
+
+  [[nodiscard]] CaptureStatus capture_status(NativeStream /*stream*/) const override {
+    return CaptureStatus::none;
+  }
+
+  [[nodiscard]] std::uint64_t capture_id(NativeStream /*stream*/) const override { no_graphs(); }
+
+  void retain_in_graph(NativeStream /*stream*/, std::shared_ptr<const void> /*token*/) override {
+    no_graphs();
+  }
+
+  void copy(Location to, Location from, std::size_t bytes, NativeStream stream) override {
+    enqueue(stream, [=] { std::memcpy(const_cast<void*>(to.pointer), from.pointer, bytes); });
+  }
+
+  void fill(void* pointer, std::byte value, std::size_t bytes, NativeStream stream) override {
+    enqueue(stream, [=] { std::memset(pointer, static_cast<int>(value), bytes); });
+  }
+
+ private:
+  [[noreturn]] static void no_graphs() { throw std::logic_error("cpu streams cannot be captured"); }
+};
+
+}  // namespace
+
+Backend& cpu_backend() noexcept {
+  static constinit CpuBackend backend;
+  return backend;
+}
+
+bool is_cpu_stream(NativeStream stream) { return Streams::instance().contains(stream); }
+
+}  // namespace memlane::detail

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "device/backend.hpp"
+
+namespace memlane::detail {
+
+[[nodiscard]] Backend& cpu_backend() noexcept;
+
+/// Whether `stream` is the handle of a live CPU stream other than the default one.
+[[nodiscard]] bool is_cpu_stream(NativeStream stream);
+
+}  // namespace memlane::detail

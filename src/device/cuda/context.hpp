@@ -1,0 +1,116 @@
+// A GPU's primary context, and the scopes that make driver calls safe from any thread.
+#pragma once
+
+#include <atomic>
+
+#include <memlane/error.hpp>
+
+#include "device/backend.hpp"
+#include "device/cuda/driver.hpp"
+
+namespace memlane::detail::cuda {
+
+class Context {
+ public:
+  Context(const Driver& driver, const Backend& owner) noexcept : driver_(driver), owner_(owner) {}
+
+  [[nodiscard]] const Driver& driver() const noexcept { return driver_; }
+  [[nodiscard]] CUdevice device() const;
+  [[nodiscard]] int attribute(CUdevice_attribute attribute) const;
+  /// The primary context, retained on first use and for good.
+  [[nodiscard]] CUcontext handle() const;
+
+  /// Throws `OutOfMemory` or `DeviceError` unless `result` is a success.
+  void check(CUresult result, const char* call) const {
+    if (result != CUDA_SUCCESS) fail(result, call);
+  }
+
+  /// Runs a call that gives something back. True if that is gone: the call succeeded, or the
+  /// driver, the context or (in a forked child) the GPU had gone first.
+  template <typename Call>
+  bool release(Call call) const noexcept;
+
+ private:
+  [[noreturn]] void fail(CUresult result, const char* call) const;
+
+  const Driver& driver_;
+  const Backend& owner_;
+  mutable std::atomic<CUcontext> handle_{nullptr};
+};
+
+/// Makes a context current, and puts the caller's back.
+class CurrentScope {
+ public:
+  explicit CurrentScope(const Context& context) : CurrentScope(context, context.handle()) {}
+  /// Does nothing for an ordinary stream, which carries its own context; a default stream's
+  /// handle is resolved through the current one.
+  CurrentScope(const Context& context, CUstream stream)
+      : CurrentScope(context, is_special(stream) ? context.handle() : nullptr) {}
+  /// Does nothing if `wanted` is null.
+  CurrentScope(const Context& context, CUcontext wanted) : driver_(context.driver()) {
+    if (wanted != nullptr) enter(context, wanted);
+  }
+  ~CurrentScope() {
+    if (switched_) driver_.cuCtxSetCurrent(previous_);
+  }
+  CurrentScope(const CurrentScope&) = delete;
+  CurrentScope& operator=(const CurrentScope&) = delete;
+
+  [[nodiscard]] static bool is_special(CUstream stream) noexcept {
+    return stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
+  }
+
+ private:
+  void enter(const Context& context, CUcontext wanted);
+
+  const Driver& driver_;
+  CUcontext previous_ = nullptr;
+  bool switched_ = false;
+};
+
+/// Lifts the bar on "unsafe" calls, which would otherwise ruin any thread's global-mode capture.
+class RelaxedScope {
+ public:
+  explicit RelaxedScope(const Context& context) : driver_(context.driver()) {
+    context.check(driver_.cuThreadExchangeStreamCaptureMode(&mode_),
+                  "cuThreadExchangeStreamCaptureMode");
+  }
+  ~RelaxedScope() { driver_.cuThreadExchangeStreamCaptureMode(&mode_); }
+  RelaxedScope(const RelaxedScope&) = delete;
+  RelaxedScope& operator=(const RelaxedScope&) = delete;
+
+ private:
+  const Driver& driver_;
+  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+};
+
+/// Both scopes, for the calls that make and destroy things.
+class CallScope {
+ public:
+  explicit CallScope(const Context& context) : relaxed_(context), current_(context) {}
+
+ private:
+  RelaxedScope relaxed_;
+  CurrentScope current_;
+};
+
+/// Whether an error means that the driver has shut down or the context was destroyed.
+[[nodiscard]] inline bool means_gone(int result) noexcept {
+  return result == CUDA_ERROR_DEINITIALIZED || result == CUDA_ERROR_CONTEXT_IS_DESTROYED;
+}
+
+template <typename Call>
+bool Context::release(Call call) const noexcept {
+  if (owner_.is_lost()) return true;
+  try {
+    const CallScope scope(*this);
+    const CUresult result = call();
+    return result == CUDA_SUCCESS || means_gone(result);
+  } catch (const DeviceError& error) {
+    return means_gone(error.code());
+  } catch (...) {
+    return false;
+  }
+}
+
+}  // namespace memlane::detail::cuda

@@ -1,0 +1,230 @@
+#include "device/cuda/cuda_backend.hpp"
+
+#include <array>
+#include <stdexcept>
+#include <utility>
+
+#include "device/cpu/cpu_backend.hpp"
+#include "device/cpu/host_memory.hpp"
+#include "device/message.hpp"
+
+namespace memlane::detail::cuda {
+namespace {
+
+/// The scope for a call that queues on a stream or waits for it. Any such use of the legacy stream
+/// ruins a capture on a blocking stream, so it is refused first.
+class StreamScope {
+ public:
+  StreamScope(const Context& context, CUstream stream) : current_(context, stream) {
+    if (stream != CU_STREAM_LEGACY) return;
+    CUstreamCaptureStatus status{};
+    if (context.driver().cuStreamIsCapturing(stream, &status) ==
+        CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) {
+      throw CaptureError("the default stream cannot be used while a blocking stream is captured");
+    }
+  }
+
+ private:
+  CurrentScope current_;
+};
+
+class CudaEvent final : public NativeEvent {
+ public:
+  explicit CudaEvent(CudaBackend& backend) : NativeEvent(backend), context_(backend.context()) {
+    const CallScope scope(context_);
+    context_.check(context_.driver().cuEventCreate(&handle_, CU_EVENT_DISABLE_TIMING),
+                   "cuEventCreate");
+  }
+
+  ~CudaEvent() override {
+    context_.release([&] { return context_.driver().cuEventDestroy(handle_); });
+  }
+
+  [[nodiscard]] CUevent handle() const noexcept { return handle_; }
+
+  void record(NativeStream stream) override {
+    const StreamScope scope(context_, stream);
+    context_.check(context_.driver().cuEventRecord(handle_, stream), "cuEventRecord");
+  }
+
+  [[nodiscard]] bool ready() const override {
+    const RelaxedScope relaxed(context_);
+    const CUresult result = context_.driver().cuEventQuery(handle_);
+    if (result == CUDA_ERROR_NOT_READY) return false;
+    context_.check(result, "cuEventQuery");
+    return true;
+  }
+
+  void synchronize() const override {
+    const RelaxedScope relaxed(context_);
+    context_.check(context_.driver().cuEventSynchronize(handle_), "cuEventSynchronize");
+  }
+
+ private:
+  const Context& context_;
+  CUevent handle_ = nullptr;
+};
+
+struct CaptureInfo {
+  cuuint64_t id = 0;
+  CUgraph graph = nullptr;
+};
+
+CaptureInfo capture_info(const Context& context, CUstream stream) {
+  const CurrentScope current(context, stream);
+  CUstreamCaptureStatus status{};
+  CaptureInfo info;
+  context.check(context.driver().cuStreamGetCaptureInfo(stream, &status, &info.id, &info.graph,
+                                                        nullptr, nullptr),
+                "cuStreamGetCaptureInfo");
+  if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE) {
+    throw CaptureError("the stream's graph capture ended while the stream was in use");
+  }
+  return info;
+}
+
+CUdeviceptr address_of(const void* pointer) noexcept {
+  return reinterpret_cast<CUdeviceptr>(pointer);
+}
+
+CUcontext context_of(const Backend& gpu) {
+  return static_cast<const CudaBackend&>(gpu).context().handle();
+}
+
+}  // namespace
+
+CudaBackend::CudaBackend(const Driver& driver, int index) noexcept
+    : Backend(DeviceType::cuda, index), driver_(driver), context_(driver, *this) {}
+
+std::string CudaBackend::model() const {
+  std::array<char, 256> name{};
+  context_.check(driver_.cuDeviceGetName(name.data(), name.size() - 1, context_.device()),
+                 "cuDeviceGetName");
+  return name.data();
+}
+
+MemInfo CudaBackend::mem_info() const { return gpu_memory_info(context_); }
+
+MemorySource& CudaBackend::memory(MemoryKind kind) {
+  if (kind == MemoryKind::host) return host_memory();
+  if (kind == MemoryKind::pinned) return pinned_memory_;
+  return kind == MemoryKind::managed ? managed_memory_ : device_memory_;
+}
+
+NativeStream CudaBackend::create_stream() {
+  const CallScope scope(context_);
+  CUstream stream = nullptr;
+  context_.check(driver_.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "cuStreamCreate");
+  return stream;
+}
+
+void CudaBackend::destroy_stream(NativeStream stream) noexcept {
+  context_.release([&] { return driver_.cuStreamDestroy(stream); });
+}
+
+bool CudaBackend::is_default(NativeStream stream) const noexcept {
+  return stream == CU_STREAM_LEGACY;
+}
+
+void CudaBackend::check_stream(NativeStream stream) const {
+  if (CurrentScope::is_special(stream)) return;
+  CUcontext owner = nullptr;
+  if (!is_cpu_stream(stream)) {
+    context_.check(driver_.cuStreamGetCtx(stream, &owner), "cuStreamGetCtx");
+  }
+  if (owner != context_.handle()) {
+    throw std::invalid_argument("stream " + describe_pointer(stream) + " is not a stream of " +
+                                name() + "'s primary context");
+  }
+}
+
+std::uint64_t CudaBackend::stream_id(NativeStream stream) const {
+  const CurrentScope current(context_, stream);
+  unsigned long long id = 0;  // NOLINT(google-runtime-int): the driver's type
+  context_.check(driver_.cuStreamGetId(stream, &id), "cuStreamGetId");
+  return id;
+}
+
+bool CudaBackend::known_idle(NativeStream /*stream*/) const { return false; }
+
+void CudaBackend::synchronize(NativeStream stream) {
+  {
+    const RelaxedScope relaxed(context_);
+    const StreamScope scope(context_, stream);
+    context_.check(driver_.cuStreamSynchronize(stream), "cuStreamSynchronize");
+  }
+  host_calls_.sweep();
+}
+
+void CudaBackend::enqueue(NativeStream stream, std::function<void()> work) {
+  const StreamScope scope(context_, stream);
+  host_calls_.enqueue(context_, stream, std::move(work));
+}
+
+std::shared_ptr<NativeEvent> CudaBackend::create_event() {
+  return std::make_shared<CudaEvent>(*this);
+}
+
+void CudaBackend::wait(NativeStream stream, const NativeEvent& event) {
+  const StreamScope scope(context_, stream);
+  context_.check(
+      driver_.cuStreamWaitEvent(stream, static_cast<const CudaEvent&>(event).handle(), 0),
+      "cuStreamWaitEvent");
+}
+
+CaptureStatus CudaBackend::capture_status(NativeStream stream) const {
+  if (stream == CU_STREAM_LEGACY) return CaptureStatus::none;  // It cannot be captured.
+  const CurrentScope current(context_, stream);
+  CUstreamCaptureStatus status{};
+  context_.check(driver_.cuStreamIsCapturing(stream, &status), "cuStreamIsCapturing");
+  if (status == CU_STREAM_CAPTURE_STATUS_NONE) return CaptureStatus::none;
+  return status == CU_STREAM_CAPTURE_STATUS_ACTIVE ? CaptureStatus::active
+                                                   : CaptureStatus::invalidated;
+}
+
+std::uint64_t CudaBackend::capture_id(NativeStream stream) const {
+  return capture_info(context_, stream).id;
+}
+
+void CudaBackend::retain_in_graph(NativeStream stream, std::shared_ptr<const void> token) {
+  using Token = std::shared_ptr<const void>;
+  CUgraph graph = capture_info(context_, stream).graph;
+  const CallScope scope(context_);
+  auto held = std::make_unique<Token>(std::move(token));
+  CUuserObject object = nullptr;
+  const CUhostFn drop = [](void* pointer) { delete static_cast<Token*>(pointer); };
+  context_.check(
+      driver_.cuUserObjectCreate(&object, held.get(), drop, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC),
+      "cuUserObjectCreate");
+  static_cast<void>(held.release());
+  const CUresult result =
+      driver_.cuGraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
+  if (result != CUDA_SUCCESS) driver_.cuUserObjectRelease(object, 1);
+  context_.check(result, "cuGraphRetainUserObject");
+}
+
+void CudaBackend::copy(Location to, Location from, std::size_t bytes, NativeStream stream) {
+  const CurrentScope current(context_);
+  const StreamScope scope(context_, stream);
+  // Pool pages are mapped for their own GPU only, and the peer copy does not need more.
+  if (to.gpu != nullptr && from.gpu != nullptr && to.gpu != from.gpu) {
+    context_.check(
+        driver_.cuMemcpyPeerAsync(address_of(to.pointer), context_of(*to.gpu),
+                                  address_of(from.pointer), context_of(*from.gpu), bytes, stream),
+        "cuMemcpyPeerAsync");
+    return;
+  }
+  context_.check(
+      driver_.cuMemcpyAsync(address_of(to.pointer), address_of(from.pointer), bytes, stream),
+      "cuMemcpyAsync");
+}
+
+void CudaBackend::fill(void* pointer, std::byte value, std::size_t bytes, NativeStream stream) {
+  const CurrentScope current(context_);
+  const StreamScope scope(context_, stream);
+  context_.check(driver_.cuMemsetD8Async(address_of(pointer), static_cast<unsigned char>(value),
+                                         bytes, stream),
+                 "cuMemsetD8Async");
+}
+
+}  // namespace memlane::detail::cuda

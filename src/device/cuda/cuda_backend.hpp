@@ -1,0 +1,48 @@
+#pragma once
+
+#include "device/backend.hpp"
+#include "device/cuda/context.hpp"
+#include "device/cuda/gpu_memory.hpp"
+#include "device/cuda/host_calls.hpp"
+
+namespace memlane::detail::cuda {
+
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend(const Driver& driver, int index) noexcept;
+
+  [[nodiscard]] const Context& context() const noexcept { return context_; }
+
+  [[nodiscard]] std::string model() const override;
+  [[nodiscard]] MemInfo mem_info() const override;
+  MemorySource& memory(MemoryKind kind) override;
+
+  NativeStream create_stream() override;
+  void destroy_stream(NativeStream stream) noexcept override;
+  [[nodiscard]] bool is_default(NativeStream stream) const noexcept override;
+  void check_stream(NativeStream stream) const override;
+  [[nodiscard]] std::uint64_t stream_id(NativeStream stream) const override;
+  [[nodiscard]] bool known_idle(NativeStream stream) const override;
+  void synchronize(NativeStream stream) override;
+  void enqueue(NativeStream stream, std::function<void()> work) override;
+
+  std::shared_ptr<NativeEvent> create_event() override;
+  void wait(NativeStream stream, const NativeEvent& event) override;
+
+  [[nodiscard]] CaptureStatus capture_status(NativeStream stream) const override;
+  [[nodiscard]] std::uint64_t capture_id(NativeStream stream) const override;
+  void retain_in_graph(NativeStream stream, std::shared_ptr<const void> token) override;
+
+  void copy(Location to, Location from, std::size_t bytes, NativeStream stream) override;
+  void fill(void* pointer, std::byte value, std::size_t bytes, NativeStream stream) override;
+
+ private:
+  const Driver& driver_;
+  Context context_;
+  GpuMemory device_memory_{context_, MemoryKind::device};
+  GpuMemory pinned_memory_{context_, MemoryKind::pinned};
+  GpuMemory managed_memory_{context_, MemoryKind::managed};
+  HostCalls host_calls_;
+};
+
+}  // namespace memlane::detail::cuda

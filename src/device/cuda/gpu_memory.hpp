@@ -1,0 +1,36 @@
+#pragma once
+
+#include "device/cuda/context.hpp"
+#include "device/immortal.hpp"
+#include "device/memory_source.hpp"
+
+namespace memlane::detail::cuda {
+
+/// Device, pinned or managed memory. Only device memory has pages.
+class GpuMemory final : public MemorySource {
+ public:
+  GpuMemory(const Context& context, MemoryKind kind) noexcept : context_(context), kind_(kind) {}
+
+  [[nodiscard]] MemoryTraits traits() const override;
+  [[nodiscard]] std::size_t available() const override;
+
+  Address allocate_chunk(std::size_t bytes) override;
+  void free_chunk(Address address, std::size_t bytes) noexcept override;
+  Address reserve(std::size_t bytes, std::size_t alignment) override;
+  void unreserve(Address address, std::size_t bytes) noexcept override;
+  PageHandle create_page(std::size_t bytes) override;
+  void release_page(PageHandle page) noexcept override;
+  void map(Address address, std::size_t bytes, PageHandle page) override;
+  bool unmap(Address address, std::size_t bytes) noexcept override;
+
+ private:
+  [[nodiscard]] const CUmemAllocationProp& page_properties() const;
+
+  const Context& context_;
+  MemoryKind kind_;
+  mutable Immortal<CUmemAllocationProp> page_properties_;
+};
+
+[[nodiscard]] MemInfo gpu_memory_info(const Context& context);
+
+}  // namespace memlane::detail::cuda

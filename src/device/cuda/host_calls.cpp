@@ -1,0 +1,30 @@
+#include "device/cuda/host_calls.hpp"
+
+#include <memory>
+#include <utility>
+
+namespace memlane::detail::cuda {
+
+void HostCalls::enqueue(const Context& context, CUstream stream, std::function<void()> work) {
+  sweep();
+  auto call = std::make_unique<Call>(Call{std::move(work), this, nullptr});
+  const CurrentScope current(context);
+  context.check(context.driver().cuLaunchHostFunc(stream, run, call.get()), "cuLaunchHostFunc");
+  static_cast<void>(call.release());
+}
+
+void HostCalls::sweep() noexcept {
+  Call* next = finished_.exchange(nullptr, std::memory_order_acquire);
+  while (next != nullptr) delete std::exchange(next, next->next);
+}
+
+void CUDA_CB HostCalls::run(void* argument) noexcept {
+  auto* call = static_cast<Call*>(argument);
+  call->work();
+  std::atomic<Call*>& finished = call->owner->finished_;
+  call->next = finished.load(std::memory_order_relaxed);
+  while (!finished.compare_exchange_weak(call->next, call, std::memory_order_release)) {
+  }
+}
+
+}  // namespace memlane::detail::cuda

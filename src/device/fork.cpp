@@ -1,0 +1,61 @@
+#include "device/fork.hpp"
+
+#include <pthread.h>
+
+#include <array>
+#include <mutex>
+#include <new>
+#include <unordered_set>
+
+#include "device/spin_lock.hpp"
+
+namespace memlane::detail {
+namespace {
+
+/// Each rank has its own lock, so that a holder of an earlier rank's lock may register here.
+struct Rank {
+  SpinLock lock;
+  std::unordered_set<ForkParticipant*> participants;
+};
+using Ranks = std::array<Rank, static_cast<std::size_t>(ForkRank::stream) + 1>;
+
+Ranks& ranks() {
+  static auto* const instance = new Ranks;  // Never destroyed: statics may outlive it.
+  return *instance;
+}
+
+void prepare() {
+  for (Rank& rank : ranks()) {
+    rank.lock.lock();
+    for (ForkParticipant* participant : rank.participants) participant->before_fork();
+  }
+}
+
+void resume(bool in_child) {
+  for (Rank& rank : ranks()) {
+    for (ForkParticipant* participant : rank.participants) participant->after_fork(in_child);
+    rank.lock.unlock();
+  }
+}
+
+Rank& rank_of(ForkRank rank) { return ranks().at(static_cast<std::size_t>(rank)); }
+
+}  // namespace
+
+ForkRegistration::ForkRegistration(ForkParticipant& participant, ForkRank rank)
+    : participant_(participant), rank_(rank) {
+  Rank& mine = rank_of(rank);
+  static const int failure = pthread_atfork(
+      prepare, [] { resume(false); }, [] { resume(true); });
+  if (failure != 0) throw std::bad_alloc();
+  const std::lock_guard guard(mine.lock);
+  mine.participants.insert(&participant);
+}
+
+ForkRegistration::~ForkRegistration() {
+  Rank& mine = rank_of(rank_);
+  const std::lock_guard guard(mine.lock);
+  mine.participants.erase(&participant_);
+}
+
+}  // namespace memlane::detail

@@ -1,0 +1,51 @@
+#include "device/message.hpp"
+
+#include <array>
+#include <cstdio>
+#include <exception>
+
+namespace memlane::detail {
+
+std::string describe_bytes(std::size_t bytes) {
+  constexpr std::array kUnits = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+  std::string text = std::to_string(bytes) + (bytes == 1 ? " byte" : " bytes");
+  if (bytes < 1024) return text;
+  double value = static_cast<double>(bytes) / 1024;
+  std::size_t unit = 0;
+  for (; value >= 1024; value /= 1024) ++unit;
+  std::array<char, 32> rounded{};
+  std::snprintf(rounded.data(), rounded.size(), " (%.2f %s)", value, kUnits.at(unit));
+  return text + rounded.data();
+}
+
+std::string describe_pointer(const void* pointer) {
+  std::array<char, 32> text{};
+  std::snprintf(text.data(), text.size(), "%p", pointer);
+  return text.data();
+}
+
+std::string quote(std::string_view text) {
+  constexpr std::string_view kDigits = "0123456789abcdef";
+  std::string quoted = "'";
+  for (const char character : text) {
+    const auto byte = static_cast<unsigned char>(character);
+    if (byte < 0x20 || byte == 0x7f) {
+      quoted += {'\\', 'x', kDigits[byte / 16], kDigits[byte % 16]};
+    } else {
+      quoted += character;
+    }
+  }
+  return quoted + "'";
+}
+
+void report_current_exception(const char* where) noexcept {
+  try {
+    throw;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "memlane: %s: %s\n", where, error.what());
+  } catch (...) {
+    std::fprintf(stderr, "memlane: %s: unknown exception\n", where);
+  }
+}
+
+}  // namespace memlane::detail

@@ -1,0 +1,21 @@
+// The wording of errors, and where they go when they cannot be thrown.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+namespace memlane::detail {
+
+/// "512 bytes", or "3145728 bytes (3.00 MiB)".
+[[nodiscard]] std::string describe_bytes(std::size_t bytes);
+
+[[nodiscard]] std::string describe_pointer(const void* pointer);
+
+/// Someone else's text in single quotes, with control characters escaped.
+[[nodiscard]] std::string quote(std::string_view text);
+
+/// Prints the exception being handled on standard error. For destructors and stream workers.
+void report_current_exception(const char* where) noexcept;
+
+}  // namespace memlane::detail

@@ -1,0 +1,13 @@
+#include "device/gpus.hpp"
+
+#include <memlane/error.hpp>
+
+namespace memlane::detail {
+
+GpuCensus count_gpus() { return {0, "this build of memlane was made without the CUDA toolkit"}; }
+
+Backend& gpu_backend(int /*index*/) { throw DeviceUnavailable(count_gpus().obstacle); }
+
+Backend* gpu_of_stream(NativeStream /*stream*/) { return nullptr; }
+
+}  // namespace memlane::detail

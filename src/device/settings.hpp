@@ -1,0 +1,26 @@
+// The MEMLANE_* environment variables. An unset or blank one gives no value; a bad one throws
+// std::invalid_argument with its name.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace memlane::detail {
+
+/// `text` in lower case, without the white space around it.
+[[nodiscard]] std::string normalize(std::string_view text);
+
+[[nodiscard]] std::optional<std::string> text_setting(const char* name);
+
+/// A count of bytes such as "4096", "8GiB" or "1.5 GB". A lone "K", "M", "G" or "T" is binary.
+[[nodiscard]] std::optional<std::size_t> bytes_setting(const char* name);
+
+/// 1, true, on or yes; 0, false, off or no.
+[[nodiscard]] std::optional<bool> flag_setting(const char* name);
+
+/// A share that is not negative, such as "0.05" or "5%".
+[[nodiscard]] std::optional<double> share_setting(const char* name);
+
+}  // namespace memlane::detail
