@@ -1,0 +1,71 @@
+#include "fake_driver/address_space.hpp"
+
+#include <algorithm>
+
+#include "device/message.hpp"
+
+namespace memlane::testing::fake {
+namespace {
+
+// Linux puts nothing of a program here, with or without a sanitizer.
+constexpr Span kDeviceAddresses{0x2000'0000'0000, std::size_t{48} << 40};
+
+/// The last entry that starts at or before `address`.
+template <typename Map>
+auto entry_before(Map& map, CUdeviceptr address) {
+  const auto next = map.upper_bound(address);
+  return next == map.begin() ? map.end() : std::prev(next);
+}
+
+}  // namespace
+
+std::string Span::describe() const {
+  return detail::describe_bytes(bytes) + " at " +
+         detail::describe_pointer(reinterpret_cast<const void*>(address));
+}
+
+AddressSpace& address_space() {
+  static auto* const instance = new AddressSpace;
+  return *instance;
+}
+
+CUdeviceptr take_range(Range range, std::size_t alignment) {
+  require(std::max(range.bytes, alignment) <= kDeviceAddresses.bytes, CUDA_ERROR_OUT_OF_MEMORY);
+  const auto align = [&](CUdeviceptr value) { return (value + alignment - 1) & ~(alignment - 1); };
+  CUdeviceptr address = align(kDeviceAddresses.address);
+  for (const auto& [start, taken] : address_space().ranges) {
+    if (address + range.bytes <= start) break;
+    address = std::max(address, align(start + taken.bytes));
+  }
+  require(address + range.bytes <= kDeviceAddresses.end(), CUDA_ERROR_OUT_OF_MEMORY);
+  address_space().ranges.emplace(address, range);
+  return address;
+}
+
+bool is_pageable(CUdeviceptr address) {
+  if (address == 0 || kDeviceAddresses.overlaps({address, 1})) return false;
+  const auto& chunks = address_space().host_chunks;
+  const auto chunk = entry_before(chunks, address);
+  return chunk == chunks.end() || address - chunk->first >= chunk->second;
+}
+
+std::vector<Piece> translate(Span span, const Gpu* user) {
+  const auto& mappings = address_space().mappings;
+  std::vector<Piece> pieces;
+  for (CUdeviceptr next = span.address; next != span.end(); next += pieces.back().bytes) {
+    const auto entry = entry_before(mappings, next);
+    if (entry == mappings.end()) return {};
+    const auto& [storage, access] = entry->second;
+    const std::size_t offset = next - entry->first;
+    const bool allowed =
+        user != nullptr ? access.test(static_cast<std::size_t>(index_of(*user))) : access.any();
+    if (offset >= storage->size() || !allowed) return {};
+    const std::size_t bytes = std::min<std::size_t>(span.end() - next, storage->size() - offset);
+    // Neighbouring pages make one buffer; neighbouring chunks do not.
+    if (storage->origin() != Origin::page && bytes != span.bytes) return {};
+    pieces.push_back({storage.get(), offset, bytes});
+  }
+  return pieces;
+}
+
+}  // namespace memlane::testing::fake

@@ -1,0 +1,106 @@
+// What a test can ask of the fake CUDA driver, and do to it. Every call is thread-safe.
+//
+// The fake has two devices. Their addresses mean nothing to the host, so touching one from host
+// code crashes as it would on a real GPU. Settings are put back after each test.
+#pragma once
+
+#include <cuda.h>
+
+#include <chrono>
+#include <compare>
+#include <cstddef>
+#include <cstdint>
+#include <iosfwd>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace memlane::testing::fake {
+
+inline constexpr int kDeviceCount = 2;
+inline constexpr std::size_t kDefaultCapacity = std::size_t{4} << 30;
+inline constexpr std::size_t kGranularity = std::size_t{2} << 20;
+
+/// The fake's `cuGetProcAddress`. It serves a function only at the version of its signature.
+CUresult get_proc_address(const char* name, void** function, int version, cuuint64_t flags,
+                          CUdriverProcAddressQueryResult* status);
+
+/// Makes the fake this process's driver. Call it before anything else in the library.
+void install();
+
+/// Restores every setting, and clears the call counts, the violations and any sticky error.
+void reset();
+
+// Settings.
+
+/// The device's total memory. What is in use stays, even above it.
+void set_capacity(int device, std::size_t bytes);
+/// Sets the capacity to what is in use now, plus `bytes`.
+void set_free_memory(int device, std::size_t bytes);
+/// The most pinned and managed memory, together.
+void set_host_capacity(std::size_t bytes);
+/// Whether the devices have virtual memory management.
+void set_virtual_memory(bool supported);
+/// Makes every call answer `CUDA_ERROR_DEINITIALIZED`, as during the driver's shutdown.
+void set_deinitialized(bool deinitialized);
+/// How long queued work lies untouched unless the host waits for something.
+void set_lag(std::chrono::microseconds lag);
+
+// Failures.
+
+inline constexpr std::string_view kAnyFunction;
+inline constexpr std::size_t kForever = SIZE_MAX;
+
+/// Makes the `k`-th call of `function` from now (the next is 1) return `result` and do nothing,
+/// and so on for `times` calls in all. It replaces the previous order.
+void fail_call(std::string_view function, std::size_t k, CUresult result = CUDA_ERROR_OUT_OF_MEMORY,
+               std::size_t times = 1);
+/// Withdraws that order, and tells whether a call had failed because of it.
+bool stop_failing();
+
+// Observations.
+
+/// The things that exist, on both devices together.
+struct Census {
+  std::size_t pages = 0;  ///< Handles from `cuMemCreate` that were not released.
+  std::size_t mappings = 0;
+  std::size_t reservations = 0;
+  std::size_t chunks = 0;  ///< Plain allocations: device, pinned and managed.
+  std::size_t device_bytes = 0;
+  std::size_t host_bytes = 0;  ///< Pinned and managed.
+  std::size_t events = 0;
+  std::size_t streams = 0;
+
+  bool operator==(const Census&) const = default;
+};
+std::ostream& operator<<(std::ostream& out, const Census& census);
+
+[[nodiscard]] Census census();
+
+/// The number of calls of `function`, or of all functions, since the test began.
+[[nodiscard]] std::size_t calls(std::string_view function = kAnyFunction);
+[[nodiscard]] std::map<std::string, std::size_t> calls_by_function();
+
+/// A run of physical memory.
+struct Extent {
+  std::uint64_t handle = 0;  ///< Of a page or a chunk; never reused.
+  std::size_t offset = 0;
+  std::size_t bytes = 0;
+
+  auto operator<=>(const Extent&) const = default;
+};
+
+/// What lies behind a range of addresses, in order; empty if any of it is not accessible.
+[[nodiscard]] std::vector<Extent> physical_extents(const void* pointer, std::size_t bytes);
+/// What lies behind one byte.
+[[nodiscard]] std::optional<Extent> physical_identity(const void* pointer);
+
+/// Waits for all queued work, without counting as a call.
+void finish_work();
+
+/// Hands over the faults and broken rules seen so far. Any left when a test ends fail it.
+[[nodiscard]] std::vector<std::string> take_violations();
+
+}  // namespace memlane::testing::fake

@@ -1,0 +1,125 @@
+// Start-up, error names, devices and contexts.
+#include <algorithm>
+#include <cstdio>
+#include <utility>
+
+#include "fake_driver/call.hpp"
+#include "fake_driver/capture.hpp"
+#include "fake_driver/scheduler.hpp"
+
+namespace memlane::testing::fake {
+namespace {
+
+struct ErrorText {
+  CUresult result;
+  const char* name;
+  const char* meaning;
+};
+
+#define MEMLANE_ERROR(result, meaning) \
+  ErrorText { result, #result, meaning }
+constexpr std::array kErrors = {
+    MEMLANE_ERROR(CUDA_SUCCESS, "no error"),
+    MEMLANE_ERROR(CUDA_ERROR_INVALID_VALUE, "invalid argument"),
+    MEMLANE_ERROR(CUDA_ERROR_OUT_OF_MEMORY, "out of memory"),
+    MEMLANE_ERROR(CUDA_ERROR_NOT_INITIALIZED, "initialization error"),
+    MEMLANE_ERROR(CUDA_ERROR_DEINITIALIZED, "driver shutting down"),
+    MEMLANE_ERROR(CUDA_ERROR_NO_DEVICE, "no CUDA-capable device is detected"),
+    MEMLANE_ERROR(CUDA_ERROR_INVALID_DEVICE, "invalid device ordinal"),
+    MEMLANE_ERROR(CUDA_ERROR_INVALID_CONTEXT, "invalid device context"),
+    MEMLANE_ERROR(CUDA_ERROR_INVALID_HANDLE, "invalid resource handle"),
+    MEMLANE_ERROR(CUDA_ERROR_ILLEGAL_STATE, "not possible in the present state"),
+    MEMLANE_ERROR(CUDA_ERROR_NOT_READY, "device not ready"),
+    MEMLANE_ERROR(CUDA_ERROR_ILLEGAL_ADDRESS, "an illegal memory access was encountered"),
+    MEMLANE_ERROR(CUDA_ERROR_CONTEXT_IS_DESTROYED, "context is destroyed"),
+    MEMLANE_ERROR(CUDA_ERROR_NOT_PERMITTED, "operation not permitted"),
+    MEMLANE_ERROR(CUDA_ERROR_NOT_SUPPORTED, "operation not supported"),
+    MEMLANE_ERROR(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "not permitted during a capture"),
+    MEMLANE_ERROR(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "the capture failed earlier"),
+    MEMLANE_ERROR(CUDA_ERROR_STREAM_CAPTURE_MERGE, "it would merge two captures"),
+    MEMLANE_ERROR(CUDA_ERROR_STREAM_CAPTURE_UNJOINED, "the capture has unjoined work"),
+    MEMLANE_ERROR(CUDA_ERROR_STREAM_CAPTURE_ISOLATION, "dependency on uncaptured work"),
+    MEMLANE_ERROR(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, "the legacy stream would join a capture"),
+    MEMLANE_ERROR(CUDA_ERROR_CAPTURED_EVENT, "the event was last recorded in a capture"),
+    MEMLANE_ERROR(CUDA_ERROR_UNKNOWN, "unknown error"),
+};
+#undef MEMLANE_ERROR
+
+const ErrorText& text_of(CUresult result) {
+  const auto* text = std::ranges::find(kErrors, result, &ErrorText::result);
+  require(text != kErrors.end());
+  return *text;
+}
+
+void get_error_name(CUresult result, const char** name) { *name = text_of(result).name; }
+
+void get_error_string(CUresult result, const char** meaning) { *meaning = text_of(result).meaning; }
+
+void init(unsigned flags) { require(flags == 0); }
+
+void get_device_count(int* count) { *count = kDeviceCount; }
+
+void get_device(CUdevice* device, int ordinal) { *device = index_of(gpu_at(ordinal)); }
+
+void get_device_name(char* name, int length, CUdevice device) {
+  std::snprintf(name, static_cast<std::size_t>(length), "Fake GPU %d", index_of(gpu_at(device)));
+}
+
+void get_attribute(int* value, CUdevice_attribute attribute, CUdevice device) {
+  static_cast<void>(gpu_at(device));
+  switch (attribute) {
+    case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED:
+      *value = core().settings.virtual_memory ? 1 : 0;
+      return;
+    case CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY:
+    case CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS: *value = 1; return;
+    default: refuse_misuse("the fake does not model this attribute", CUDA_ERROR_INVALID_VALUE);
+  }
+}
+
+void retain_primary_context(CUcontext* context, CUdevice device) {
+  *context = reinterpret_cast<CUcontext>(&gpu_at(device));
+}
+
+void get_current(CUcontext* context) {
+  *context = reinterpret_cast<CUcontext>(this_thread().current);
+}
+
+void set_current(CUcontext context) {
+  this_thread().current = context != nullptr ? &gpu_of(context) : nullptr;
+}
+
+void get_context_device(CUdevice* device) { *device = index_of(current_gpu()); }
+
+void synchronize_context() {
+  const Gpu& gpu = current_gpu();
+  forbid_while_capturing(gpu);
+  wait_for_device(gpu);
+  require_healthy(gpu);
+}
+
+void exchange_capture_mode(CUstreamCaptureMode* mode) {
+  std::swap(*mode, this_thread().capture_mode);
+}
+
+}  // namespace
+
+Functions device_functions() {
+  return {MEMLANE_OFFER(cuGetErrorName, 6000, get_error_name),
+          MEMLANE_OFFER(cuGetErrorString, 6000, get_error_string),
+          MEMLANE_OFFER(cuInit, 2000, init),
+          MEMLANE_OFFER(cuDeviceGetCount, 2000, get_device_count),
+          MEMLANE_OFFER(cuDeviceGet, 2000, get_device),
+          MEMLANE_OFFER(cuDeviceGetName, 2000, get_device_name),
+          MEMLANE_OFFER(cuDeviceGetAttribute, 2000, get_attribute),
+          MEMLANE_OFFER(cuDevicePrimaryCtxRetain, 7000, retain_primary_context),
+          MEMLANE_OFFER(cuCtxGetCurrent, 4000, get_current),
+          MEMLANE_OFFER(cuCtxSetCurrent, 4000, set_current),
+          MEMLANE_OFFER(cuCtxGetDevice, 2000, get_context_device),
+          MEMLANE_OFFER(cuCtxSynchronize, 2000, synchronize_context),
+          MEMLANE_OFFER(cuThreadExchangeStreamCaptureMode, 10010, exchange_capture_mode)};
+}
+
+}  // namespace memlane::testing::fake
