@@ -1,0 +1,192 @@
+#include "memory/storage.hpp"
+
+#include <array>
+#include <atomic>
+#include <bit>
+#include <limits>
+#include <mutex>
+#include <stdexcept>
+#include <utility>
+
+#include <memlane/error.hpp>
+
+#include "device/access.hpp"
+#include "device/fork.hpp"
+#include "device/immortal.hpp"
+#include "device/message.hpp"
+#include "device/spin_lock.hpp"
+#include "memory/describe.hpp"
+
+namespace memlane::detail {
+namespace {
+
+/// All storages share a few locks, so that a fork can take every one. Nothing is locked under them.
+class StorageLocks final : private ForkParticipant {
+ public:
+  static SpinLock& of(const Storage* storage) {
+    static constinit Immortal<StorageLocks> instance;
+    auto& stripes = instance.get([] { return new StorageLocks; }).stripes_;
+    return stripes[reinterpret_cast<std::uintptr_t>(storage) % stripes.size()].lock;
+  }
+
+ private:
+  static constexpr std::size_t kStripes = 31;  // A prime, so that aligned addresses spread out.
+  static constexpr std::size_t kCacheLine = 64;
+
+  struct alignas(kCacheLine) Stripe {
+    SpinLock lock;
+  };
+
+  void before_fork() noexcept override {
+    for (Stripe& stripe : stripes_) stripe.lock.lock();
+  }
+  void after_fork(bool /*in_child*/) noexcept override {
+    for (Stripe& stripe : stripes_) stripe.lock.unlock();
+  }
+
+  std::array<Stripe, kStripes> stripes_;
+  ForkRegistration registration_{*this, ForkRank::stream};
+};
+
+/// Never zero and, unlike a thread's id, never reused.
+std::uint64_t this_thread_serial() noexcept {
+  static std::atomic<std::uint64_t> last{0};
+  thread_local const std::uint64_t serial = last.fetch_add(1, std::memory_order_relaxed) + 1;
+  return serial;
+}
+
+std::uint64_t thread_of(const Stream& stream) noexcept {
+  return stream.native() == handle_of(DefaultStream::per_thread) ? this_thread_serial() : 0;
+}
+
+/// The stream that memory of `device` gets when `stream` is asked for.
+Stream bind(Stream stream, const Device& device) {
+  if (!stream) return device.default_stream();
+  const Backend* backend = Access::backend(stream);
+  if (backend == nullptr) return Stream::borrow(device, stream.native());
+  if (backend != &Access::backend(device)) {
+    throw std::invalid_argument("the stream belongs to " + backend->name());
+  }
+  return stream;
+}
+
+Pool choose_pool(const Device& device, const BufferOptions& options) {
+  if (!options.pool) return device.pool(options.kind.value_or(MemoryKind::device));
+  const Pool& pool = *options.pool;
+  if (pool.device() != device) {
+    throw std::invalid_argument("the pool belongs to " + to_string(pool.device()));
+  }
+  if (options.kind && canonical_kind(device, *options.kind) != pool.kind()) {
+    throw std::invalid_argument("the pool holds " + to_string(pool.kind()) + " memory, not " +
+                                to_string(*options.kind));
+  }
+  return pool;
+}
+
+/// Makes later work on `next` follow the work queued so far on `previous`, of the same device.
+void hand_over(const Stream& previous, const Stream& next) {
+  Backend& backend = *Access::backend(next);
+  backend.require_usable("Stream::wait");
+  if (previous == next) return;
+  const CaptureStatus before = backend.capture_status(previous.native());
+  const CaptureStatus after = backend.capture_status(next.native());
+  if (before == CaptureStatus::none) {
+    // A graph cannot wait for work outside it, so the host does.
+    if (after != CaptureStatus::none) return previous.synchronize();
+  } else if (before != CaptureStatus::active || after != CaptureStatus::active ||
+             backend.capture_id(previous.native()) != backend.capture_id(next.native())) {
+    throw CaptureError("its stream is being captured into a graph, and the new one is not in it");
+  }
+  next.wait(previous.record());
+}
+
+}  // namespace
+
+Storage::Storage(std::size_t bytes, const Device& device, BufferOptions&& options)
+    : size_(bytes), alignment_(options.alignment), device_(device), name_(std::move(options.name)) {
+  try {
+    if (!std::has_single_bit(alignment_)) {
+      throw std::invalid_argument("alignment " + std::to_string(alignment_) +
+                                  " is not a power of two");
+    }
+    pool_ = choose_pool(device, options);
+    kind_ = pool_->kind();
+    const bool for_host_at_once = !options.stream && device.is_host_accessible(kind_);
+    stream_ = bind(std::move(options.stream), device);
+    stream_thread_ = thread_of(stream_);
+    const Stream none;
+    data_ = pool_->allocate(bytes, for_host_at_once ? none : stream_, alignment_);
+  } catch (...) {
+    rethrow_within("DeviceMemory: cannot make " + describe("a buffer", name_, bytes, device));
+  }
+}
+
+Storage::Storage(void* pointer, std::size_t bytes, const Device& device, BorrowOptions&& options)
+    : data_(pointer),
+      size_(bytes),
+      device_(device),
+      owner_(std::move(options.owner)),
+      name_(std::move(options.name)) {
+  try {
+    if (pointer == nullptr && bytes != 0) throw std::invalid_argument("the pointer is null");
+    const auto address = reinterpret_cast<std::uintptr_t>(pointer);
+    if (bytes > std::numeric_limits<std::uintptr_t>::max() - address) {
+      throw std::invalid_argument("from " + describe_pointer(pointer) + " the addresses wrap");
+    }
+    kind_ = canonical_kind(device, options.kind);
+    stream_ = bind(std::move(options.stream), device);
+    stream_thread_ = thread_of(stream_);
+  } catch (...) {
+    rethrow_within("MemoryView::borrow: cannot view " +
+                   describe("the memory", name_, bytes, device));
+  }
+}
+
+Storage::~Storage() {
+  if (!pool_) return;
+  try {
+    pool_->deallocate(data_, ordering_stream_unlocked());
+  } catch (...) {
+    report_current_exception("a buffer could not be freed");
+  }
+}
+
+std::string Storage::name() const {
+  const std::lock_guard guard(StorageLocks::of(this));
+  return name_;
+}
+
+void Storage::set_name(std::string name) {
+  const std::lock_guard guard(StorageLocks::of(this));
+  name_.swap(name);
+}
+
+Stream Storage::stream() const {
+  const std::lock_guard guard(StorageLocks::of(this));
+  return stream_;
+}
+
+Stream Storage::ordering_stream() const {
+  const std::lock_guard guard(StorageLocks::of(this));
+  return ordering_stream_unlocked();
+}
+
+Stream Storage::ordering_stream_unlocked() const {
+  const bool within_reach = stream_thread_ == 0 || stream_thread_ == this_thread_serial();
+  return within_reach ? stream_ : device_.default_stream();
+}
+
+void Storage::set_stream(const Stream& stream) {
+  Stream next;  // Takes the old stream, so that it closes after the lock is released.
+  try {
+    next = bind(stream, device_);
+    hand_over(ordering_stream(), next);
+  } catch (...) {
+    rethrow_within("set_stream: cannot move " + describe("the buffer", name(), size_, device_));
+  }
+  const std::lock_guard guard(StorageLocks::of(this));
+  std::swap(stream_, next);
+  stream_thread_ = thread_of(stream_);
+}
+
+}  // namespace memlane::detail
