@@ -1,0 +1,41 @@
+// An allocation trace, checked and ready to replay.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "trace/text_file.hpp"
+
+namespace memlane::bench {
+
+/// One call. Kept to 16 bytes, so that reading it costs little beside the call.
+struct Step {
+  std::size_t bytes = 0;
+  std::uint32_t slot = 0;    ///< Stands for the block; given to another once the block is freed.
+  std::uint16_t stream = 0;  ///< Numbered from 0 in order of first use.
+  bool allocates = false;
+};
+
+struct Trace {
+  std::string name;  ///< The file's name without its extensions.
+  /// The file's events, then a free for each block that it leaves live.
+  std::vector<Step> steps;
+  std::vector<std::uint32_t> lines;  ///< Of each step; for an added free, of its allocation.
+  std::size_t events = 0;            ///< How many of the steps are the file's.
+  std::size_t slots = 0;
+  std::size_t streams = 0;
+};
+
+/// Reads CSV with the columns op, id, bytes and stream. Throws `BadTrace`.
+[[nodiscard]] Trace read_trace(const std::filesystem::path& file);
+/// The same for text in memory, with "\n" for line ends; `file` names it in messages.
+[[nodiscard]] Trace parse_trace(std::string_view text, const std::filesystem::path& file);
+
+/// For messages: "event 12 (line 13, alloc)".
+[[nodiscard]] std::string describe_step(const Trace& trace, std::size_t step);
+
+}  // namespace memlane::bench
