@@ -37,6 +37,8 @@ class NativeEvent : public std::enable_shared_from_this<NativeEvent> {
   /// Both are legal while other streams capture.
   [[nodiscard]] virtual bool ready() const = 0;
   virtual void synchronize() const = 0;
+  /// False if the event waits for the very work that this thread is running.
+  [[nodiscard]] virtual bool can_be_awaited() const noexcept { return true; }
 
  private:
   Backend& backend_;
@@ -72,6 +74,9 @@ class Backend {
   }
 
   [[nodiscard]] Immortal<StreamState>& default_stream_state() noexcept { return default_stream_; }
+
+  /// Whether a `DeviceError` with this code means that the device will do no more work.
+  [[nodiscard]] virtual bool is_fatal(int code) const noexcept = 0;
 
   [[nodiscard]] virtual std::string model() const = 0;
   [[nodiscard]] virtual MemInfo mem_info() const = 0;

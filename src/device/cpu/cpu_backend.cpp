@@ -79,6 +79,10 @@ class CpuEvent final : public NativeEvent {
     if (queue_) queue_->wait_until(position_);
   }
 
+  [[nodiscard]] bool can_be_awaited() const noexcept override {
+    return !queue_ || !queue_->is_served_by_this_thread();
+  }
+
  private:
   std::shared_ptr<WorkQueue> queue_;
   std::uint64_t position_ = 0;
@@ -87,6 +91,8 @@ class CpuEvent final : public NativeEvent {
 class CpuBackend final : public Backend {
  public:
   constexpr CpuBackend() noexcept : Backend(DeviceType::cpu, 0) {}
+
+  [[nodiscard]] bool is_fatal(int /*code*/) const noexcept override { return false; }
 
   [[nodiscard]] std::string model() const override {
     std::ifstream processors("/proc/cpuinfo");

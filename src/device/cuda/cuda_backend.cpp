@@ -1,5 +1,6 @@
 #include "device/cuda/cuda_backend.hpp"
 
+#include <algorithm>
 #include <array>
 #include <stdexcept>
 #include <utility>
@@ -95,6 +96,12 @@ CUcontext context_of(const Backend& gpu) {
 
 CudaBackend::CudaBackend(const Driver& driver, int index) noexcept
     : Backend(DeviceType::cuda, index), driver_(driver), context_(driver, *this) {}
+
+bool CudaBackend::is_fatal(int code) const noexcept {
+  // The errors that stick to a context, by number because older toolkits lack some of the names.
+  constexpr std::array kSticky = {226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911};
+  return means_gone(code) || std::find(kSticky.begin(), kSticky.end(), code) != kSticky.end();
+}
 
 std::string CudaBackend::model() const {
   std::array<char, 256> name{};

@@ -13,6 +13,7 @@ class CudaBackend final : public Backend {
 
   [[nodiscard]] const Context& context() const noexcept { return context_; }
 
+  [[nodiscard]] bool is_fatal(int code) const noexcept override;
   [[nodiscard]] std::string model() const override;
   [[nodiscard]] MemInfo mem_info() const override;
   MemorySource& memory(MemoryKind kind) override;

@@ -1,0 +1,81 @@
+// The pool's vocabulary.
+//
+//   block     a range of addresses, described on the host
+//   region    one address reservation, or one chunk; blocks tile it and never span two
+//   page      physical memory of a heap's one size; a slot is a page-sized place in a region
+//   timeline  the progress of one stream, counted in ticks
+//   stamp     a tick on a timeline: the work that last used some memory
+//   lane      what the pool keeps for one stream: its timeline and its cache of small blocks
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include <memlane/pool.hpp>
+
+#include "device/memory_source.hpp"
+
+namespace memlane::detail {
+
+class Timeline;
+struct Region;
+
+inline constexpr std::size_t kMiB = std::size_t{1} << 20;
+
+/// `alignment` is a power of two.
+[[nodiscard]] constexpr std::size_t align_up(std::size_t value, std::size_t alignment) noexcept {
+  return (value + alignment - 1) & ~(alignment - 1);
+}
+
+[[nodiscard]] constexpr std::size_t align_down(std::size_t value, std::size_t alignment) noexcept {
+  return value & ~(alignment - 1);
+}
+
+/// The size and alignment of a wanted range, both multiples of `kDefaultAlignment`.
+struct Extent {
+  std::size_t size = 0;
+  std::size_t alignment = kDefaultAlignment;
+
+  /// A range of this size holds the extent wherever it starts.
+  [[nodiscard]] std::size_t padded() const noexcept { return size + alignment - kDefaultAlignment; }
+};
+
+struct Stamp {
+  Timeline* timeline = nullptr;  ///< Null when no work is pending.
+  std::uint64_t tick = 0;
+};
+
+enum class BlockState : std::uint8_t {
+  taken,  ///< In no index: live, or in the middle of a change.
+  free,   ///< Backed by memory, with at most one stream's work pending.
+  held,   ///< Freed, with the work of the streams in `uses` pending.
+  gap,    ///< Whole slots with no active page.
+};
+
+struct Block {
+  Address address = 0;
+  std::size_t size = 0;
+  Block* before = nullptr;  ///< Neighbours by address.
+  Block* after = nullptr;
+  Block* bin_previous = nullptr;  ///< Neighbours in a `SizeIndex`.
+  Block* bin_next = nullptr;
+  BlockState state = BlockState::taken;
+  std::uint16_t bin = 0;
+  std::size_t requested = 0;
+  /// Free: the work that last used it. Live: what was still pending when it was handed out.
+  Stamp stamp;
+  /// Other streams that use it. Most blocks have none.
+  std::unique_ptr<std::vector<Stamp>> uses;
+  Region* region = nullptr;
+  std::uint64_t visit = 0;  ///< The last search that saw it.
+
+  [[nodiscard]] Address end() const noexcept { return address + size; }
+  [[nodiscard]] bool is_alone() const noexcept { return before == nullptr && after == nullptr; }
+  [[nodiscard]] bool holds(Extent extent) const noexcept {
+    return align_up(address, extent.alignment) + extent.size <= end();
+  }
+};
+
+}  // namespace memlane::detail

@@ -1,0 +1,84 @@
+// A heap: ranges, and the memory behind them.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <vector>
+
+#include "pool/ledger.hpp"
+#include "pool/order.hpp"
+#include "pool/placement.hpp"
+#include "pool/ranges.hpp"
+
+namespace memlane::detail {
+
+/// How a request would be met. It holds until the heap changes or makes another plan.
+struct Plan {
+  Extent extent;
+  std::optional<Window> window;  ///< None for a new chunk.
+  std::size_t growth = 0;        ///< The fewest bytes that it must reserve.
+};
+
+/// How many bytes a heap may add.
+struct Allowance {
+  std::size_t freely = 0;  ///< Rather than move pages.
+  std::size_t at_most = 0;
+};
+
+/// Every call needs the pool's lock. Destroying a heap returns all its memory without waiting.
+class Heap {
+ public:
+  virtual ~Heap() = default;
+  Heap(const Heap&) = delete;
+  Heap& operator=(const Heap&) = delete;
+
+  [[nodiscard]] Ranges& ranges() noexcept { return ranges_; }
+  [[nodiscard]] std::size_t reserved() const noexcept { return reserved_; }
+
+  /// A block that needs no driver call and no wait, or null. Constant time.
+  [[nodiscard]] Block* take_ready(Extent extent, const Timeline& timeline) {
+    Block* block = ranges_.find(extent, timeline);
+    if (block == nullptr) return nullptr;
+    ranges_.reserve(2, nullptr);
+    return &ranges_.take(*block, extent);
+  }
+
+  /// Moves what is over to the idle shelf, but for the blocks of `except`.
+  void collect(const Order& order, const Timeline* except = nullptr);
+
+  /// The cheapest way to meet a request, if the heap may grow by `room` bytes.
+  [[nodiscard]] virtual Plan plan(Extent extent, std::size_t room, const Order& order,
+                                  Patience patience) = 0;
+  /// Carries out a plan whose growth is allowed. Null means that it changed the ranges instead, so
+  /// plan again. A failure takes and reserves nothing.
+  [[nodiscard]] virtual Block* commit(const Plan& plan, Allowance allowance, Order& order) = 0;
+
+  /// Returns memory whose work is over to the source, up to about `bytes`.
+  virtual void release_idle(std::size_t bytes, const Order& order) = 0;
+
+ protected:
+  Heap(Ledger& ledger, std::size_t page_bytes) noexcept
+      : ledger_(ledger), placement_(ranges_, page_bytes) {}
+
+  /// Orders the caller after the blocks that cover a range. If one of them is held, this makes it
+  /// free and returns false, as the ranges have changed.
+  [[nodiscard]] bool follow(Block& from, Address begin, Address end, Order& order);
+
+  void add_reserved(std::size_t bytes) noexcept {
+    reserved_ += bytes;
+    ledger_.add_reserved(bytes);
+  }
+  void drop_reserved(std::size_t bytes) noexcept {
+    reserved_ -= bytes;
+    ledger_.reserved -= bytes;
+  }
+
+  Ledger& ledger_;
+  Ranges ranges_;
+  Placement placement_;
+
+ private:
+  std::size_t reserved_ = 0;
+};
+
+}  // namespace memlane::detail

@@ -1,0 +1,71 @@
+// What the pool keeps for one stream, and how one call sees it.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "pool/stream_cache.hpp"
+#include "pool/timeline.hpp"
+
+namespace memlane::detail {
+
+class ArenaState;
+
+inline constexpr std::size_t kCacheLine = 64;
+
+/// A lane lives as long as its pool, and passes to another stream when its work is over.
+struct alignas(kCacheLine) Lane {
+  explicit Lane(std::size_t index) : timeline(index) {}
+
+  std::atomic<std::uint64_t> key{0};  ///< The stream that it serves; zero for none.
+  std::atomic<int> pins{0};           ///< Calls under way on a bare handle.
+  Timeline timeline;
+  StreamCache cache;
+
+  // Under the pool's lock.
+  std::shared_ptr<const void> keeper;  ///< Keeps the timeline's kept handle valid.
+  std::vector<std::uint64_t> waited;   ///< By timeline: the tick that this stream has waited for.
+};
+
+/// The stream of one call.
+struct Caller {
+  enum class Kind : std::uint8_t {
+    kept,      ///< The pool can record on it later, so a free needs no event.
+    bare,      ///< The pool may use it only during this call.
+    captured,  ///< Its work runs whenever the graph does.
+    host,      ///< No stream: it takes only memory whose work is over.
+  };
+
+  Caller() noexcept = default;
+  explicit Caller(Lane& host_lane) noexcept : lane(&host_lane) {}
+  ~Caller() {
+    if (kind == Kind::bare) lane->pins.fetch_sub(1);
+  }
+  Caller(const Caller&) = delete;
+  Caller& operator=(const Caller&) = delete;
+
+  /// Stands for the work queued on the stream so far. `prompt` asks for a fence even where one
+  /// could be recorded later. Needs no lock.
+  [[nodiscard]] Stamp stamp(bool prompt) const noexcept {
+    if (kind == Kind::kept && !prompt && !knows_when_idle) {
+      return {&lane->timeline, lane->timeline.open_tick()};
+    }
+    return make_stamp(prompt);
+  }
+
+  Kind kind = Kind::host;
+  bool knows_when_idle = false;
+  Lane* lane = nullptr;
+  NativeStream stream = nullptr;
+  /// In a capture: the kept stream's own lane, for the work queued before the capture began.
+  Lane* before_capture = nullptr;
+  ArenaState* capture_arena = nullptr;
+
+ private:
+  [[nodiscard]] Stamp make_stamp(bool prompt) const noexcept;
+};
+
+}  // namespace memlane::detail

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "pool/heap.hpp"
+#include "pool/page_table.hpp"
+
+namespace memlane::detail {
+
+/// A heap over reserved addresses, which pages fill on demand. Only idle pages ever move, so live
+/// data never does.
+class PagedHeap final : public Heap {
+ public:
+  /// The first region has `region_bytes` of addresses, and each later one twice the last.
+  PagedHeap(Ledger& ledger, std::size_t page_bytes, std::size_t region_bytes,
+            bool movable) noexcept;
+  ~PagedHeap() override;
+
+  Plan plan(Extent extent, std::size_t room, const Order& order, Patience patience) override;
+  Block* commit(const Plan& plan, Allowance allowance, Order& order) override;
+  void release_idle(std::size_t bytes, const Order& order) override;
+
+ private:
+  void add_region(Extent extent);
+  [[nodiscard]] Block& take_window(const Window& window, Extent extent, Stamp history) noexcept;
+  /// Cuts the ranges at both ends of each leaving page's home, and points its holder at the first
+  /// block.
+  void cut_homes() noexcept;
+  /// Turns those homes into gaps.
+  void vacate_homes() noexcept;
+
+  std::size_t page_bytes_;
+  std::size_t region_bytes_;
+  Mobility mobility_;
+  PageTable table_;
+  // Scratch: the page for each slot of a window, and the pages that leave their homes.
+  std::vector<Page*> window_pages_;
+  std::vector<Page*> leaving_;
+};
+
+}  // namespace memlane::detail

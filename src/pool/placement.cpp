@@ -1,0 +1,225 @@
+#include "pool/placement.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <iterator>
+#include <tuple>
+#include <utility>
+
+namespace memlane::detail {
+namespace {
+
+// The driver's calls, in proportion to what they cost.
+constexpr std::size_t kMapCost = 3;
+constexpr std::size_t kUnmapCost = 2;
+
+}  // namespace
+
+/// What a window of slots needs, kept up to date as the window slides.
+class Placement::Tally {
+ public:
+  Tally(Region& region, std::size_t slot, std::uint64_t visit, const Order* order) noexcept
+      : region_(region), first_(slot), end_(slot), visit_(visit), order_(order) {}
+  ~Tally() {
+    while (first_ < end_) count(first_++, false);
+  }
+  Tally(const Tally&) = delete;
+  Tally& operator=(const Tally&) = delete;
+
+  /// Neither end moves back.
+  void slide_to(std::size_t first, std::size_t end) noexcept {
+    while (first_ < std::min(first, end_)) count(first_++, false);
+    first_ = first;
+    end_ = std::max(end_, first);
+    while (end_ < end) count(end_++, true);
+  }
+
+  [[nodiscard]] bool is_blocked() const noexcept { return busy_ != 0; }
+  /// Slots to fill from the idle pages, wherever those are now.
+  [[nodiscard]] std::size_t open() const noexcept { return end_ - first_ - anchored_; }
+  [[nodiscard]] std::size_t missing() const noexcept { return open() - distinct_idle_; }
+  [[nodiscard]] std::size_t replaced() const noexcept { return missing() - unmapped_; }
+
+ private:
+  void count(std::size_t slot, bool entering) noexcept {
+    const auto step = [&](std::size_t& counter) { entering ? ++counter : --counter; };
+    Page* page = region_.page_at(slot);
+    if (page == nullptr) return step(unmapped_);
+    const bool is_home = region_.is_home_of(*page, slot);
+    if (page->idle_in_visit == visit_) {
+      // A page serves one slot, however many of the window's slots it is mapped at.
+      if ((entering ? page->in_window++ : --page->in_window) == 0) step(distinct_idle_);
+    } else if (is_home) {
+      step(anchored_);
+    }
+    if (!is_home && order_ != nullptr && is_busy(slot, entering)) step(busy_);
+  }
+
+  /// Work may end while the window slides, so a slot leaves as what it was when it entered.
+  bool is_busy(std::size_t slot, bool entering) const noexcept {
+    Stamp& last_use = region_.slots[slot].last_use;
+    if (entering && order_->is_over(last_use)) last_use = {};
+    return last_use.timeline != nullptr;
+  }
+
+  Region& region_;
+  std::size_t first_;
+  std::size_t end_;
+  std::uint64_t visit_;
+  const Order* order_;
+  std::size_t anchored_ = 0;  // Active, with a page that cannot move.
+  std::size_t distinct_idle_ = 0;
+  std::size_t unmapped_ = 0;
+  std::size_t busy_ = 0;  // Stale, with work that may use the address.
+};
+
+struct Placement::Best {
+  explicit Best(std::size_t room_pages) noexcept : room(room_pages) {}
+
+  void offer(const Window& candidate) noexcept {
+    const Rank offered{candidate.growth - std::min(candidate.growth, room),
+                       candidate.missing * kMapCost + candidate.replaced * kUnmapCost,
+                       candidate.address};
+    if (window && offered >= rank) return;
+    window = candidate;
+    rank = offered;
+  }
+
+  using Rank = std::tuple<std::size_t, std::size_t, Address>;
+  std::size_t room;
+  std::optional<Window> window;
+  Rank rank;
+};
+
+Placement::Placement(const Ranges& ranges, std::size_t page_bytes) noexcept
+    : ranges_(ranges), page_bytes_(page_bytes), page_shift_(std::countr_zero(page_bytes)) {}
+
+void Placement::survey(std::size_t size, Mobility mobility, const Order& order, Patience patience) {
+  ++visit_;
+  ++claim_;
+  runs_.clear();
+  idle_.clear();
+  const auto is_usable = [&](const Block* block) {
+    return block != nullptr && block->state != BlockState::taken &&
+           (block->state == BlockState::gap || order.allows(*block, patience));
+  };
+  const auto can_move = [&](const Block& block) {
+    if (block.state == BlockState::gap || mobility == Mobility::fixed) return false;
+    return mobility == Mobility::at_once ||
+           (block.state == BlockState::free && order.is_over(block.stamp));
+  };
+  const auto is_new = [&](const Block* block) {
+    return is_usable(block) && block->visit != visit_;
+  };
+  ranges_.for_each_anchor(page_bytes_ != 0 ? std::min(size, page_bytes_) : size,
+                          [&](Block& anchor) {
+                            if (!is_new(&anchor)) return;
+                            Block* first = &anchor;
+                            while (is_new(first->before)) first = first->before;
+                            Block* movable_from = nullptr;
+                            Address end = 0;
+                            for (Block* block = first; is_new(block); block = block->after) {
+                              block->visit = visit_;
+                              if (can_move(*block)) {
+                                if (movable_from == nullptr) movable_from = block;
+                              } else if (movable_from != nullptr) {
+                                note_idle_pages(*std::exchange(movable_from, nullptr), end);
+                              }
+                              end = block->end();
+                            }
+                            if (movable_from != nullptr) note_idle_pages(*movable_from, end);
+                            if (end >= first->address + size) runs_.push_back({first, end});
+                          });
+}
+
+void Placement::note_idle_pages(Block& first, Address end) {
+  Block* holder = &first;
+  for (Address at = align_up(first.address, page_bytes_); at + page_bytes_ <= end;
+       at += page_bytes_) {
+    while (holder->end() <= at) holder = holder->after;
+    Page* page = first.region->slots[slot_of(*first.region, at)].page;
+    page->idle_in_visit = visit_;
+    page->holder = holder;
+    idle_.push_back(page);
+  }
+}
+
+std::optional<Window> Placement::choose(Extent extent, std::size_t room, const Order& order) {
+  // Asking which stale slots are still in use costs events, and the answer seldom matters.
+  Best hopeful(room);
+  for (const Run& run : runs_) scan(run, extent, nullptr, hopeful);
+  if (!hopeful.window || can_replace(*hopeful.window, extent, order)) return hopeful.window;
+  Best careful(room);
+  for (const Run& run : runs_) scan(run, extent, &order, careful);
+  return careful.window;
+}
+
+void Placement::scan(const Run& run, Extent extent, const Order* avoid_busy_slots, Best& best) {
+  const Address lowest = align_up(run.first->address, extent.alignment);
+  if (lowest + extent.size > run.end) return;
+  if (page_bytes_ == 0) return best.offer({.from = run.first, .address = lowest});
+
+  Region& region = *run.first->region;
+  const Address highest = align_down(run.end - extent.size, extent.alignment);
+  const Address untouched = region.base + region.slots.size() * page_bytes_;
+  Tally tally(region, slot_of(region, lowest), visit_, avoid_busy_slots);
+  // The run's two ends, which share pages with live blocks, and each page boundary between.
+  for (Address at = lowest;;
+       at = std::min(align_up(at + 1, std::max(page_bytes_, extent.alignment)), highest)) {
+    tally.slide_to(slot_of(region, at), slot_of(region, at + extent.size - 1) + 1);
+    if (!tally.is_blocked()) {
+      best.offer({run.first, at, tally.missing(), tally.replaced(),
+                  tally.open() - std::min(tally.open(), idle_.size())});
+    }
+    if (at == highest || at >= untouched) return;
+  }
+}
+
+bool Placement::can_replace(const Window& window, Extent extent, const Order& order) {
+  if (window.replaced == 0) return true;
+  claim(window, extent, scratch_);
+  const Region& region = *window.from->region;
+  std::size_t slot = slot_of(region, window.address);
+  return std::all_of(scratch_.begin(), scratch_.end(), [&](const Page* page) {
+    const std::size_t here = slot++;
+    return page != nullptr || !region.is_stale(here) || order.is_over(region.slots[here].last_use);
+  });
+}
+
+void Placement::claim(const Window& window, Extent extent, std::vector<Page*>& pages) {
+  pages.clear();
+  ++claim_;
+  if (page_bytes_ == 0) return;
+  const Region& region = *window.from->region;
+  const std::size_t first = slot_of(region, window.address);
+  pages.resize(slot_of(region, window.address + extent.size - 1) + 1 - first);
+  // Pages at home come first: the window's blocks are theirs already.
+  for (const bool at_home : {true, false}) {
+    for (std::size_t offset = 0; offset < pages.size(); ++offset) {
+      Page* page = region.page_at(first + offset);
+      if (page == nullptr || region.is_home_of(*page, first + offset) != at_home) continue;
+      if (!at_home && (page->idle_in_visit != visit_ || page->last_claim == claim_)) continue;
+      page->last_claim = claim_;
+      pages[offset] = page;
+    }
+  }
+}
+
+const std::vector<Page*>& Placement::spare_pages(std::size_t wanted) {
+  scratch_.clear();
+  if (wanted == 0) return scratch_;
+  std::copy_if(idle_.begin(), idle_.end(), std::back_inserter(scratch_),
+               [&](const Page* page) { return page->last_claim != claim_; });
+  // Short ranges give up their pages first, from the end, so that long ones stay whole.
+  const auto rank = [](const Page* page) {
+    return std::tuple(page->holder->size, page->holder->address, ~page->slot);
+  };
+  wanted = std::min(wanted, scratch_.size());
+  std::partial_sort(scratch_.begin(), scratch_.begin() + static_cast<std::ptrdiff_t>(wanted),
+                    scratch_.end(),
+                    [&](const Page* left, const Page* right) { return rank(left) < rank(right); });
+  scratch_.resize(wanted);
+  return scratch_;
+}
+
+}  // namespace memlane::detail

@@ -1,0 +1,193 @@
+// Allocation, from the fast paths down to the last steps before failing.
+#include <algorithm>
+#include <bit>
+#include <chrono>
+#include <mutex>
+#include <stdexcept>
+#include <thread>
+
+#include <memlane/error.hpp>
+
+#include "device/message.hpp"
+#include "pool/pool_core.hpp"
+#include "pool/registry.hpp"
+
+namespace memlane::detail {
+namespace {
+
+/// Far above any device, and low enough that sums of sizes and alignments cannot wrap.
+constexpr std::size_t kLargestRequest = SizeIndex::kSizeBound / 8;
+constexpr std::chrono::microseconds kPollInterval{50};
+
+void* pointer_to(const Block& block) noexcept { return reinterpret_cast<void*>(block.address); }
+
+[[noreturn]] void reject_alignment(std::size_t bytes, std::size_t alignment) {
+  throw std::invalid_argument("allocate: alignment " + std::to_string(alignment) + " for " +
+                              describe_bytes(bytes) + " is not a power of two");
+}
+
+}  // namespace
+
+void* PoolCore::allocate(std::size_t bytes, const Stream& stream, std::size_t alignment,
+                         ArenaState* arena) {
+  backend_.require_usable("allocate");
+  if (!std::has_single_bit(alignment)) reject_alignment(bytes, alignment);
+  if ((bytes | alignment) >= kLargestRequest) fail(bytes, alignment);
+  Extent extent{align_up(std::max(bytes, std::size_t{1}), kDefaultAlignment),
+                std::max(alignment, kDefaultAlignment)};
+  Caller caller;
+  identify(caller, stream, "allocate", arena);
+  Space& space = caller.capture_arena != nullptr ? caller.capture_arena->graphs
+                 : arena != nullptr              ? arena->eager
+                                                 : stock_.main;
+  if (settings_.pass_through) {
+    extent.size = std::max(bytes, std::size_t{1});  // A sanitizer should see the true end.
+    return allocate_slowly({bytes, extent, space, false}, caller);
+  }
+
+  const bool is_small = extent.padded() < StreamCache::kSizeBound && &space == &stock_.main;
+  if (is_small) {
+    const std::lock_guard guard(caller.lane->cache.lock());
+    if (const Block* block = caller.lane->cache.allocate(extent, bytes)) {
+      live_.add_small(bytes);
+      return pointer_to(*block);
+    }
+  } else if (&space == &stock_.main) {
+    const Guard guard(*this);
+    large_blocks_.reserve_one();
+    Heap* heap = space.large_heap();
+    if (Block* block =
+            heap != nullptr ? heap->take_ready(extent, caller.lane->timeline) : nullptr) {
+      stock_.note_user(*caller.lane);
+      return hand_out(*block, bytes, caller);
+    }
+  }
+  return allocate_slowly({bytes, extent, space, is_small}, caller);
+}
+
+void* PoolCore::hand_out(Block& block, std::size_t bytes, const Caller& caller) noexcept {
+  if (caller.kind == Caller::Kind::captured) block.stamp = caller.stamp(false);
+  block.requested = bytes;
+  large_blocks_.insert(block);
+  live_.add_large(bytes);
+  ++large_allocations_;
+  return pointer_to(block);
+}
+
+void* PoolCore::allocate_slowly(const Request& request, const Caller& caller) {
+  if (request.extent.padded() > stock_.ledger.traits.capacity) {
+    fail(request.bytes, request.extent.alignment);
+  }
+  if (void* pointer = try_allocate(request, caller)) return pointer;
+  for (bool progress = true; progress;) {
+    const std::size_t live_before = stats().live_bytes;
+    const bool retry = ask_callback(request.bytes);
+    // A callback that says it freed something, and did not, is not asked again.
+    progress = retry && stats().live_bytes < live_before;
+    if (retry) {
+      if (void* pointer = try_allocate(request, caller)) return pointer;
+    }
+    if (!could_fit(request.bytes)) continue;
+    if (void* pointer = wait_for_memory(request, caller)) return pointer;
+  }
+  fail(request.bytes, request.extent.alignment);
+}
+
+void* PoolCore::try_allocate(const Request& request, const Caller& caller) {
+  const Guard guard(*this);
+  // A request that cannot fit should leave the pool as it is, not release memory in vain.
+  if (stock_.limit && request.bytes + live_.large() > *stock_.limit) return nullptr;
+  if (caller.kind != Caller::Kind::captured) stock_.note_user(*caller.lane);
+  Order order = stock_.begin_search(caller);
+  Budget& budget = stock_.budget;
+  budget.note_activity(large_allocations_, stock_.ledger.page_moves);
+  budget.note_live(live_.peak());
+  budget.expect_live(live_.estimate() + request.bytes);
+
+  if (request.is_small) {
+    const Block* block = stock_.take_small(*caller.lane, request.extent, request.bytes, order);
+    if (block == nullptr) return nullptr;
+    live_.add_small(request.bytes);
+    return pointer_to(*block);
+  }
+  large_blocks_.reserve_one();
+  Space& space = request.space;
+  Heap& heap = request.extent.padded() < StreamCache::kSizeBound
+                   ? space.small_heap()
+                   : space.choose_large_heap(request.extent.size, stock_.limit);
+  Block* block = stock_.take(space, heap, request.extent, order);
+  if (block == nullptr) return nullptr;
+  const Region& region = *block->region;
+  if (stock_.main.is_coarse(region.heap) && region.size > large_span_.load()) {
+    large_base_.store(region.base, std::memory_order_relaxed);
+    large_span_.store(region.size, std::memory_order_relaxed);
+  }
+  return hand_out(*block, request.bytes, caller);
+}
+
+bool PoolCore::could_fit(std::size_t bytes) {
+  const Guard guard(*this);
+  return !stock_.limit || count().live_bytes + bytes <= *stock_.limit;
+}
+
+bool PoolCore::ask_callback(std::size_t bytes) {
+  // A request that fails inside a callback fails for good, or the two would recurse.
+  static constinit thread_local bool in_callback = false;
+  std::shared_ptr<const OutOfMemoryCallback> callback;
+  if (!in_callback) {
+    const Guard guard(*this);
+    callback = callback_;
+  }
+  if (!callback) return false;
+  in_callback = true;
+  const std::unique_ptr<bool, void (*)(bool*)> leave(&in_callback,
+                                                     [](bool* flag) { *flag = false; });
+  return (*callback)(bytes);
+}
+
+void* PoolCore::wait_for_memory(const Request& request, const Caller& caller) {
+  Events pending;
+  bool device_is_full = false;
+  {
+    const Guard guard(*this);
+    find_pending(pending);
+    device_is_full = !stock_.limit || stock_.ledger.available() < request.extent.padded();
+  }
+  if (device_is_full) trim_pools_beside(*this);
+  // Polling, unlike waiting for one event, goes on as soon as any stream has freed enough.
+  for (bool counted = false;;) {
+    if (void* pointer = try_allocate(request, caller)) return pointer;
+    if (trim(0) != 0) {
+      if (void* pointer = try_allocate(request, caller)) return pointer;
+    }
+    if (pending.empty()) return nullptr;
+    if (!std::exchange(counted, true)) {
+      const Guard guard(*this);
+      ++host_waits_;
+    }
+    while (std::erase_if(pending, [](const auto& event) { return event->ready(); }) == 0) {
+      std::this_thread::sleep_for(kPollInterval);
+    }
+  }
+}
+
+void PoolCore::fail(std::size_t bytes, std::size_t alignment) {
+  OutOfMemory::Figures figures{.requested_bytes = bytes, .free_bytes = stock_.ledger.available()};
+  {
+    const Guard guard(*this);
+    ++failed_allocations_;
+    figures.live_bytes = count().live_bytes;
+    figures.reserved_bytes = stock_.ledger.reserved;
+    figures.limit = stock_.limit;
+  }
+  const std::string aligned =
+      alignment > kDefaultAlignment ? " aligned to " + std::to_string(alignment) : "";
+  throw OutOfMemory(
+      "allocate: out of memory on " + describe() + ": requested " + describe_bytes(bytes) +
+          aligned + "; live " + describe_bytes(figures.live_bytes) + ", reserved " +
+          describe_bytes(figures.reserved_bytes) + ", free " + describe_bytes(figures.free_bytes) +
+          ", " + (figures.limit ? "limit " + describe_bytes(*figures.limit) : "no limit"),
+      figures);
+}
+
+}  // namespace memlane::detail

@@ -1,0 +1,108 @@
+// From the stream that a call names to its lane.
+#include <stdexcept>
+
+#include <memlane/error.hpp>
+
+#include "pool/pool_core.hpp"
+
+namespace memlane::detail {
+namespace {
+
+[[noreturn]] void reject_stream(const char* operation, const Backend& theirs, const Backend& ours) {
+  throw std::invalid_argument(std::string(operation) + ": the stream is on " + theirs.name() +
+                              " but the pool is on " + ours.name());
+}
+
+}  // namespace
+
+void PoolCore::identify_on(Backend& backend, Caller& caller, const Stream& stream,
+                           const char* operation, ArenaState* arena) {
+  if (!stream) {
+    caller.lane = &lanes_.host();
+    return;
+  }
+  const Backend* named = Access::backend(stream);
+  if (named != nullptr && named != &backend) reject_stream(operation, *named, backend);
+  StreamState* state = Access::state(stream);
+  caller.stream = stream.native();
+  caller.knows_when_idle = backend.type() == DeviceType::cpu;
+  if (state == nullptr && backend.is_default(caller.stream)) {
+    state = &StreamState::of_default_stream(backend);
+  }
+
+  // This comes first: asking a capturing stream for its id ruins the capture.
+  const CaptureStatus status = backend.capture_status(caller.stream);
+  if (state == nullptr && status == CaptureStatus::none) {
+    return identify_bare(backend, caller, operation);
+  }
+  if (state == nullptr) backend.check_stream(caller.stream);
+
+  const Guard guard(*this);
+  Lane* own = state != nullptr ? &lanes_.open_kept(backend, caller.stream, *state, weak_from_this())
+                               : nullptr;
+  if (status == CaptureStatus::none) {
+    caller.kind = Caller::Kind::kept;
+    caller.lane = own;
+    return;
+  }
+  caller.before_capture = own;
+  if (status == CaptureStatus::invalidated) {
+    caller.lane = &lanes_.host();  // Nothing that it queues will ever run.
+    return;
+  }
+  // Threads share the per-thread handle, but not the address of a thread-local.
+  static constinit thread_local char this_thread = 0;
+  const void* identity = caller.stream;
+  if (caller.stream == handle_of(DefaultStream::per_thread)) identity = &this_thread;
+  const std::uint64_t key =
+      state != nullptr ? Lanes::key_of(*state) : reinterpret_cast<Address>(identity) << 1 | 1;
+  stock_.arenas.join(caller, backend, key, arena);
+}
+
+void PoolCore::identify_bare(Backend& backend, Caller& caller, const char* operation) {
+  const std::uint64_t key = Lanes::key_of(backend, backend.stream_id(caller.stream));
+  caller.lane = lanes_.recall_pinned(key);
+  if (caller.lane == nullptr) {
+    const Guard guard(*this);
+    try {
+      caller.lane = &lanes_.open_bare(backend, caller.stream, key);
+    } catch (const std::invalid_argument& error) {
+      throw std::invalid_argument(std::string(operation) + ": " + error.what());
+    }
+  }
+  caller.kind = Caller::Kind::bare;
+  // `record_use` may have opened the lane, for a stream of another device.
+  const Backend& theirs = *caller.lane->timeline.backend();
+  if (&theirs != &backend) reject_stream(operation, theirs, backend);
+}
+
+void PoolCore::identify_for_free(Caller& caller, const Stream& stream) {
+  try {
+    identify(caller, stream ? stream : default_stream_, "deallocate");
+  } catch (const DeviceError& error) {
+    if (!backend_.is_fatal(error.code())) throw;
+    const Guard guard(*this);
+    if (failed_lane_ == nullptr) failed_lane_ = &lanes_.open_captured();
+    caller.kind = Caller::Kind::captured;
+    caller.lane = failed_lane_;
+  }
+}
+
+void PoolCore::share_with_capture(ArenaState& arena, const Stream& stream) {
+  constexpr const char* kOperation = "Arena::share_with_capture";
+  backend_.require_usable(kOperation);
+  Caller caller;
+  identify(caller, stream, kOperation, &arena);
+  if (caller.kind != Caller::Kind::captured) {
+    throw std::invalid_argument(std::string(kOperation) + ": the stream is not being captured");
+  }
+}
+
+void PoolCore::stream_closing(std::uint64_t serial) noexcept {
+  if (backend_.is_lost()) return;
+  const Guard guard(*this);
+  stock_.forget_user(lanes_.close(serial));
+  lanes_.release_closed(stock_.ledger.discards);
+}
+
+}  // namespace memlane::detail

@@ -1,0 +1,172 @@
+#include "pool/pool_core.hpp"
+
+#include <algorithm>
+#include <mutex>
+#include <unordered_map>
+#include <utility>
+
+namespace memlane::detail {
+
+PoolCore::PoolCore(const Device& device, PoolOptions options)
+    : backend_(Access::backend(device)),
+      settings_(device, options),
+      is_cpu_(device.type() == DeviceType::cpu),
+      default_stream_(device.default_stream()),
+      stock_(backend_.memory(settings_.kind), settings_, lanes_) {
+  set_callback(std::move(options.on_out_of_memory));
+  if (is_cpu_) fork_registration_.emplace(static_cast<ForkParticipant&>(*this), ForkRank::pool);
+}
+
+std::size_t PoolCore::trim(std::size_t keep_bytes) {
+  const Guard guard(*this, "trim");
+  const std::size_t before = stock_.ledger.reserved;
+  const Caller host(lanes_.host());
+  stock_.trim(keep_bytes, stock_.begin_search(host));
+  return before - stock_.ledger.reserved;
+}
+
+std::shared_ptr<ArenaState> PoolCore::create_arena() {
+  const auto handle = std::make_shared<char>();
+  const Guard guard(*this, "create_arena");
+  ArenaState& arena = stock_.arenas.create();
+  arena.handle = handle;
+  return {handle, &arena};
+}
+
+std::size_t PoolCore::reserved_by(const ArenaState& arena) {
+  const Guard guard(*this, "Arena::reserved_bytes");
+  return arena.eager.reserved() + arena.graphs.reserved();
+}
+
+PoolStats PoolCore::stats() {
+  const Guard guard(*this, "stats");
+  live_.gather();
+  return count();
+}
+
+PoolStats PoolCore::count() {
+  const Ledger& ledger = stock_.ledger;
+  PoolStats stats{.live_bytes = live_.large(),
+                  .reserved_bytes = ledger.reserved,
+                  .peak_reserved_bytes = ledger.peak_reserved,
+                  .page_moves = ledger.page_moves,
+                  .driver_calls = ledger.driver_calls,
+                  .live_blocks = large_blocks_.size(),
+                  .allocations = large_allocations_,
+                  .failed_allocations = failed_allocations_,
+                  .stream_waits = stock_.stream_waits,
+                  .host_waits = host_waits_};
+  for (Lane& lane : lanes_.all()) {
+    const std::lock_guard cache_guard(lane.cache.lock());
+    stats.live_bytes += lane.cache.live_bytes();
+    stats.live_blocks += lane.cache.live_blocks();
+    stats.allocations += lane.cache.allocations();
+    stats.events_recorded += lane.timeline.events_recorded();
+  }
+  stats.peak_live_bytes = std::max(live_.peak(), stats.live_bytes);
+  return stats;
+}
+
+void PoolCore::reset_peaks() {
+  const Guard guard(*this, "reset_peaks");
+  stock_.budget.note_live(live_.peak());
+  live_.reset_peak();
+  stock_.ledger.peak_reserved = stock_.ledger.reserved;
+}
+
+std::optional<std::size_t> PoolCore::limit() {
+  const Guard guard(*this, "limit");
+  return stock_.limit;
+}
+
+void PoolCore::set_limit(std::optional<std::size_t> limit) {
+  {
+    const Guard guard(*this, "set_limit");
+    stock_.limit = limit;
+  }
+  if (limit) trim(*limit);
+}
+
+void PoolCore::set_callback(OutOfMemoryCallback callback) {
+  auto held = callback ? std::make_shared<const OutOfMemoryCallback>(std::move(callback)) : nullptr;
+  const Guard guard(*this, "set_out_of_memory_callback");
+  callback_.swap(held);
+}
+
+bool PoolCore::find_pending(Events& events) {
+  // The first and the last of each stream: the first may be enough, and the last is all there is.
+  std::unordered_map<Timeline*, std::pair<std::uint64_t, std::uint64_t>> spans;
+  const Caller host(lanes_.host());
+  stock_.for_each_pending(stock_.begin_search(host), [&](const Stamp& stamp) {
+    auto& [first, last] = spans.try_emplace(stamp.timeline, stamp.tick, stamp.tick).first->second;
+    first = std::min(first, stamp.tick);
+    last = std::max(last, stamp.tick);
+  });
+  bool complete = true;
+  for (const auto& [timeline, span] : spans) {
+    for (const std::uint64_t tick : {span.first, span.second}) {
+      auto event = timeline->lend_fence(tick).event;
+      if (event && event->can_be_awaited()) {
+        events.push_back(std::move(event));
+      } else if (!timeline->is_known_over(tick)) {
+        complete = false;
+      }
+    }
+  }
+  return complete;
+}
+
+bool PoolCore::wind_down(bool may_wait) noexcept {
+  try {
+    Events events;
+    bool complete = false;
+    {
+      const Guard guard(*this, "~Pool");
+      if (count().live_blocks != 0 && may_wait) {
+        // Any stream may be using the blocks that were never freed.
+        for (Lane& lane : lanes_.all()) {
+          const std::lock_guard cache_guard(lane.cache.lock());
+          lane.cache.note_work(lane.timeline.latest_tick(false));
+        }
+      }
+      complete = find_pending(events) &&
+                 std::none_of(stock_.arenas.all().begin(), stock_.arenas.all().end(),
+                              [](const ArenaState& arena) { return arena.has_graphs(); });
+    }
+    if (may_wait) {
+      for (const auto& event : events) event->synchronize();
+    }
+    if (complete && (may_wait || events.empty())) return true;
+    trim(0);
+  } catch (...) {
+    // Nothing proves that the work is over, so the memory stays.
+  }
+  return false;
+}
+
+std::string PoolCore::describe() const {
+  return is_cpu_ || kind() == MemoryKind::device
+             ? backend_.name()
+             : backend_.name() + " (" + to_string(kind()) + " memory)";
+}
+
+void PoolCore::unlock_and_discard() noexcept {
+  const Discards discards = std::exchange(stock_.ledger.discards, {});
+  lock_.unlock();
+}
+
+void PoolCore::before_fork() noexcept {
+  lock_.lock();
+  for (Lane& lane : lanes_.all()) lane.cache.lock().lock();
+  for (Lane& lane : lanes_.all()) lane.timeline.lock().lock();
+}
+
+void PoolCore::after_fork(bool /*in_child*/) noexcept {
+  for (Lane& lane : lanes_.all()) {
+    lane.timeline.lock().unlock();
+    lane.cache.lock().unlock();
+  }
+  lock_.unlock();
+}
+
+}  // namespace memlane::detail

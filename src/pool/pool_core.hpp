@@ -1,0 +1,157 @@
+// The state behind a `Pool`. Its calls are defined by topic: `pool_core.cpp` (life and
+// statistics), `pool_callers.cpp`, `pool_allocate.cpp` and `pool_deallocate.cpp`.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <memlane/pool.hpp>
+
+#include "device/access.hpp"
+#include "device/fork.hpp"
+#include "device/stream_state.hpp"
+#include "pool/block_table.hpp"
+#include "pool/live_gauge.hpp"
+#include "pool/stock.hpp"
+
+namespace memlane::detail {
+
+/// Locks nest in this order: the pool's, one stream cache's, one timeline's.
+class PoolCore final : public std::enable_shared_from_this<PoolCore>,
+                       public StreamObserver,
+                       private ForkParticipant {
+ public:
+  PoolCore(const Device& device, PoolOptions options);
+
+  [[nodiscard]] Backend& backend() const noexcept { return backend_; }
+  [[nodiscard]] MemoryKind kind() const noexcept { return settings_.kind; }
+
+  [[nodiscard]] void* allocate(std::size_t bytes, const Stream& stream, std::size_t alignment,
+                               ArenaState* arena);
+  void deallocate(void* pointer, const Stream& stream);
+  void record_use(const void* pointer, const Stream& stream);
+  [[nodiscard]] bool owns(const void* pointer);
+  std::size_t trim(std::size_t keep_bytes);
+
+  [[nodiscard]] std::shared_ptr<ArenaState> create_arena();
+  void share_with_capture(ArenaState& arena, const Stream& stream);
+  [[nodiscard]] std::size_t reserved_by(const ArenaState& arena);
+
+  [[nodiscard]] PoolStats stats();
+  void reset_peaks();
+  [[nodiscard]] std::optional<std::size_t> limit();
+  void set_limit(std::optional<std::size_t> limit);
+  void set_callback(OutOfMemoryCallback callback);
+
+  /// For a pool with no handle left: true if it may now be destroyed. With `may_wait` it first
+  /// waits for the work on its memory. A graph that is alive keeps it.
+  [[nodiscard]] bool wind_down(bool may_wait) noexcept;
+
+ private:
+  /// Holds the pool's lock, and afterwards destroys what was discarded under it.
+  class Guard {
+   public:
+    explicit Guard(PoolCore& pool) noexcept : pool_(pool) { pool.lock_.lock(); }
+    Guard(PoolCore& pool, const char* operation) : pool_(pool) {
+      pool.backend_.require_usable(operation);
+      pool.lock_.lock();
+    }
+    ~Guard() {
+      if (pool_.stock_.ledger.discards.empty()) {
+        pool_.lock_.unlock();
+      } else {
+        pool_.unlock_and_discard();
+      }
+    }
+    Guard(const Guard&) = delete;
+    Guard& operator=(const Guard&) = delete;
+
+   private:
+    PoolCore& pool_;
+  };
+
+  struct Request {
+    std::size_t bytes;
+    Extent extent;
+    Space& space;
+    bool is_small;  ///< Served by a stream's cache.
+  };
+  using Events = std::vector<std::shared_ptr<NativeEvent>>;
+
+  /// Finds the lane of a stream of this pool's device.
+  void identify(Caller& caller, const Stream& stream, const char* operation,
+                ArenaState* arena = nullptr) {
+    const StreamState* state = Access::state(stream);
+    if (state != nullptr && Access::backend(stream) == &backend_) [[likely]] {
+      Lane* lane = lanes_.recall(Lanes::key_of(*state));
+      if (lane != nullptr && backend_.capture_status(stream.native()) == CaptureStatus::none) {
+        caller.kind = Caller::Kind::kept;
+        caller.knows_when_idle = is_cpu_;
+        caller.lane = lane;
+        caller.stream = stream.native();
+        return;
+      }
+    }
+    identify_on(backend_, caller, stream, operation, arena);
+  }
+  void identify_on(Backend& backend, Caller& caller, const Stream& stream, const char* operation,
+                   ArenaState* arena);
+  void identify_bare(Backend& backend, Caller& caller, const char* operation);
+  void identify_for_free(Caller& caller, const Stream& stream);
+  void stream_closing(std::uint64_t serial) noexcept override;
+
+  [[nodiscard]] void* allocate_slowly(const Request& request, const Caller& caller);
+  [[nodiscard]] void* try_allocate(const Request& request, const Caller& caller);
+  [[nodiscard]] void* hand_out(Block& block, std::size_t bytes, const Caller& caller) noexcept;
+  [[nodiscard]] bool could_fit(std::size_t bytes);
+  [[nodiscard]] bool ask_callback(std::size_t bytes);
+  [[nodiscard]] void* wait_for_memory(const Request& request, const Caller& caller);
+  [[noreturn]] void fail(std::size_t bytes, std::size_t alignment);
+
+  [[nodiscard]] bool free_in_cache(Lane& owner, Address address, Stamp stamp);
+  void free_under_lock(Address address, const Caller& caller, Stamp stamp);
+  void free_large(BlockTable::Entry& entry, const Caller& caller, Stamp stamp);
+  [[noreturn]] void reject(const char* operation, Address address) const;
+  /// Runs `visit` on the live block at `address` under the locks that guard it; false if none.
+  template <typename Visit>
+  bool with_block(Address address, Visit visit);
+
+  // These need the lock.
+  [[nodiscard]] PoolStats count();
+  /// Events that stand for the work which keeps unused memory out of reach. False if some of that
+  /// work has none.
+  bool find_pending(Events& events);
+
+  [[nodiscard]] std::string describe() const;
+  void unlock_and_discard() noexcept;
+  void before_fork() noexcept override;
+  void after_fork(bool in_child) noexcept override;
+
+  // Read without the lock on every call, so kept apart from what is written under it.
+  Backend& backend_;
+  const PoolSettings settings_;
+  const bool is_cpu_;
+  const Stream default_stream_;
+  /// Where large blocks lately were. Only a hint of which table to look in first.
+  std::atomic<Address> large_base_{0};
+  std::atomic<std::size_t> large_span_{0};
+  Lanes lanes_;
+  LiveGauge live_;
+
+  alignas(kCacheLine) SpinLock lock_;
+  Stock stock_;
+  BlockTable large_blocks_;
+  Lane* failed_lane_ = nullptr;  // Never settles: it takes the frees on a device that has failed.
+  std::shared_ptr<const OutOfMemoryCallback> callback_;
+  std::uint64_t large_allocations_ = 0;
+  std::uint64_t failed_allocations_ = 0;
+  std::uint64_t host_waits_ = 0;
+  std::optional<ForkRegistration> fork_registration_;  // A child cannot use a GPU's pool anyway.
+};
+
+}  // namespace memlane::detail

@@ -1,0 +1,194 @@
+// Freeing, and the uses that hold a freed block back.
+#include <mutex>
+#include <utility>
+
+#include <memlane/error.hpp>
+
+#include "device/message.hpp"
+#include "pool/pool_core.hpp"
+#include "pool/uses.hpp"
+
+namespace memlane::detail {
+namespace {
+
+bool needs_only(const Stamp& stamp, const Block& block, const Caller& caller) noexcept {
+  if (block.uses) return false;
+  // A block of this very capture has no past outside it.
+  if (stamp.timeline != nullptr && block.stamp.timeline == stamp.timeline) return true;
+  return caller.before_capture == nullptr && is_known_over(block.stamp);
+}
+
+/// All the work that must end before a block is used again, when it is freed at `stamp`.
+std::unique_ptr<std::vector<Stamp>> pending_uses(const Block& block, const Caller& caller,
+                                                 Stamp stamp, bool prompt) {
+  auto uses = std::make_unique<std::vector<Stamp>>();
+  add_use(*uses, stamp);
+  // What was pending when it was handed out: the freeing stream need not be ordered after that.
+  add_use(*uses, block.stamp);
+  if (caller.before_capture != nullptr && block.stamp.timeline != &caller.lane->timeline) {
+    Timeline& timeline = caller.before_capture->timeline;
+    add_use(*uses, {&timeline, timeline.open_tick()});
+  }
+  if (block.uses) {
+    for (const Stamp& use : *block.uses) {
+      if (use.timeline == &caller.lane->timeline) continue;
+      add_use(*uses, {use.timeline,
+                      use.tick == kTickAtFree ? use.timeline->latest_tick(prompt) : use.tick});
+    }
+  }
+  std::erase_if(*uses, is_known_over);
+  return uses;
+}
+
+}  // namespace
+
+void PoolCore::deallocate(void* pointer, const Stream& stream) {
+  if (pointer == nullptr || backend_.is_lost()) return;
+  const auto address = reinterpret_cast<Address>(pointer);
+  Caller caller;
+  identify_for_free(caller, stream);
+  const Stamp stamp = caller.stamp(false);
+  const bool seems_large = address - large_base_.load(std::memory_order_relaxed) <
+                           large_span_.load(std::memory_order_relaxed);
+  if (!seems_large && caller.before_capture == nullptr &&
+      free_in_cache(stream ? *caller.lane : lanes_.host(), address, stamp)) {
+    return;
+  }
+  free_under_lock(address, caller, stamp);
+}
+
+bool PoolCore::free_in_cache(Lane& owner, Address address, Stamp stamp) {
+  if (stamp.timeline != nullptr && stamp.timeline != &owner.timeline) return false;
+  {
+    const std::lock_guard guard(owner.cache.lock());
+    BlockTable::Entry& entry = owner.cache.find(address);
+    if (entry.block == nullptr || entry.block->uses) return false;
+    live_.remove_small(entry.block->requested);
+    owner.cache.free(entry, stamp.tick);
+    if (!owner.cache.has_surplus()) return true;
+  }
+  try {
+    const Guard guard(*this);
+    const Caller host(lanes_.host());
+    stock_.note_user(owner);
+    stock_.take_back_segments(owner, stock_.begin_search(host), stock_.is_shared());
+  } catch (const std::bad_alloc&) {
+    // The block is freed, and the segments can go back another time.
+  }
+  return true;
+}
+
+void PoolCore::free_under_lock(Address address, const Caller& caller, Stamp stamp) {
+  const Guard guard(*this);
+  if (BlockTable::Entry& entry = large_blocks_.find(address); entry.block != nullptr) {
+    return free_large(entry, caller, stamp);
+  }
+  Lane* owner = stock_.lane_at(address);
+  if (owner == nullptr) reject("deallocate", address);
+  StreamCache& cache = owner->cache;
+  const std::lock_guard cache_guard(cache.lock());
+  BlockTable::Entry& entry = cache.find(address);
+  if (entry.block == nullptr) reject("deallocate", address);
+
+  Block& block = *entry.block;
+  auto uses = stamp.timeline == nullptr && needs_only(stamp, block, caller)
+                  ? nullptr
+                  : pending_uses(block, caller, stamp, false);
+  live_.remove_small(block.requested);
+  if (uses) {
+    std::erase_if(*uses, [&](const Stamp& use) {
+      if (use.timeline == &owner->timeline) cache.note_work(use.tick);
+      return use.timeline == &owner->timeline;
+    });
+  }
+  block.uses = uses && !uses->empty() ? std::move(uses) : nullptr;
+  block.uses ? cache.hold(entry) : cache.free(entry, 0);
+}
+
+void PoolCore::free_large(BlockTable::Entry& entry, const Caller& caller, Stamp stamp) {
+  Block& block = *entry.block;
+  Heap& heap = *block.region->heap;
+  Ranges& ranges = heap.ranges();
+  bool is_sole_user = false;
+  if (caller.kind == Caller::Kind::kept || caller.kind == Caller::Kind::bare) {
+    stock_.note_user(*caller.lane);
+    is_sole_user = !stock_.is_shared();
+    if (!is_sole_user && caller.kind == Caller::Kind::kept) stamp = caller.stamp(true);
+  }
+  std::unique_ptr<std::vector<Stamp>> uses;
+  if (!needs_only(stamp, block, caller)) {
+    uses = pending_uses(block, caller, stamp, true);
+    is_sole_user = false;
+    if (uses->size() <= 1) stamp = uses->empty() ? Stamp{} : uses->front();
+  }
+  ranges.reserve(0, stamp.timeline);
+
+  live_.remove_large(block.requested);
+  large_blocks_.erase(entry);
+  if (uses && uses->size() > 1) {
+    block.uses = std::move(uses);
+    ranges.hold(block);
+  } else {
+    block.uses.reset();
+    ranges.put(block, stamp, is_sole_user);
+  }
+  if (settings_.pass_through && caller.kind != Caller::Kind::captured) {
+    try {
+      stock_.trim(0, stock_.begin_search(caller));
+    } catch (const std::bad_alloc&) {
+      // The block is freed, and its chunk goes with a later one.
+    }
+  }
+}
+
+template <typename Visit>
+bool PoolCore::with_block(Address address, Visit visit) {
+  const Guard guard(*this);
+  Block* block = large_blocks_.find(address).block;
+  std::unique_lock<SpinLock> cache_guard;
+  if (Lane* owner = block == nullptr ? stock_.lane_at(address) : nullptr) {
+    cache_guard = std::unique_lock(owner->cache.lock());
+    block = owner->cache.find(address).block;
+  }
+  if (block != nullptr) visit(*block);
+  return block != nullptr;
+}
+
+void PoolCore::record_use(const void* pointer, const Stream& stream) {
+  backend_.require_usable("record_use");
+  if (pointer == nullptr) return;
+  const Stream& user = stream ? stream : default_stream_;
+  const bool is_default_handle = user.native() == handle_of(DefaultStream::legacy) ||
+                                 user.native() == handle_of(DefaultStream::per_thread);
+  Backend& backend = Access::backend(user) == nullptr && is_default_handle
+                         ? backend_
+                         : Access::backend(user.device());
+  backend.require_usable("record_use");
+  Caller caller;
+  identify_on(backend, caller, user, "record_use", nullptr);
+  const Stamp stamp = caller.kind == Caller::Kind::kept ? Stamp{&caller.lane->timeline, kTickAtFree}
+                                                        : caller.stamp(true);
+  const auto address = reinterpret_cast<Address>(pointer);
+  const bool found = with_block(address, [&](Block& block) {
+    add_use(block, stamp);
+    if (caller.before_capture != nullptr && block.stamp.timeline != stamp.timeline) {
+      Timeline& timeline = caller.before_capture->timeline;
+      add_use(block, {&timeline, timeline.open_tick()});
+    }
+  });
+  if (!found) reject("record_use", address);
+}
+
+bool PoolCore::owns(const void* pointer) {
+  backend_.require_usable("owns");
+  return with_block(reinterpret_cast<Address>(pointer), [](const Block& /*block*/) {});
+}
+
+void PoolCore::reject(const char* operation, Address address) const {
+  throw InvalidPointer(std::string(operation) + ": " +
+                       describe_pointer(reinterpret_cast<const void*>(address)) +
+                       " is not the start of a live block of this pool on " + describe() +
+                       ": it was already freed, or comes from elsewhere");
+}
+
+}  // namespace memlane::detail

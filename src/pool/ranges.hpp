@@ -1,0 +1,159 @@
+// The blocks of a heap. Free of any driver.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <vector>
+
+#include "pool/block_store.hpp"
+#include "pool/region.hpp"
+#include "pool/size_index.hpp"
+#include "pool/timeline.hpp"
+
+namespace memlane::detail {
+
+/// A free block lies on the shelf of the stream whose work is pending on it, or on the idle shelf.
+/// Blocks on different shelves are not joined, so that one stream's work does not come to cover
+/// memory that others could use.
+class Ranges {
+ public:
+  /// Lets the calls below make `count` new blocks, and stamp blocks for `timeline`, without
+  /// failing.
+  void reserve(std::size_t count, const Timeline* timeline) {
+    store_.reserve(count);
+    if (timeline != nullptr && shelf_of(*timeline) == nullptr) add_shelf(*timeline);
+  }
+
+  /// Gives the region its one block, which is taken. Needs one block.
+  Block& add_region(Region& region) noexcept;
+  /// The region has one block, which is not taken.
+  void remove_region(Region& region) noexcept;
+
+  /// The closest fit that the stream of `timeline` may use at once, or null. Constant time.
+  [[nodiscard]] Block* find(Extent extent, const Timeline& timeline) const noexcept {
+    const SizeIndex* shelf = shelf_of(timeline);
+    Block* own = shelf != nullptr ? shelf->find(extent.padded()) : nullptr;
+    Block* idle = idle_.empty() ? nullptr : idle_.find(extent.padded());
+    return own == nullptr || (idle != nullptr && idle->size < own->size) ? idle : own;
+  }
+
+  /// Takes an extent from a free block that holds it. Needs two blocks.
+  [[nodiscard]] Block& take(Block& block, Extent extent) noexcept {
+    SizeIndex& shelf = unlist(block);
+    return store_.carve(block, extent, [&](Block& rest) {
+      rest.state = BlockState::free;
+      shelf.insert(rest);
+    });
+  }
+
+  /// Frees a taken block. With `absorb_idle` it takes in idle neighbours too, which keeps ranges
+  /// whole when no other stream wants them. A stamp with no timeline has tick zero.
+  void put(Block& block, Stamp stamp, bool absorb_idle) noexcept {
+    const auto joins = [&](const Block* other) {
+      return other != nullptr && other->state == BlockState::free &&
+             (other->stamp.timeline == stamp.timeline ||
+              (absorb_idle && other->stamp.timeline == nullptr));
+    };
+    Block* whole = &block;
+    while (joins(block.after)) {
+      stamp.tick = std::max(stamp.tick, block.after->stamp.tick);
+      unlist(*block.after);
+      store_.join_next(block);
+    }
+    while (joins(whole->before)) {
+      whole = whole->before;
+      stamp.tick = std::max(stamp.tick, whole->stamp.tick);
+      unlist(*whole);
+      store_.join_next(*whole);
+    }
+    whole->stamp = stamp;
+    list(*whole, BlockState::free);
+  }
+
+  /// Frees a taken block that has several `uses`.
+  void hold(Block& block) noexcept { list(block, BlockState::held); }
+  /// Makes a held block free, with a stamp that covers its uses.
+  void release(Block& block, Stamp stamp) noexcept;
+  /// Notes that a taken block of whole slots has lost its pages.
+  void put_gap(Block& block) noexcept;
+
+  /// Makes a block start at `at`, and returns it; null at the region's end. The search starts at
+  /// `from`, which is not above `at`. A block that is split is a gap or free. Needs one block.
+  Block* cut(Block& from, Address at) noexcept;
+  /// Takes the blocks from `first` up to a cut at `end` as one.
+  Block& fuse(Block& first, Address end) noexcept;
+  [[nodiscard]] BlockStore& store() noexcept { return store_; }
+
+  /// Drops the stamps that are over, so that their memory serves anyone. Passes over the shelf of
+  /// `except`.
+  template <typename IsOver>
+  void collect(IsOver is_over, const Timeline* except = nullptr);
+
+  /// Visits at least one block of every run of neighbours that are not taken, if the run has
+  /// `size` bytes or a gap.
+  template <typename Visit>
+  void for_each_anchor(std::size_t size, Visit visit) const;
+
+ private:
+  [[nodiscard]] SizeIndex* shelf_of(const Timeline& timeline) const noexcept {
+    return timeline.index() < shelves_.size() ? shelves_[timeline.index()].get() : nullptr;
+  }
+  void add_shelf(const Timeline& timeline);
+
+  [[nodiscard]] SizeIndex& index_of(const Block& block) noexcept {
+    if (block.state != BlockState::free) return block.state == BlockState::gap ? gaps_ : held_;
+    return block.stamp.timeline != nullptr ? *shelves_[block.stamp.timeline->index()] : idle_;
+  }
+  void list(Block& block, BlockState state) noexcept {
+    block.state = state;
+    index_of(block).insert(block);
+  }
+  SizeIndex& unlist(Block& block) noexcept {
+    SizeIndex& index = index_of(block);
+    index.remove(block);
+    block.state = BlockState::taken;
+    return index;
+  }
+
+  BlockStore store_;
+  std::vector<std::unique_ptr<SizeIndex>> shelves_;  // By timeline.
+  SizeIndex idle_;
+  SizeIndex held_;
+  SizeIndex gaps_;
+};
+
+template <typename IsOver>
+void Ranges::collect(IsOver is_over, const Timeline* except) {
+  held_.for_each(0, [&](Block& block) {
+    std::erase_if(*block.uses, is_over);
+    if (block.uses->size() > 1) return;
+    const Stamp last = block.uses->empty() ? Stamp{} : block.uses->front();
+    reserve(0, last.timeline);
+    release(block, last);
+  });
+  for (const auto& shelf : shelves_) {
+    if (!shelf || (except != nullptr && shelf.get() == shelf_of(*except))) continue;
+    shelf->for_each(0, [&](Block& block) {
+      if (!is_over(block.stamp)) return;
+      unlist(block);
+      put(block, {}, false);
+    });
+  }
+}
+
+template <typename Visit>
+void Ranges::for_each_anchor(std::size_t size, Visit visit) const {
+  gaps_.for_each(0, visit);
+  held_.for_each(0, visit);
+  idle_.for_each(size, visit);
+  // Neighbours on one shelf are always joined, so only a mix of shelves makes runs of small blocks.
+  const auto in_use = [](const auto& shelf) { return shelf && !shelf->empty(); };
+  const bool mixed =
+      std::count_if(shelves_.begin(), shelves_.end(), in_use) > (idle_.empty() ? 1 : 0);
+  for (const auto& shelf : shelves_) {
+    if (shelf) shelf->for_each(mixed ? 0 : size, visit);
+  }
+}
+
+}  // namespace memlane::detail

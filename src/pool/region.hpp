@@ -1,0 +1,57 @@
+// Regions, their slots, and the pages behind the slots.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "pool/block.hpp"
+
+namespace memlane::detail {
+
+class Heap;
+
+/// Physical memory. It has one active slot, its home, through which alone it is handed out.
+struct Page {
+  PageHandle handle = 0;
+  Region* region = nullptr;
+  std::size_t slot = 0;
+  std::size_t position = 0;  ///< In its page table.
+
+  // Notes of the search under way.
+  std::uint64_t idle_in_visit = 0;
+  std::uint64_t last_claim = 0;
+  Block* holder = nullptr;  ///< The block that covers the start of its home.
+  std::uint32_t in_window = 0;
+  bool is_leaving = false;
+};
+
+/// Unmapped without a page; active if it is its page's home; else stale.
+struct Slot {
+  Page* page = nullptr;
+  Stamp last_use;  ///< Of a stale slot: work that may still use this address.
+  std::uint64_t stale_since = 0;
+};
+
+struct Region {
+  Address base = 0;
+  std::size_t size = 0;
+  Heap* heap = nullptr;
+  /// Stays the first: splitting and joining both keep the lower block.
+  Block* first = nullptr;
+  /// Up to the highest that was ever mapped. A chunk has none.
+  std::vector<Slot> slots;
+
+  [[nodiscard]] Page* page_at(std::size_t slot) const noexcept {
+    return slot < slots.size() ? slots[slot].page : nullptr;
+  }
+  [[nodiscard]] bool is_home_of(const Page& page, std::size_t slot) const noexcept {
+    return page.region == this && page.slot == slot;
+  }
+  [[nodiscard]] bool is_stale(std::size_t slot) const noexcept {
+    const Page* page = page_at(slot);
+    return page != nullptr && !is_home_of(*page, slot);
+  }
+};
+
+}  // namespace memlane::detail

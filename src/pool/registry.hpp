@@ -1,0 +1,19 @@
+// The pools of the process: those in use, and those that only a graph or pending work keeps alive.
+#pragma once
+
+#include <memory>
+
+#include <memlane/pool.hpp>
+
+namespace memlane::detail {
+
+/// When its last owner goes, the pool is destroyed as soon as its memory is known to be unused.
+[[nodiscard]] std::shared_ptr<PoolCore> open_pool(const Device& device, PoolOptions options);
+
+/// Destroys the ownerless pools that are no longer needed. No lock may be held.
+void reap_pools() noexcept;
+
+/// Has the other pools of the same device and kind release their idle memory. No lock may be held.
+void trim_pools_beside(const PoolCore& pool);
+
+}  // namespace memlane::detail

@@ -1,0 +1,34 @@
+#include "pool/settings.hpp"
+
+#include <cmath>
+#include <stdexcept>
+#include <string>
+
+#include "device/access.hpp"
+#include "device/settings.hpp"
+
+namespace memlane::detail {
+namespace {
+
+bool flag(std::optional<bool> given, const char* variable, bool fallback) {
+  return given ? *given : flag_setting(variable).value_or(fallback);
+}
+
+}  // namespace
+
+PoolSettings::PoolSettings(const Device& device, const PoolOptions& options)
+    : kind(canonical_kind(device, options.kind)),
+      limit(options.limit),
+      slack(options.slack ? options.slack : share_setting("MEMLANE_SLACK")),
+      move_pages(flag(options.move_pages, "MEMLANE_MOVE_PAGES", true)),
+      pass_through(flag(options.pass_through, "MEMLANE_PASS_THROUGH", false)) {
+  if (!limit && kind == canonical_kind(device, MemoryKind::device)) {
+    limit = bytes_setting("MEMLANE_LIMIT");
+  }
+  if (slack && (!std::isfinite(*slack) || *slack < 0)) {
+    throw std::invalid_argument("Pool: slack " + std::to_string(*slack) +
+                                " is not a share of zero or more");
+  }
+}
+
+}  // namespace memlane::detail

@@ -1,0 +1,52 @@
+#include "pool/space.hpp"
+
+#include <algorithm>
+
+#include "pool/chunk_heap.hpp"
+#include "pool/paged_heap.hpp"
+
+namespace memlane::detail {
+namespace {
+
+constexpr std::size_t kCoarsePage = 16 * kMiB;
+/// From this size on, the pages that are only partly used are a small share of the whole.
+constexpr std::size_t kCoarseFrom = 32 * kCoarsePage;
+/// Pages cannot pass between the heaps while work is pending on them, so a pool with a limit keeps
+/// all its large blocks in one heap, chosen by that limit.
+constexpr std::size_t kCoarseFromLimit = 64 * kCoarsePage;
+/// Addresses are nearly free, and every spare one is a place where a moved page can stay mapped.
+constexpr std::size_t kAddressesPerByte = 4;
+constexpr std::size_t kPagesPerRegion = 2048;
+
+}  // namespace
+
+Heap& Space::choose_large_heap(std::size_t size, std::optional<std::size_t> limit) {
+  const bool has_coarse = heaps_[kCoarse] && heaps_[kCoarse]->reserved() != 0;
+  const bool is_large_program = limit && movable_ ? *limit >= kCoarseFromLimit
+                                                  : has_coarse || reserved() + size > kCoarseFrom;
+  large_heap_ = &heap(backing_ != Backing::pages || is_large_program ? kCoarse : kFine);
+  return *large_heap_;
+}
+
+std::size_t Space::reserved() const noexcept {
+  std::size_t bytes = 0;
+  for_each_heap([&](const Heap& each) { bytes += each.reserved(); });
+  return bytes;
+}
+
+Heap& Space::heap(std::size_t which) {
+  std::unique_ptr<Heap>& heap = heaps_.at(which);
+  if (heap) return *heap;
+  if (backing_ != Backing::pages) {
+    heap = std::make_unique<ChunkHeap>(ledger_, backing_ == Backing::pass_through);
+    return *heap;
+  }
+  const MemoryTraits& traits = ledger_.traits;
+  const std::size_t page = std::max(traits.granularity, which == kCoarse ? kCoarsePage : 0);
+  const std::size_t addresses =
+      which == kCoarse && movable_ ? traits.capacity * kAddressesPerByte : page * kPagesPerRegion;
+  heap = std::make_unique<PagedHeap>(ledger_, page, addresses, movable_);
+  return *heap;
+}
+
+}  // namespace memlane::detail

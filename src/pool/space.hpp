@@ -1,0 +1,57 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "pool/heap.hpp"
+
+namespace memlane::detail {
+
+enum class Backing : std::uint8_t { pages, chunks, pass_through };
+
+/// Two heaps. The fine one has the device's smallest pages, and holds small blocks, and everything
+/// while the program is small. The coarse one has large pages, since a move costs the same whatever
+/// the page's size. Each is made when first needed.
+class Space {
+ public:
+  Space(Ledger& ledger, Backing backing, bool movable) noexcept
+      : ledger_(ledger), backing_(backing), movable_(movable) {}
+
+  /// Where large blocks are going now; null before the first.
+  [[nodiscard]] Heap* large_heap() const noexcept { return large_heap_; }
+  [[nodiscard]] Heap& small_heap() { return heap(kFine); }
+  /// The heap for a large block that `large_heap` does not have ready.
+  [[nodiscard]] Heap& choose_large_heap(std::size_t size, std::optional<std::size_t> limit);
+  [[nodiscard]] Heap& other_heap(const Heap& one) {
+    return heap(&one == heaps_[kFine].get() ? kCoarse : kFine);
+  }
+  [[nodiscard]] bool is_coarse(const Heap* one) const noexcept {
+    return one == heaps_[kCoarse].get();
+  }
+
+  template <typename Visit>
+  void for_each_heap(Visit visit) const {
+    for (const auto& each : heaps_) {
+      if (each) visit(*each);
+    }
+  }
+
+  [[nodiscard]] std::size_t reserved() const noexcept;
+
+ private:
+  static constexpr std::size_t kFine = 0;
+  static constexpr std::size_t kCoarse = 1;
+
+  [[nodiscard]] Heap& heap(std::size_t which);
+
+  Ledger& ledger_;
+  Backing backing_;
+  bool movable_;
+  std::array<std::unique_ptr<Heap>, 2> heaps_;
+  Heap* large_heap_ = nullptr;
+};
+
+}  // namespace memlane::detail

@@ -1,0 +1,157 @@
+// Finding a block in the heaps, and giving memory back. `stock_segments.cpp` serves the caches.
+#include "pool/stock.hpp"
+
+#include <algorithm>
+#include <limits>
+#include <mutex>
+
+#include <memlane/error.hpp>
+
+namespace memlane::detail {
+namespace {
+
+/// Releasing one heap's page to grow another costs several moves, and would be undone soon after.
+/// So it starts only this far past the budget.
+constexpr std::size_t kLeastTolerance = 8 * kMiB;
+constexpr std::size_t kBudgetPerTolerance = 100;
+/// Asking how much is free takes microseconds; finding out page by page that a request of this
+/// size does not fit takes milliseconds.
+constexpr std::size_t kAskFirstFrom = 1024 * kMiB;
+
+Backing backing_for(const MemoryTraits& traits, const PoolSettings& settings) noexcept {
+  if (settings.pass_through) return Backing::pass_through;
+  const bool holds_a_page = !settings.limit || *settings.limit >= traits.granularity;
+  return traits.virtual_memory && settings.move_pages && holds_a_page ? Backing::pages
+                                                                      : Backing::chunks;
+}
+
+}  // namespace
+
+struct Stock::Search {
+  Space& space;
+  Heap& heap;
+  Extent extent;
+  Order& order;
+  Effort effort;
+  std::size_t ceiling;  ///< The most that may be reserved: the limit, or what the device has.
+};
+
+Stock::Stock(MemorySource& source, const PoolSettings& settings, Lanes& lanes)
+    : ledger(source),
+      backing(backing_for(ledger.traits, settings)),
+      limit(settings.limit),
+      budget(settings.slack),
+      main(ledger, backing, true),
+      arenas(ledger, backing, lanes),
+      lanes_(lanes) {}
+
+Order Stock::begin_search(const Caller& caller) noexcept {
+  lanes_.release_closed(ledger.discards);
+  arenas.sweep();
+  return {caller, lanes_.next_round(), stream_waits};
+}
+
+Block* Stock::take(Space& space, Heap& from, Extent extent, Order& order) {
+  return take(space, from, extent, order, Effort::utmost);
+}
+
+Block* Stock::take(Space& space, Heap& from, Extent extent, Order& order, Effort effort) {
+  if (backing != Backing::pass_through) {
+    from.collect(order, is_shared() ? nullptr : &order.timeline());
+    if (Block* block = from.take_ready(extent, order.timeline())) return block;
+  }
+  Search search{space, from,   extent,
+                order, effort, limit.value_or(std::numeric_limits<std::size_t>::max())};
+  const auto lower_ceiling = [&](std::size_t room) {
+    search.ceiling = std::min(search.ceiling, ledger.reserved + room);
+  };
+  if (ledger.traits.bounded && extent.size >= kAskFirstFrom) lower_ceiling(ledger.available());
+  // When the source runs out, try again within what it says is left, and then without growing.
+  for (int refusals = 0; refusals < 3; ++refusals) {
+    try {
+      return escalate(search);
+    } catch (const OutOfMemory&) {
+      lower_ceiling(refusals == 0 ? ledger.available() : 0);
+    }
+  }
+  return nullptr;
+}
+
+Block* Stock::escalate(Search& search) {
+  Heap& heap = search.heap;
+  // Within the budget: grow or move idle pages, else wait for another stream, which costs overlap.
+  if (Block* block = place(search, heap, Patience::none, false)) return block;
+  if (Block* block = place(search, heap, Patience::prompt, false)) return block;
+
+  // Past it: grow by no more than is lacking, and give back what lies idle elsewhere.
+  take_back_all_segments(search.order);
+  const std::size_t growth = heap.plan(search.extent, 0, search.order, Patience::prompt).growth;
+  const std::size_t tolerance = std::max(kLeastTolerance, budget.bytes() / kBudgetPerTolerance);
+  const std::size_t bound = std::min(budget.bytes() + tolerance, search.ceiling);
+  if (growth != 0 && (backing == Backing::pages || !ledger.traits.free_waits)) {
+    release_down_to(bound - std::min(bound, growth), search.order, Effort::ordinary,
+                    backing == Backing::pages ? &heap : nullptr);
+  }
+  if (Block* block = place(search, heap, Patience::prompt, true)) return block;
+  if (search.effort == Effort::ordinary) return nullptr;
+
+  // At the ceiling: wait for anything that a stream can wait for, and take memory of either heap.
+  if (Block* block = place(search, heap, Patience::late, true)) return block;
+  return place(search, search.space.other_heap(heap), Patience::late, true);
+}
+
+Block* Stock::place(Search& search, Heap& heap, Patience patience, bool past_budget) {
+  const Allowance allowance{room_under(std::min(budget.bytes(), search.ceiling)),
+                            room_under(search.ceiling)};
+  while (true) {
+    const Plan plan = heap.plan(search.extent, allowance.freely, search.order, patience);
+    if (plan.growth > (past_budget ? allowance.at_most : allowance.freely)) return nullptr;
+    if (Block* block = heap.commit(plan, allowance, search.order)) return block;
+  }
+}
+
+std::size_t Stock::room_under(std::size_t bound) const noexcept {
+  return bound - std::min(bound, ledger.reserved);
+}
+
+void Stock::trim(std::size_t keep_bytes, const Order& order) {
+  take_back_all_segments(order);
+  release_down_to(keep_bytes, order, Effort::utmost, nullptr);
+  arenas.sweep();
+}
+
+void Stock::release_down_to(std::size_t keep_bytes, const Order& order, Effort effort,
+                            const Heap* except) {
+  const auto release = [&](Heap& heap) {
+    if (&heap != except && ledger.reserved > keep_bytes) {
+      heap.release_idle(ledger.reserved - keep_bytes, order);
+    }
+  };
+  for (const ArenaState& arena : arenas.all()) {
+    if (arena.has_handle() && effort == Effort::ordinary) continue;
+    arena.eager.for_each_heap(release);
+    if (!arena.has_graphs()) arena.graphs.for_each_heap(release);
+  }
+  main.for_each_heap(release);
+}
+
+void Stock::for_each_pending(const Order& order, const std::function<void(const Stamp&)>& visit) {
+  const auto is_over = [&](const Stamp& stamp) {
+    if (order.is_over(stamp)) return true;
+    visit(stamp);
+    return false;
+  };
+  const auto search = [&](Heap& heap) { heap.ranges().collect(is_over); };
+  main.for_each_heap(search);
+  for (const ArenaState& arena : arenas.all()) {
+    arena.eager.for_each_heap(search);
+    arena.graphs.for_each_heap(search);
+  }
+  for (Lane& lane : lanes_.all()) {
+    const std::lock_guard guard(lane.cache.lock());
+    lane.cache.collect(is_over);
+    is_over({&lane.timeline, lane.cache.tick()});
+  }
+}
+
+}  // namespace memlane::detail

@@ -1,0 +1,97 @@
+// All the memory of a pool, and the steps that find a block in it, cheapest first.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+
+#include "pool/arenas.hpp"
+#include "pool/budget.hpp"
+#include "pool/lanes.hpp"
+#include "pool/settings.hpp"
+#include "pool/space.hpp"
+
+namespace memlane::detail {
+
+/// Every call needs the pool's lock, and none blocks the host on a stream.
+class Stock {
+ public:
+  Stock(MemorySource& source, const PoolSettings& settings, Lanes& lanes);
+
+  /// Starts a search: brings the lanes and arenas up to date.
+  [[nodiscard]] Order begin_search(const Caller& caller) noexcept;
+
+  /// A block from one of the heaps of `space`, or null. `from` is the one that suits it.
+  [[nodiscard]] Block* take(Space& space, Heap& from, Extent extent, Order& order);
+  /// A live block from some stream's cache, or null.
+  [[nodiscard]] Block* take_small(Lane& lane, Extent extent, std::size_t requested, Order& order);
+
+  /// The lane whose cache has the segment around `address`, or null.
+  [[nodiscard]] Lane* lane_at(Address address) const noexcept;
+  /// Returns the lane's unused segments to the heaps.
+  void take_back_segments(Lane& lane, const Order& order, bool prompt);
+
+  /// Releases what is idle and over until at most `keep_bytes` are reserved.
+  void trim(std::size_t keep_bytes, const Order& order);
+
+  /// Visits the stamps that keep unused memory out of reach.
+  void for_each_pending(const Order& order, const std::function<void(const Stamp&)>& visit);
+
+  /// Notes a call that takes or frees heap memory.
+  void note_user(const Lane& lane) noexcept {
+    if (&lane != last_user_) {
+      if (last_user_ != nullptr) calls_until_alone_ = kCallsUntilAlone;
+      last_user_ = &lane;
+    } else if (calls_until_alone_ != 0) {
+      --calls_until_alone_;
+    }
+  }
+  void forget_user(const Lane* lane) noexcept {
+    if (lane == last_user_) last_user_ = nullptr;
+  }
+  /// Whether several streams use the heaps, so that frees should record their events promptly.
+  [[nodiscard]] bool is_shared() const noexcept { return calls_until_alone_ != 0; }
+
+  Ledger ledger;
+  const Backing backing;
+  std::optional<std::size_t> limit;
+  Budget budget;
+  Space main;
+  Arenas arenas;
+  std::uint64_t stream_waits = 0;
+
+ private:
+  /// A stream that has had the heaps to itself for this many calls stops recording events.
+  static constexpr std::uint32_t kCallsUntilAlone = 4096;
+
+  enum class Effort : std::uint8_t { ordinary, utmost };
+  struct Search;
+  struct Segment {
+    Block* block;
+    Lane* lane;
+  };
+
+  [[nodiscard]] Block* take(Space& space, Heap& from, Extent extent, Order& order, Effort effort);
+  [[nodiscard]] Block* escalate(Search& search);
+  [[nodiscard]] Block* place(Search& search, Heap& heap, Patience patience, bool past_budget);
+  [[nodiscard]] std::size_t room_under(std::size_t bound) const noexcept;
+  void take_back_all_segments(const Order& order);
+  /// Releases idle memory of the heaps other than `except` until at most `keep_bytes` are reserved.
+  /// Only `Effort::utmost` touches arenas that have a handle.
+  void release_down_to(std::size_t keep_bytes, const Order& order, Effort effort,
+                       const Heap* except);
+
+  [[nodiscard]] Block* take_with_new_segment(Lane& lane, std::size_t segment_bytes, Extent extent,
+                                             std::size_t requested, Order& order, Effort effort);
+  [[nodiscard]] Block* take_from_any_cache(Lane& lane, Extent extent, std::size_t requested,
+                                           Order& order);
+
+  Lanes& lanes_;
+  std::map<Address, Segment> segments_;
+  const Lane* last_user_ = nullptr;
+  std::uint32_t calls_until_alone_ = 0;
+};
+
+}  // namespace memlane::detail

@@ -1,0 +1,133 @@
+#include "pool/timeline.hpp"
+
+#include <algorithm>
+#include <mutex>
+#include <utility>
+
+namespace memlane::detail {
+namespace {
+
+/// After a device error nothing is proven over, so the memory is never reused.
+bool has_passed(const Timeline::Fence& fence) noexcept {
+  try {
+    return fence.event->ready();
+  } catch (...) {
+    return false;
+  }
+}
+
+}  // namespace
+
+void Timeline::follow(Backend* backend, NativeStream kept) noexcept {
+  const std::lock_guard guard(lock_);
+  if (backend != backend_) spare_events_.clear();
+  backend_ = backend;
+  kept_ = kept;
+}
+
+bool Timeline::let_go() noexcept {
+  if (!record(kept_, true)) return false;
+  kept_ = nullptr;
+  return true;
+}
+
+void Timeline::settle() noexcept {
+  const std::lock_guard guard(lock_);
+  for (Fence& fence : fences_) recycle(fence);
+  fences_.clear();
+  const std::uint64_t tick = clock_.fetch_add(2) + 2;
+  last_fence_.store(tick, std::memory_order_relaxed);
+  completed_.store(tick, std::memory_order_release);
+}
+
+std::optional<std::uint64_t> Timeline::record(NativeStream stream) noexcept {
+  return record(stream, false);
+}
+
+std::optional<std::uint64_t> Timeline::record(NativeStream stream, bool may_be_capturing) noexcept {
+  const std::lock_guard guard(lock_);
+  try {
+    // An event recorded into a capture is harmless there, but says nothing about the stream.
+    const auto captures = [&] {
+      return may_be_capturing && backend_->capture_status(stream) != CaptureStatus::none;
+    };
+    if (captures()) return std::nullopt;
+    if (fences_.size() == kMostFences) poll();
+    if (fences_.size() == kMostFences) thin_out();
+    fences_.reserve(kMostFences);
+    spare_events_.reserve(kMostFences);
+    if (spare_events_.empty()) spare_events_.push_back(backend_->create_event());
+    std::shared_ptr<NativeEvent> event = std::move(spare_events_.back());
+    spare_events_.pop_back();
+
+    // The clock moves first: whoever read the old open tick had queued their work before that.
+    const std::uint64_t tick = clock_.load(std::memory_order_relaxed) + 2;
+    clock_.store(tick);
+    event->record(stream);
+    if (captures()) return std::nullopt;
+    fences_.push_back({tick, std::move(event)});
+    last_fence_.store(tick, std::memory_order_relaxed);
+    events_recorded_.store(events_recorded() + 1, std::memory_order_relaxed);
+    return tick;
+  } catch (...) {
+    return std::nullopt;
+  }
+}
+
+std::uint64_t Timeline::latest_tick(bool prompt) noexcept {
+  if (kept_ == nullptr) return last_fence_.load(std::memory_order_relaxed);
+  const auto fence = prompt ? record(kept_, true) : std::nullopt;
+  return fence ? *fence : open_tick();
+}
+
+bool Timeline::is_over(std::uint64_t tick, std::uint64_t round) noexcept {
+  if (is_known_over(tick)) return true;
+  const bool fenced = !is_covered(tick) && kept_ != nullptr &&
+                      std::exchange(fenced_in_round_, round) != round && record(kept_, true);
+  if (std::exchange(polled_in_round_, round) != round || fenced) {
+    const std::lock_guard guard(lock_);
+    poll();
+  }
+  return is_known_over(tick);
+}
+
+Timeline::Fence Timeline::lend_fence(std::uint64_t tick) noexcept {
+  const std::lock_guard guard(lock_);
+  const auto fence = std::partition_point(fences_.begin(), fences_.end(),
+                                          [&](const Fence& each) { return each.tick < tick; });
+  if (is_known_over(tick) || fence == fences_.end()) return {};
+  fence->lent = true;
+  return *fence;
+}
+
+void Timeline::poll() noexcept {
+  if (fences_.empty()) return;
+  // Most often the stream has passed every fence or none.
+  auto pending = fences_.end();
+  if (!has_passed(fences_.back())) {
+    if (fences_.size() == 1 || !has_passed(fences_.front())) return;
+    pending = std::partition_point(fences_.begin() + 1, fences_.end() - 1, has_passed);
+  }
+  completed_.store((pending - 1)->tick, std::memory_order_release);
+  std::for_each(fences_.begin(), pending, [&](Fence& fence) { recycle(fence); });
+  fences_.erase(fences_.begin(), pending);
+}
+
+void Timeline::thin_out() noexcept {
+  // Each dropped fence is covered by the one after it.
+  for (std::size_t kept = 0; kept < kMostFences / 2; ++kept) {
+    recycle(fences_[2 * kept]);
+  }
+  for (std::size_t kept = 0; kept < kMostFences / 2; ++kept) {
+    fences_[kept] = std::move(fences_[2 * kept + 1]);
+  }
+  fences_.resize(kMostFences / 2);
+}
+
+void Timeline::recycle(Fence& fence) noexcept {
+  if (!fence.lent && spare_events_.size() < spare_events_.capacity()) {
+    spare_events_.push_back(std::move(fence.event));
+  }
+}
+
+}  // namespace memlane::detail
