@@ -29,8 +29,11 @@ Stream order(const Endpoint& to, const Endpoint& from, const Endpoint* runner,
   if (runner != nullptr) {
     chosen = asked && asked.device() == runner->device ? asked : runner->stream;
   }
+  // The driver may read a pageable source at the call, ahead of the work on the stream.
+  const bool in_stream_order = from.kind != MemoryKind::host;
   for (const Stream* stream : streams) {
-    if (*stream && *stream != chosen) Access::backend(*stream)->synchronize(stream->native());
+    if (!*stream || (in_stream_order && *stream == chosen)) continue;
+    Access::backend(*stream)->synchronize(stream->native());
   }
   return chosen;
 }

@@ -95,6 +95,8 @@ void move_within_gpu(const Endpoint& to, const Endpoint& from, std::size_t bytes
   const Scratch scratch(std::min(bytes, kMovePieceBytes), stream);
   for_each_piece(to, from, bytes, kMovePieceBytes, [&](std::size_t offset, std::size_t length) {
     gpu.copy(scratch.location(), from.location(offset), length, stream.native());
+    // The driver may read pageable memory at the call, ahead of the copy that fills it.
+    if (scratch.location().gpu == nullptr) gpu.synchronize(stream.native());
     gpu.copy(to.location(offset), scratch.location(), length, stream.native());
   });
   gpu.synchronize(stream.native());
