@@ -11,8 +11,11 @@ constexpr std::size_t kSize = 5001;
 
 class BufferOrder : public BackendTest {
  protected:
+  /// Filled rather than copied, so that the driver loads its fill kernel before any stall.
   static DeviceMemory zeros_on(const Stream& stream) {
-    return buffer_of(Bytes(kSize, 0), device(), {.kind = kind(), .stream = stream});
+    DeviceMemory buffer(kSize, device(), {.kind = kind(), .stream = stream});
+    buffer.fill(std::byte{0});
+    return buffer;
   }
   static Bytes download(const MemoryView& view, const TransferOptions& options = {}) {
     Bytes host(view.size_bytes());

@@ -1,0 +1,107 @@
+// A short tour of memlane, on the first GPU or else the CPU.
+#include <array>
+#include <cstddef>
+#include <iostream>
+#include <stdexcept>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <memlane/memlane.hpp>
+
+namespace {
+
+using namespace memlane;
+
+constexpr std::size_t kMiB = std::size_t{1} << 20;
+
+void check(bool condition, const std::string& claim) {
+  if (!condition) throw std::logic_error("expected that " + claim);
+}
+
+void buffers(const Device& device) {
+  std::cout << "\nA buffer owns memory; a view shares a part of it.\n";
+  const DeviceMemory greeting(12, device, "greeting");
+  greeting.copy_from_host("hello world?", 0, 12);
+  const MemoryView mark = greeting.view(11, 1);
+  mark.fill(std::byte{'!'});
+
+  std::string text(12, ' ');
+  greeting.copy_to_host(text);
+  check(text == "hello world!", "the view wrote to its buffer");
+  std::cout << "  " << greeting << " holds \"" << text << "\"\n  " << mark << '\n';
+
+  try {
+    greeting.copy_to_host(text.data(), 8, 12);
+  } catch (const std::out_of_range& error) {
+    std::cout << "  A bad range is refused: " << error.what() << '\n';
+  }
+}
+
+void tensors(const Device& device) {
+  std::cout << "\nA tensor adds a type and a shape, and moves between devices.\n";
+  Tensor<float, 2> matrix({2, 3}, device, "matrix");
+  matrix.memory().copy_from_host(std::array<float, 6>{1, 2, 3, 4, 5, 6});
+  const AnyTensor on_host = std::move(matrix).move_to(Device::cpu());
+  check(on_host.at<float>(1, 2) == 6, "the values came along");
+  std::cout << "  " << on_host << " ends in " << on_host.at<float>(1, 2) << '\n';
+}
+
+void containers(const Device& device) {
+  std::cout << "\nStandard containers can live in a pool, in pinned memory if there is a GPU.\n";
+  DynamicMemoryResource pinned(device, MemoryKind::pinned);
+  const std::pmr::vector<int> numbers(1000, 7, &pinned);
+  check(pinned.pool().owns(numbers.data()), "the vector is in the pool");
+  std::cout << "  " << numbers.size() << " ints in " << pinned.kind() << " memory\n";
+}
+
+void pools(const Device& device) {
+  std::cout << "\nA pool turns scattered free memory into one block, without moving live data.\n";
+  const Pool pool(device, {.limit = 288 * kMiB});
+  const Stream stream(device);
+  const BufferOptions options = {.stream = stream, .pool = pool};
+  const auto show = [&](const char* moment) {
+    const PoolStats stats = pool.stats();
+    std::cout << "  " << moment << ": " << stats.live_bytes / kMiB << " MiB live, "
+              << stats.reserved_bytes / kMiB << " MiB reserved, " << stats.page_moves
+              << " page moves\n";
+  };
+
+  std::vector<DeviceMemory> blocks(8);
+  for (DeviceMemory& block : blocks) block = DeviceMemory(32 * kMiB, device, options);
+  show("8 blocks of 32 MiB ");
+  for (std::size_t index = 0; index < blocks.size(); index += 2) blocks[index].reset();
+  show("every other freed  ");
+  blocks[0] = DeviceMemory(128 * kMiB, device, options);
+  show("then one of 128 MiB");
+
+  try {
+    blocks[2] = DeviceMemory(128 * kMiB, device, options);
+  } catch (const OutOfMemory& error) {
+    std::cout << "  Past the limit: " << error.what() << '\n';
+  }
+
+  blocks.clear();
+  stream.synchronize();
+  pool.trim();
+  check(pool.stats().reserved_bytes == 0, "an empty pool gives everything back");
+  show("freed and trimmed  ");
+}
+
+}  // namespace
+
+int main() {
+  try {
+    const Device device = Device::best();
+    std::cout << "memlane on " << device << ": " << device.model() << ", "
+              << device.mem_info().free / kMiB << " MiB free\n";
+    buffers(device);
+    tensors(device);
+    containers(device);
+    pools(device);
+    std::cout << '\n';
+  } catch (const std::exception& error) {
+    std::cerr << "memlane_tour: " << error.what() << '\n';
+    return 1;
+  }
+}

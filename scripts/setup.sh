@@ -1,0 +1,106 @@
+#!/usr/bin/env bash
+# Installs what is missing for the named jobs, and nothing else.
+#
+#   build   a C++ compiler, CMake, Ninja and zlib; with an NVIDIA GPU, the CUDA toolkit
+#   test    GoogleTest
+#   cuda    the CUDA toolkit even without a GPU, for the tests on the fake driver
+#   format  clang-format; ruff if there is Python code
+#   lint    clang-tidy; ruff and mypy if there is Python code
+#
+# System packages come from apt. The rest comes from PyPI and stays in .cache/ and .venv/.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+readonly cuda_folder=.cache/cuda/nvidia/cu13  # CMakePresets.json adds its bin/ to PATH.
+readonly cuda_packages=(nvidia-cuda-{nvcc,crt,runtime,cccl}==13.0.\* nvidia-nvvm==13.0.\*)
+
+say() { echo "setup: $*" >&2; }
+fail() { say "$*"; exit 1; }
+has() { command -v "$1" >/dev/null; }
+has_header() { echo "#include <$1>" | ${CXX:-c++} -std=c++20 -E -x c++ - >/dev/null 2>&1; }
+has_gpu() { nvidia-smi -L >/dev/null 2>&1; }
+has_python_code() { [[ -n $(scripts/sources.sh py) ]]; }
+
+has_cuda() {
+  local root
+  for root in "${CUDAToolkit_ROOT:-}" "${CUDA_PATH:-}" /usr/local/cuda "$cuda_folder"; do
+    [[ -n $root && -x $root/bin/nvcc ]] && return
+  done
+  has nvcc
+}
+
+apt_install() {
+  (($# > 0)) || return 0
+  has apt-get || fail "install these, or your system's equivalents, and try again: $*"
+  local as_root=()
+  if ((EUID != 0)); then
+    has sudo || fail "run this as root, and try again: apt-get install $*"
+    as_root=(sudo)
+  fi
+  say "installing with apt: $*"
+  "${as_root[@]}" apt-get update -qq || say "apt's package lists could not be refreshed"
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -qq -y --no-install-recommends "$@" || fail "apt could not install: $*"
+}
+
+pip_install() {
+  if [[ ! -x .venv/bin/pip ]]; then
+    python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv
+    python3 -m venv .venv || return
+  fi
+  say "installing with pip: $*"
+  .venv/bin/pip install --quiet --disable-pip-version-check "$@"
+}
+
+install_cuda() {
+  pip_install --upgrade --target .cache/cuda "${cuda_packages[@]}" || return
+  # The wheels lack these two names, which CMake and nvcc look for.
+  ln -sfn lib "$cuda_folder/lib64"
+  ln -sf libcudart.so.13 "$cuda_folder/lib/libcudart.so"
+}
+
+check_versions() {
+  local version
+  version=$(cmake --version | sed -n '1s/[^0-9]*//p')
+  printf '%s\n' 3.22 "$version" | sort -CV || fail "CMake 3.22 or later is needed, not $version"
+  has_header span || fail "${CXX:-c++} does not support C++20; set CXX to a compiler that does"
+}
+
+(($# > 0)) || fail "name the jobs to set up for: build, test, cuda, format or lint"
+declare -A wanted=()
+for job in "$@"; do
+  [[ $job =~ ^(build|test|cuda|format|lint)$ ]] || fail "unknown job '$job'"
+  wanted[$job]=1
+done
+wants() { [[ -n ${wanted[$1]:-} ]]; }
+
+missing=()
+if wants build; then
+  [[ -n ${CXX:-} ]] || has c++ || missing+=(g++)
+  has cmake || missing+=(cmake)
+  has ninja || missing+=(ninja-build)
+  has make || missing+=(make)
+fi
+# Another version would format and warn differently.
+if wants format; then has clang-format-14 || missing+=(clang-format-14); fi
+if wants lint; then has clang-tidy-14 || missing+=(clang-tidy-14); fi
+apt_install "${missing[@]}"
+
+# Looking for a header takes the compiler, so libraries come second.
+missing=()
+if wants build; then
+  check_versions
+  has_header zlib.h || missing+=(zlib1g-dev)
+fi
+if wants test; then has_header gtest/gtest.h || missing+=(libgtest-dev); fi
+apt_install "${missing[@]}"
+
+if wants cuda; then
+  has_cuda || install_cuda || fail "the CUDA toolkit could not be installed"
+elif wants build && ! has_cuda && has_gpu; then
+  install_cuda || say "the CUDA toolkit could not be installed, so only the CPU will be used"
+fi
+
+if { wants format || wants lint; } && has_python_code; then
+  [[ -x .venv/bin/ruff && -x .venv/bin/mypy ]] || pip_install ruff mypy
+fi

@@ -1,0 +1,32 @@
+cmake_minimum_required(VERSION 3.22)
+project(consumer LANGUAGES CXX)
+
+if(MEMLANE_SOURCE)
+  add_subdirectory(${MEMLANE_SOURCE} memlane)
+  foreach(extra IN ITEMS memlane_tests memlane_tour memlane_replay)
+    if(TARGET ${extra})
+      message(FATAL_ERROR "a project that embeds memlane should not have to build ${extra}")
+    endif()
+  endforeach()
+else()
+  find_package(memlane 0.1 REQUIRED)
+endif()
+
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY $<1:${PROJECT_BINARY_DIR}>)
+
+add_executable(consumer main.cpp)
+target_link_libraries(consumer PRIVATE memlane::memlane)
+
+if(CMAKE_CUDA_COMPILER)
+  set(CMAKE_CUDA_ARCHITECTURES 75)
+  enable_language(CUDA)
+  add_executable(kernel kernel.cu)
+  # CMake knows the flag for C++20 under nvcc only from 3.25.2 on.
+  if(CMAKE_VERSION VERSION_LESS 3.25.2)
+    set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+    set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+  endif()
+  set_target_properties(kernel PROPERTIES CUDA_STANDARD 20)
+  target_compile_options(kernel PRIVATE -Werror=all-warnings)
+  target_link_libraries(kernel PRIVATE memlane::memlane)
+endif()
