@@ -23,7 +23,7 @@ void install() {
   // calls the driver while it holds its own.
   pthread_atfork([] { core().mutex.lock(); }, [] { core().mutex.unlock(); },
                  [] {
-                   core().forked = true;
+                   core().forked = core().started;
                    core().mutex.unlock();
                  });
   detail::cuda::substitute_driver(get_proc_address);

@@ -38,7 +38,8 @@ struct Core {
   std::array<Gpu, kDeviceCount> gpus;
   Settings settings;
   FailureOrder failure;
-  bool forked = false;
+  bool started = false;
+  bool forked = false;  ///< After it had started.
   std::map<std::string_view, std::size_t> calls;
   std::vector<std::string> violations;
   /// Destructors of user objects, to be run as soon as the lock can be dropped.

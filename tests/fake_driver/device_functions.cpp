@@ -55,7 +55,10 @@ void get_error_name(CUresult result, const char** name) { *name = text_of(result
 
 void get_error_string(CUresult result, const char** meaning) { *meaning = text_of(result).meaning; }
 
-void init(unsigned flags) { require(flags == 0); }
+void init(unsigned flags) {
+  require(flags == 0);
+  core().started = true;
+}
 
 void get_device_count(int* count) { *count = kDeviceCount; }
 

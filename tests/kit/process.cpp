@@ -11,6 +11,7 @@
 #include <map>
 #include <system_error>
 
+#include "kit/gpu.hpp"
 #include "kit/rig.hpp"
 
 namespace memlane::testing {
@@ -64,6 +65,12 @@ void assign(const char* name, const char* value) {
 
 }  // namespace
 
+::testing::AssertionResult is_clean(const Outcome& outcome) {
+  if (outcome.status == 0 && outcome.output.empty()) return ::testing::AssertionSuccess();
+  return ::testing::AssertionFailure() << "status " << outcome.status << ", and this output:\n"
+                                       << outcome.output;
+}
+
 Program::Program(const char* name, Main main) : name_(name) { programs().emplace(name, main); }
 
 Outcome Program::run() const {
@@ -75,7 +82,14 @@ Outcome Program::run() const {
   });
 }
 
-int Program::enter(std::string_view name) { return programs().at(name)(); }
+int Program::enter(std::string_view name) {
+  // Registered first, so it runs after the program's statics are destroyed.
+  std::atexit([] {
+    if (!on_fake_driver()) return;
+    for (const std::string& violation : gpu::settle_fake_driver()) std::puts(violation.c_str());
+  });
+  return programs().at(name)();
+}
 
 Outcome run_forked(const std::function<void()>& body) {
   return fork_and_collect([&] {

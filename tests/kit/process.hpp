@@ -1,6 +1,8 @@
 // Tests that need a process of their own.
 #pragma once
 
+#include <gtest/gtest.h>
+
 #include <functional>
 #include <optional>
 #include <string>
@@ -12,6 +14,9 @@ struct Outcome {
   int status = 0;      ///< The exit status, or 128 plus the signal that ended the process.
   std::string output;  ///< Standard output and error together.
 };
+
+/// Whether the process ended with status 0, in silence.
+[[nodiscard]] ::testing::AssertionResult is_clean(const Outcome& outcome);
 
 /// A `main` of its own inside the test binary. Define it at namespace scope.
 class Program {
