@@ -59,7 +59,6 @@ class FailingDriver : public Scenario {
       const SortedStream second = new_stream();
       const std::vector<void*> live = arrange(pool, first);
       const PoolStats before = pool.stats();
-      Stall stall(second);
 
       void* block = nullptr;
       fake::fail_call(function, k, result);
@@ -83,7 +82,6 @@ class FailingDriver : public Scenario {
                 now.device_bytes + now.host_bytes - outside.device_bytes - outside.host_bytes);
 
       queue_fill(second, block, 2, kRequest);
-      stall.release();
       EXPECT_TRUE(holds(second, block, 2, kRequest));
       for (void* old : live) EXPECT_TRUE(holds(first, old, 1, kUnit));
     }
