@@ -2,8 +2,10 @@
 
 #include <cstdlib>
 
+#include "allocators/module.hpp"
 #include "report/json.hpp"
 #include "report/targets.hpp"
+#include "report/text_report.hpp"
 #include "tests/samples.hpp"
 
 namespace memlane::bench {
@@ -72,6 +74,19 @@ TEST(Targets, JudgeTheMeanAndTheWorstTrace) {
   EXPECT_EQ(verdict_for({100, 100, 113}), Verdict::met);
   EXPECT_EQ(verdict_for({100, 100, 115}), Verdict::missed);
   EXPECT_EQ(verdict_for({107, 107, 107}), Verdict::missed);
+}
+
+TEST(Report, GivesTheReasonForAMissingPeer) {
+  const std::string reason = message_of<MissingModule>([] { return load_from_module("no", "f"); });
+  EXPECT_CONTAINS(reason, "memlane_replay_no.so");
+  Results results{.device = Device::cpu(),
+                  .allocators = {{.kind = &find_allocator("rmm"), .missing = reason}}};
+  std::ostringstream text;
+  write_text_report(results, text);
+  EXPECT_CONTAINS(text.str(), "MISSING, " + reason);
+  EXPECT_TRUE(results.failures().empty());
+  results.allocators[0].required = true;
+  EXPECT_EQ(results.failures().size(), 1);
 }
 
 TEST(Json, EscapesTextAndWritesNullForNoValue) {

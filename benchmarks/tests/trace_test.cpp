@@ -43,8 +43,8 @@ TEST(TraceReader, ReadsFilesAsPeopleSaveThem) {
       "My \"trace, id 3\n\n" + kPlain + ",,,\n# the end\n",
       "op;id;bytes;stream\r\nalloc;1;1.048.576;0\r\nalloc;2;64,0;7\r\nfree;1;;0",
       "Stream\tBYTES\t Op \tid\r0\t1048576\tAlloc\t1\r\r7\t64\talloc\t2\r0\t1048576\tFREE\t1\r",
-      "\"op\",note,id,bytes,stream\n\"alloc\",\"a, \"\"b\"\"\nc\",1,\"1,048,576\",0\n"
-      "alloc,,2.0,6.400E+01,7\nfree,,1,1048576,0\n"};
+      ("\"op\",note,id,bytes,stream\n\"alloc\",\"a, \"\"b\"\"\nc\",1,\"1,048,576\",0\n"
+       "alloc,,2.0,6.400E+01,7\nfree,,1,1048576,0\n")};
   for (const std::string& form : forms) {
     EXPECT_EQ(calls_of(read_trace(scratch.write("t.csv.gz", form)).steps), expected) << form;
   }
