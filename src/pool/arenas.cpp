@@ -48,7 +48,7 @@ void Arenas::hand_on_freed_blocks(ArenaState& arena) {
     for (const auto& entry : capture.lanes) earlier.push_back(&entry.second->timeline);
   }
   arena.graphs.for_each_heap([&](Heap& heap) {
-    heap.ranges().collect([&](const Stamp& stamp) {
+    heap.collect_if([&](const Stamp& stamp) {
       return std::find(earlier.begin(), earlier.end(), stamp.timeline) != earlier.end();
     });
   });

@@ -66,6 +66,9 @@ struct Block {
   std::size_t requested = 0;
   /// Free: the work that last used it. Live: what was still pending when it was handed out.
   Stamp stamp;
+  /// Free: the stamp covers only the part between these, which may reach outside the block.
+  Address used_begin = 0;
+  Address used_end = 0;
   /// Other streams that use it. Most blocks have none.
   std::unique_ptr<std::vector<Stamp>> uses;
   Region* region = nullptr;

@@ -39,6 +39,8 @@ class BlockStore {
   [[nodiscard]] Block& split(Block& block, Address at) noexcept {
     Block& rest = make(at, block.end() - at, block.region);
     rest.stamp = block.stamp;
+    rest.used_begin = block.used_begin;
+    rest.used_end = block.used_end;
     rest.before = &block;
     rest.after = block.after;
     if (rest.after != nullptr) rest.after->before = &rest;

@@ -75,7 +75,7 @@ Block& ChunkHeap::take_from_new_chunk(Extent extent, std::size_t chunk_bytes) {
   chunk->heap = this;
   add_reserved(chunk_bytes);
   Block& whole = ranges_.add_region(*chunks_.emplace_back(std::move(chunk)));
-  ranges_.put(whole, {}, false);
+  ranges_.put(whole, {});
   return ranges_.take(whole, {align_up(extent.size, kDefaultAlignment), extent.alignment});
 }
 

@@ -15,7 +15,7 @@ bool Heap::follow(Block& from, Address begin, Address end, Order& order) {
 }
 
 void Heap::collect(const Order& order, const Timeline* except) {
-  ranges_.collect([&](const Stamp& stamp) { return order.is_over(stamp); }, except);
+  collect_if([&](const Stamp& stamp) { return order.is_over(stamp); }, except);
 }
 
 }  // namespace memlane::detail

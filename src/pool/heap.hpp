@@ -43,7 +43,21 @@ class Heap {
     return &ranges_.take(*block, extent);
   }
 
-  /// Moves what is over to the idle shelf, but for the blocks of `except`.
+  /// Frees a taken block. The shelf for `stamp` was reserved.
+  void free(Block& block, Stamp stamp) noexcept {
+    const Address begin = block.address;
+    const Address end = block.end();
+    Block& whole = ranges_.put(block, stamp);
+    if (whole.region->away_count != 0 && whole.size >= page_bytes_) send_back(whole, begin, end);
+  }
+
+  /// Drops the stamps that are over, so that their memory serves anyone. Passes over the blocks of
+  /// `except`.
+  template <typename IsOver>
+  void collect_if(IsOver is_over, const Timeline* except = nullptr) {
+    ranges_.collect(
+        is_over, [&](Block& block) { free(block, {}); }, except);
+  }
   void collect(const Order& order, const Timeline* except = nullptr);
 
   /// The cheapest way to meet a request, if the heap may grow by `room` bytes.
@@ -58,7 +72,10 @@ class Heap {
 
  protected:
   Heap(Ledger& ledger, std::size_t page_bytes) noexcept
-      : ledger_(ledger), placement_(ranges_, page_bytes) {}
+      : ledger_(ledger), page_bytes_(page_bytes), placement_(ranges_, page_bytes) {}
+
+  /// Returns the pages of a free block that touch a range to their lowest addresses.
+  virtual void send_back(Block& /*block*/, Address /*begin*/, Address /*end*/) noexcept {}
 
   /// Orders the caller after the blocks that cover a range. If one of them is held, this makes it
   /// free and returns false, as the ranges have changed.
@@ -74,6 +91,7 @@ class Heap {
   }
 
   Ledger& ledger_;
+  const std::size_t page_bytes_;  ///< Zero for chunks.
   Ranges ranges_;
   Placement placement_;
 

@@ -14,12 +14,19 @@ namespace {
 constexpr std::size_t kStalePerPage = 8;
 constexpr std::size_t kStaleAlways = 64;
 
+Slot& slot_at(Place place) noexcept { return place.region->slots[place.slot]; }
+
+void mark_away(Place place, bool is_away) noexcept {
+  if (std::exchange(slot_at(place).is_away, is_away) == is_away) return;
+  is_away ? ++place.region->away_count : --place.region->away_count;
+}
+
 }  // namespace
 
 PageTable::~PageTable() {
   for (const auto& region : regions_) {
     for (std::size_t slot = 0; slot < region->slots.size(); ++slot) {
-      if (region->page_at(slot) != nullptr) unmap(*region, slot);
+      if (region->page_at(slot) != nullptr) unmap({region.get(), slot});
     }
   }
   while (!pages_.empty()) release(*pages_.back());
@@ -56,71 +63,68 @@ void PageTable::map_missing(Region& region, std::size_t first, std::vector<Page*
     for (std::size_t offset = 0; offset < pages.size(); ++offset) {
       if (pages[offset] != nullptr) continue;
       const std::size_t slot = first + offset;
-      if (region.is_stale(slot) && !unmap_stale(region, slot)) {
+      if (region.is_stale(slot) && !unmap_stale({&region, slot})) {
         throw DeviceError("a page of " + describe_bytes(page_bytes_) + " could not be unmapped", 0);
       }
       Page& page = filled_.size() < spare.size() ? *spare[filled_.size()] : create_page();
-      ledger_.call().map(address_of(region, slot), page_bytes_, page.handle);
+      page.places.reserve(page.places.size() + 1);
+      ledger_.call().map(address_of({&region, slot}), page_bytes_, page.handle);
       pages[offset] = &page;
       filled_.push_back(slot);
     }
   } catch (...) {
-    for (const std::size_t slot : filled_) unmap(region, slot);
+    for (const std::size_t slot : filled_) unmap({&region, slot});
     while (pages_.size() > old_pages) release(*pages_.back());
     throw;
   }
 }
 
-void PageTable::settle(Page& page, Region& region, std::size_t slot, Stamp last_use) noexcept {
-  if (region.page_at(slot) != nullptr) --stale_count_;
-  if (page.region != nullptr && ledger_.traits.aliasing) {
-    page.region->slots[page.slot] = {&page, last_use, ++stale_clock_};
-    ++stale_count_;
-  } else if (page.region != nullptr) {
-    unmap(*page.region, page.slot);
-    page.region->slots[page.slot] = {};
+void PageTable::settle(Page& page, Place place, Stamp last_use) noexcept {
+  const Place old = std::exchange(page.home, place);
+  if (slot_at(place).page != nullptr) {
+    --stale_count_;
+  } else {
+    const auto is_lower = [&](Place other) { return address_of(other) < address_of(place); };
+    page.places.insert(std::partition_point(page.places.begin(), page.places.end(), is_lower),
+                       place);
   }
-  region.slots[slot] = {&page, {}, 0};
-  page.region = &region;
-  page.slot = slot;
-}
-
-template <typename Visit>
-void PageTable::for_each_stale(Visit visit) {
-  if (stale_count_ == 0) return;
-  for (const auto& region : regions_) {
-    for (std::size_t slot = 0; slot < region->slots.size(); ++slot) {
-      if (region->is_stale(slot)) visit(*region, slot);
-    }
+  slot_at(place) = {.page = &page};
+  mark_away(place, place != page.places.front());
+  if (old.region == nullptr) return;
+  mark_away(old, false);
+  if (ledger_.traits.aliasing) {
+    slot_at(old) = {&page, last_use, ++stale_clock_};
+    ++stale_count_;
+  } else {
+    unmap(old);
+    forget(page, old);
   }
 }
 
 void PageTable::prune(const Order& order) noexcept {
   const std::size_t bound = kStaleAlways + kStalePerPage * pages_.size();
   if (stale_count_ <= bound) return;
-  // Fewer slots than this went stale lately, so the rest is at least a quarter of them all.
-  const std::uint64_t cutoff = stale_clock_ - bound * 3 / 4;
-  for_each_stale([&](Region& region, std::size_t slot) {
-    const Slot& stale = region.slots[slot];
-    if (stale_count_ > bound * 3 / 4 && stale.stale_since <= cutoff &&
-        order.is_over(stale.last_use)) {
-      unmap_stale(region, slot);
+  const std::size_t target = bound - bound / 4;
+  for (const auto& region : regions_) {
+    for (std::size_t slot = region->slots.size(); slot-- > 0 && stale_count_ > target;) {
+      // At most `target` slots went stale more lately than this, so enough are older.
+      const Slot& stale = region->slots[slot];
+      if (region->is_stale(slot) && stale.stale_since + target <= stale_clock_ &&
+          order.is_over(stale.last_use)) {
+        unmap_stale({region.get(), slot});
+      }
     }
-  });
+  }
 }
 
-void PageTable::unmap_everywhere(std::vector<Page*>& pages, const Order& order) noexcept {
-  for (Page* page : pages) page->is_leaving = true;
-  for_each_stale([&](Region& region, std::size_t slot) {
-    Page& page = *region.slots[slot].page;
-    page.is_leaving =
-        page.is_leaving && order.is_over(region.slots[slot].last_use) && unmap_stale(region, slot);
-  });
-  std::erase_if(pages, [&](Page* page) {
-    if (!std::exchange(page->is_leaving, false) || !unmap(*page->region, page->slot)) return true;
-    page->region->slots[page->slot] = {};
-    return false;
-  });
+bool PageTable::unmap_everywhere(Page& page, const Order& order) noexcept {
+  while (page.places.size() > 1) {
+    const Place stale = page.places.back() == page.home ? page.places.front() : page.places.back();
+    if (!order.is_over(slot_at(stale).last_use) || !unmap_stale(stale)) return false;
+  }
+  if (!unmap(page.home)) return false;
+  slot_at(page.home) = {};
+  return true;
 }
 
 void PageTable::release(Page& page) noexcept {
@@ -139,15 +143,21 @@ Page& PageTable::create_page() {
   return *pages_.emplace_back(std::move(page));
 }
 
-bool PageTable::unmap(Region& region, std::size_t slot) noexcept {
-  return ledger_.call().unmap(address_of(region, slot), page_bytes_);
+bool PageTable::unmap(Place place) noexcept {
+  return ledger_.call().unmap(address_of(place), page_bytes_);
 }
 
-bool PageTable::unmap_stale(Region& region, std::size_t slot) noexcept {
-  if (!unmap(region, slot)) return false;
-  region.slots[slot] = {};
+bool PageTable::unmap_stale(Place place) noexcept {
+  if (!unmap(place)) return false;
+  forget(*slot_at(place).page, place);
   --stale_count_;
   return true;
+}
+
+void PageTable::forget(Page& page, Place place) noexcept {
+  std::erase(page.places, place);
+  slot_at(place) = {};
+  mark_away(page.home, page.home != page.places.front());
 }
 
 }  // namespace memlane::detail

@@ -24,12 +24,10 @@ class PageTable {
   [[nodiscard]] const std::vector<std::unique_ptr<Region>>& regions() const noexcept {
     return regions_;
   }
-  [[nodiscard]] Address address_of(const Region& region, std::size_t slot) const noexcept {
-    return region.base + slot * page_bytes_;
+  [[nodiscard]] Address address_of(Place place) const noexcept {
+    return place.region->base + place.slot * page_bytes_;
   }
-  [[nodiscard]] Address home_of(const Page& page) const noexcept {
-    return address_of(*page.region, page.slot);
-  }
+  [[nodiscard]] Address home_of(const Page& page) const noexcept { return address_of(page.home); }
 
   /// Reserves `wanted` bytes of addresses, or failing that as few as `needed`.
   Region& add_region(std::size_t needed, std::size_t wanted);
@@ -42,21 +40,21 @@ class PageTable {
   void map_missing(Region& region, std::size_t first, std::vector<Page*>& pages,
                    const std::vector<Page*>& spare);
   /// Makes a slot at which `page` is mapped its home. Work up to `last_use` may use the old one.
-  void settle(Page& page, Region& region, std::size_t slot, Stamp last_use) noexcept;
+  void settle(Page& page, Place place, Stamp last_use) noexcept;
 
   /// Unmaps the oldest stale slots if there are too many.
   void prune(const Order& order) noexcept;
-  /// Unmaps these idle pages everywhere, and removes from the list those where that is not yet
-  /// possible. The rest are to be given to `release`.
-  void unmap_everywhere(std::vector<Page*>& pages, const Order& order) noexcept;
+  /// Unmaps an idle page at all its places, to be given to `release`. False if it stays at home
+  /// because that is not yet possible.
+  [[nodiscard]] bool unmap_everywhere(Page& page, const Order& order) noexcept;
   void release(Page& page) noexcept;
 
  private:
   Page& create_page();
-  bool unmap(Region& region, std::size_t slot) noexcept;
-  bool unmap_stale(Region& region, std::size_t slot) noexcept;
-  template <typename Visit>
-  void for_each_stale(Visit visit);
+  bool unmap(Place place) noexcept;
+  bool unmap_stale(Place place) noexcept;
+  /// Notes that nothing is mapped at one of a page's places any more.
+  static void forget(Page& page, Place place) noexcept;
 
   Ledger& ledger_;
   std::size_t page_bytes_;

@@ -1,13 +1,14 @@
 #include "pool/paged_heap.hpp"
 
 #include <algorithm>
+#include <new>
 
 namespace memlane::detail {
 
 PagedHeap::PagedHeap(Ledger& ledger, std::size_t page_bytes, std::size_t region_bytes,
                      bool movable) noexcept
     : Heap(ledger, page_bytes),
-      page_bytes_(page_bytes),
+
       region_bytes_(region_bytes),
       mobility_(!movable                 ? Mobility::fixed
                 : ledger.traits.aliasing ? Mobility::at_once
@@ -69,7 +70,7 @@ Block* PagedHeap::commit(const Plan& plan, Allowance allowance, Order& order) {
   for (std::size_t offset = 0; offset < window_pages_.size(); ++offset) {
     Page& page = *window_pages_[offset];
     if (!region.is_home_of(page, first_slot + offset)) {
-      table_.settle(page, region, first_slot + offset, history);
+      table_.settle(page, {&region, first_slot + offset}, history);
     }
   }
   table_.prune(order);
@@ -99,15 +100,15 @@ Block& PagedHeap::take_window(const Window& window, Extent extent, Stamp history
   outer.stamp = history;
   Block& block =
       outer_begin == window.address ? outer : ranges_.store().split(outer, window.address);
-  if (end != outer_end) ranges_.put(ranges_.store().split(block, end), history, false);
-  if (&block != &outer) ranges_.put(outer, history, false);
+  if (end != outer_end) ranges_.put(ranges_.store().split(block, end), history);
+  if (&block != &outer) ranges_.put(outer, history);
   return block;
 }
 
 void PagedHeap::cut_homes() noexcept {
   // From the top down, so that no cut has to walk over the pieces that earlier ones made.
   std::sort(leaving_.begin(), leaving_.end(),
-            [](const Page* left, const Page* right) { return left->slot > right->slot; });
+            [](const Page* left, const Page* right) { return left->home.slot > right->home.slot; });
   for (Page* page : leaving_) {
     const Address home = table_.home_of(*page);
     page->holder = ranges_.cut(*page->holder, home);
@@ -121,12 +122,56 @@ void PagedHeap::vacate_homes() noexcept {
   }
 }
 
+void PagedHeap::send_back(Block& block, Address begin, Address end) noexcept {
+  Region& region = *block.region;
+  const std::size_t first = placement_.slot_of(
+      region, std::max(align_up(block.address, page_bytes_), align_down(begin, page_bytes_)));
+  const std::size_t last =
+      placement_.slot_of(region, std::min(block.end(), align_up(end, page_bytes_)));
+  returns_.clear();
+  try {
+    for (std::size_t slot = last; slot-- > first;) {
+      if (!region.slots[slot].is_away) continue;
+      const Place to = region.slots[slot].page->places.front();
+      Return* run = returns_.empty() ? nullptr : &returns_.back();
+      if (run != nullptr && run->first_slot == slot + 1 &&
+          run->to == Place{to.region, to.slot + 1}) {
+        *run = {slot, run->count + 1, to};
+      } else {
+        returns_.push_back({slot, 1, to});
+      }
+    }
+    ranges_.reserve(4 * returns_.size(), nullptr);
+  } catch (const std::bad_alloc&) {
+    return;  // The pages serve as well where they are.
+  }
+
+  const Stamp history = block.stamp;
+  const auto isolate = [&](Block& from, Place place, std::size_t count) -> Block& {
+    const Address start = table_.address_of(place);
+    Block& part = *ranges_.cut(from, start);
+    ranges_.cut(part, start + count * page_bytes_);
+    return ranges_.fuse(part, start + count * page_bytes_);
+  };
+  // From the top down, so that `block` stays what is left below.
+  for (const Return& run : returns_) {
+    ranges_.put_gap(isolate(block, {&region, run.first_slot}, run.count));
+  }
+  for (const Return& run : returns_) {
+    ranges_.put(isolate(ranges_.gap_at(table_.address_of(run.to)), run.to, run.count), history);
+    for (std::size_t offset = 0; offset < run.count; ++offset) {
+      table_.settle(*region.slots[run.first_slot + offset].page,
+                    {run.to.region, run.to.slot + offset}, history);
+    }
+  }
+}
+
 void PagedHeap::release_idle(std::size_t bytes, const Order& order) {
   collect(order);
   placement_.survey(page_bytes_, Mobility::when_over, order, Patience::none);
   leaving_ = placement_.spare_pages(bytes / page_bytes_ + (bytes % page_bytes_ != 0 ? 1 : 0));
   ranges_.reserve(2 * leaving_.size(), nullptr);
-  table_.unmap_everywhere(leaving_, order);
+  std::erase_if(leaving_, [&](Page* page) { return !table_.unmap_everywhere(*page, order); });
   cut_homes();
   vacate_homes();
   for (Page* page : leaving_) table_.release(*page);

@@ -9,7 +9,8 @@
 namespace memlane::detail {
 
 /// A heap over reserved addresses, which pages fill on demand. Only idle pages ever move, so live
-/// data never does.
+/// data never does. A moved page goes back to its lowest address as soon as it is idle again, which
+/// costs no driver call; so a program's layouts repeat, and find the mappings made for them before.
 class PagedHeap final : public Heap {
  public:
   /// The first region has `region_bytes` of addresses, and each later one twice the last.
@@ -22,6 +23,14 @@ class PagedHeap final : public Heap {
   void release_idle(std::size_t bytes, const Order& order) override;
 
  private:
+  /// Neighbouring pages that go back to neighbouring slots.
+  struct Return {
+    std::size_t first_slot;
+    std::size_t count;
+    Place to;
+  };
+
+  void send_back(Block& block, Address begin, Address end) noexcept override;
   void add_region(Extent extent);
   [[nodiscard]] Block& take_window(const Window& window, Extent extent, Stamp history) noexcept;
   /// Cuts the ranges at both ends of each leaving page's home, and points its holder at the first
@@ -30,13 +39,13 @@ class PagedHeap final : public Heap {
   /// Turns those homes into gaps.
   void vacate_homes() noexcept;
 
-  std::size_t page_bytes_;
   std::size_t region_bytes_;
   Mobility mobility_;
   PageTable table_;
   // Scratch: the page for each slot of a window, and the pages that leave their homes.
   std::vector<Page*> window_pages_;
   std::vector<Page*> leaving_;
+  std::vector<Return> returns_;
 };
 
 }  // namespace memlane::detail

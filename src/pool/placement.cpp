@@ -210,9 +210,9 @@ const std::vector<Page*>& Placement::spare_pages(std::size_t wanted) {
   if (wanted == 0) return scratch_;
   std::copy_if(idle_.begin(), idle_.end(), std::back_inserter(scratch_),
                [&](const Page* page) { return page->last_claim != claim_; });
-  // Short ranges give up their pages first, from the end, so that long ones stay whole.
+  // The highest go first, as requests prefer low addresses.
   const auto rank = [](const Page* page) {
-    return std::tuple(page->holder->size, page->holder->address, ~page->slot);
+    return std::tuple(~page->home.region->base, ~page->home.slot);
   };
   wanted = std::min(wanted, scratch_.size());
   std::partial_sort(scratch_.begin(), scratch_.begin() + static_cast<std::ptrdiff_t>(wanted),

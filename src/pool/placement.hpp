@@ -44,7 +44,7 @@ class Placement {
   /// Gives each slot of the window its page: the one mapped there if that can be used, else null.
   void claim(const Window& window, Extent extent, std::vector<Page*>& pages);
 
-  /// Up to `wanted` idle pages that are not claimed: those that are least missed where they are.
+  /// Up to `wanted` idle pages that are not claimed, highest first.
   [[nodiscard]] const std::vector<Page*>& spare_pages(std::size_t wanted);
 
   [[nodiscard]] std::size_t slot_of(const Region& region, Address address) const noexcept {

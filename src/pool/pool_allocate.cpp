@@ -55,7 +55,7 @@ void* PoolCore::allocate(std::size_t bytes, const Stream& stream, std::size_t al
   } else if (&space == &stock_.main) {
     const Guard guard(*this);
     large_blocks_.reserve_one();
-    Heap* heap = space.large_heap();
+    Heap* heap = stock_.starts_a_turn(*caller.lane) ? nullptr : space.large_heap();
     if (Block* block =
             heap != nullptr ? heap->take_ready(extent, caller.lane->timeline) : nullptr) {
       stock_.note_user(*caller.lane);

@@ -109,16 +109,14 @@ void PoolCore::free_large(BlockTable::Entry& entry, const Caller& caller, Stamp 
   Block& block = *entry.block;
   Heap& heap = *block.region->heap;
   Ranges& ranges = heap.ranges();
-  bool is_sole_user = false;
   if (caller.kind == Caller::Kind::kept || caller.kind == Caller::Kind::bare) {
     stock_.note_user(*caller.lane);
-    is_sole_user = !stock_.is_shared();
-    if (!is_sole_user && caller.kind == Caller::Kind::kept) stamp = caller.stamp(true);
+    if (stock_.is_shared() && caller.kind == Caller::Kind::kept) stamp = caller.stamp(true);
   }
   std::unique_ptr<std::vector<Stamp>> uses;
   if (!needs_only(stamp, block, caller)) {
     uses = pending_uses(block, caller, stamp, true);
-    is_sole_user = false;
+
     if (uses->size() <= 1) stamp = uses->empty() ? Stamp{} : uses->front();
   }
   ranges.reserve(0, stamp.timeline);
@@ -130,7 +128,7 @@ void PoolCore::free_large(BlockTable::Entry& entry, const Caller& caller, Stamp 
     ranges.hold(block);
   } else {
     block.uses.reset();
-    ranges.put(block, stamp, is_sole_user);
+    heap.free(block, stamp);
   }
   if (settings_.pass_through && caller.kind != Caller::Kind::captured) {
     try {

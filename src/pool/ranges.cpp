@@ -15,7 +15,7 @@ void Ranges::remove_region(Region& region) noexcept {
 void Ranges::release(Block& block, Stamp stamp) noexcept {
   unlist(block);
   block.uses.reset();
-  put(block, stamp, false);
+  put(block, stamp);
 }
 
 void Ranges::put_gap(Block& block) noexcept {
@@ -52,6 +52,30 @@ Block& Ranges::fuse(Block& first, Address end) noexcept {
     store_.join_next(first);
   }
   return first;
+}
+
+Block& Ranges::gap_at(Address address) const noexcept {
+  Block* found = nullptr;
+  gaps_.for_each(0, [&](Block& gap) {
+    if (address - gap.address < gap.size) found = &gap;
+  });
+  return *found;
+}
+
+void Ranges::split_off_idle_ends(Block& block) {
+  const Address begin = std::max(block.used_begin, block.address);
+  const Address end = std::min(block.used_end, block.end());
+  if (begin == block.address && end == block.end()) return;
+  store_.reserve(2);
+  unlist(block);
+  if (begin >= end) {
+    put(block, {});
+    return;
+  }
+  Block& used = begin == block.address ? block : store_.split(block, begin);
+  if (end != used.end()) put(store_.split(used, end), {});
+  if (&used != &block) put(block, {});
+  list(used, BlockState::free);
 }
 
 void Ranges::add_shelf(const Timeline& timeline) {

@@ -14,8 +14,8 @@
 namespace memlane::detail {
 
 /// A free block lies on the shelf of the stream whose work is pending on it, or on the idle shelf.
-/// Blocks on different shelves are not joined, so that one stream's work does not come to cover
-/// memory that others could use.
+/// Blocks of different streams are never joined. A stream's block does take in idle neighbours, and
+/// `collect` splits those parts off again when another stream looks for memory.
 class Ranges {
  public:
   /// Lets the calls below make `count` new blocks, and stamp blocks for `timeline`, without
@@ -30,12 +30,12 @@ class Ranges {
   /// The region has one block, which is not taken.
   void remove_region(Region& region) noexcept;
 
-  /// The closest fit that the stream of `timeline` may use at once, or null. Constant time.
+  /// A block that the stream of `timeline` may use at once, or null. Constant time. Low addresses
+  /// come first, which packs long-lived blocks into few pages and makes layouts repeat.
   [[nodiscard]] Block* find(Extent extent, const Timeline& timeline) const noexcept {
     const SizeIndex* shelf = shelf_of(timeline);
-    Block* own = shelf != nullptr ? shelf->find(extent.padded()) : nullptr;
-    Block* idle = idle_.empty() ? nullptr : idle_.find(extent.padded());
-    return own == nullptr || (idle != nullptr && idle->size < own->size) ? idle : own;
+    Block* own = shelf != nullptr ? shelf->find_low(extent.padded(), nullptr) : nullptr;
+    return idle_.empty() ? own : idle_.find_low(extent.padded(), own);
   }
 
   /// Takes an extent from a free block that holds it. Needs two blocks.
@@ -47,28 +47,32 @@ class Ranges {
     });
   }
 
-  /// Frees a taken block. With `absorb_idle` it takes in idle neighbours too, which keeps ranges
-  /// whole when no other stream wants them. A stamp with no timeline has tick zero.
-  void put(Block& block, Stamp stamp, bool absorb_idle) noexcept {
-    const auto joins = [&](const Block* other) {
-      return other != nullptr && other->state == BlockState::free &&
-             (other->stamp.timeline == stamp.timeline ||
-              (absorb_idle && other->stamp.timeline == nullptr));
+  /// Frees a taken block, and returns the free block that it became part of.
+  Block& put(Block& block, Stamp stamp) noexcept {
+    Address used_begin = block.address;
+    Address used_end = block.end();
+    const auto joins = [&](Block* other) {
+      if (other == nullptr || other->state != BlockState::free) return false;
+      if (other->stamp.timeline != nullptr) {
+        if (other->stamp.timeline != stamp.timeline) return false;
+        stamp.tick = std::max(stamp.tick, other->stamp.tick);
+        used_begin = std::min(used_begin, std::max(other->used_begin, other->address));
+        used_end = std::max(used_end, std::min(other->used_end, other->end()));
+      }
+      unlist(*other);
+      return true;
     };
     Block* whole = &block;
-    while (joins(block.after)) {
-      stamp.tick = std::max(stamp.tick, block.after->stamp.tick);
-      unlist(*block.after);
-      store_.join_next(block);
-    }
+    while (joins(whole->after)) store_.join_next(*whole);
     while (joins(whole->before)) {
       whole = whole->before;
-      stamp.tick = std::max(stamp.tick, whole->stamp.tick);
-      unlist(*whole);
       store_.join_next(*whole);
     }
     whole->stamp = stamp;
+    whole->used_begin = used_begin;
+    whole->used_end = used_end;
     list(*whole, BlockState::free);
+    return *whole;
   }
 
   /// Frees a taken block that has several `uses`.
@@ -83,12 +87,14 @@ class Ranges {
   Block* cut(Block& from, Address at) noexcept;
   /// Takes the blocks from `first` up to a cut at `end` as one.
   Block& fuse(Block& first, Address end) noexcept;
+  /// The gap that covers `address`.
+  [[nodiscard]] Block& gap_at(Address address) const noexcept;
   [[nodiscard]] BlockStore& store() noexcept { return store_; }
 
-  /// Drops the stamps that are over, so that their memory serves anyone. Passes over the shelf of
-  /// `except`.
-  template <typename IsOver>
-  void collect(IsOver is_over, const Timeline* except = nullptr);
+  /// Drops the stamps that are over, and gives each block that has none left to `make_idle`, taken.
+  /// Passes over the shelf of `except`.
+  template <typename IsOver, typename MakeIdle>
+  void collect(IsOver is_over, MakeIdle make_idle, const Timeline* except);
 
   /// Visits at least one block of every run of neighbours that are not taken, if the run has
   /// `size` bytes or a gap.
@@ -100,6 +106,7 @@ class Ranges {
     return timeline.index() < shelves_.size() ? shelves_[timeline.index()].get() : nullptr;
   }
   void add_shelf(const Timeline& timeline);
+  void split_off_idle_ends(Block& block);
 
   [[nodiscard]] SizeIndex& index_of(const Block& block) noexcept {
     if (block.state != BlockState::free) return block.state == BlockState::gap ? gaps_ : held_;
@@ -123,8 +130,8 @@ class Ranges {
   SizeIndex gaps_;
 };
 
-template <typename IsOver>
-void Ranges::collect(IsOver is_over, const Timeline* except) {
+template <typename IsOver, typename MakeIdle>
+void Ranges::collect(IsOver is_over, MakeIdle make_idle, const Timeline* except) {
   held_.for_each(0, [&](Block& block) {
     std::erase_if(*block.uses, is_over);
     if (block.uses->size() > 1) return;
@@ -135,9 +142,9 @@ void Ranges::collect(IsOver is_over, const Timeline* except) {
   for (const auto& shelf : shelves_) {
     if (!shelf || (except != nullptr && shelf.get() == shelf_of(*except))) continue;
     shelf->for_each(0, [&](Block& block) {
-      if (!is_over(block.stamp)) return;
+      if (!is_over(block.stamp)) return split_off_idle_ends(block);
       unlist(block);
-      put(block, {}, false);
+      make_idle(block);
     });
   }
 }

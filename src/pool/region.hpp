@@ -11,26 +11,34 @@ namespace memlane::detail {
 
 class Heap;
 
+/// One slot of one region.
+struct Place {
+  Region* region = nullptr;
+  std::size_t slot = 0;
+
+  bool operator==(const Place&) const noexcept = default;
+};
+
 /// Physical memory. It has one active slot, its home, through which alone it is handed out.
 struct Page {
   PageHandle handle = 0;
-  Region* region = nullptr;
-  std::size_t slot = 0;
-  std::size_t position = 0;  ///< In its page table.
+  Place home;
+  std::vector<Place> places;  ///< Wherever it is mapped, lowest address first.
+  std::size_t position = 0;   ///< In its page table.
 
   // Notes of the search under way.
   std::uint64_t idle_in_visit = 0;
   std::uint64_t last_claim = 0;
   Block* holder = nullptr;  ///< The block that covers the start of its home.
   std::uint32_t in_window = 0;
-  bool is_leaving = false;
 };
 
 /// Unmapped without a page; active if it is its page's home; else stale.
 struct Slot {
   Page* page = nullptr;
-  Stamp last_use;  ///< Of a stale slot: work that may still use this address.
+  Stamp last_use{};  ///< Of a stale slot: work that may still use this address.
   std::uint64_t stale_since = 0;
+  bool is_away = false;  ///< Of an active slot: its page is also mapped at a lower address.
 };
 
 struct Region {
@@ -41,12 +49,13 @@ struct Region {
   Block* first = nullptr;
   /// Up to the highest that was ever mapped. A chunk has none.
   std::vector<Slot> slots;
+  std::size_t away_count = 0;  ///< Slots that are `is_away`.
 
   [[nodiscard]] Page* page_at(std::size_t slot) const noexcept {
     return slot < slots.size() ? slots[slot].page : nullptr;
   }
   [[nodiscard]] bool is_home_of(const Page& page, std::size_t slot) const noexcept {
-    return page.region == this && page.slot == slot;
+    return page.home.region == this && page.home.slot == slot;
   }
   [[nodiscard]] bool is_stale(std::size_t slot) const noexcept {
     const Page* page = page_at(slot);

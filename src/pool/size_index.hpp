@@ -1,6 +1,7 @@
 // Blocks by size, in constant time: a two-level segregated fit.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstddef>
@@ -55,8 +56,25 @@ class SizeIndex {
     return larger == kBins ? nullptr : heads_[larger];
   }
 
-  /// Visits every block of at least `size` bytes, smaller bins first. `visit` may remove the block
-  /// that it is given, and no other.
+  /// Whichever is lowest of `best` and the few closest fits. It can overlook what `find` does.
+  [[nodiscard]] Block* find_low(std::size_t size, Block* best) const noexcept {
+    Address lowest = best != nullptr ? best->address : ~Address{0};
+    int probes = kLowProbes;
+    for (unsigned bin = next_bin(bin_of(size)); bin != kBins; bin = next_bin(bin + 1)) {
+      for (Block* block = heads_[bin]; block != nullptr; block = block->bin_next) {
+        const Address address = block->size >= size ? block->address : ~Address{0};
+        best = address < lowest ? block : best;
+        lowest = std::min(lowest, address);
+        if (--probes > 0) continue;
+        if (best != nullptr) return best;
+        break;
+      }
+    }
+    return best;
+  }
+
+  /// Visits every block of at least `size` bytes, smaller bins first. `visit` may remove or
+  /// shrink the block that it is given, and no other.
   template <typename Visit>
   void for_each(std::size_t size, Visit visit) const {
     for (unsigned bin = next_bin(bin_of(size)); bin != kBins; bin = next_bin(bin + 1)) {
@@ -76,6 +94,8 @@ class SizeIndex {
   static constexpr unsigned kBins = kLevels * kBinsPerLevel;
   /// Programs repeat their sizes, so a request's own bin usually holds an exact fit near its head.
   static constexpr int kProbes = 4;
+  /// More than this gains no tightness on real traces, and each costs a nanosecond or two.
+  static constexpr int kLowProbes = 8;
 
   [[nodiscard]] static unsigned bin_of(std::size_t size) noexcept {
     const std::size_t units = size / kDefaultAlignment;

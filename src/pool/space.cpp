@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::size_t kCoarsePage = 16 * kMiB;
 /// From this size on, the pages that are only partly used are a small share of the whole.
-constexpr std::size_t kCoarseFrom = 32 * kCoarsePage;
+constexpr std::size_t kCoarseFrom = 8 * kCoarsePage;
 /// Pages cannot pass between the heaps while work is pending on them, so a pool with a limit keeps
 /// all its large blocks in one heap, chosen by that limit.
 constexpr std::size_t kCoarseFromLimit = 64 * kCoarsePage;

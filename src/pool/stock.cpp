@@ -57,7 +57,7 @@ Block* Stock::take(Space& space, Heap& from, Extent extent, Order& order) {
 
 Block* Stock::take(Space& space, Heap& from, Extent extent, Order& order, Effort effort) {
   if (backing != Backing::pass_through) {
-    from.collect(order, is_shared() ? nullptr : &order.timeline());
+    from.collect(order, &order.timeline());
     if (Block* block = from.take_ready(extent, order.timeline())) return block;
   }
   Search search{space, from,   extent,
@@ -141,7 +141,7 @@ void Stock::for_each_pending(const Order& order, const std::function<void(const 
     visit(stamp);
     return false;
   };
-  const auto search = [&](Heap& heap) { heap.ranges().collect(is_over); };
+  const auto search = [&](Heap& heap) { heap.collect_if(is_over); };
   main.for_each_heap(search);
   for (const ArenaState& arena : arenas.all()) {
     arena.eager.for_each_heap(search);

@@ -48,6 +48,11 @@ class Stock {
       --calls_until_alone_;
     }
   }
+  /// Whether `lane` is about to follow a long turn of another stream. What that stream left is then
+  /// worth a look before the request settles for whatever else is ready.
+  [[nodiscard]] bool starts_a_turn(const Lane& lane) const noexcept {
+    return &lane != last_user_ && calls_until_alone_ + kCallsPerLongTurn <= kCallsUntilAlone;
+  }
   void forget_user(const Lane* lane) noexcept {
     if (lane == last_user_) last_user_ = nullptr;
   }
@@ -65,6 +70,9 @@ class Stock {
  private:
   /// A stream that has had the heaps to itself for this many calls stops recording events.
   static constexpr std::uint32_t kCallsUntilAlone = 4096;
+
+  /// Asking after another stream costs about as much as a few calls.
+  static constexpr std::uint32_t kCallsPerLongTurn = 16;
 
   enum class Effort : std::uint8_t { ordinary, utmost };
   struct Search;

@@ -32,7 +32,7 @@ Block* Stock::take_with_new_segment(Lane& lane, std::size_t segment_bytes, Exten
     lane.cache.prepare_for_segment();
     segments_.emplace(segment->address, Segment{segment, &lane});
   } catch (...) {
-    segment->region->heap->ranges().put(*segment, segment->stamp, false);
+    segment->region->heap->ranges().put(*segment, segment->stamp);
     throw;
   }
   Block& whole = lane.cache.add_segment(segment->address, segment->size, segment->stamp.tick);
@@ -83,7 +83,7 @@ void Stock::take_back_segments(Lane& lane, const Order& order, bool prompt) {
   main.for_each_heap([&](Heap& heap) { heap.ranges().reserve(0, stamp.timeline); });
   while (cache.has_empty_segment()) {
     Block& block = *segments_.extract(cache.remove_empty_segment()).mapped().block;
-    block.region->heap->ranges().put(block, stamp, false);
+    block.region->heap->free(block, stamp);
   }
 }
 
