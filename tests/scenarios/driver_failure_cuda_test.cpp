@@ -82,8 +82,14 @@ class FailingDriver : public Scenario {
                 now.device_bytes + now.host_bytes - outside.device_bytes - outside.host_bytes);
 
       queue_fill(second, block, 2, kRequest);
-      EXPECT_TRUE(holds(second, block, 2, kRequest));
-      for (void* old : live) EXPECT_TRUE(holds(first, old, 1, kUnit));
+      // Reading the bytes back in each of the thousands of trials is too slow under a sanitizer.
+      QueuedChecks checks(device());
+      second->synchronize();
+      first->synchronize();
+      checks.queue(first, block, 2, kRequest);
+      for (void* old : live) checks.queue(first, old, 1, kUnit);
+      first->synchronize();
+      EXPECT_EQ(checks.failures(), 0U);
     }
     EXPECT_EQ(fake::census(), outside);
     EXPECT_EQ(fake::take_violations(), std::vector<std::string>());
