@@ -1,0 +1,233 @@
+// Ranges and pages with no driver: a source that only keeps books, and a stream that is a counter.
+#include "pool/paged_heap.hpp"
+
+#include <iterator>
+#include <map>
+#include <random>
+#include <set>
+#include <tuple>
+
+#include <gtest/gtest.h>
+
+#include <memlane/error.hpp>
+
+namespace memlane::detail {
+namespace {
+
+constexpr std::size_t kPage = 2 * kMiB;
+
+class Books final : public MemorySource {
+ public:
+  explicit Books(bool aliasing) : aliasing_(aliasing) {}
+
+  [[nodiscard]] MemoryTraits traits() const override {
+    return {.virtual_memory = true, .aliasing = aliasing_};
+  }
+  [[nodiscard]] std::size_t available() const override { return 0; }
+  Address allocate_chunk(std::size_t /*bytes*/) override { throw OutOfMemory("no chunks"); }
+  void free_chunk(Address /*address*/, std::size_t /*bytes*/) noexcept override { ADD_FAILURE(); }
+
+  Address reserve(std::size_t bytes, std::size_t /*alignment*/) override {
+    ++reservations;
+    return std::exchange(next_address_, next_address_ + bytes);
+  }
+  void unreserve(Address /*address*/, std::size_t /*bytes*/) noexcept override { --reservations; }
+
+  PageHandle create_page(std::size_t /*bytes*/) override {
+    maybe_fail();
+    return *pages.insert(++last_page_).first;
+  }
+  void release_page(PageHandle page) noexcept override {
+    EXPECT_EQ(pages.erase(page), 1U);
+    for (const auto& mapping : mappings) EXPECT_NE(mapping.second, page) << "still mapped";
+  }
+
+  void map(Address address, std::size_t /*bytes*/, PageHandle page) override {
+    maybe_fail();
+    EXPECT_TRUE(mappings.emplace(address, page).second) << "mapped twice";
+    ++maps;
+  }
+  bool unmap(Address address, std::size_t /*bytes*/) noexcept override {
+    EXPECT_FALSE(in_use.contains(address)) << "unmapped under pending work";
+    EXPECT_EQ(mappings.erase(address), 1U);
+    return true;
+  }
+
+  std::set<PageHandle> pages;
+  std::map<Address, PageHandle> mappings;
+  std::set<Address> in_use;  ///< Slots that work queued on the stream names.
+  int reservations = 0;
+  std::size_t maps = 0;
+  int calls_until_failure = -1;
+
+ private:
+  void maybe_fail() {
+    if (calls_until_failure-- == 0) throw OutOfMemory("refused");
+  }
+
+  bool aliasing_;
+  Address next_address_ = Address{1} << 40;
+  PageHandle last_page_ = 0;
+};
+
+/// The parameter says whether pages can be aliased.
+class PagedHeapTest : public ::testing::TestWithParam<bool> {
+ protected:
+  PagedHeapTest() { heap_.ranges().reserve(0, &lane_.timeline); }
+  ~PagedHeapTest() override { books_.in_use.clear(); }
+
+  Order order() { return {caller_, ++round_, waits_}; }
+
+  Block* take(Extent extent, std::size_t room = 0) {
+    Block* block = heap_.take_ready(extent, lane_.timeline);
+    Order search = order();
+    while (block == nullptr) {
+      block =
+          heap_.commit(heap_.plan(extent, room, search, Patience::none), {room, SIZE_MAX}, search);
+    }
+    live_.push_back(block);
+    return block;
+  }
+
+  /// Frees with work pending on the whole block.
+  void give(Block* block) {
+    std::erase(live_, block);
+    for (Address at = align_down(block->address, kPage); at < block->end(); at += kPage) {
+      books_.in_use.insert(at);
+    }
+    heap_.free(*block, {&lane_.timeline, lane_.timeline.open_tick()});
+  }
+
+  void finish_work() {
+    lane_.timeline.settle();
+    books_.in_use.clear();
+  }
+
+  void expect_sound() {
+    std::set<std::tuple<PageHandle, std::size_t, std::size_t>> pieces;
+    for (const Block* block : live_) {
+      for (Address at = block->address; at < block->end(); at = align_up(at + 1, kPage)) {
+        const auto mapping = books_.mappings.find(align_down(at, kPage));
+        ASSERT_NE(mapping, books_.mappings.end()) << "a live block is not mapped";
+        const std::size_t size = std::min(block->end(), align_up(at + 1, kPage)) - at;
+        ASSERT_TRUE(pieces.emplace(mapping->second, at % kPage, at % kPage + size).second);
+      }
+    }
+    const auto overlaps = [](const auto& low, const auto& high) {
+      return std::get<0>(low) == std::get<0>(high) && std::get<2>(low) > std::get<1>(high);
+    };
+    ASSERT_EQ(std::adjacent_find(pieces.begin(), pieces.end(), overlaps), pieces.end());
+    ASSERT_EQ(ledger_.reserved, books_.pages.size() * kPage);
+    if (!live_.empty()) expect_tiled(*live_.back()->region);
+  }
+
+  static void expect_tiled(const Region& region) {
+    Address at = region.base;
+    for (const Block* block = region.first; block != nullptr; block = block->after) {
+      ASSERT_EQ(block->address, at);
+      at = block->end();
+      for (Address in = block->address; in < at; in = align_up(in + 1, kPage)) {
+        const std::size_t slot = (in - region.base) / kPage;
+        const bool active = region.page_at(slot) != nullptr && !region.is_stale(slot);
+        ASSERT_EQ(active, block->state != BlockState::gap);
+      }
+    }
+    ASSERT_EQ(at, region.base + region.size);
+  }
+
+  Books books_{GetParam()};
+  Ledger ledger_{books_};
+  Lane lane_{0};
+  Caller caller_{lane_};
+  PagedHeap heap_{ledger_, kPage, 64 * kPage, true};
+  std::vector<Block*> live_;
+  std::uint64_t round_ = 0;
+  std::uint64_t waits_ = 0;
+};
+
+TEST_P(PagedHeapTest, ScatteredIdlePagesServeOneLargeRequest) {
+  std::vector<Block*> blocks(8);
+  for (Block*& block : blocks) block = take({kPage});
+  for (std::size_t odd = 1; odd < blocks.size(); odd += 2) give(blocks[odd]);
+  finish_work();
+  take({4 * kPage});
+  EXPECT_EQ(ledger_.reserved, 8 * kPage);
+  EXPECT_EQ(ledger_.page_moves, 3U);  // The last idle page is where the request starts.
+  expect_sound();
+}
+
+TEST_P(PagedHeapTest, ARepeatedPatternMapsNothingOnceItsPagesAreAliased) {
+  std::size_t first_maps = 0;
+  for (int repeat = 0; repeat < 5; ++repeat) {
+    Block* hole = take({3 * kPage});
+    Block* wall = take({kPage});
+    give(hole);
+    finish_work();
+    give(take({4 * kPage}));
+    give(wall);
+    finish_work();
+    if (repeat == 0) first_maps = books_.maps;
+  }
+  EXPECT_EQ(books_.maps == first_maps, GetParam());
+  EXPECT_EQ(ledger_.reserved, 5 * kPage);
+}
+
+TEST_P(PagedHeapTest, RandomOperationsAndFailuresKeepEveryInvariant) {
+  std::mt19937_64 random(3);
+  for (int step = 0; step < 6000 && !HasFailure(); ++step) {
+    const std::uint64_t dice = random() % 100;
+    if (dice < 3) {
+      finish_work();
+    } else if (dice < 5) {
+      heap_.release_idle(random() % (20 * kPage), order());
+    } else if (!live_.empty() && (dice < 50 || live_.size() > 24)) {
+      give(live_[random() % live_.size()]);
+    } else {
+      const std::size_t size = random() % (random() % 4 == 0 ? 12 * kPage : 2 * kPage);
+      const std::size_t alignment = kDefaultAlignment << (random() % 8 == 0 ? random() % 17 : 0);
+      books_.calls_until_failure = random() % 10 == 0 ? static_cast<int>(random() % 6) : -1;
+      const std::size_t before = ledger_.reserved;
+      try {
+        const Block* block =
+            take({align_up(size + 1, kDefaultAlignment), alignment}, random() % 8 == 0 ? kPage : 0);
+        ASSERT_EQ(block->address % alignment, 0U);
+        ASSERT_GT(block->size, size);
+      } catch (const OutOfMemory&) {
+        ASSERT_EQ(ledger_.reserved, before);
+      }
+    }
+    expect_sound();
+  }
+  EXPECT_GT(ledger_.page_moves, 100U);
+
+  while (!live_.empty()) give(live_.back());
+  finish_work();
+  heap_.release_idle(SIZE_MAX, order());
+  EXPECT_EQ(ledger_.reserved, 0U);
+  EXPECT_TRUE(books_.pages.empty());
+  EXPECT_TRUE(books_.mappings.empty());
+  EXPECT_EQ(books_.reservations, 0);
+}
+
+TEST_P(PagedHeapTest, StaleSlotsStayBounded) {
+  // While work is pending no stale slot can be replaced, so pages keep moving to new addresses.
+  std::mt19937_64 random(4);
+  const auto churn = [&](bool finishing) {
+    for (int step = 0; step < 1500; ++step) {
+      if (live_.size() == 4) give(live_[random() % live_.size()]);
+      if (finishing) finish_work();
+      take({(1 + random() % 6) * kPage});
+    }
+  };
+  const auto bound = [&] { return 64 + 9 * books_.pages.size(); };
+  churn(false);
+  EXPECT_EQ(books_.mappings.size() > bound(), GetParam());
+  churn(true);
+  EXPECT_LE(books_.mappings.size(), bound());
+}
+
+INSTANTIATE_TEST_SUITE_P(, PagedHeapTest, ::testing::Bool(),
+                         [](const auto& each) { return each.param ? "aliased" : "unmapped"; });
+
+}  // namespace
+}  // namespace memlane::detail
