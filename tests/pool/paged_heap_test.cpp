@@ -209,21 +209,25 @@ TEST_P(PagedHeapTest, RandomOperationsAndFailuresKeepEveryInvariant) {
   EXPECT_EQ(books_.reservations, 0);
 }
 
-TEST_P(PagedHeapTest, StaleSlotsStayBounded) {
-  // While work is pending no stale slot can be replaced, so pages keep moving to new addresses.
-  std::mt19937_64 random(4);
-  const auto churn = [&](bool finishing) {
-    for (int step = 0; step < 1500; ++step) {
-      if (live_.size() == 4) give(live_[random() % live_.size()]);
-      if (finishing) finish_work();
-      take({(1 + random() % 6) * kPage});
-    }
+TEST_P(PagedHeapTest, StaleSlotsAreBoundedOnceTheirWorkIsOver) {
+  PageTable table(ledger_, kPage);
+  Region& region = table.add_region(1000 * kPage, 0);
+  std::vector<Page*> spare;
+  const auto move_page_to = [&](std::size_t slot) {
+    std::vector<Page*> pages(1);
+    table.map_missing(region, slot, pages, spare);
+    table.settle(*pages[0], {&region, slot}, {&lane_.timeline, lane_.timeline.open_tick()});
+    table.prune(order());
+    spare = pages;
   };
-  const auto bound = [&] { return 64 + 9 * books_.pages.size(); };
-  churn(false);
-  EXPECT_EQ(books_.mappings.size() > bound(), GetParam());
-  churn(true);
-  EXPECT_LE(books_.mappings.size(), bound());
+  for (std::size_t slot = 0; slot < 200; ++slot) move_page_to(slot);
+  EXPECT_EQ(books_.mappings.size(), GetParam() ? 200U : 1U);
+  for (std::size_t slot = 200; slot < 1000; ++slot) {
+    finish_work();
+    move_page_to(slot);
+    ASSERT_LE(books_.mappings.size(), 100U);
+  }
+  EXPECT_EQ(books_.pages.size(), 1U);
 }
 
 INSTANTIATE_TEST_SUITE_P(, PagedHeapTest, ::testing::Bool(),
