@@ -2,10 +2,11 @@
 
 namespace memlane {
 
-OutOfMemory::OutOfMemory(const std::string& message) : message_(message) {}
+OutOfMemory::OutOfMemory(const std::string& message) : OutOfMemory(message, {}) {}
 
 OutOfMemory::OutOfMemory(const std::string& message, const Figures& figures)
-    : message_(message), figures_(figures) {}
+    : message_(message),  // NOLINT(bugprone-throw-keyword-missing): it only holds the text
+      figures_(figures) {}
 
 const char* OutOfMemory::what() const noexcept { return message_.what(); }
 

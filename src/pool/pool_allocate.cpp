@@ -118,7 +118,9 @@ void* PoolCore::try_allocate(const Request& request, const Caller& caller) {
   Block* block = stock_.take(space, heap, request.extent, order);
   if (block == nullptr) return nullptr;
   const Region& region = *block->region;
-  if (stock_.main.is_coarse(region.heap) && region.size > large_span_.load()) {
+  if (stock_.backing == Backing::pages && stock_.main.is_coarse(region.heap) &&
+      region.size >= large_span_.load(std::memory_order_relaxed) &&
+      region.base != large_base_.load(std::memory_order_relaxed)) {
     large_base_.store(region.base, std::memory_order_relaxed);
     large_span_.store(region.size, std::memory_order_relaxed);
   }

@@ -22,6 +22,12 @@ std::size_t PoolCore::trim(std::size_t keep_bytes) {
   const std::size_t before = stock_.ledger.reserved;
   const Caller host(lanes_.host());
   stock_.trim(keep_bytes, stock_.begin_search(host));
+  const Heap* large = stock_.main.large_heap();
+  if (large != nullptr && large->reserved() == 0) {
+    // Its addresses went back too, and small blocks may come to have them.
+    large_base_.store(0, std::memory_order_relaxed);
+    large_span_.store(0, std::memory_order_relaxed);
+  }
   return before - stock_.ledger.reserved;
 }
 

@@ -1,6 +1,7 @@
 #include "pool/space.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "pool/chunk_heap.hpp"
 #include "pool/paged_heap.hpp"
@@ -10,10 +11,9 @@ namespace {
 
 constexpr std::size_t kCoarsePage = 16 * kMiB;
 /// From this size on, the pages that are only partly used are a small share of the whole.
-constexpr std::size_t kCoarseFrom = 8 * kCoarsePage;
-/// Pages cannot pass between the heaps while work is pending on them, so a pool with a limit keeps
-/// all its large blocks in one heap, chosen by that limit.
-constexpr std::size_t kCoarseFromLimit = 64 * kCoarsePage;
+constexpr std::size_t kCoarseFrom = 32 * kCoarsePage;
+/// Under a limit, a partly used page can make a request fail, so pages are smaller still.
+constexpr std::size_t kPagesPerLimit = 256;
 /// Addresses are nearly free, and every spare one is a place where a moved page can stay mapped.
 constexpr std::size_t kAddressesPerByte = 4;
 constexpr std::size_t kPagesPerRegion = 2048;
@@ -21,10 +21,17 @@ constexpr std::size_t kPagesPerRegion = 2048;
 }  // namespace
 
 Heap& Space::choose_large_heap(std::size_t size, std::optional<std::size_t> limit) {
-  const bool has_coarse = heaps_[kCoarse] && heaps_[kCoarse]->reserved() != 0;
-  const bool is_large_program = limit && movable_ ? *limit >= kCoarseFromLimit
-                                                  : has_coarse || reserved() + size > kCoarseFrom;
-  large_heap_ = &heap(backing_ != Backing::pages || is_large_program ? kCoarse : kFine);
+  bool coarse = backing_ != Backing::pages || (heaps_[kCoarse] && heaps_[kCoarse]->reserved() != 0);
+  if (limit && movable_) {
+    // Pages cannot pass between the heaps while work is pending on them, so a pool with a limit
+    // keeps all its large blocks in one.
+    coarse_page_ = std::min(std::bit_floor(*limit / kPagesPerLimit), kCoarsePage);
+    coarse = coarse || coarse_page_ > ledger_.traits.granularity;
+  } else {
+    coarse_page_ = kCoarsePage;
+    coarse = coarse || reserved() + size > kCoarseFrom;
+  }
+  large_heap_ = &heap(coarse ? kCoarse : kFine);
   return *large_heap_;
 }
 
@@ -42,7 +49,7 @@ Heap& Space::heap(std::size_t which) {
     return *heap;
   }
   const MemoryTraits& traits = ledger_.traits;
-  const std::size_t page = std::max(traits.granularity, which == kCoarse ? kCoarsePage : 0);
+  const std::size_t page = std::max(traits.granularity, which == kCoarse ? coarse_page_ : 0);
   const std::size_t addresses =
       which == kCoarse && movable_ ? traits.capacity * kAddressesPerByte : page * kPagesPerRegion;
   heap = std::make_unique<PagedHeap>(ledger_, page, addresses, movable_);

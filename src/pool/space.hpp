@@ -25,8 +25,9 @@ class Space {
   [[nodiscard]] Heap& small_heap() { return heap(kFine); }
   /// The heap for a large block that `large_heap` does not have ready.
   [[nodiscard]] Heap& choose_large_heap(std::size_t size, std::optional<std::size_t> limit);
-  [[nodiscard]] Heap& other_heap(const Heap& one) {
-    return heap(&one == heaps_[kFine].get() ? kCoarse : kFine);
+  /// Null if that would be the coarse heap, and it has not been needed yet.
+  [[nodiscard]] Heap* other_heap(const Heap& one) {
+    return is_coarse(&one) ? &heap(kFine) : heaps_[kCoarse].get();
   }
   [[nodiscard]] bool is_coarse(const Heap* one) const noexcept {
     return one == heaps_[kCoarse].get();
@@ -52,6 +53,7 @@ class Space {
   bool movable_;
   std::array<std::unique_ptr<Heap>, 2> heaps_;
   Heap* large_heap_ = nullptr;
+  std::size_t coarse_page_ = 0;  // For when that heap is made.
 };
 
 }  // namespace memlane::detail

@@ -87,7 +87,8 @@ Block* Stock::escalate(Search& search) {
   take_back_all_segments(search.order);
   const std::size_t growth = heap.plan(search.extent, 0, search.order, Patience::prompt).growth;
   const std::size_t tolerance = std::max(kLeastTolerance, budget.bytes() / kBudgetPerTolerance);
-  const std::size_t bound = std::min(budget.bytes() + tolerance, search.ceiling);
+  const std::size_t bound =
+      std::min(std::max(budget.bytes() + tolerance, ledger.peak_reserved), search.ceiling);
   if (growth != 0 && (backing == Backing::pages || !ledger.traits.free_waits)) {
     release_down_to(bound - std::min(bound, growth), search.order, Effort::ordinary,
                     backing == Backing::pages ? &heap : nullptr);
@@ -97,7 +98,8 @@ Block* Stock::escalate(Search& search) {
 
   // At the ceiling: wait for anything that a stream can wait for, and take memory of either heap.
   if (Block* block = place(search, heap, Patience::late, true)) return block;
-  return place(search, search.space.other_heap(heap), Patience::late, true);
+  Heap* other = search.space.other_heap(heap);
+  return other != nullptr ? place(search, *other, Patience::late, true) : nullptr;
 }
 
 Block* Stock::place(Search& search, Heap& heap, Patience patience, bool past_budget) {
