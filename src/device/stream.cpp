@@ -46,7 +46,8 @@ void require_observable(const detail::NativeEvent& event, bool captured, const c
   event.backend().require_usable(operation);
   if (captured) {
     throw CaptureError(std::string(operation) +
-                       ": the event was recorded in a graph capture, where it only orders streams");
+                       ": the event was recorded in a graph capture, where it only orders streams "
+                       "that can be captured");
   }
 }
 
@@ -117,7 +118,8 @@ void Stream::wait(const Event& event) const {
   const Backend& source = event.native_->backend();
   source.require_usable("Stream::wait");
   if (!backend.can_wait_for(source)) return event.synchronize();
-  if (backend.type() == DeviceType::cpu) {
+  // Neither a CPU stream nor the legacy stream can join a capture.
+  if (backend.type() == DeviceType::cpu || backend.is_default(native_)) {
     require_observable(*event.native_, event.captured_, "Stream::wait");
   } else if (!event.captured_ && is_capturing()) {
     if (event.ready()) return;

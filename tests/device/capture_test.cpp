@@ -26,6 +26,7 @@ TEST_P(Captures, SurviveTheCallsThatTheyRefuse) {
   EXPECT_THROW(static_cast<void>(inside.ready()), CaptureError);
   EXPECT_THROW(inside.synchronize(), CaptureError);
   EXPECT_THROW(Stream(Device::cpu()).wait(inside), CaptureError);
+  EXPECT_THROW(device().default_stream().wait(inside), CaptureError);
   EXPECT_TRUE(graph.end());
   EXPECT_FALSE(stream.is_capturing());
 }

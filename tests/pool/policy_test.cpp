@@ -56,6 +56,24 @@ TEST_P(Policy, AStreamWaitsForAnotherRatherThanGrowPastTheSlack) {
   pool.deallocate(block, second);
 }
 
+TEST_P(Policy, ABlockFreedUnusedOnAnotherStreamKeepsItsEarlierWork) {
+  const Pool pool(device(), {.limit = 2 * kMiB});
+  const Stream first(device());
+  const Stream second(device());
+  Stall stall(first);
+  void* block = pool.allocate(2 * kMiB, first);
+  queue_fill(first, block, 1, 2 * kMiB);
+  pool.deallocate(block, first);
+  pool.deallocate(pool.allocate(2 * kMiB, first), second);
+
+  block = pool.allocate(2 * kMiB, second);
+  queue_fill(second, block, 2, 2 * kMiB);
+  EXPECT_EQ(pool.stats().stream_waits, 1U);
+  stall.release();
+  first.synchronize();
+  EXPECT_TRUE(holds(second, block, 2, 2 * kMiB));
+}
+
 TEST_P(Policy, OneStreamsFreeDoesNotTieUpTheIdleMemoryBesideIt) {
   const Pool pool(device(), {.limit = 32 * kMiB});
   const Stream busy(device());

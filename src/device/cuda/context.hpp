@@ -84,7 +84,7 @@ class RelaxedScope {
   CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 
-/// Both scopes, for the calls that make and destroy things.
+/// Both scopes, for the calls that make, destroy or write to things.
 class CallScope {
  public:
   explicit CallScope(const Context& context) : relaxed_(context), current_(context) {}

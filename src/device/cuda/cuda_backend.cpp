@@ -211,7 +211,7 @@ void CudaBackend::retain_in_graph(NativeStream stream, std::shared_ptr<const voi
 }
 
 void CudaBackend::copy(Location to, Location from, std::size_t bytes, NativeStream stream) {
-  const CurrentScope current(context_);
+  const CallScope call(context_);
   const StreamScope scope(context_, stream);
   // Pool pages are mapped for their own GPU only, and the peer copy does not need more.
   if (to.gpu != nullptr && from.gpu != nullptr && to.gpu != from.gpu) {
@@ -227,7 +227,7 @@ void CudaBackend::copy(Location to, Location from, std::size_t bytes, NativeStre
 }
 
 void CudaBackend::fill(void* pointer, std::byte value, std::size_t bytes, NativeStream stream) {
-  const CurrentScope current(context_);
+  const CallScope call(context_);
   const StreamScope scope(context_, stream);
   context_.check(driver_.cuMemsetD8Async(address_of(pointer), static_cast<unsigned char>(value),
                                          bytes, stream),
