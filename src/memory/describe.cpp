@@ -66,6 +66,9 @@ void rethrow_within(const std::string& context) {
   } catch (const std::invalid_argument& error) {
     if (typeid(error) != typeid(std::invalid_argument)) throw;
     throw std::invalid_argument(extend(error));
+  } catch (const std::logic_error& error) {
+    if (typeid(error) != typeid(std::logic_error)) throw;
+    throw std::logic_error(extend(error));
   }
 }
 

@@ -156,6 +156,16 @@ TEST_P(BufferOrder, OperationsDoNotWaitForUnrelatedStreams) {
   EXPECT_TRUE(stall.is_holding());
 }
 
+TEST(BufferOnCpu, WorkThatWouldWaitForItsOwnStreamIsToldWhichCall) {
+  const Stream stream(Device::cpu());
+  const DeviceMemory buffer(8, Device::cpu(), {.name = "x", .stream = stream});
+  stream.enqueue([&] {
+    EXPECT_TRUE(fails_with<std::logic_error>([&] { buffer.fill(std::byte{1}); },
+                                             {"fill: 8 bytes of 'x'", "its own stream"}));
+  });
+  stream.synchronize();
+}
+
 class BufferCapture : public BufferOrder {};
 MEMLANE_TEST_ON(BufferCapture, gpu_only());
 
@@ -217,6 +227,37 @@ TEST_P(BufferCapture, BufferMadeAndFreedInACaptureServesItsGraph) {
   pool.trim();
   graph.launch(stream);
   EXPECT_TRUE(holds(stream, address, 1, kSize));
+}
+
+TEST_P(BufferCapture, OutsideBufferMovedIntoACaptureMayBeDroppedThere) {
+  const Pool pool(device());
+  const Stream stream(device());
+  DeviceMemory buffer(kSize, device(), {.pool = pool});
+  void* address = buffer.data();
+  Graph graph(stream);
+  buffer.set_stream(stream);
+  queue_fill(stream, address, 1, kSize);
+  buffer.reset();
+  ASSERT_TRUE(graph.end());
+  pool.trim();
+  const DeviceMemory later = buffer_of(Bytes(kSize, 2), device(), {.pool = pool});
+  graph.launch(stream);
+  EXPECT_TRUE(holds(stream, address, 1, kSize));
+  EXPECT_TRUE(contains(later, Bytes(kSize, 2)));
+}
+
+TEST_P(BufferCapture, DefaultStreamBufferLeavesABlockingStreamsCaptureValid) {
+  const ForeignStream blocking(device(), /*blocking=*/true);
+  const Pool pool(device());
+  DeviceMemory buffer = buffer_of(Bytes(kSize, 0), device(), {.pool = pool});
+  const Stream other(device());
+  Graph graph(Stream::borrow(device(), blocking.handle()));
+  EXPECT_THROW(buffer.fill(std::byte{1}), CaptureError);
+  EXPECT_THROW(static_cast<void>(buffer.copy()), CaptureError);
+  EXPECT_THROW(buffer.set_stream(other), CaptureError);
+  buffer.reset();
+  EXPECT_TRUE(graph.end());
+  EXPECT_EQ(pool.stats().live_bytes, 0);
 }
 
 }  // namespace
