@@ -61,8 +61,8 @@ struct PoolStats {
 class Arena;
 
 /// A shared handle to a pool of one kind of memory on one device. Every call is thread-safe.
-/// When the last handle, arena and buffer are gone, the pool waits for the work on its memory and
-/// returns all of it, blocks that were never freed included.
+/// When the last handle, arena and buffer are gone, the pool waits for the work on what was freed
+/// and returns all its memory. That includes blocks that were never freed, whose work must be over.
 class MEMLANE_API Pool {
  public:
   explicit Pool(const Device& device, PoolOptions options = {});
@@ -129,7 +129,8 @@ class MEMLANE_API Arena {
 
   /// Makes the capture under way on `stream` take its memory from this arena. Call it before the
   /// capture first uses the pool. Graphs that share an arena reuse each other's freed blocks, so
-  /// they are captured one after another and never run at the same time.
+  /// they are captured one after another and never run at the same time, and launching one may
+  /// overwrite the results of those captured after it.
   void share_with_capture(const Stream& stream) const;
 
   [[nodiscard]] std::size_t reserved_bytes() const;

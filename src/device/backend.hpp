@@ -37,7 +37,7 @@ class NativeEvent : public std::enable_shared_from_this<NativeEvent> {
   /// Both are legal while other streams capture.
   [[nodiscard]] virtual bool ready() const = 0;
   virtual void synchronize() const = 0;
-  /// False if the event waits for the very work that this thread is running.
+  /// False if the event may depend on the very work that this thread is running.
   [[nodiscard]] virtual bool can_be_awaited() const noexcept { return true; }
 
  private:
@@ -106,6 +106,8 @@ class Backend {
 
   /// Safe to ask of any live handle.
   [[nodiscard]] virtual CaptureStatus capture_status(NativeStream stream) const = 0;
+  /// `capture_status` for the fast paths: false also if asking fails. Not for a per-thread stream.
+  [[nodiscard]] virtual bool known_not_capturing(NativeStream stream) const noexcept = 0;
   /// Unique for the life of the process. The stream is in an active capture.
   [[nodiscard]] virtual std::uint64_t capture_id(NativeStream stream) const = 0;
   /// Holds `token` until the graph being captured, its copies and their launches are all gone. It

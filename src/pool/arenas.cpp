@@ -17,52 +17,55 @@ void Arenas::join(Caller& caller, Backend& backend, std::uint64_t stream_key, Ar
     backend.retain_in_graph(caller.stream, token);
     arena.captures_.reserve(arena.captures_.size() + 1);
     known = by_capture_.emplace(id, &arena).first;
-    arena.captures_.push_back({id, token, {}});
+    arena.captures_.push_back({id, token});
   } else if (wanted != nullptr && wanted != known->second) {
     throw CaptureError(
         "Arena: this capture already takes its memory from another arena; call "
         "share_with_capture before the capture first uses the pool");
   }
 
-  ArenaState& arena = *known->second;
-  auto& lanes =
-      std::find_if(arena.captures_.rbegin(), arena.captures_.rend(), [&](const auto& capture) {
-        return capture.id == id;
-      })->lanes;
-  auto lane = std::find_if(lanes.begin(), lanes.end(),
-                           [&](const auto& entry) { return entry.first == stream_key; });
-  if (lane == lanes.end()) {
-    lanes.reserve(lanes.size() + 1);
-    lane = lanes.emplace(lanes.end(), stream_key, &lanes_.open_captured());
-  }
+  caller.lane = &lane_for(*known->second, id, stream_key);
   caller.kind = Caller::Kind::captured;
-  caller.lane = lane->second;
-  caller.capture_arena = &arena;
+  caller.capture_arena = known->second;
+}
+
+Lane& Arenas::lane_for(ArenaState& arena, std::uint64_t capture, std::uint64_t stream_key) {
+  auto& streams = arena.streams_;
+  const auto known = std::find_if(streams.rbegin(), streams.rend(), [&](const auto& stream) {
+    return stream.capture == capture && stream.key == stream_key;
+  });
+  if (known != streams.rend()) return *known->lane;
+  // An arena that always has some graph must not gain a lane with every capture.
+  for (auto& stream : streams) {
+    if (by_capture_.contains(stream.capture)) continue;
+    stream = {capture, stream_key, stream.lane};
+    stream.lane->timeline.skip_tick();
+    return *stream.lane;
+  }
+  streams.reserve(streams.size() + 1);
+  streams.push_back({capture, stream_key, &lanes_.open_captured()});
+  return *streams.back().lane;
 }
 
 void Arenas::hand_on_freed_blocks(ArenaState& arena) {
-  // Graphs that share an arena never run together, so what an earlier one freed is free for the
-  // next.
-  std::vector<const Timeline*> earlier;
-  for (const auto& capture : arena.captures_) {
-    for (const auto& entry : capture.lanes) earlier.push_back(&entry.second->timeline);
-  }
+  // Graphs that share an arena never run together, so what an earlier one freed serves the next.
   arena.graphs.for_each_heap([&](Heap& heap) {
     heap.collect_if([&](const Stamp& stamp) {
-      return std::find(earlier.begin(), earlier.end(), stamp.timeline) != earlier.end();
+      return std::any_of(arena.streams_.begin(), arena.streams_.end(), [&](const auto& stream) {
+        return &stream.lane->timeline == stamp.timeline;
+      });
     });
   });
 }
 
 void Arenas::sweep() noexcept {
   arenas_.remove_if([&](ArenaState& arena) {
-    const auto is_gone = [](const ArenaState::Capture& capture) { return capture.graph.expired(); };
-    if (!std::all_of(arena.captures_.begin(), arena.captures_.end(), is_gone)) return false;
-    for (const auto& capture : arena.captures_) {
-      for (const auto& entry : capture.lanes) lanes_.close_captured(*entry.second);
-      by_capture_.erase(capture.id);
-    }
-    arena.captures_.clear();
+    std::erase_if(arena.captures_, [&](const ArenaState::Capture& capture) {
+      return capture.graph.expired() && by_capture_.erase(capture.id) == 1;
+    });
+    if (arena.has_graphs()) return false;
+    for (const auto& stream : arena.streams_) lanes_.close_captured(*stream.lane);
+    arena.streams_.clear();
     return !arena.has_handle() && arena.eager.reserved() == 0 && arena.graphs.reserved() == 0;
   });
 }

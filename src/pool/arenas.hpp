@@ -5,7 +5,7 @@
 #include <list>
 #include <memory>
 #include <unordered_map>
-#include <utility>
+
 #include <vector>
 
 #include "pool/lanes.hpp"
@@ -32,11 +32,17 @@ class ArenaState {
   struct Capture {
     std::uint64_t id = 0;
     std::weak_ptr<const void> graph;
-    /// The streams of one capture run in no order but the graph's, so each has its own lane.
-    std::vector<std::pair<std::uint64_t, Lane*>> lanes;
+  };
+  /// The streams of one capture run in no order but the graph's, so each has its own lane.
+  struct CapturedStream {
+    std::uint64_t capture = 0;
+    std::uint64_t key = 0;
+    Lane* lane = nullptr;
   };
 
   std::vector<Capture> captures_;
+  std::vector<CapturedStream>
+      streams_;  // Their work is pending until every capture's graph is gone.
 };
 
 /// Every call needs the pool's lock.
@@ -58,6 +64,7 @@ class Arenas {
   [[nodiscard]] const std::list<ArenaState>& all() const noexcept { return arenas_; }
 
  private:
+  [[nodiscard]] Lane& lane_for(ArenaState& arena, std::uint64_t capture, std::uint64_t stream_key);
   static void hand_on_freed_blocks(ArenaState& arena);
 
   Ledger& ledger_;

@@ -33,6 +33,12 @@ inline constexpr std::size_t kMiB = std::size_t{1} << 20;
   return value & ~(alignment - 1);
 }
 
+/// Spreads a multiple of `kDefaultAlignment` over the top bits, to index a table by.
+[[nodiscard]] constexpr std::uint64_t scatter(std::size_t value) noexcept {
+  constexpr std::uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
+  return value / kDefaultAlignment * kGoldenRatio;
+}
+
 /// The size and alignment of a wanted range, both multiples of `kDefaultAlignment`.
 struct Extent {
   std::size_t size = 0;
@@ -48,10 +54,11 @@ struct Stamp {
 };
 
 enum class BlockState : std::uint8_t {
-  taken,  ///< In no index: live, or in the middle of a change.
-  free,   ///< Backed by memory, with at most one stream's work pending.
-  held,   ///< Freed, with the work of the streams in `uses` pending.
-  gap,    ///< Whole slots with no active page.
+  taken,   ///< In no index: live, or in the middle of a change.
+  free,    ///< Backed by memory, with at most one stream's work pending.
+  recent,  ///< Freed to a stream's cache, and kept whole for the next request of its size.
+  held,    ///< Freed, with the work of the streams in `uses` pending.
+  gap,     ///< Whole slots with no active page.
 };
 
 struct Block {

@@ -53,8 +53,7 @@ class BlockTable {
   static constexpr std::size_t kEntriesPerBlock = 4;
 
   [[nodiscard]] std::size_t home(Address address) const noexcept {
-    constexpr std::uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
-    return (address / kDefaultAlignment * kGoldenRatio) >> shift_;
+    return scatter(address) >> shift_;
   }
 
   [[nodiscard]] std::size_t probe(Address address) const noexcept {

@@ -56,11 +56,17 @@ struct Caller {
     return make_stamp(prompt);
   }
 
+  /// Whether the block was handed out to this stream in the capture under way.
+  [[nodiscard]] bool has_captured(const Block& block) const noexcept {
+    return kind == Kind::captured && block.stamp.timeline == &lane->timeline &&
+           block.stamp.tick == lane->timeline.open_tick();
+  }
+
   Kind kind = Kind::host;
   bool knows_when_idle = false;
   Lane* lane = nullptr;
   NativeStream stream = nullptr;
-  /// In a capture: the kept stream's own lane, for the work queued before the capture began.
+  /// In a capture: the lane for the work that the stream queued before it, if any.
   Lane* before_capture = nullptr;
   ArenaState* capture_arena = nullptr;
 

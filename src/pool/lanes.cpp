@@ -53,6 +53,25 @@ Lane& Lanes::open_captured() {
   return lane;
 }
 
+Lane& Lanes::park(std::uint64_t handle_key) {
+  Lane*& lane = parked_[handle_key];
+  has_parked_.store(true, std::memory_order_relaxed);
+  if (lane == nullptr) lane = &open_captured();
+  return *lane;
+}
+
+void Lanes::unpark(std::uint64_t handle_key, Backend& backend, NativeStream stream) noexcept {
+  const auto found = parked_.find(handle_key);
+  if (found == parked_.end()) return;
+  if (Lane* lane = found->second) {
+    lane->timeline.follow(&backend, stream);
+    if (!lane->timeline.let_go()) return lane->timeline.follow(nullptr, nullptr);
+    draining_.push_back(lane);
+  }
+  parked_.erase(found);
+  has_parked_.store(!parked_.empty(), std::memory_order_relaxed);
+}
+
 Lane* Lanes::close(std::uint64_t serial) noexcept {
   const auto found = by_key_.find(kept_key(serial));
   if (found == by_key_.end()) return nullptr;

@@ -48,6 +48,15 @@ class Lanes {
   [[nodiscard]] Lane& open_bare(Backend& backend, NativeStream stream, std::uint64_t key);
   [[nodiscard]] Lane& open_captured();
 
+  /// A lane for the earlier work of a bare stream whose capture is ruined, which can take no fence.
+  /// That work counts as pending until the stream comes again, to `unpark`.
+  [[nodiscard]] Lane& park(std::uint64_t handle_key);
+  void unpark(std::uint64_t handle_key, Backend& backend, NativeStream stream) noexcept;
+  /// Needs no lock.
+  [[nodiscard]] bool has_parked() const noexcept {
+    return has_parked_.load(std::memory_order_relaxed);
+  }
+
   /// Notes that a kept stream is gone, and returns its lane if it had one.
   Lane* close(std::uint64_t serial) noexcept;
   /// Lets go of the closed streams that can take their last fence.
@@ -82,9 +91,11 @@ class Lanes {
   void reclaim_one();
 
   std::array<std::atomic<Lane*>, kRecent> recent_{};
+  std::atomic<bool> has_parked_{false};
   std::deque<Lane> lanes_;
   Lane* host_;
   std::unordered_map<std::uint64_t, Lane*> by_key_;
+  std::unordered_map<std::uint64_t, Lane*> parked_;
   // Each has room for every lane, so moving one between them cannot fail.
   std::vector<Lane*> bare_;
   std::vector<Lane*> closing_;   // Closed, but still without a last fence.

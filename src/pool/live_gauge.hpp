@@ -23,7 +23,7 @@ class LiveGauge {
   /// Both need the pool's lock.
   void add_large(std::size_t bytes) noexcept {
     large_.store(large() + bytes, std::memory_order_relaxed);
-    raise_peak(drift().load(std::memory_order_relaxed));
+    raise_peak(counter(thread_number()).drift());
   }
   void remove_large(std::size_t bytes) noexcept {
     large_.store(large() - bytes, std::memory_order_relaxed);
@@ -32,14 +32,12 @@ class LiveGauge {
   [[nodiscard]] std::size_t large() const noexcept {
     return large_.load(std::memory_order_relaxed);
   }
-  [[nodiscard]] std::size_t estimate() noexcept {
-    return total(drift().load(std::memory_order_relaxed));
-  }
+  [[nodiscard]] std::size_t estimate() noexcept { return total(counter(thread_number()).drift()); }
   [[nodiscard]] std::size_t peak() const noexcept { return peak_.load(std::memory_order_relaxed); }
 
   /// Publishes every thread's drift.
   void gather() noexcept {
-    for (Drift& each : drifts_) published_.fetch_add(each.bytes.exchange(0));
+    for (Counter& each : counters_) publish(each);
     raise_peak(0);
   }
   void reset_peak() noexcept {
@@ -49,29 +47,53 @@ class LiveGauge {
 
  private:
   static constexpr std::int64_t kMostDrift = 4 * kMiB;
-  /// More threads than this share counters, which is slower and still right.
-  static constexpr std::size_t kThreads = 64;
+  /// The process's first threads each have a counter, which they write without an atomic addition.
+  static constexpr std::size_t kOwnCounters = 96;
+  static constexpr std::size_t kSharedCounters = 32;
 
-  struct alignas(kCacheLine) Drift {
+  struct alignas(kCacheLine) Counter {
     std::atomic<std::int64_t> bytes{0};
+    std::atomic<std::int64_t> published{0};
+
+    [[nodiscard]] std::int64_t drift() const noexcept {
+      return bytes.load(std::memory_order_relaxed) - published.load(std::memory_order_relaxed);
+    }
   };
 
-  std::atomic<std::int64_t>& drift() noexcept {
+  [[nodiscard]] static std::size_t thread_number() noexcept {
     static constinit std::atomic<std::size_t> threads_seen{0};
-    static constinit thread_local std::size_t number = 0;
+    [[gnu::tls_model("initial-exec")]] static constinit thread_local std::size_t number = 0;
     if (number == 0) [[unlikely]] {
       number = threads_seen.fetch_add(1, std::memory_order_relaxed) + 1;
     }
-    return drifts_[number % kThreads].bytes;
+    return number;
+  }
+
+  [[nodiscard]] Counter& counter(std::size_t thread) noexcept {
+    return counters_[thread < kOwnCounters ? thread : kOwnCounters + thread % kSharedCounters];
   }
 
   /// Returns what is left unpublished.
   std::int64_t shift(std::int64_t bytes) noexcept {
-    std::atomic<std::int64_t>& mine = drift();
-    const std::int64_t now = mine.fetch_add(bytes, std::memory_order_relaxed) + bytes;
-    if (now > -kMostDrift && now < kMostDrift) return now;
-    published_.fetch_add(mine.exchange(0, std::memory_order_relaxed), std::memory_order_relaxed);
+    const std::size_t thread = thread_number();
+    Counter& mine = counter(thread);
+    if (thread < kOwnCounters) [[likely]] {
+      mine.bytes.store(mine.bytes.load(std::memory_order_relaxed) + bytes,
+                       std::memory_order_relaxed);
+    } else {
+      mine.bytes.fetch_add(bytes, std::memory_order_relaxed);
+    }
+    const std::int64_t drift = mine.drift();
+    if (drift > -kMostDrift && drift < kMostDrift) return drift;
+    publish(mine);
     return 0;
+  }
+
+  /// Any thread may do this: in whatever order they come, the differences add up.
+  void publish(Counter& counter) noexcept {
+    const std::int64_t bytes = counter.bytes.load(std::memory_order_relaxed);
+    if (bytes == counter.published.load(std::memory_order_relaxed)) return;
+    published_.fetch_add(bytes - counter.published.exchange(bytes), std::memory_order_relaxed);
   }
 
   [[nodiscard]] std::size_t total(std::int64_t unpublished) const noexcept {
@@ -86,7 +108,7 @@ class LiveGauge {
     }
   }
 
-  std::array<Drift, kThreads> drifts_;
+  std::array<Counter, kOwnCounters + kSharedCounters> counters_;
   alignas(kCacheLine) std::atomic<std::size_t> large_{0};
   std::atomic<std::int64_t> published_{0};
   std::atomic<std::size_t> peak_{0};

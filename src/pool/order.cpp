@@ -49,7 +49,8 @@ bool Order::can_follow(const Stamp& stamp, Patience patience) const noexcept {
   // The host has no stream to wait on, and no wait may cross the boundary of a capture.
   const Backend* ours = timeline().backend();
   const Backend* theirs = stamp.timeline->backend();
-  if (ours == nullptr || theirs == nullptr || !ours->can_wait_for(*theirs)) return false;
+  if (ours == nullptr || theirs == nullptr || theirs->is_lost() || !ours->can_wait_for(*theirs))
+    return false;
   if (patience == Patience::none || !stamp.timeline->is_covered(stamp.tick)) return false;
   return patience == Patience::late || Timeline::has_own_fence(stamp.tick);
 }

@@ -36,7 +36,7 @@ void* PoolCore::allocate(std::size_t bytes, const Stream& stream, std::size_t al
   Extent extent{align_up(std::max(bytes, std::size_t{1}), kDefaultAlignment),
                 std::max(alignment, kDefaultAlignment)};
   Caller caller;
-  identify(caller, stream, "allocate", arena);
+  if (!recall(caller, stream)) identify(backend_, caller, stream, "allocate", arena);
   Space& space = caller.capture_arena != nullptr ? caller.capture_arena->graphs
                  : arena != nullptr              ? arena->eager
                                                  : stock_.main;
@@ -65,7 +65,7 @@ void* PoolCore::allocate(std::size_t bytes, const Stream& stream, std::size_t al
   return allocate_slowly({bytes, extent, space, is_small}, caller);
 }
 
-void* PoolCore::hand_out(Block& block, std::size_t bytes, const Caller& caller) noexcept {
+inline void* PoolCore::hand_out(Block& block, std::size_t bytes, const Caller& caller) noexcept {
   if (caller.kind == Caller::Kind::captured) block.stamp = caller.stamp(false);
   block.requested = bytes;
   large_blocks_.insert(block);

@@ -3,6 +3,7 @@
 
 #include <memlane/error.hpp>
 
+#include "device/cpu/cpu_backend.hpp"
 #include "pool/pool_core.hpp"
 
 namespace memlane::detail {
@@ -13,10 +14,19 @@ namespace {
                               " but the pool is on " + ours.name());
 }
 
+/// Stands in for a bare stream's id, which cannot be asked for during a capture.
+std::uint64_t handle_key(NativeStream stream) noexcept {
+  // Threads share the per-thread handle, but not the address of a thread-local.
+  static constinit thread_local char this_thread = 0;
+  const void* identity = stream;
+  if (stream == handle_of(DefaultStream::per_thread)) identity = &this_thread;
+  return reinterpret_cast<Address>(identity) << 1 | 1;
+}
+
 }  // namespace
 
-void PoolCore::identify_on(Backend& backend, Caller& caller, const Stream& stream,
-                           const char* operation, ArenaState* arena) {
+void PoolCore::identify(Backend& backend, Caller& caller, const Stream& stream,
+                        const char* operation, ArenaState* arena) {
   if (!stream) {
     caller.lane = &lanes_.host();
     return;
@@ -35,7 +45,8 @@ void PoolCore::identify_on(Backend& backend, Caller& caller, const Stream& strea
   if (state == nullptr && status == CaptureStatus::none) {
     return identify_bare(backend, caller, operation);
   }
-  if (state == nullptr) backend.check_stream(caller.stream);
+  // The driver will not name the context of a stream whose capture is ruined.
+  if (state == nullptr && status == CaptureStatus::active) backend.check_stream(caller.stream);
 
   const Guard guard(*this);
   Lane* own = state != nullptr ? &lanes_.open_kept(backend, caller.stream, *state, weak_from_this())
@@ -48,14 +59,10 @@ void PoolCore::identify_on(Backend& backend, Caller& caller, const Stream& strea
   caller.before_capture = own;
   if (status == CaptureStatus::invalidated) {
     caller.lane = &lanes_.host();  // Nothing that it queues will ever run.
+    if (own == nullptr) caller.before_capture = &lanes_.park(handle_key(caller.stream));
     return;
   }
-  // Threads share the per-thread handle, but not the address of a thread-local.
-  static constinit thread_local char this_thread = 0;
-  const void* identity = caller.stream;
-  if (caller.stream == handle_of(DefaultStream::per_thread)) identity = &this_thread;
-  const std::uint64_t key =
-      state != nullptr ? Lanes::key_of(*state) : reinterpret_cast<Address>(identity) << 1 | 1;
+  const std::uint64_t key = state != nullptr ? Lanes::key_of(*state) : handle_key(caller.stream);
   stock_.arenas.join(caller, backend, key, arena);
 }
 
@@ -74,11 +81,25 @@ void PoolCore::identify_bare(Backend& backend, Caller& caller, const char* opera
   // `record_use` may have opened the lane, for a stream of another device.
   const Backend& theirs = *caller.lane->timeline.backend();
   if (&theirs != &backend) reject_stream(operation, theirs, backend);
+  if (lanes_.has_parked()) {
+    const Guard guard(*this);
+    lanes_.unpark(handle_key(caller.stream), backend, caller.stream);
+  }
+}
+
+Backend& PoolCore::backend_of(const Stream& stream) const {
+  if (Backend* named = Access::backend(stream)) return *named;
+  if (is_cpu_stream(stream.native())) return cpu_backend();
+  const bool tells_its_device =
+      stream.native() != handle_of(DefaultStream::legacy) &&
+      stream.native() != handle_of(DefaultStream::per_thread) &&
+      backend_.capture_status(stream.native()) != CaptureStatus::invalidated;
+  return tells_its_device ? Access::backend(stream.device()) : backend_;
 }
 
 void PoolCore::identify_for_free(Caller& caller, const Stream& stream) {
   try {
-    identify(caller, stream ? stream : default_stream_, "deallocate");
+    identify(backend_, caller, stream ? stream : default_stream_, "deallocate", nullptr);
   } catch (const DeviceError& error) {
     if (!backend_.is_fatal(error.code())) throw;
     const Guard guard(*this);
@@ -92,7 +113,7 @@ void PoolCore::share_with_capture(ArenaState& arena, const Stream& stream) {
   constexpr const char* kOperation = "Arena::share_with_capture";
   backend_.require_usable(kOperation);
   Caller caller;
-  identify(caller, stream, kOperation, &arena);
+  identify(backend_, caller, stream, kOperation, &arena);
   if (caller.kind != Caller::Kind::captured) {
     throw std::invalid_argument(std::string(kOperation) + ": the stream is not being captured");
   }

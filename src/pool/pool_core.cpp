@@ -112,7 +112,7 @@ bool PoolCore::find_pending(Events& events) {
   for (const auto& [timeline, span] : spans) {
     for (const std::uint64_t tick : {span.first, span.second}) {
       auto event = timeline->lend_fence(tick).event;
-      if (event && event->can_be_awaited()) {
+      if (event && !event->backend().is_lost() && event->can_be_awaited()) {
         events.push_back(std::move(event));
       } else if (!timeline->is_known_over(tick)) {
         complete = false;

@@ -83,25 +83,24 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   };
   using Events = std::vector<std::shared_ptr<NativeEvent>>;
 
-  /// Finds the lane of a stream of this pool's device.
-  void identify(Caller& caller, const Stream& stream, const char* operation,
-                ArenaState* arena = nullptr) {
+  /// The usual case of `identify`: a kept stream that the pool has seen, and is not capturing.
+  [[nodiscard]] bool recall(Caller& caller, const Stream& stream) const noexcept {
     const StreamState* state = Access::state(stream);
-    if (state != nullptr && Access::backend(stream) == &backend_) [[likely]] {
-      Lane* lane = lanes_.recall(Lanes::key_of(*state));
-      if (lane != nullptr && backend_.capture_status(stream.native()) == CaptureStatus::none) {
-        caller.kind = Caller::Kind::kept;
-        caller.knows_when_idle = is_cpu_;
-        caller.lane = lane;
-        caller.stream = stream.native();
-        return;
-      }
-    }
-    identify_on(backend_, caller, stream, operation, arena);
+    if (state == nullptr || Access::backend(stream) != &backend_) return false;
+    Lane* lane = lanes_.recall(Lanes::key_of(*state));
+    if (lane == nullptr || (!is_cpu_ && !backend_.known_not_capturing(stream.native())))
+      return false;
+    caller.kind = Caller::Kind::kept;
+    caller.knows_when_idle = is_cpu_;
+    caller.lane = lane;
+    caller.stream = stream.native();
+    return true;
   }
-  void identify_on(Backend& backend, Caller& caller, const Stream& stream, const char* operation,
-                   ArenaState* arena);
+  /// Finds the lane of a stream of `backend`.
+  void identify(Backend& backend, Caller& caller, const Stream& stream, const char* operation,
+                ArenaState* arena);
   void identify_bare(Backend& backend, Caller& caller, const char* operation);
+  [[nodiscard]] Backend& backend_of(const Stream& stream) const;
   void identify_for_free(Caller& caller, const Stream& stream);
   void stream_closing(std::uint64_t serial) noexcept override;
 
@@ -114,6 +113,7 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   [[noreturn]] void fail(std::size_t bytes, std::size_t alignment);
 
   [[nodiscard]] bool free_in_cache(Lane& owner, Address address, Stamp stamp);
+  void take_back_surplus(Lane& owner) noexcept;
   void free_under_lock(Address address, const Caller& caller, Stamp stamp);
   void free_large(BlockTable::Entry& entry, const Caller& caller, Stamp stamp);
   [[noreturn]] void reject(const char* operation, Address address) const;

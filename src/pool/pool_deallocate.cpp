@@ -11,11 +11,21 @@
 namespace memlane::detail {
 namespace {
 
+/// Whether `stamp`, the freeing stream's, covers all the work that may use the block.
 bool needs_only(const Stamp& stamp, const Block& block, const Caller& caller) noexcept {
   if (block.uses) return false;
-  // A block of this very capture has no past outside it.
-  if (stamp.timeline != nullptr && block.stamp.timeline == stamp.timeline) return true;
-  return caller.before_capture == nullptr && is_known_over(block.stamp);
+  if (caller.before_capture != nullptr) return caller.has_captured(block);
+  return block.stamp.timeline == stamp.timeline || is_known_over(block.stamp);
+}
+
+/// The work that a capturing stream queued before its capture, if that may use the block.
+Stamp work_before_capture(const Block& block, const Caller& caller) noexcept {
+  if (caller.before_capture == nullptr || caller.has_captured(block)) return {};
+  // A ruined capture cannot be identified, but a graph's block waits for that graph anyway.
+  const bool is_graphs = !is_known_over(block.stamp) && block.stamp.timeline->backend() == nullptr;
+  Timeline& timeline = caller.before_capture->timeline;
+  if (is_graphs && timeline.backend() == nullptr) return {};
+  return {&timeline, timeline.open_tick()};
 }
 
 /// All the work that must end before a block is used again, when it is freed at `stamp`.
@@ -25,10 +35,7 @@ std::unique_ptr<std::vector<Stamp>> pending_uses(const Block& block, const Calle
   add_use(*uses, stamp);
   // What was pending when it was handed out: the freeing stream need not be ordered after that.
   add_use(*uses, block.stamp);
-  if (caller.before_capture != nullptr && block.stamp.timeline != &caller.lane->timeline) {
-    Timeline& timeline = caller.before_capture->timeline;
-    add_use(*uses, {&timeline, timeline.open_tick()});
-  }
+  add_use(*uses, work_before_capture(block, caller));
   if (block.uses) {
     for (const Stamp& use : *block.uses) {
       if (use.timeline == &caller.lane->timeline) continue;
@@ -46,7 +53,7 @@ void PoolCore::deallocate(void* pointer, const Stream& stream) {
   if (pointer == nullptr || backend_.is_lost()) return;
   const auto address = reinterpret_cast<Address>(pointer);
   Caller caller;
-  identify_for_free(caller, stream);
+  if (!recall(caller, stream ? stream : default_stream_)) identify_for_free(caller, stream);
   const Stamp stamp = caller.stamp(false);
   const bool seems_large = address - large_base_.load(std::memory_order_relaxed) <
                            large_span_.load(std::memory_order_relaxed);
@@ -57,25 +64,29 @@ void PoolCore::deallocate(void* pointer, const Stream& stream) {
   free_under_lock(address, caller, stamp);
 }
 
-bool PoolCore::free_in_cache(Lane& owner, Address address, Stamp stamp) {
+inline bool PoolCore::free_in_cache(Lane& owner, Address address, Stamp stamp) {
   if (stamp.timeline != nullptr && stamp.timeline != &owner.timeline) return false;
   {
     const std::lock_guard guard(owner.cache.lock());
-    BlockTable::Entry& entry = owner.cache.find(address);
-    if (entry.block == nullptr || entry.block->uses) return false;
-    live_.remove_small(entry.block->requested);
-    owner.cache.free(entry, stamp.tick);
+    Block* block = owner.cache.find(address);
+    if (block == nullptr || block->uses) return false;
+    live_.remove_small(block->requested);
+    owner.cache.free(*block, stamp.tick);
     if (!owner.cache.has_surplus()) return true;
   }
+  take_back_surplus(owner);
+  return true;
+}
+
+void PoolCore::take_back_surplus(Lane& owner) noexcept {
   try {
     const Guard guard(*this);
     const Caller host(lanes_.host());
     stock_.note_user(owner);
     stock_.take_back_segments(owner, stock_.begin_search(host), stock_.is_shared());
   } catch (const std::bad_alloc&) {
-    // The block is freed, and the segments can go back another time.
+    // The segments can go back another time.
   }
-  return true;
 }
 
 void PoolCore::free_under_lock(Address address, const Caller& caller, Stamp stamp) {
@@ -87,10 +98,10 @@ void PoolCore::free_under_lock(Address address, const Caller& caller, Stamp stam
   if (owner == nullptr) reject("deallocate", address);
   StreamCache& cache = owner->cache;
   const std::lock_guard cache_guard(cache.lock());
-  BlockTable::Entry& entry = cache.find(address);
-  if (entry.block == nullptr) reject("deallocate", address);
+  Block* found = cache.find(address);
+  if (found == nullptr) reject("deallocate", address);
 
-  Block& block = *entry.block;
+  Block& block = *found;
   auto uses = stamp.timeline == nullptr && needs_only(stamp, block, caller)
                   ? nullptr
                   : pending_uses(block, caller, stamp, false);
@@ -102,10 +113,10 @@ void PoolCore::free_under_lock(Address address, const Caller& caller, Stamp stam
     });
   }
   block.uses = uses && !uses->empty() ? std::move(uses) : nullptr;
-  block.uses ? cache.hold(entry) : cache.free(entry, 0);
+  block.uses ? cache.hold(block) : cache.free(block, 0);
 }
 
-void PoolCore::free_large(BlockTable::Entry& entry, const Caller& caller, Stamp stamp) {
+inline void PoolCore::free_large(BlockTable::Entry& entry, const Caller& caller, Stamp stamp) {
   Block& block = *entry.block;
   Heap& heap = *block.region->heap;
   Ranges& ranges = heap.ranges();
@@ -146,7 +157,7 @@ bool PoolCore::with_block(Address address, Visit visit) {
   std::unique_lock<SpinLock> cache_guard;
   if (Lane* owner = block == nullptr ? stock_.lane_at(address) : nullptr) {
     cache_guard = std::unique_lock(owner->cache.lock());
-    block = owner->cache.find(address).block;
+    block = owner->cache.find(address);
   }
   if (block != nullptr) visit(*block);
   return block != nullptr;
@@ -156,23 +167,17 @@ void PoolCore::record_use(const void* pointer, const Stream& stream) {
   backend_.require_usable("record_use");
   if (pointer == nullptr) return;
   const Stream& user = stream ? stream : default_stream_;
-  const bool is_default_handle = user.native() == handle_of(DefaultStream::legacy) ||
-                                 user.native() == handle_of(DefaultStream::per_thread);
-  Backend& backend = Access::backend(user) == nullptr && is_default_handle
-                         ? backend_
-                         : Access::backend(user.device());
+  Backend& backend = backend_of(user);
   backend.require_usable("record_use");
   Caller caller;
-  identify_on(backend, caller, user, "record_use", nullptr);
+  identify(backend, caller, user, "record_use", nullptr);
   const Stamp stamp = caller.kind == Caller::Kind::kept ? Stamp{&caller.lane->timeline, kTickAtFree}
                                                         : caller.stamp(true);
   const auto address = reinterpret_cast<Address>(pointer);
   const bool found = with_block(address, [&](Block& block) {
+    add_use(block, work_before_capture(block, caller));
+    if (caller.kind != Caller::Kind::kept) forget_open_use(block, stamp.timeline);
     add_use(block, stamp);
-    if (caller.before_capture != nullptr && block.stamp.timeline != stamp.timeline) {
-      Timeline& timeline = caller.before_capture->timeline;
-      add_use(block, {&timeline, timeline.open_tick()});
-    }
   });
   if (!found) reject("record_use", address);
 }
@@ -186,7 +191,7 @@ void PoolCore::reject(const char* operation, Address address) const {
   throw InvalidPointer(std::string(operation) + ": " +
                        describe_pointer(reinterpret_cast<const void*>(address)) +
                        " is not the start of a live block of this pool on " + describe() +
-                       ": it was already freed, or comes from elsewhere");
+                       ": it was already freed, points inside a block, or comes from elsewhere");
 }
 
 }  // namespace memlane::detail

@@ -52,6 +52,7 @@ Block* Stock::take_from_any_cache(Lane& lane, Extent extent, std::size_t request
   }
   for (Lane& other : lanes_.all()) {
     const std::lock_guard guard(other.cache.lock());
+    other.cache.collect([&](const Stamp& use) { return order.is_over(use); });
     Block* block = other.cache.search(extent);
     const Stamp last_use{&other.timeline, other.cache.tick()};
     if (block == nullptr || !order.allows(last_use, Patience::late)) continue;

@@ -22,8 +22,27 @@ Block* StreamCache::search(Extent extent) const {
   return found;
 }
 
-void StreamCache::hold(BlockTable::Entry& entry) noexcept {
-  Block& block = forget(entry);
+Block* StreamCache::carve(Extent extent, std::size_t requested) {
+  Block* block = free_.find(extent.padded());
+  if (block == nullptr) block = empty_.find(extent.padded());
+  if (block != nullptr) return &allocate_from(*block, extent, requested);
+  if (recent_count_ == 0) return nullptr;
+  dissolve_all();
+  return carve(extent, requested);
+}
+
+Block& StreamCache::allocate_from(Block& block, Extent extent, std::size_t requested) {
+  store_.reserve(2);
+  known_.reserve_one();
+  unlist(block);
+  Block& cut = store_.carve(block, extent, [&](Block& rest) { list(rest); });
+  known_.insert(cut);
+  return count_live(cut, requested);
+}
+
+void StreamCache::hold(Block& block) noexcept {
+  known_.erase(known_.find(block.address));
+  live_bytes_ -= block.requested;
   block.state = BlockState::held;
   block.bin_next = held_;
   held_ = &block;
@@ -37,7 +56,7 @@ std::size_t StreamCache::segment_size_for(Extent extent) const noexcept {
 
 void StreamCache::prepare_for_segment() {
   store_.reserve(3);
-  live_.reserve_one();
+  known_.reserve_one();
 }
 
 Block& StreamCache::add_segment(Address address, std::size_t size, std::uint64_t tick) noexcept {
@@ -54,6 +73,46 @@ Address StreamCache::remove_empty_segment() noexcept {
   segment_bytes_ -= block.size;
   store_.recycle(block);
   return block.address;
+}
+
+void StreamCache::dissolve(Block*& recent) noexcept {
+  while (recent != nullptr) {
+    Block& block = *std::exchange(recent, recent->bin_next);
+    --recent_count_;
+    known_.erase(known_.find(block.address));
+    merge(block);
+  }
+}
+
+void StreamCache::dissolve_all() noexcept {
+  if (recent_count_ == 0) return;
+  for (Block*& recent : recent_) dissolve(recent);
+}
+
+void StreamCache::merge(Block& block) noexcept {
+  if (block.after != nullptr && block.after->state == BlockState::free) {
+    free_.remove(*block.after);
+    store_.join_next(block);
+  }
+  Block* before = block.before;
+  if (before == nullptr || before->state != BlockState::free) return list(block);
+  free_.remove(*before);
+  store_.join_next(*before);
+  list(*before);
+}
+
+void StreamCache::list(Block& block) noexcept {
+  block.state = BlockState::free;
+  if (!block.is_alone()) return free_.insert(block);
+  empty_.insert(block);
+  empty_bytes_ += block.size;
+}
+
+void StreamCache::unlist(Block& block) noexcept {
+  block.state = BlockState::taken;
+  if (!block.is_alone()) return free_.remove(block);
+  empty_.remove(block);
+  empty_bytes_ -= block.size;
 }
 
 }  // namespace memlane::detail

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "device/spin_lock.hpp"
@@ -15,6 +17,7 @@ namespace memlane::detail {
 
 /// Carves small blocks from segments, which are blocks of a heap. All free memory here is ordered
 /// on the one stream, so blocks carry no stamps, and threads on other streams never come here.
+/// Programs repeat their sizes, so a freed block is kept whole for a while before it is joined.
 /// Every call needs `lock()`, which is taken after the pool's.
 class StreamCache {
  public:
@@ -25,42 +28,49 @@ class StreamCache {
 
   /// Null if no free block is an obvious fit.
   [[nodiscard]] Block* allocate(Extent extent, std::size_t requested) {
-    Block* block = free_.find(extent.padded());
-    if (block == nullptr) block = empty_.find(extent.padded());
-    return block != nullptr ? &allocate_from(*block, extent, requested) : nullptr;
+    Block*& recent = recent_[place_of(extent.size)];
+    if (recent == nullptr || recent->size != extent.size ||
+        (recent->address & (extent.alignment - 1)) != 0) {
+      return carve(extent, requested);
+    }
+    Block& block = *std::exchange(recent, recent->bin_next);
+    --recent_count_;
+    block.state = BlockState::taken;
+    return &count_live(block, requested);
   }
 
-  /// Null only if no free block holds the extent.
+  /// Null only if no free block holds the extent. Call `collect` first.
   [[nodiscard]] Block* search(Extent extent) const;
 
   /// `block` is free and holds the extent.
-  [[nodiscard]] Block& allocate_from(Block& block, Extent extent, std::size_t requested) {
-    store_.reserve(2);
-    live_.reserve_one();
-    unlist(block);
-    Block& cut = store_.carve(block, extent, [&](Block& rest) { list(rest); });
-    cut.requested = requested;
-    live_.insert(cut);
-    live_bytes_ += requested;
-    ++allocations_;
-    return cut;
+  [[nodiscard]] Block& allocate_from(Block& block, Extent extent, std::size_t requested);
+
+  /// The live block that starts at `address`, or null.
+  [[nodiscard]] Block* find(Address address) noexcept {
+    Block* block = known_.find(address).block;
+    return block != nullptr && block->state == BlockState::taken ? block : nullptr;
   }
 
-  [[nodiscard]] BlockTable::Entry& find(Address address) noexcept { return live_.find(address); }
-
   /// Frees a live block with no `uses`, after this stream's work up to `tick`.
-  void free(BlockTable::Entry& entry, std::uint64_t tick) noexcept {
-    Block& block = forget(entry);
+  void free(Block& block, std::uint64_t tick) noexcept {
+    live_bytes_ -= block.requested;
     note_work(tick);
-    merge(block);
+    Block*& recent = recent_[place_of(block.size)];
+    if (recent != nullptr && recent->size != block.size) dissolve(recent);
+    if (recent_count_ == kMostRecent) dissolve_all();
+    block.state = BlockState::recent;
+    block.bin_next = std::exchange(recent, &block);
+    ++recent_count_;
   }
 
   /// Frees a live block once the work in its `uses` is out of the way.
-  void hold(BlockTable::Entry& entry) noexcept;
+  void hold(Block& block) noexcept;
 
   /// Drops the uses of held blocks that `is_cleared`, and frees the blocks that have none left.
+  /// Afterwards all free memory is joined.
   template <typename IsCleared>
   void collect(IsCleared is_cleared) {
+    dissolve_all();
     for (Block** link = &held_; *link != nullptr;) {
       Block& block = **link;
       std::erase_if(*block.uses, is_cleared);
@@ -93,45 +103,36 @@ class StreamCache {
   void note_work(std::uint64_t tick) noexcept { tick_ = std::max(tick_, tick); }
 
   [[nodiscard]] std::size_t live_bytes() const noexcept { return live_bytes_; }
-  [[nodiscard]] std::size_t live_blocks() const noexcept { return live_.size(); }
+  [[nodiscard]] std::size_t live_blocks() const noexcept { return known_.size() - recent_count_; }
   [[nodiscard]] std::uint64_t allocations() const noexcept { return allocations_; }
 
  private:
   /// Below this a stream that allocates and frees in a loop never takes the pool's lock.
   static constexpr std::size_t kMostEmptyBytes = 16 * kMiB;
 
-  void list(Block& block) noexcept {
-    block.state = BlockState::free;
-    if (!block.is_alone()) return free_.insert(block);
-    empty_.insert(block);
-    empty_bytes_ += block.size;
+  static constexpr unsigned kRecentBits = 6;
+  static constexpr std::size_t kRecentSizes = std::size_t{1} << kRecentBits;
+  /// Each can keep a segment from going back.
+  static constexpr std::size_t kMostRecent = 64;
+
+  [[nodiscard]] static std::size_t place_of(std::size_t size) noexcept {
+    return scatter(size) >> (64 - kRecentBits);
   }
 
-  void unlist(Block& block) noexcept {
-    block.state = BlockState::taken;
-    if (!block.is_alone()) return free_.remove(block);
-    empty_.remove(block);
-    empty_bytes_ -= block.size;
-  }
-
-  Block& forget(BlockTable::Entry& entry) noexcept {
-    Block& block = *entry.block;
-    live_.erase(entry);
-    live_bytes_ -= block.requested;
+  Block& count_live(Block& block, std::size_t requested) noexcept {
+    block.requested = requested;
+    live_bytes_ += requested;
+    ++allocations_;
     return block;
   }
 
-  void merge(Block& block) noexcept {
-    if (block.after != nullptr && block.after->state == BlockState::free) {
-      free_.remove(*block.after);
-      store_.join_next(block);
-    }
-    Block* before = block.before;
-    if (before == nullptr || before->state != BlockState::free) return list(block);
-    free_.remove(*before);
-    store_.join_next(*before);
-    list(*before);
-  }
+  [[nodiscard]] Block* carve(Extent extent, std::size_t requested);
+  /// Joins a list of recent blocks to their neighbours, and empties it.
+  void dissolve(Block*& recent) noexcept;
+  void dissolve_all() noexcept;
+  void merge(Block& block) noexcept;
+  void list(Block& block) noexcept;
+  void unlist(Block& block) noexcept;
 
   SpinLock lock_;
   std::uint64_t tick_ = 0;
@@ -140,7 +141,9 @@ class StreamCache {
   std::size_t segment_bytes_ = 0;
   std::size_t empty_bytes_ = 0;
   Block* held_ = nullptr;  // Linked by `bin_next`.
-  BlockTable live_;
+  std::size_t recent_count_ = 0;
+  std::array<Block*, kRecentSizes> recent_{};  // Each a list of one size, linked by `bin_next`.
+  BlockTable known_;                           // The live and the recent blocks.
   BlockStore store_;
   SizeIndex free_;   // In segments that are in use, which are filled first.
   SizeIndex empty_;  // Whole segments.

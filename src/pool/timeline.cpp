@@ -45,6 +45,7 @@ std::optional<std::uint64_t> Timeline::record(NativeStream stream) noexcept {
 }
 
 std::optional<std::uint64_t> Timeline::record(NativeStream stream, bool may_be_capturing) noexcept {
+  if (backend_->is_lost()) return std::nullopt;
   const std::lock_guard guard(lock_);
   try {
     // An event recorded into a capture is harmless there, but says nothing about the stream.
@@ -101,7 +102,7 @@ Timeline::Fence Timeline::lend_fence(std::uint64_t tick) noexcept {
 }
 
 void Timeline::poll() noexcept {
-  if (fences_.empty()) return;
+  if (fences_.empty() || backend_->is_lost()) return;
   // Most often the stream has passed every fence or none.
   auto pending = fences_.end();
   if (!has_passed(fences_.back())) {

@@ -38,6 +38,8 @@ class Timeline {
   void follow(Backend* backend, NativeStream kept) noexcept;
   /// Records a last fence and forgets the kept handle. False if that cannot be done yet.
   [[nodiscard]] bool let_go() noexcept;
+  /// Makes later stamps differ from earlier ones, which stay pending.
+  void skip_tick() noexcept { clock_.fetch_add(2); }
   /// Declares all work so far to be over.
   void settle() noexcept;
 

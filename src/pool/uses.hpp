@@ -25,6 +25,14 @@ inline void add_use(std::vector<Stamp>& uses, Stamp stamp) {
   uses.push_back(stamp);
 }
 
+/// For a timeline that no longer follows a kept stream: that stream's work is over.
+inline void forget_open_use(Block& block, const Timeline* timeline) noexcept {
+  if (!block.uses) return;
+  std::erase_if(*block.uses, [&](const Stamp& use) {
+    return use.timeline == timeline && use.tick == kTickAtFree;
+  });
+}
+
 inline void add_use(Block& block, Stamp stamp) {
   if (stamp.timeline == nullptr) return;
   if (!block.uses) block.uses = std::make_unique<std::vector<Stamp>>();

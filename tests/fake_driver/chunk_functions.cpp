@@ -2,6 +2,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <tuple>
 
 #include "fake_driver/call.hpp"
 #include "fake_driver/capture.hpp"
@@ -52,8 +53,8 @@ void free_chunk(CUdeviceptr address, std::initializer_list<Origin> origins) {
   if (storage.gpu() != nullptr) {
     space.ranges.erase(address);
   } else {
-    mmap(reinterpret_cast<void*>(address), storage.size(), PROT_NONE, kHostFlags | MAP_FIXED, -1,
-         0);
+    std::ignore = mmap(reinterpret_cast<void*>(address), storage.size(), PROT_NONE,
+                       kHostFlags | MAP_FIXED, -1, 0);
     space.host_bytes -= storage.size();
   }
   space.mappings.erase(entry);

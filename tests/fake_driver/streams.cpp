@@ -50,7 +50,9 @@ void destroy_stream(CUstream stream) {
 }
 
 void get_stream_context(CUstream stream, CUcontext* context) {
-  *context = reinterpret_cast<CUcontext>(&queue_of(stream)->gpu);
+  const auto queue = queue_of(stream);
+  require(!queue->capture || !queue->capture->ruined, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+  *context = reinterpret_cast<CUcontext>(&queue->gpu);
 }
 
 void get_stream_id(CUstream stream, unsigned long long* id) {  // NOLINT(google-runtime-int)

@@ -1,6 +1,9 @@
 // Memory that graphs use.
 #include "kit/graph.hpp"
 
+#include <chrono>
+#include <thread>
+
 #include <memlane/error.hpp>
 
 #include "kit/throws.hpp"
@@ -114,8 +117,88 @@ TEST_P(Graphs, ThatWereRuinedStillTakeFrees) {
   pool.deallocate(during, stream);
   EXPECT_FALSE(graph.end());
   graph.destroy();
+  // A bare stream's earlier work can be known to be over only once the stream comes again.
+  pool.deallocate(pool.allocate(1, stream), stream);
   stream->synchronize();
   EXPECT_TRUE(eventually([&] { return pool.trim(), pool.stats().reserved_bytes == 0; }));
+}
+
+TEST_P(Graphs, ThatWereRuinedDoNotFreeABlockUnderEarlierWork) {
+  const Pool pool = new_pool();
+  const SortedStream stream = new_stream();
+  const Stream other(device());
+  void* block = pool.allocate(kLargeBlock, stream);
+  Stall stall(stream);
+  queue_fill(stream, block, 1, kLargeBlock);
+  Graph graph(stream);
+  graph.ruin();
+  pool.record_use(block, stream);
+  pool.deallocate(block, stream);
+  EXPECT_FALSE(graph.end());
+  void* next = filled_block(pool, other, 2, kLargeBlock);
+  EXPECT_NE(next, block);
+  stall.release();
+  stream->synchronize();
+  EXPECT_TRUE(holds(other, next, 2, kLargeBlock));
+}
+
+TEST_P(Graphs, KeepABlockThatADeadStreamHadAlsoUsed) {
+  for (const std::size_t bytes : {kSmallBlock, kLargeBlock}) {
+    const Pool pool = new_pool();
+    const SortedStream stream = new_stream();
+    void* block = pool.allocate(bytes, stream);
+    pool.record_use(block, Stream(device()));  // The capture will inherit this stream's lane.
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    Graph graph(stream);
+    queue_fill(stream, block, 1, bytes);
+    pool.record_use(block, stream);
+    ASSERT_TRUE(graph.end());
+    pool.deallocate(block, stream);
+    stream->synchronize();
+    void* next = filled_block(pool, stream, 2, bytes);
+    graph.launch(stream);
+    EXPECT_TRUE(holds(stream, next, 2, bytes));
+  }
+}
+
+TEST_P(Graphs, DoNotTakeAnEarlierGraphsBlockForTheirOwn) {
+  const Pool pool = new_pool();
+  const Stream stream(device());
+  Graph first(stream);
+  void* result = pool.allocate(kLargeBlock, stream);
+  ASSERT_TRUE(first.end());
+  first.destroy();
+
+  Stall stall(stream);
+  queue_fill(stream, result, 3, kLargeBlock);
+  Graph second(stream);
+  pool.deallocate(result, stream);
+  ASSERT_TRUE(second.end());
+  second.destroy();
+  EXPECT_EQ(pool.trim(), 0U);
+  EXPECT_TRUE(stall.is_holding());
+  stall.release();
+  stream.synchronize();
+  EXPECT_EQ(pool.trim(), kLargeBlock);
+}
+
+TEST_P(Graphs, ThatReplaceEachOtherInAnArenaNeedNoMoreMemory) {
+  const Pool pool = new_pool();
+  const SortedStream stream = new_stream();
+  const Arena arena = pool.create_arena();
+  std::unique_ptr<Graph> current;
+  for (std::uint8_t round = 0; round < 8; ++round) {
+    auto next = std::make_unique<Graph>(stream);
+    arena.share_with_capture(stream);
+    void* scratch = filled_block(pool, stream, round, kLargeBlock);
+    pool.deallocate(scratch, stream);
+    ASSERT_TRUE(next->end());
+    current = std::move(next);
+    pool.trim();
+    current->launch(stream);
+    EXPECT_TRUE(holds(stream, scratch, round, kLargeBlock));
+    EXPECT_EQ(arena.reserved_bytes(), kLargeBlock);
+  }
 }
 
 TEST_P(Graphs, CannotChangeTheirArena) {

@@ -231,6 +231,39 @@ TEST(CpuPool, WorkOnAStreamMayDropThePoolOrRunItDry) {
   EXPECT_TRUE(refused);
 }
 
+TEST(CpuPool, DiesOnAStreamThatAnotherIsWaitingFor) {
+  const Stream user(Device::cpu());
+  const Stream holder(Device::cpu());
+  Stall stall(holder);
+  std::uint8_t seen = 0;
+  {
+    const Pool pool(Device::cpu());
+    auto* block = static_cast<std::uint8_t*>(pool.allocate(kKiB, user));
+    holder.enqueue([pool] {});
+    user.wait(holder.record());
+    user.enqueue([&seen, block] { seen = *block = 7; });
+    pool.deallocate(block, user);
+  }
+  stall.release();
+  user.synchronize();
+  EXPECT_EQ(seen, 7);
+}
+
+TEST(CpuPool, LeavesTheDriverAloneInAForkedChild) {
+  if (gpu_count() == 0) GTEST_SKIP() << "no GPU";
+  const Stream gpu_stream(Device::cuda(0));
+  const Pool pool(Device::cpu());
+  void* block = pool.allocate(4 * kMiB);
+  pool.record_use(block, gpu_stream);
+  EXPECT_TRUE(is_clean(run_forked([&] {
+    pool.deallocate(block);
+    EXPECT_EQ(pool.trim(), 0U);
+    pool.deallocate(pool.allocate(4 * kMiB));
+    expect_no_violations();
+  })));
+  pool.deallocate(block);
+}
+
 TEST(PoolSettings, ComeFromTheEnvironmentUnlessGiven) {
   const ScopedVariable limit("MEMLANE_LIMIT", "8MiB");
   const ScopedVariable pass_through("MEMLANE_PASS_THROUGH", "1");

@@ -17,8 +17,8 @@ TEST(StreamCache, KeepsBlocksApartAndMergesThemAllAgain) {
   std::size_t live_bytes = 0;
   Address next_segment = kMiB;
   const auto free_one = [&](auto block) {
-    cache.free(cache.find(block->first), 0);
-    ASSERT_EQ(cache.find(block->first).block, nullptr);
+    cache.free(*cache.find(block->first), 0);
+    ASSERT_EQ(cache.find(block->first), nullptr);
     live_bytes -= block->second;
     live.erase(block);
   };
@@ -53,6 +53,7 @@ TEST(StreamCache, KeepsBlocksApartAndMergesThemAllAgain) {
   }
 
   while (!live.empty()) free_one(live.begin());
+  cache.collect([](const Stamp&) { return true; });
   while (cache.has_empty_segment()) ASSERT_EQ(segments.erase(cache.remove_empty_segment()), 1U);
   EXPECT_TRUE(segments.empty());
 }

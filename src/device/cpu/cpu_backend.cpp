@@ -79,9 +79,7 @@ class CpuEvent final : public NativeEvent {
     if (queue_) queue_->wait_until(position_);
   }
 
-  [[nodiscard]] bool can_be_awaited() const noexcept override {
-    return !queue_ || !queue_->is_served_by_this_thread();
-  }
+  [[nodiscard]] bool can_be_awaited() const noexcept override { return !WorkQueue::on_a_worker(); }
 
  private:
   std::shared_ptr<WorkQueue> queue_;
@@ -158,6 +156,10 @@ class CpuBackend final : public Backend {
 
   [[nodiscard]] CaptureStatus capture_status(NativeStream /*stream*/) const override {
     return CaptureStatus::none;
+  }
+
+  [[nodiscard]] bool known_not_capturing(NativeStream /*stream*/) const noexcept override {
+    return true;
   }
 
   [[nodiscard]] std::uint64_t capture_id(NativeStream /*stream*/) const override { no_graphs(); }

@@ -36,11 +36,11 @@ void WorkQueue::close() noexcept {
   shared_.work_arrived.notify_one();
 }
 
-bool WorkQueue::is_served_by_this_thread() const noexcept { return served_by_this_thread == this; }
+bool WorkQueue::on_a_worker() noexcept { return served_by_this_thread != nullptr; }
 
 void WorkQueue::wait_until(std::uint64_t position) {
   if (has_reached(position)) return;
-  if (is_served_by_this_thread()) {
+  if (served_by_this_thread == this) {
     throw std::logic_error("synchronize: work on a cpu stream cannot wait for its own stream");
   }
   std::unique_lock lock(shared_.mutex);

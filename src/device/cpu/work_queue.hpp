@@ -33,7 +33,8 @@ class WorkQueue final : public std::enable_shared_from_this<WorkQueue>, private 
   [[nodiscard]] bool has_reached(std::uint64_t position) const noexcept {
     return finished_.load(std::memory_order_acquire) >= position;
   }
-  [[nodiscard]] bool is_served_by_this_thread() const noexcept;
+  /// Whether the calling thread is the worker of some queue.
+  [[nodiscard]] static bool on_a_worker() noexcept;
   /// Throws `std::logic_error` on the queue's own worker, which would wait for ever.
   void wait_until(std::uint64_t position);
 

@@ -189,6 +189,13 @@ CaptureStatus CudaBackend::capture_status(NativeStream stream) const {
                                                    : CaptureStatus::invalidated;
 }
 
+bool CudaBackend::known_not_capturing(NativeStream stream) const noexcept {
+  CUstreamCaptureStatus status{};
+  return stream == CU_STREAM_LEGACY ||
+         (driver_.cuStreamIsCapturing(stream, &status) == CUDA_SUCCESS &&
+          status == CU_STREAM_CAPTURE_STATUS_NONE);
+}
+
 std::uint64_t CudaBackend::capture_id(NativeStream stream) const {
   return capture_info(context_, stream).id;
 }

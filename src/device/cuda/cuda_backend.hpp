@@ -31,6 +31,7 @@ class CudaBackend final : public Backend {
   void wait(NativeStream stream, const NativeEvent& event) override;
 
   [[nodiscard]] CaptureStatus capture_status(NativeStream stream) const override;
+  [[nodiscard]] bool known_not_capturing(NativeStream stream) const noexcept override;
   [[nodiscard]] std::uint64_t capture_id(NativeStream stream) const override;
   void retain_in_graph(NativeStream stream, std::shared_ptr<const void> token) override;
 
