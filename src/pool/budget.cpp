@@ -7,8 +7,8 @@
 namespace memlane::detail {
 namespace {
 
-constexpr double kLeastSlack = 0.02;
-constexpr double kMostSlack = 0.10;
+constexpr double kLeastSlack = 0.025;
+constexpr double kMostSlack = 0.09;
 constexpr double kSlackStep = 0.005;
 /// At this rate moves cost about as much time as the calls themselves.
 constexpr double kMovesPerAllocation = 1.0 / 256;

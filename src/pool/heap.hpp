@@ -17,6 +17,7 @@ struct Plan {
   Extent extent;
   std::optional<Window> window;  ///< None for a new chunk.
   std::size_t growth = 0;        ///< The fewest bytes that it must reserve.
+  std::size_t missing = 0;       ///< The bytes of pages that it maps, new or moved.
 };
 
 /// How many bytes a heap may add.

@@ -21,7 +21,7 @@ Plan PagedHeap::plan(Extent extent, std::size_t room, const Order& order, Patien
   while (true) {
     placement_.survey(extent.size, mobility_, order, patience);
     if (const auto window = placement_.choose(extent, room / page_bytes_, order)) {
-      return {extent, window, window->growth * page_bytes_};
+      return {extent, window, window->growth * page_bytes_, window->missing * page_bytes_};
     }
     add_region(extent);
   }

@@ -127,13 +127,13 @@ inline void PoolCore::free_large(BlockTable::Entry& entry, const Caller& caller,
   std::unique_ptr<std::vector<Stamp>> uses;
   if (!needs_only(stamp, block, caller)) {
     uses = pending_uses(block, caller, stamp, true);
-
     if (uses->size() <= 1) stamp = uses->empty() ? Stamp{} : uses->front();
   }
   ranges.reserve(0, stamp.timeline);
 
   live_.remove_large(block.requested);
   large_blocks_.erase(entry);
+  stock_.main.note_large_free(heap);
   if (uses && uses->size() > 1) {
     block.uses = std::move(uses);
     ranges.hold(block);

@@ -12,6 +12,8 @@ namespace {
 constexpr std::size_t kCoarsePage = 16 * kMiB;
 /// From this size on, the pages that are only partly used are a small share of the whole.
 constexpr std::size_t kCoarseFrom = 32 * kCoarsePage;
+/// A large block seldom comes alone, and the sooner the change, the fewer small pages it strands.
+constexpr std::size_t kBlocksForeseen = 8;
 /// Under a limit, a partly used page can make a request fail, so pages are smaller still.
 constexpr std::size_t kPagesPerLimit = 256;
 /// Addresses are nearly free, and every spare one is a place where a moved page can stay mapped.
@@ -29,10 +31,16 @@ Heap& Space::choose_large_heap(std::size_t size, std::optional<std::size_t> limi
     coarse = coarse || coarse_page_ > ledger_.traits.granularity;
   } else {
     coarse_page_ = kCoarsePage;
-    coarse = coarse || reserved() + size > kCoarseFrom;
+    coarse = coarse || reserved() + size * kBlocksForeseen > kCoarseFrom;
   }
   large_heap_ = &heap(coarse ? kCoarse : kFine);
   return *large_heap_;
+}
+
+void Space::release_leftovers(std::size_t keep_bytes, const Order& order) {
+  --leftover_searches_;
+  Heap& fine = *heaps_[kFine];
+  if (fine.reserved() > keep_bytes) fine.release_idle(fine.reserved() - keep_bytes, order);
 }
 
 std::size_t Space::reserved() const noexcept {

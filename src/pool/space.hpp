@@ -33,6 +33,18 @@ class Space {
     return one == heaps_[kCoarse].get();
   }
 
+  /// Notes that a large block of `one` was freed.
+  void note_large_free(const Heap& one) noexcept {
+    if (&one == heaps_[kFine].get()) leftover_searches_ = kLeftoverSearches;
+  }
+  /// Once large blocks go to the coarse heap, those freed in the fine one leave pages that nothing
+  /// will use. Releasing them makes room to grow the coarse heap instead of moving its pages.
+  [[nodiscard]] bool has_leftovers_for(const Heap& growing) const noexcept {
+    return leftover_searches_ != 0 && is_coarse(&growing);
+  }
+  /// The fine heap keeps `keep_bytes`, for small blocks.
+  void release_leftovers(std::size_t keep_bytes, const Order& order);
+
   template <typename Visit>
   void for_each_heap(Visit visit) const {
     for (const auto& each : heaps_) {
@@ -45,6 +57,8 @@ class Space {
  private:
   static constexpr std::size_t kFine = 0;
   static constexpr std::size_t kCoarse = 1;
+  /// More than one, because the work on a block is seldom over at the first search after its free.
+  static constexpr int kLeftoverSearches = 4;
 
   [[nodiscard]] Heap& heap(std::size_t which);
 
@@ -53,6 +67,7 @@ class Space {
   bool movable_;
   std::array<std::unique_ptr<Heap>, 2> heaps_;
   Heap* large_heap_ = nullptr;
+  int leftover_searches_ = 0;
   std::size_t coarse_page_ = 0;  // For when that heap is made.
 };
 

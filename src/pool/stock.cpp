@@ -79,6 +79,12 @@ Block* Stock::take(Space& space, Heap& from, Extent extent, Order& order, Effort
 
 Block* Stock::escalate(Search& search) {
   Heap& heap = search.heap;
+  if (search.space.has_leftovers_for(heap)) {
+    const std::size_t room = room_under(budget.bytes());
+    if (heap.plan(search.extent, room, search.order, Patience::none).missing > room) {
+      search.space.release_leftovers(peak_segment_bytes_, search.order);
+    }
+  }
   // Within the budget: grow or move idle pages, else wait for another stream, which costs overlap.
   if (Block* block = place(search, heap, Patience::none, false)) return block;
   if (Block* block = place(search, heap, Patience::prompt, false)) return block;

@@ -98,6 +98,8 @@ class Stock {
 
   Lanes& lanes_;
   std::map<Address, Segment> segments_;
+  std::size_t segment_bytes_ = 0;
+  std::size_t peak_segment_bytes_ = 0;
   const Lane* last_user_ = nullptr;
   std::uint32_t calls_until_alone_ = 0;
 };

@@ -1,4 +1,5 @@
 // The traffic between the heaps and the streams' caches.
+#include <algorithm>
 #include <iterator>
 #include <mutex>
 #include <utility>
@@ -35,6 +36,8 @@ Block* Stock::take_with_new_segment(Lane& lane, std::size_t segment_bytes, Exten
     segment->region->heap->ranges().put(*segment, segment->stamp);
     throw;
   }
+  segment_bytes_ += segment->size;
+  peak_segment_bytes_ = std::max(peak_segment_bytes_, segment_bytes_);
   Block& whole = lane.cache.add_segment(segment->address, segment->size, segment->stamp.tick);
   return &lane.cache.allocate_from(whole, extent, requested);
 }
@@ -84,6 +87,7 @@ void Stock::take_back_segments(Lane& lane, const Order& order, bool prompt) {
   main.for_each_heap([&](Heap& heap) { heap.ranges().reserve(0, stamp.timeline); });
   while (cache.has_empty_segment()) {
     Block& block = *segments_.extract(cache.remove_empty_segment()).mapped().block;
+    segment_bytes_ -= block.size;
     block.region->heap->free(block, stamp);
   }
 }
