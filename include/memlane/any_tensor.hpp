@@ -102,7 +102,7 @@ class MEMLANE_API AnyTensor {
   [[nodiscard]] std::array<std::size_t, Rank> shape_as(const char* operation) const {
     require_form(operation, detail::kElementType<T>, Rank);
     std::array<std::size_t, Rank> shape{};
-    std::copy(shape_.begin(), shape_.end(), shape.begin());
+    std::copy_n(shape_.begin(), Rank, shape.begin());
     return shape;
   }
 
