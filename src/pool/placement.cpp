@@ -111,25 +111,25 @@ void Placement::survey(std::size_t size, Mobility mobility, const Order& order, 
   const auto is_new = [&](const Block* block) {
     return is_usable(block) && block->visit != visit_;
   };
-  ranges_.for_each_anchor(page_bytes_ != 0 ? std::min(size, page_bytes_) : size,
-                          [&](Block& anchor) {
-                            if (!is_new(&anchor)) return;
-                            Block* first = &anchor;
-                            while (is_new(first->before)) first = first->before;
-                            Block* movable_from = nullptr;
-                            Address end = 0;
-                            for (Block* block = first; is_new(block); block = block->after) {
-                              block->visit = visit_;
-                              if (can_move(*block)) {
-                                if (movable_from == nullptr) movable_from = block;
-                              } else if (movable_from != nullptr) {
-                                note_idle_pages(*std::exchange(movable_from, nullptr), end);
-                              }
-                              end = block->end();
-                            }
-                            if (movable_from != nullptr) note_idle_pages(*movable_from, end);
-                            if (end >= first->address + size) runs_.push_back({first, end});
-                          });
+  const auto note_run_around = [&](Block& anchor) {
+    if (!is_new(&anchor)) return;
+    Block* first = &anchor;
+    while (is_new(first->before)) first = first->before;
+    Block* movable_from = nullptr;
+    Address end = 0;
+    for (Block* block = first; is_new(block); block = block->after) {
+      block->visit = visit_;
+      if (can_move(*block)) {
+        if (movable_from == nullptr) movable_from = block;
+      } else if (movable_from != nullptr) {
+        note_idle_pages(*std::exchange(movable_from, nullptr), end);
+      }
+      end = block->end();
+    }
+    if (movable_from != nullptr) note_idle_pages(*movable_from, end);
+    if (end >= first->address + size) runs_.push_back({first, end});
+  };
+  ranges_.for_each_anchor(page_bytes_ != 0 ? std::min(size, page_bytes_) : size, note_run_around);
 }
 
 void Placement::note_idle_pages(Block& first, Address end) {

@@ -115,7 +115,7 @@ void* PoolCore::try_allocate(const Request& request, const Caller& caller) {
   Heap& heap = request.extent.padded() < StreamCache::kSizeBound
                    ? space.small_heap()
                    : space.choose_large_heap(request.extent.size, stock_.limit);
-  Block* block = stock_.take(space, heap, request.extent, order);
+  Block* block = stock_.take(space, heap, request.extent, order, Stock::Effort::utmost);
   if (block == nullptr) return nullptr;
   const Region& region = *block->region;
   if (stock_.backing == Backing::pages && stock_.main.is_coarse(region.heap) &&

@@ -51,10 +51,6 @@ Order Stock::begin_search(const Caller& caller) noexcept {
   return {caller, lanes_.next_round(), stream_waits};
 }
 
-Block* Stock::take(Space& space, Heap& from, Extent extent, Order& order) {
-  return take(space, from, extent, order, Effort::utmost);
-}
-
 Block* Stock::take(Space& space, Heap& from, Extent extent, Order& order, Effort effort) {
   if (backing != Backing::pass_through) {
     from.collect(order, &order.timeline());

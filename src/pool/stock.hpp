@@ -18,13 +18,16 @@ namespace memlane::detail {
 /// Every call needs the pool's lock, and none blocks the host on a stream.
 class Stock {
  public:
+  /// `utmost` is for when the alternative is to fail.
+  enum class Effort : std::uint8_t { ordinary, utmost };
+
   Stock(MemorySource& source, const PoolSettings& settings, Lanes& lanes);
 
   /// Starts a search: brings the lanes and arenas up to date.
   [[nodiscard]] Order begin_search(const Caller& caller) noexcept;
 
   /// A block from one of the heaps of `space`, or null. `from` is the one that suits it.
-  [[nodiscard]] Block* take(Space& space, Heap& from, Extent extent, Order& order);
+  [[nodiscard]] Block* take(Space& space, Heap& from, Extent extent, Order& order, Effort effort);
   /// A live block from some stream's cache, or null.
   [[nodiscard]] Block* take_small(Lane& lane, Extent extent, std::size_t requested, Order& order);
 
@@ -74,14 +77,12 @@ class Stock {
   /// Asking after another stream costs about as much as a few calls.
   static constexpr std::uint32_t kCallsPerLongTurn = 16;
 
-  enum class Effort : std::uint8_t { ordinary, utmost };
   struct Search;
   struct Segment {
     Block* block;
     Lane* lane;
   };
 
-  [[nodiscard]] Block* take(Space& space, Heap& from, Extent extent, Order& order, Effort effort);
   [[nodiscard]] Block* escalate(Search& search);
   [[nodiscard]] Block* place(Search& search, Heap& heap, Patience patience, bool past_budget);
   [[nodiscard]] std::size_t room_under(std::size_t bound) const noexcept;

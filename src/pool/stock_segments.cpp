@@ -7,12 +7,20 @@
 #include "pool/stock.hpp"
 
 namespace memlane::detail {
+namespace {
+
+/// The cache's lock is held.
+void collect_finished(StreamCache& cache, const Order& order) {
+  cache.collect([&](const Stamp& use) { return order.is_over(use); });
+}
+
+}  // namespace
 
 Block* Stock::take_small(Lane& lane, Extent extent, std::size_t requested, Order& order) {
   std::size_t segment_bytes = 0;
   {
     const std::lock_guard guard(lane.cache.lock());
-    lane.cache.collect([&](const Stamp& use) { return order.is_over(use); });
+    collect_finished(lane.cache, order);
     if (Block* block = lane.cache.allocate(extent, requested)) return block;
     segment_bytes = lane.cache.segment_size_for(extent);
   }
@@ -55,7 +63,7 @@ Block* Stock::take_from_any_cache(Lane& lane, Extent extent, std::size_t request
   }
   for (Lane& other : lanes_.all()) {
     const std::lock_guard guard(other.cache.lock());
-    other.cache.collect([&](const Stamp& use) { return order.is_over(use); });
+    collect_finished(other.cache, order);
     Block* block = other.cache.search(extent);
     const Stamp last_use{&other.timeline, other.cache.tick()};
     if (block == nullptr || !order.allows(last_use, Patience::late)) continue;
@@ -75,7 +83,7 @@ Lane* Stock::lane_at(Address address) const noexcept {
 void Stock::take_back_segments(Lane& lane, const Order& order, bool prompt) {
   StreamCache& cache = lane.cache;
   const std::lock_guard guard(cache.lock());
-  cache.collect([&](const Stamp& use) { return order.is_over(use); });
+  collect_finished(cache, order);
   if (!cache.has_empty_segment()) return;
   // One event serves all the frees that emptied these segments.
   Stamp stamp{&lane.timeline, cache.tick()};
