@@ -5,7 +5,7 @@
 #include <array>
 #include <mutex>
 #include <new>
-#include <unordered_set>
+#include <set>
 
 #include "device/spin_lock.hpp"
 
@@ -15,7 +15,7 @@ namespace {
 /// Each rank has its own lock, so that a holder of an earlier rank's lock may register here.
 struct Rank {
   SpinLock lock;
-  std::unordered_set<ForkParticipant*> participants;
+  std::set<ForkParticipant*> participants;  // Sorted, so every fork locks them in one order.
 };
 using Ranks = std::array<Rank, static_cast<std::size_t>(ForkRank::stream) + 1>;
 
