@@ -14,6 +14,7 @@
 #include <memlane/element_type.hpp>
 #include <memlane/export.hpp>
 #include <memlane/shape.hpp>
+#include <memlane/strided_view.hpp>
 #include <memlane/tensor_view.hpp>
 
 namespace memlane {
@@ -87,6 +88,11 @@ class MEMLANE_API AnyTensor {
   [[nodiscard]] TensorView<T, Rank> view() const {
     return {memory_.data<T>(), shape_as<T, Rank>("AnyTensor::view")};
   }
+
+  /// As for `Tensor`.
+  [[nodiscard]] StridedView strided() const;
+  [[nodiscard]] StridedView slice(std::size_t axis, std::size_t begin, std::size_t end,
+                                  std::size_t step = 1) const;
 
   /// As for `DeviceMemory`.
   [[nodiscard]] AnyTensor copy() const;

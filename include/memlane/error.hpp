@@ -6,6 +6,7 @@
 #include <optional>
 #include <stdexcept>
 #include <string>
+#include <system_error>
 
 #include <memlane/export.hpp>
 
@@ -62,6 +63,32 @@ class MEMLANE_API DeviceError : public std::runtime_error {
 class MEMLANE_API CaptureError : public std::logic_error {
  public:
   using std::logic_error::logic_error;
+};
+
+/// A copy or fill was stopped through its `std::stop_token`.
+class MEMLANE_API Cancelled : public std::runtime_error {
+ public:
+  Cancelled(const std::string& message, std::size_t bytes_done)
+      : std::runtime_error(message), bytes_done_(bytes_done) {}
+
+  /// The length of the prefix that was written. Nothing after it was.
+  [[nodiscard]] std::size_t bytes_done() const noexcept { return bytes_done_; }
+
+ private:
+  std::size_t bytes_done_;
+};
+
+/// A file could not be opened, read or written. `code()` compares with `std::errc`.
+class MEMLANE_API FileError : public std::system_error {
+ public:
+  /// `message` is the whole of `what()`.
+  FileError(const std::string& message, std::error_code code)
+      : std::system_error(code), message_(message) {}
+
+  [[nodiscard]] const char* what() const noexcept override { return message_.what(); }
+
+ private:
+  std::runtime_error message_;
 };
 
 }  // namespace memlane

@@ -2,13 +2,20 @@
 #pragma once
 
 #include <memlane/any_tensor.hpp>
+#include <memlane/batch.hpp>
 #include <memlane/device.hpp>
 #include <memlane/device_memory.hpp>
 #include <memlane/element_type.hpp>
 #include <memlane/error.hpp>
 #include <memlane/memory_resource.hpp>
 #include <memlane/memory_view.hpp>
+#include <memlane/pattern.hpp>
 #include <memlane/pool.hpp>
+#include <memlane/raw.hpp>
+#include <memlane/scoped_pin.hpp>
 #include <memlane/stream.hpp>
+#include <memlane/strided_view.hpp>
+#include <memlane/task.hpp>
 #include <memlane/tensor.hpp>
 #include <memlane/tensor_view.hpp>
+#include <memlane/transfer_settings.hpp>

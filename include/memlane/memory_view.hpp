@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <filesystem>
 #include <iosfwd>
 #include <memory>
 #include <span>
@@ -11,19 +13,14 @@
 
 #include <memlane/device.hpp>
 #include <memlane/export.hpp>
+#include <memlane/pattern.hpp>
 #include <memlane/stream.hpp>
+#include <memlane/task.hpp>
 
 namespace memlane {
 
 class DeviceMemory;
 class MemoryView;
-
-/// The optional last argument of a copy or a fill.
-struct TransferOptions {
-  /// A stream of any device. The operation follows the work queued so far on it, and on the
-  /// streams of the buffers that it touches.
-  Stream stream = {};
-};
 
 namespace detail {
 
@@ -35,11 +32,16 @@ template <typename Elements>
 concept HostElements = std::is_trivially_copyable_v<typename decltype(std::span(
     std::declval<Elements&>()))::element_type>;
 
+/// The same, but not a temporary container, which would be gone before a task had used it.
+template <typename Elements>
+concept LastingHostElements = HostElements<Elements> && std::ranges::borrowed_range<Elements>;
+
 /// What `DeviceMemory` and `MemoryView` can both do. As with a smart pointer, `const` covers the
 /// handle and not the bytes.
 ///
-/// Copies and fills return when the bytes have arrived. They throw `std::out_of_range` for a range
-/// outside this one and `CaptureError` if a stream that they would wait for is being captured.
+/// Copies and fills return when the bytes have arrived; their `_async` twins return at once. Both
+/// throw at the call for a bad argument, such as `std::out_of_range` for a range outside this one,
+/// and `CaptureError` for an operation that a graph capture cannot hold.
 class MEMLANE_API MemoryRange {
  public:
   template <typename T = void>
@@ -67,32 +69,85 @@ class MEMLANE_API MemoryRange {
   /// `offset` counts from the start of this range, here and below.
   void copy_from_host(const void* host, std::size_t offset, std::size_t bytes,
                       const TransferOptions& options = {}) const;
+  Task copy_from_host_async(const void* host, std::size_t offset, std::size_t bytes,
+                            const TransferOptions& options = {}) const;
   void copy_to_host(void* host, std::size_t offset, std::size_t bytes,
                     const TransferOptions& options = {}) const;
-  /// From any device. Overlap behaves like `memmove`.
+  Task copy_to_host_async(void* host, std::size_t offset, std::size_t bytes,
+                          const TransferOptions& options = {}) const;
+
+  /// From any device. Overlap behaves like `memmove`, and once started cannot be cancelled.
   void copy_from(const MemoryView& source, std::size_t source_offset, std::size_t offset,
                  std::size_t bytes, const TransferOptions& options = {}) const;
+  Task copy_from_async(const MemoryView& source, std::size_t source_offset, std::size_t offset,
+                       std::size_t bytes, const TransferOptions& options = {}) const;
+
   void fill(std::byte value, std::size_t offset, std::size_t bytes,
             const TransferOptions& options = {}) const;
+  Task fill_async(std::byte value, std::size_t offset, std::size_t bytes,
+                  const TransferOptions& options = {}) const;
+  /// The first value starts at `offset`, aligned or not. `bytes` is a multiple of its size.
+  void fill_pattern(const Pattern& value, std::size_t offset, std::size_t bytes,
+                    const TransferOptions& options = {}) const;
+  Task fill_pattern_async(const Pattern& value, std::size_t offset, std::size_t bytes,
+                          const TransferOptions& options = {}) const;
 
-  /// These four cover the whole range. The other side has the same size in bytes, or they throw
+  /// The file is opened and measured at the call: one that is too short is `std::out_of_range`,
+  /// and other trouble is `FileError`.
+  void copy_from_file(const std::filesystem::path& file, std::uint64_t file_offset,
+                      std::size_t offset, std::size_t bytes,
+                      const TransferOptions& options = {}) const;
+  Task copy_from_file_async(const std::filesystem::path& file, std::uint64_t file_offset,
+                            std::size_t offset, std::size_t bytes,
+                            const TransferOptions& options = {}) const;
+  /// Creates or extends the file as needed, and keeps its other bytes. Where the file system
+  /// allows, a full disk is found before any byte is overwritten.
+  void copy_to_file(const std::filesystem::path& file, std::uint64_t file_offset,
+                    std::size_t offset, std::size_t bytes,
+                    const TransferOptions& options = {}) const;
+  Task copy_to_file_async(const std::filesystem::path& file, std::uint64_t file_offset,
+                          std::size_t offset, std::size_t bytes,
+                          const TransferOptions& options = {}) const;
+
+  /// The rest cover the whole range. The other side has the same size in bytes, or they throw
   /// `std::invalid_argument`.
   template <HostElements Elements>
   void copy_from_host(const Elements& host, const TransferOptions& options = {}) const {
-    const auto bytes = std::as_bytes(std::span(host));
-    require_host_size("copy_from_host", bytes.size());
-    copy_from_host(bytes.data(), 0, size_, options);
+    copy_from_host(whole("copy_from_host", std::span(host)), 0, size_, options);
+  }
+  template <LastingHostElements Elements>
+  Task copy_from_host_async(Elements&& host, const TransferOptions& options = {}) const {
+    return copy_from_host_async(whole("copy_from_host_async", std::span(host)), 0, size_, options);
   }
   template <HostElements Elements>
   void copy_to_host(Elements&& host, const TransferOptions& options = {}) const {
-    const auto bytes = std::as_writable_bytes(std::span(host));
-    require_host_size("copy_to_host", bytes.size());
-    copy_to_host(bytes.data(), 0, size_, options);
+    copy_to_host(whole("copy_to_host", std::span(host)), 0, size_, options);
+  }
+  template <LastingHostElements Elements>
+  Task copy_to_host_async(Elements&& host, const TransferOptions& options = {}) const {
+    return copy_to_host_async(whole("copy_to_host_async", std::span(host)), 0, size_, options);
   }
   void copy_into(const MemoryView& destination, const TransferOptions& options = {}) const;
+  Task copy_into_async(const MemoryView& destination, const TransferOptions& options = {}) const;
   void fill(std::byte value, const TransferOptions& options = {}) const {
     fill(value, 0, size_, options);
   }
+  Task fill_async(std::byte value, const TransferOptions& options = {}) const {
+    return fill_async(value, 0, size_, options);
+  }
+  void fill_pattern(const Pattern& value, const TransferOptions& options = {}) const {
+    fill_pattern(value, 0, size_, options);
+  }
+  Task fill_pattern_async(const Pattern& value, const TransferOptions& options = {}) const {
+    return fill_pattern_async(value, 0, size_, options);
+  }
+  void copy_from_file(const std::filesystem::path& file, const TransferOptions& options = {}) const;
+  Task copy_from_file_async(const std::filesystem::path& file,
+                            const TransferOptions& options = {}) const;
+  /// A longer file is cut to this size, once the copy has completed.
+  void copy_to_file(const std::filesystem::path& file, const TransferOptions& options = {}) const;
+  Task copy_to_file_async(const std::filesystem::path& file,
+                          const TransferOptions& options = {}) const;
 
   /// Leaves this empty. The memory is freed when its buffer and all its views have let go.
   void reset() noexcept { *this = MemoryRange(); }
@@ -113,6 +168,11 @@ class MEMLANE_API MemoryRange {
  private:
   friend struct RangeAccess;
 
+  template <typename T, std::size_t Extent>
+  T* whole(const char* operation, std::span<T, Extent> host) const {
+    require_host_size(operation, host.size_bytes());
+    return host.data();
+  }
   void require_host_size(const char* operation, std::size_t bytes) const;
 
   std::shared_ptr<Storage> storage_;

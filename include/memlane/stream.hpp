@@ -15,6 +15,8 @@ namespace memlane {
 /// The same type as `cudaStream_t` and `CUstream`.
 using NativeStream = CUstream_st*;
 
+class Task;
+
 namespace detail {
 class NativeEvent;
 class StreamState;
@@ -97,13 +99,17 @@ class MEMLANE_API Stream {
   /// Whether the stream is being captured into a CUDA graph.
   [[nodiscard]] bool is_capturing() const;
 
-  /// Blocks until the work queued so far has ended.
+  /// Blocks until the work queued so far has ended, the tasks started on this stream included.
   void synchronize() const;
-  /// Marks the end of the work queued so far.
+  /// Marks the end of the work queued so far. On a GPU, that covers a task only after `wait(task)`.
   [[nodiscard]] Event record() const;
   /// Makes later work wait for `event`. The host blocks only when a GPU stream is given a CPU
   /// event.
   void wait(const Event& event) const;
+  /// Makes later work, such as the caller's kernels, wait for `task`. On a GPU stream the host
+  /// blocks until the task ends, unless all of it is on a GPU already. Throws as `Task::wait` does
+  /// if the task is known by then to have failed or been cancelled.
+  void wait(const Task& task) const;
   /// Runs `work` on a host thread, in stream order. On a GPU stream it must not call CUDA or
   /// memlane. An exception that escapes it is reported on standard error.
   void enqueue(std::function<void()> work) const;

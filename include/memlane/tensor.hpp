@@ -13,6 +13,7 @@
 #include <memlane/device_memory.hpp>
 #include <memlane/element_type.hpp>
 #include <memlane/shape.hpp>
+#include <memlane/strided_view.hpp>
 #include <memlane/tensor_view.hpp>
 
 namespace memlane {
@@ -82,6 +83,15 @@ class Tensor {
   }
 
   [[nodiscard]] TensorView<T, Rank> view() const noexcept { return {data(), shape_}; }
+
+  /// The elements, for strided copies; `slice` is `strided().slice`.
+  [[nodiscard]] StridedView strided() const {
+    return StridedView::packed(memory_, sizeof(T), shape_);
+  }
+  [[nodiscard]] StridedView slice(std::size_t axis, std::size_t begin, std::size_t end,
+                                  std::size_t step = 1) const {
+    return strided().slice(axis, begin, end, step);
+  }
 
   /// As for `DeviceMemory`.
   [[nodiscard]] Tensor copy() const { return with_memory(memory_.copy()); }

@@ -23,4 +23,21 @@ struct GpuCensus {
 /// there is no GPU.
 [[nodiscard]] Backend* gpu_of_stream(NativeStream stream);
 
+/// What the driver knows of an address.
+struct PointerInfo {
+  /// `host` for memory that it does not know, and then the other fields say nothing.
+  MemoryKind kind = MemoryKind::host;
+  /// The GPU that owns or allocated it.
+  Backend* gpu = nullptr;
+  /// Addresses around it of which the same is true. A pinned range is the whole registration.
+  Address begin = 0;
+  Address end = 0;
+  /// False for pinned memory that kernels do not see at this address.
+  bool kernels_reach = false;
+};
+
+/// Loads the driver, but creates no context. Legal during capture. Without a usable GPU, and in a
+/// forked child, every address is `host`.
+[[nodiscard]] PointerInfo identify_pointer(const void* pointer);
+
 }  // namespace memlane::detail

@@ -1,0 +1,66 @@
+// What transfers need from a GPU, beyond what every device offers.
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "device/backend.hpp"
+#include "device/kernel_arguments.hpp"
+
+namespace memlane::detail {
+
+/// One end of a copy.
+struct Location {
+  const void* pointer = nullptr;
+  /// The GPU whose own memory this is; null for host, pinned and managed memory.
+  const Backend* gpu = nullptr;
+};
+
+/// The library's kernels. They reach their GPU's own memory, pinned memory and managed memory, and
+/// touch no byte outside the ranges given. Arguments travel by value, so every call can be
+/// captured and none blocks. Sizes are not zero.
+class Kernels {
+ public:
+  /// Any number of segments, each of at most `kLargestSegment` bytes, in no set order.
+  virtual void copy_segments(std::span<const Segment> segments, NativeStream stream) const = 0;
+  virtual void fill(const PatternFill& fill, NativeStream stream) const = 0;
+  virtual void copy_strided(const StridedCopy& copy, NativeStream stream) const = 0;
+
+  static constexpr std::size_t kLargestSegment = std::size_t{4} << 20;
+
+ protected:
+  ~Kernels() = default;
+};
+
+/// Every backend of `DeviceType::cuda` is one.
+class Gpu : public Backend {
+ public:
+  explicit Gpu(int index) noexcept : Backend(DeviceType::cuda, index) {}
+
+  /// Null for the CPU.
+  [[nodiscard]] static Gpu* of(Backend& backend) noexcept {
+    return backend.type() == DeviceType::cuda ? static_cast<Gpu*>(&backend) : nullptr;
+  }
+
+  /// Queues a copy between ranges that do not overlap. Pageable memory may block the host, and may
+  /// be read at the call, ahead of the work on the stream.
+  virtual void copy(Location to, Location from, std::size_t bytes, NativeStream stream) = 0;
+  /// Queues a fill of memory that the device can reach.
+  virtual void fill(void* pointer, std::byte value, std::size_t bytes, NativeStream stream) = 0;
+  /// Null if the build has none, or the driver could not load them. They are loaded with the
+  /// context, because loading waits for the whole device.
+  [[nodiscard]] virtual const Kernels* kernels() = 0;
+
+  /// Whether the driver copies pageable memory at full speed, so that staging it wins nothing.
+  [[nodiscard]] virtual bool reaches_pageable_memory() const = 0;
+  /// Pins mapped host memory for every GPU, at its own address. Read-only memory is pinned for
+  /// reading. Throws `std::invalid_argument` if part of it is pinned already.
+  virtual void pin(const void* pointer, std::size_t bytes) = 0;
+  /// Waits for all work on the device.
+  virtual void unpin(const void* pointer) noexcept = 0;
+
+ protected:
+  ~Gpu() = default;
+};
+
+}  // namespace memlane::detail
