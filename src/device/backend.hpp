@@ -44,13 +44,6 @@ class NativeEvent : public std::enable_shared_from_this<NativeEvent> {
   Backend& backend_;
 };
 
-/// One end of a copy.
-struct Location {
-  const void* pointer = nullptr;
-  /// The GPU whose own memory this is; null for host, pinned and managed memory.
-  const Backend* gpu = nullptr;
-};
-
 /// One device. Backends are never destroyed, are thread-safe, and leave the caller's current CUDA
 /// context as it was. A stream argument is never null, and has passed `check_stream` or
 /// `stream_id`.
@@ -113,11 +106,6 @@ class Backend {
   /// Holds `token` until the graph being captured, its copies and their launches are all gone. It
   /// is dropped on a driver thread, so its destructor must neither block nor call the driver.
   virtual void retain_in_graph(NativeStream stream, std::shared_ptr<const void> token) = 0;
-
-  /// Queues a copy between ranges that do not overlap. Pageable memory may block the host.
-  virtual void copy(Location to, Location from, std::size_t bytes, NativeStream stream) = 0;
-  /// Queues a fill of memory that the device can reach.
-  virtual void fill(void* pointer, std::byte value, std::size_t bytes, NativeStream stream) = 0;
 
  protected:
   ~Backend() = default;

@@ -63,7 +63,7 @@ void copy_and_wait(const Endpoint& to, const Endpoint& from, std::size_t bytes,
   } else if (overlapping) {
     move_within_gpu(to, from, bytes, queue);
   } else {
-    Backend& gpu = *Access::backend(queue);
+    Gpu& gpu = *Gpu::of(*Access::backend(queue));
     gpu.copy(to.location(), from.location(), bytes, queue.native());
     gpu.synchronize(queue.native());
   }
@@ -75,7 +75,7 @@ void fill_and_wait(const Endpoint& to, std::byte value, std::size_t bytes, const
     std::memset(to.pointer, static_cast<int>(value), bytes);
     return;
   }
-  Backend& gpu = *Access::backend(queue);
+  Gpu& gpu = *Gpu::of(*Access::backend(queue));
   gpu.fill(to.pointer, value, bytes, queue.native());
   gpu.synchronize(queue.native());
 }

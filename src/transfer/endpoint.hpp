@@ -6,7 +6,7 @@
 #include <memlane/device.hpp>
 #include <memlane/stream.hpp>
 
-#include "device/backend.hpp"
+#include "device/gpu.hpp"
 
 namespace memlane::detail {
 

@@ -80,7 +80,7 @@ bool overlaps(const void* first, const void* second, std::size_t bytes) noexcept
 
 void move_within_gpu(const Endpoint& to, const Endpoint& from, std::size_t bytes,
                      const Stream& stream) {
-  Backend& gpu = *Access::backend(stream);
+  Gpu& gpu = *Gpu::of(*Access::backend(stream));
   const std::size_t shift = distance(to.pointer, from.pointer);
   if (shift == 0) return gpu.synchronize(stream.native());
 

@@ -17,6 +17,13 @@ auto entry_before(Map& map, CUdeviceptr address) {
   return next == map.begin() ? map.end() : std::prev(next);
 }
 
+bool is_open_to(const Mapping& mapping, const Gpu* user) {
+  if (user == nullptr) return mapping.access.any();
+  // Peer access does not cover pages, which are opened to each device by name.
+  if (core().settings.peer_access && mapping.storage->origin() == Origin::device_chunk) return true;
+  return mapping.access.test(static_cast<std::size_t>(index_of(*user)));
+}
+
 }  // namespace
 
 std::string Span::describe() const {
@@ -42,8 +49,32 @@ CUdeviceptr take_range(Range range, std::size_t alignment) {
   return address;
 }
 
+const std::pair<const CUdeviceptr, Mapping>* mapping_at(CUdeviceptr address) {
+  const auto& mappings = address_space().mappings;
+  const auto entry = entry_before(mappings, address);
+  const bool holds =
+      entry != mappings.end() && address - entry->first < entry->second.storage->size();
+  return holds ? &*entry : nullptr;
+}
+
+void map_host_memory(Origin origin, Span span) {
+  Mapping& mapping = address_space().mappings[span.address];
+  mapping.storage =
+      std::make_shared<Storage>(origin, reinterpret_cast<std::uint8_t*>(span.address), span.bytes);
+  mapping.access.set();
+  mapping.maker = index_of(current_gpu());
+  address_space().host_bytes += span.bytes;
+}
+
+void require_host_room(std::size_t bytes) {
+  const std::size_t capacity = core().settings.host_capacity;
+  require(bytes <= capacity - std::min(capacity, address_space().host_bytes),
+          CUDA_ERROR_OUT_OF_MEMORY);
+}
+
 bool is_pageable(CUdeviceptr address) {
   if (address == 0 || kDeviceAddresses.overlaps({address, 1})) return false;
+  if (mapping_at(address) != nullptr) return false;
   const auto& chunks = address_space().host_chunks;
   const auto chunk = entry_before(chunks, address);
   return chunk == chunks.end() || address - chunk->first >= chunk->second;
@@ -55,11 +86,9 @@ std::vector<Piece> translate(Span span, const Gpu* user) {
   for (CUdeviceptr next = span.address; next != span.end(); next += pieces.back().bytes) {
     const auto entry = entry_before(mappings, next);
     if (entry == mappings.end()) return {};
-    const auto& [storage, access] = entry->second;
+    const std::shared_ptr<Storage>& storage = entry->second.storage;
     const std::size_t offset = next - entry->first;
-    const bool allowed =
-        user != nullptr ? access.test(static_cast<std::size_t>(index_of(*user))) : access.any();
-    if (offset >= storage->size() || !allowed) return {};
+    if (offset >= storage->size() || !is_open_to(entry->second, user)) return {};
     const std::size_t bytes = std::min<std::size_t>(span.end() - next, storage->size() - offset);
     // Neighbouring pages make one buffer; neighbouring chunks do not.
     if (storage->origin() != Origin::page && bytes != span.bytes) return {};

@@ -23,6 +23,8 @@ struct Span {
 struct Mapping {
   std::shared_ptr<Storage> storage;
   std::bitset<kDeviceCount> access;
+  /// For host memory, the device that was current when it was allocated or registered.
+  int maker = 0;
 };
 
 /// Device addresses that are taken, by a reservation or by a plain chunk.
@@ -45,6 +47,14 @@ struct AddressSpace {
 
 /// Takes the lowest device addresses that fit, so that those given back are soon used again.
 [[nodiscard]] CUdeviceptr take_range(Range range, std::size_t alignment);
+
+/// The mapping that holds the address, with its start; null if there is none.
+[[nodiscard]] const std::pair<const CUdeviceptr, Mapping>* mapping_at(CUdeviceptr address);
+
+/// Makes host memory known to every device, and counts it against the host's capacity.
+void map_host_memory(Origin origin, Span span);
+/// Refuses unless that capacity has room for `bytes`.
+void require_host_room(std::size_t bytes);
 
 /// Whether the address is ordinary host memory, which the driver knows nothing about.
 [[nodiscard]] bool is_pageable(CUdeviceptr address);

@@ -8,8 +8,9 @@ constexpr int kDriverVersion = 13000;
 const Functions& all_functions() {
   static const auto* const functions = [] {
     auto* all = new Functions;
-    for (const Functions& part : {device_functions(), stream_functions(), graph_functions(),
-                                  chunk_functions(), page_functions(), work_functions()}) {
+    for (const Functions& part :
+         {device_functions(), stream_functions(), graph_functions(), chunk_functions(),
+          page_functions(), pointer_functions(), work_functions(), kernel_functions()}) {
       all->insert(all->end(), part.begin(), part.end());
     }
     return all;

@@ -21,7 +21,9 @@ Functions stream_functions();
 Functions graph_functions();
 Functions chunk_functions();
 Functions page_functions();
+Functions pointer_functions();
 Functions work_functions();
+Functions kernel_functions();
 
 /// Takes the lock, counts the call and runs `body`, unless the call has to fail first.
 CUresult serve(std::string_view name, const std::function<CUresult()>& body);

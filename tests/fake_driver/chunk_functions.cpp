@@ -24,17 +24,12 @@ Gpu& begin_allocation(std::size_t bytes) {
 
 CUdeviceptr allocate_on_host(Origin origin, std::size_t bytes) {
   begin_allocation(bytes);
-  AddressSpace& space = address_space();
-  const std::size_t capacity = core().settings.host_capacity;
-  require(bytes <= capacity - std::min(capacity, space.host_bytes), CUDA_ERROR_OUT_OF_MEMORY);
+  require_host_room(bytes);
   void* host = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, kHostFlags, -1, 0);
   require(host != MAP_FAILED, CUDA_ERROR_OUT_OF_MEMORY);
   const auto address = reinterpret_cast<CUdeviceptr>(host);
-  Mapping& mapping = space.mappings[address];
-  mapping.storage = std::make_shared<Storage>(origin, static_cast<std::uint8_t*>(host), bytes);
-  mapping.access.set();
-  space.host_chunks.emplace(address, bytes);
-  space.host_bytes += bytes;
+  map_host_memory(origin, {address, bytes});
+  address_space().host_chunks.emplace(address, bytes);
   return address;
 }
 

@@ -61,6 +61,17 @@ void set_virtual_memory(bool supported) {
   core().settings.virtual_memory = supported;
 }
 
+void set_peer_access(bool enabled) {
+  const auto guard = lock();
+  core().settings.peer_access = enabled;
+}
+
+void set_pageable_access(bool supported) {
+  const auto guard = lock();
+  if (core().started) return record_violation("set_pageable_access: the driver has started");
+  core().settings.pageable_access = supported;
+}
+
 void set_deinitialized(bool deinitialized) {
   const auto guard = lock();
   core().settings.deinitialized = deinitialized;
@@ -79,6 +90,11 @@ void fail_call(std::string_view function, std::size_t k, CUresult result, std::s
 bool stop_failing() {
   const auto guard = lock();
   return std::exchange(core().failure, {}).fired;
+}
+
+void fault(int device) {
+  const auto guard = lock();
+  gpu_at(device).faulted = true;
 }
 
 std::ostream& operator<<(std::ostream& out, const Census& census) {

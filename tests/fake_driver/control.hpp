@@ -39,10 +39,15 @@ void reset();
 void set_capacity(int device, std::size_t bytes);
 /// Sets the capacity to what is in use now, plus `bytes`.
 void set_free_memory(int device, std::size_t bytes);
-/// The most pinned and managed memory, together.
+/// The most pinned, registered and managed memory, together.
 void set_host_capacity(std::size_t bytes);
 /// Whether the devices have virtual memory management.
 void set_virtual_memory(bool supported);
+/// Whether a device's kernels and fills reach the other's plain allocations. Pages stay closed.
+void set_peer_access(bool enabled);
+/// Whether the devices reach pageable memory through the host's page tables. The library asks only
+/// once, so call it first thing in a `Program`; once the driver has started it is a violation.
+void set_pageable_access(bool supported);
 /// Makes every call answer `CUDA_ERROR_DEINITIALIZED`, as during the driver's shutdown.
 void set_deinitialized(bool deinitialized);
 /// How long queued work lies untouched unless the host waits for something.
@@ -59,6 +64,9 @@ void fail_call(std::string_view function, std::size_t k, CUresult result = CUDA_
                std::size_t times = 1);
 /// Withdraws that order, and tells whether a call had failed because of it.
 bool stop_failing();
+/// Gives the device the sticky `CUDA_ERROR_ILLEGAL_ADDRESS` now. Its queued work is dropped, stalls
+/// and host functions included, and its waiters wake with the error. It is not a violation.
+void fault(int device);
 
 // Observations.
 
@@ -67,9 +75,9 @@ struct Census {
   std::size_t pages = 0;  ///< Handles from `cuMemCreate` that were not released.
   std::size_t mappings = 0;
   std::size_t reservations = 0;
-  std::size_t chunks = 0;  ///< Plain allocations: device, pinned and managed.
+  std::size_t chunks = 0;  ///< Plain allocations of any kind, and registered ranges.
   std::size_t device_bytes = 0;
-  std::size_t host_bytes = 0;  ///< Pinned and managed.
+  std::size_t host_bytes = 0;  ///< Pinned, registered and managed.
   std::size_t events = 0;
   std::size_t streams = 0;
 

@@ -20,6 +20,8 @@ struct Gpu {
 struct Settings {
   std::size_t host_capacity = std::size_t{8} << 30;
   bool virtual_memory = true;
+  bool peer_access = false;
+  bool pageable_access = false;
   bool deinitialized = false;
   /// Long enough for the caller to make many more calls first.
   std::chrono::microseconds lag{500};

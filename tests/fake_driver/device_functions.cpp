@@ -32,6 +32,8 @@ constexpr std::array kErrors = {
     MEMLANE_ERROR(CUDA_ERROR_NOT_READY, "device not ready"),
     MEMLANE_ERROR(CUDA_ERROR_ILLEGAL_ADDRESS, "an illegal memory access was encountered"),
     MEMLANE_ERROR(CUDA_ERROR_CONTEXT_IS_DESTROYED, "context is destroyed"),
+    MEMLANE_ERROR(CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED, "the range is already mapped"),
+    MEMLANE_ERROR(CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED, "the range is not registered"),
     MEMLANE_ERROR(CUDA_ERROR_NOT_PERMITTED, "operation not permitted"),
     MEMLANE_ERROR(CUDA_ERROR_NOT_SUPPORTED, "operation not supported"),
     MEMLANE_ERROR(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "not permitted during a capture"),
@@ -76,6 +78,12 @@ void get_attribute(int* value, CUdevice_attribute attribute, CUdevice device) {
     case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED:
       *value = core().settings.virtual_memory ? 1 : 0;
       return;
+    case CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES:
+      *value = core().settings.pageable_access ? 1 : 0;
+      return;
+    case CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM:
     case CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY:
     case CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS: *value = 1; return;
     default: refuse_misuse("the fake does not model this attribute", CUDA_ERROR_INVALID_VALUE);

@@ -50,8 +50,9 @@ std::vector<Mark> implicit_predecessors(const Queue& queue) {
 
 bool can_advance(Queue& queue) {
   Operation& next = queue.pending.front();
+  if (next.work.is_host_function && next.started) return false;
+  if (queue.gpu.faulted) return true;
   if (!std::ranges::all_of(next.after, &Mark::is_reached)) return false;
-  if (next.work.is_host_function) return !next.started;
   if (!next.work.can_end) return true;
   if (!next.started) next.started = Clock::now();
   return next.work.can_end(Clock::now() - *next.started);

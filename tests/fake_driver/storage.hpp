@@ -7,7 +7,7 @@
 
 namespace memlane::testing::fake {
 
-enum class Origin { page, device_chunk, pinned_chunk, managed_chunk };
+enum class Origin { page, device_chunk, pinned_chunk, managed_chunk, registered };
 
 /// The bytes of one page or chunk. Device memory is sparse: a stretch that holds one value
 /// throughout costs nothing, so tests can fill gigabytes.

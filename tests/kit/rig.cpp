@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "device/access.hpp"
+#include "device/gpu.hpp"
 #include "device/gpus.hpp"
 #include "kit/gpu.hpp"
 
@@ -134,15 +135,19 @@ ForeignStream::ForeignStream(const Device& device, bool blocking) {
 
 void queue_fill(const Stream& stream, void* pointer, std::uint8_t value, std::size_t bytes) {
   if (bytes == 0) return;
-  detail::Access::backend(stream.device()).fill(pointer, std::byte{value}, bytes, stream.native());
+  detail::Backend& backend = detail::Access::backend(stream.device());
+  if (detail::Gpu* gpu = detail::Gpu::of(backend)) {
+    return gpu->fill(pointer, std::byte{value}, bytes, stream.native());
+  }
+  backend.enqueue(stream.native(), [=] { std::memset(pointer, value, bytes); });
 }
 
 std::vector<std::uint8_t> read_back(const Stream& stream, const void* pointer, std::size_t bytes) {
   std::vector<std::uint8_t> data(bytes);
-  if (bytes > 0) {
-    detail::Access::backend(stream.device()).copy({data.data()}, {pointer}, bytes, stream.native());
-  }
+  detail::Gpu* gpu = detail::Gpu::of(detail::Access::backend(stream.device()));
+  if (gpu != nullptr && bytes > 0) gpu->copy({data.data()}, {pointer}, bytes, stream.native());
   stream.synchronize();
+  if (gpu == nullptr && bytes > 0) std::memcpy(data.data(), pointer, bytes);
   return data;
 }
 

@@ -1,6 +1,5 @@
 #include "device/cpu/cpu_backend.hpp"
 
-#include <cstring>
 #include <fstream>
 #include <mutex>
 #include <stdexcept>
@@ -166,14 +165,6 @@ class CpuBackend final : public Backend {
 
   void retain_in_graph(NativeStream /*stream*/, std::shared_ptr<const void> /*token*/) override {
     no_graphs();
-  }
-
-  void copy(Location to, Location from, std::size_t bytes, NativeStream stream) override {
-    enqueue(stream, [=] { std::memcpy(const_cast<void*>(to.pointer), from.pointer, bytes); });
-  }
-
-  void fill(void* pointer, std::byte value, std::size_t bytes, NativeStream stream) override {
-    enqueue(stream, [=] { std::memset(pointer, static_cast<int>(value), bytes); });
   }
 
  private:

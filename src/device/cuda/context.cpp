@@ -16,12 +16,20 @@ int Context::attribute(CUdevice_attribute attribute) const {
   return value;
 }
 
-CUcontext Context::handle() const {
-  CUcontext context = handle_.load(std::memory_order_acquire);
+const KernelModule* Context::kernel_module() const {
+  static_cast<void>(handle());
+  return kernel_module_ ? &*kernel_module_ : nullptr;
+}
+
+CUcontext Context::open() const {
+  // Loading waits for the whole device, so no other thread may queue work until it is over.
+  const std::lock_guard guard(opening_);
+  CUcontext context = handle_.load(std::memory_order_relaxed);
   if (context != nullptr) return context;
-  // Threads that race here each retain the same context, which is harmless: it is never released.
   const RelaxedScope relaxed(*this);
   check(driver_.cuDevicePrimaryCtxRetain(&context, device()), "cuDevicePrimaryCtxRetain");
+  const CurrentScope current(*this, context);
+  kernel_module_ = load_kernel_module(driver_);
   handle_.store(context, std::memory_order_release);
   return context;
 }

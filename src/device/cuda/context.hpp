@@ -2,11 +2,14 @@
 #pragma once
 
 #include <atomic>
+#include <mutex>
+#include <optional>
 
 #include <memlane/error.hpp>
 
 #include "device/backend.hpp"
 #include "device/cuda/driver.hpp"
+#include "device/cuda/kernel_module.hpp"
 
 namespace memlane::detail::cuda {
 
@@ -15,10 +18,16 @@ class Context {
   Context(const Driver& driver, const Backend& owner) noexcept : driver_(driver), owner_(owner) {}
 
   [[nodiscard]] const Driver& driver() const noexcept { return driver_; }
+  [[nodiscard]] const Backend& owner() const noexcept { return owner_; }
   [[nodiscard]] CUdevice device() const;
   [[nodiscard]] int attribute(CUdevice_attribute attribute) const;
-  /// The primary context, retained on first use and for good.
-  [[nodiscard]] CUcontext handle() const;
+  /// The primary context, retained on first use and for good. That use also loads the kernels.
+  [[nodiscard]] CUcontext handle() const {
+    CUcontext context = handle_.load(std::memory_order_acquire);
+    return context != nullptr ? context : open();
+  }
+  /// Null if the kernels could not be loaded.
+  [[nodiscard]] const KernelModule* kernel_module() const;
 
   /// Throws `OutOfMemory` or `DeviceError` unless `result` is a success.
   void check(CUresult result, const char* call) const {
@@ -31,11 +40,15 @@ class Context {
   bool release(Call call) const noexcept;
 
  private:
+  [[nodiscard]] CUcontext open() const;
   [[noreturn]] void fail(CUresult result, const char* call) const;
 
   const Driver& driver_;
   const Backend& owner_;
   mutable std::atomic<CUcontext> handle_{nullptr};
+  mutable std::mutex opening_;
+  /// Set before the handle is.
+  mutable std::optional<KernelModule> kernel_module_;
 };
 
 /// Makes a context current, and puts the caller's back.
@@ -91,6 +104,23 @@ class CallScope {
 
  private:
   RelaxedScope relaxed_;
+  CurrentScope current_;
+};
+
+/// The scope for a call that queues on a stream or waits for it. Any such use of the legacy stream
+/// ruins a capture on a blocking stream, so it is refused first.
+class StreamScope {
+ public:
+  StreamScope(const Context& context, CUstream stream) : current_(context, stream) {
+    if (stream != CU_STREAM_LEGACY) return;
+    CUstreamCaptureStatus status{};
+    if (context.driver().cuStreamIsCapturing(stream, &status) ==
+        CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) {
+      throw CaptureError("the default stream cannot be used while a blocking stream is captured");
+    }
+  }
+
+ private:
   CurrentScope current_;
 };
 

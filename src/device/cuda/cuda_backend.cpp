@@ -7,27 +7,11 @@
 
 #include "device/cpu/cpu_backend.hpp"
 #include "device/cpu/host_memory.hpp"
+#include "device/cuda/pinning.hpp"
 #include "device/message.hpp"
 
 namespace memlane::detail::cuda {
 namespace {
-
-/// The scope for a call that queues on a stream or waits for it. Any such use of the legacy stream
-/// ruins a capture on a blocking stream, so it is refused first.
-class StreamScope {
- public:
-  StreamScope(const Context& context, CUstream stream) : current_(context, stream) {
-    if (stream != CU_STREAM_LEGACY) return;
-    CUstreamCaptureStatus status{};
-    if (context.driver().cuStreamIsCapturing(stream, &status) ==
-        CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) {
-      throw CaptureError("the default stream cannot be used while a blocking stream is captured");
-    }
-  }
-
- private:
-  CurrentScope current_;
-};
 
 class CudaEvent final : public NativeEvent {
  public:
@@ -95,7 +79,7 @@ CUcontext context_of(const Backend& gpu) {
 }  // namespace
 
 CudaBackend::CudaBackend(const Driver& driver, int index) noexcept
-    : Backend(DeviceType::cuda, index), driver_(driver), context_(driver, *this) {}
+    : Gpu(index), driver_(driver), context_(driver, *this) {}
 
 bool CudaBackend::is_fatal(int code) const noexcept {
   // The errors that stick to a context, by number because older toolkits lack some of the names.
@@ -240,5 +224,22 @@ void CudaBackend::fill(void* pointer, std::byte value, std::size_t bytes, Native
                                          bytes, stream),
                  "cuMemsetD8Async");
 }
+
+const Kernels* CudaBackend::kernels() {
+  return context_.kernel_module() != nullptr ? &kernels_ : nullptr;
+}
+
+bool CudaBackend::reaches_pageable_memory() const {
+  return reaches_pageable_memory_.get([&] {
+    return context_.attribute(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES) !=
+           0;
+  });
+}
+
+void CudaBackend::pin(const void* pointer, std::size_t bytes) {
+  pin_range(context_, pointer, bytes);
+}
+
+void CudaBackend::unpin(const void* pointer) noexcept { unpin_range(context_, pointer); }
 
 }  // namespace memlane::detail::cuda

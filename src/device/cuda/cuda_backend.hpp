@@ -1,13 +1,15 @@
 #pragma once
 
-#include "device/backend.hpp"
+#include "device/cuda/cached_answer.hpp"
 #include "device/cuda/context.hpp"
+#include "device/cuda/cuda_kernels.hpp"
 #include "device/cuda/gpu_memory.hpp"
 #include "device/cuda/host_calls.hpp"
+#include "device/gpu.hpp"
 
 namespace memlane::detail::cuda {
 
-class CudaBackend final : public Backend {
+class CudaBackend final : public Gpu {
  public:
   CudaBackend(const Driver& driver, int index) noexcept;
 
@@ -37,6 +39,11 @@ class CudaBackend final : public Backend {
 
   void copy(Location to, Location from, std::size_t bytes, NativeStream stream) override;
   void fill(void* pointer, std::byte value, std::size_t bytes, NativeStream stream) override;
+  [[nodiscard]] const Kernels* kernels() override;
+
+  [[nodiscard]] bool reaches_pageable_memory() const override;
+  void pin(const void* pointer, std::size_t bytes) override;
+  void unpin(const void* pointer) noexcept override;
 
  private:
   const Driver& driver_;
@@ -45,6 +52,8 @@ class CudaBackend final : public Backend {
   GpuMemory pinned_memory_{context_, MemoryKind::pinned};
   GpuMemory managed_memory_{context_, MemoryKind::managed};
   HostCalls host_calls_;
+  CudaKernels kernels_{context_};
+  CachedAnswer reaches_pageable_memory_;
 };
 
 }  // namespace memlane::detail::cuda

@@ -45,6 +45,9 @@ namespace memlane::detail::cuda {
   X(cuMemFree, 3020)                          \
   X(cuMemHostAlloc, 2020)                     \
   X(cuMemFreeHost, 2000)                      \
+  X(cuMemHostRegister, 6050)                  \
+  X(cuMemHostUnregister, 4000)                \
+  X(cuPointerGetAttributes, 7000)             \
   X(cuMemGetAllocationGranularity, 10020)     \
   X(cuMemAddressReserve, 10020)               \
   X(cuMemAddressFree, 10020)                  \
@@ -55,7 +58,11 @@ namespace memlane::detail::cuda {
   X(cuMemSetAccess, 10020)                    \
   X(cuMemcpyAsync, 4000)                      \
   X(cuMemcpyPeerAsync, 4000)                  \
-  X(cuMemsetD8Async, 3020)
+  X(cuMemsetD8Async, 3020)                    \
+  X(cuModuleLoadData, 2000)                   \
+  X(cuModuleUnload, 2000)                     \
+  X(cuModuleGetFunction, 2000)                \
+  X(cuLaunchKernel, 4000)
 
 /// The function table. A null stream means the legacy default stream in all of it.
 struct Driver {

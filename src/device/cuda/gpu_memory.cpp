@@ -36,15 +36,9 @@ std::size_t GpuMemory::available() const {
 }
 
 Address GpuMemory::allocate_chunk(std::size_t bytes) {
+  if (kind_ == MemoryKind::pinned) return pinned_chunks_.allocate(bytes);
   const CallScope scope(context_);
   const Driver& driver = context_.driver();
-  if (kind_ == MemoryKind::pinned) {
-    void* pointer = nullptr;
-    context_.check(driver.cuMemHostAlloc(&pointer, bytes,
-                                         CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP),
-                   "cuMemHostAlloc");
-    return reinterpret_cast<Address>(pointer);
-  }
   CUdeviceptr address = 0;
   if (kind_ == MemoryKind::managed) {
     context_.check(driver.cuMemAllocManaged(&address, bytes, CU_MEM_ATTACH_GLOBAL),
@@ -55,12 +49,9 @@ Address GpuMemory::allocate_chunk(std::size_t bytes) {
   return address;
 }
 
-void GpuMemory::free_chunk(Address address, std::size_t /*bytes*/) noexcept {
-  context_.release([&] {
-    return kind_ == MemoryKind::pinned
-               ? context_.driver().cuMemFreeHost(reinterpret_cast<void*>(address))
-               : context_.driver().cuMemFree(address);
-  });
+void GpuMemory::free_chunk(Address address, std::size_t bytes) noexcept {
+  if (kind_ == MemoryKind::pinned) return pinned_chunks_.free(address, bytes);
+  context_.release([&] { return context_.driver().cuMemFree(address); });
 }
 
 Address GpuMemory::reserve(std::size_t bytes, std::size_t alignment) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "device/cuda/context.hpp"
+#include "device/cuda/pinned_chunks.hpp"
 #include "device/immortal.hpp"
 #include "device/memory_source.hpp"
 
@@ -28,6 +29,7 @@ class GpuMemory final : public MemorySource {
 
   const Context& context_;
   MemoryKind kind_;
+  PinnedChunks pinned_chunks_{context_};
   mutable Immortal<CUmemAllocationProp> page_properties_;
 };
 

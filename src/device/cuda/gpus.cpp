@@ -2,10 +2,12 @@
 
 #include <pthread.h>
 
+#include <array>
 #include <deque>
 #include <new>
 
 #include "device/cuda/cuda_backend.hpp"
+#include "device/cuda/pinning.hpp"
 
 namespace memlane::detail {
 namespace {
@@ -31,6 +33,30 @@ Gpus* open_gpus() {
 Gpus& gpus() {
   static constinit Immortal<Gpus> instance;
   return instance.get(open_gpus);
+}
+
+/// What the driver says of an address without a current context. Zeros for one it does not know.
+struct PointerAttributes {
+  unsigned memory_type = 0;
+  unsigned is_managed = 0;
+  int ordinal = 0;
+  CUdeviceptr start = 0;
+  std::size_t size = 0;
+};
+
+PointerAttributes attributes_of(const cuda::Context& any, Address address) {
+  PointerAttributes found;
+  std::array names = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                      CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+                      CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+  std::array<void*, names.size()> values = {&found.memory_type, &found.is_managed, &found.ordinal,
+                                            &found.start, &found.size};
+  const CUresult result =
+      any.driver().cuPointerGetAttributes(names.size(), names.data(), values.data(), address);
+  // The first is documented for memory that no context knows.
+  if (result == CUDA_ERROR_INVALID_CONTEXT || cuda::means_gone(result)) return {};
+  any.check(result, "cuPointerGetAttributes");
+  return found;
 }
 
 }  // namespace
@@ -64,6 +90,32 @@ Backend* gpu_of_stream(NativeStream stream) {
     if (gpu.context().device() == device) return &gpu;
   }
   return nullptr;
+}
+
+PointerInfo identify_pointer(const void* pointer) {
+  Gpus& all = gpus();
+  if (pointer == nullptr || all.empty() || all.front().is_lost()) return {};
+  const cuda::Context& any = all.front().context();
+  const auto address = reinterpret_cast<Address>(pointer);
+  const PointerAttributes found = attributes_of(any, address);
+  if (found.memory_type == 0 && found.is_managed == 0) return {};
+
+  PointerInfo info{MemoryKind::device, &all.front(), address, address + 1, true};
+  if (found.is_managed != 0) {
+    info.kind = MemoryKind::managed;
+  } else if (found.memory_type == CU_MEMORYTYPE_HOST) {
+    info.kind = MemoryKind::pinned;
+    info.kernels_reach = cuda::pinning_keeps_addresses(any);
+  }
+  // Host memory from a driver's pool belongs to no GPU, and its ordinal is negative.
+  const auto ordinal = static_cast<std::size_t>(found.ordinal);
+  if (ordinal < all.size()) info.gpu = &all[ordinal];
+  // Where the GPU sees pinned memory at another address, the range may be that one.
+  if (address - found.start < found.size) {
+    info.begin = found.start;
+    info.end = found.start + found.size;
+  }
+  return info;
 }
 
 }  // namespace memlane::detail

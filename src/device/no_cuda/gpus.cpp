@@ -10,4 +10,6 @@ Backend& gpu_backend(int /*index*/) { throw DeviceUnavailable(count_gpus().obsta
 
 Backend* gpu_of_stream(NativeStream /*stream*/) { return nullptr; }
 
+PointerInfo identify_pointer(const void* /*pointer*/) { return {}; }
+
 }  // namespace memlane::detail

@@ -16,10 +16,7 @@ namespace memlane::testing {
   X(cuGraphInstantiateWithFlags, 11040) \
   X(cuGraphLaunch, 10000)               \
   X(cuGraphDestroy, 10000)              \
-  X(cuGraphExecDestroy, 10000)          \
-  X(cuModuleLoadData, 2000)             \
-  X(cuModuleGetFunction, 2000)          \
-  X(cuLaunchKernel, 4000)
+  X(cuGraphExecDestroy, 10000)
 
 /// The library's functions, and those that only tests call.
 struct RawDriver : detail::cuda::Driver {
