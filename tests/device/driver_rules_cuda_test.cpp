@@ -1,5 +1,6 @@
 // Rules of the driver that the library relies on. They run on a real GPU too, which keeps the fake
 // honest.
+#include <algorithm>
 #include <thread>
 
 #include "kit/chunk.hpp"
@@ -165,6 +166,24 @@ TEST_P(DriverRules, ABranchThatIsNotJoinedFailsTheCapture) {
   side.wait(stream.record());
   queue_fill(side, chunk.data(), 1, kKiB);
   EXPECT_FALSE(graph.end());
+}
+
+TEST_P(DriverRules, AGraphUsesPageableMemoryAtEachLaunch) {
+  const Chunk chunk(device(), kKiB);
+  const Stream stream(device());
+  std::vector<std::uint8_t> source(kKiB, 1);
+  std::vector<std::uint8_t> result(kKiB, 0);
+  Graph graph(stream);
+  gpu_of(device()).copy({chunk.data()}, {source.data()}, kKiB, stream.native());
+  gpu_of(device()).copy({result.data()}, {chunk.data()}, kKiB, stream.native());
+  ASSERT_TRUE(graph.end());
+  EXPECT_EQ(result.front(), 0);
+  for (const std::uint8_t value : {2, 3}) {
+    std::ranges::fill(source, value);
+    graph.launch(stream);
+    stream.synchronize();
+    EXPECT_EQ(result, source);
+  }
 }
 
 MEMLANE_TEST_ON(DriverRules, gpu_only());

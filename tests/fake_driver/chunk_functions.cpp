@@ -87,6 +87,13 @@ void free_pinned(void* pointer) {
   free_chunk(reinterpret_cast<CUdeviceptr>(pointer), {Origin::pinned_chunk});
 }
 
+/// The driver's own pool is modelled only as plain allocations: its free waits for the device.
+void allocate_in_order(CUdeviceptr* address, std::size_t bytes, CUstream /*stream*/) {
+  allocate_device(address, bytes);
+}
+
+void free_in_order(CUdeviceptr address, CUstream /*stream*/) { free_device(address); }
+
 }  // namespace
 
 Functions chunk_functions() {
@@ -95,6 +102,8 @@ Functions chunk_functions() {
           MEMLANE_OFFER(cuMemAllocManaged, 6000, allocate_managed),
           MEMLANE_OFFER(cuMemHostAlloc, 2020, allocate_pinned),
           MEMLANE_OFFER(cuMemFree, 3020, free_device),
+          MEMLANE_OFFER(cuMemAllocAsync, 11020, allocate_in_order),
+          MEMLANE_OFFER(cuMemFreeAsync, 11020, free_in_order),
           MEMLANE_OFFER(cuMemFreeHost, 2000, free_pinned)};
 }
 

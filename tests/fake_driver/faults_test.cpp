@@ -1,4 +1,6 @@
 // The fake must catch the mistakes that it is there to catch.
+#include <thread>
+
 #include "fake_driver/control.hpp"
 #include "kit/chunk.hpp"
 #include "kit/cuda/raw_driver.hpp"
@@ -117,6 +119,39 @@ TEST_F(FakeDriver, FailsTheCallThatItIsToldTo) {
   const Chunk third(Device::cuda(0), 1);
   EXPECT_TRUE(fake::stop_failing());
   EXPECT_EQ(fake::calls("cuMemAlloc"), 3U);
+}
+
+TEST_F(FakeDriver, FaultsOnDemandAndWakesThoseWhoWait) {
+  const Stream stream(Device::cuda(0));
+  const Stall stall(stream);
+  const Event event = stream.record();
+  std::thread waiter([&] { EXPECT_THROW(event.synchronize(), DeviceError); });
+  EXPECT_TRUE(eventually([] { return fake::calls("cuEventSynchronize") > 0; }));
+  fake::fault(0);
+  waiter.join();
+  EXPECT_TRUE(stall.is_holding());
+  EXPECT_THROW(static_cast<void>(event.ready()), DeviceError);
+  EXPECT_THROW(stream.synchronize(), DeviceError);
+}
+
+TEST_F(FakeDriver, FaultsAKernelOnMemoryThatItsGpuCannotReach) {
+  const detail::Kernels* kernels = gpu_of(Device::cuda(0)).kernels();
+  if (kernels == nullptr) GTEST_SKIP() << "needs a build with kernels";
+  const Stream stream(Device::cuda(0));
+  const Chunk peer(Device::cuda(1), 1);
+  std::uint8_t pageable = 0;
+  const auto faults = [&](void* pointer) {
+    kernels->fill({reinterpret_cast<detail::Address>(pointer), 1, {}}, stream.native());
+    fake::finish_work();
+    const bool faulted = !fake::take_violations().empty();
+    fake::reset();
+    return faulted;
+  };
+  EXPECT_TRUE(faults(&pageable));
+  EXPECT_TRUE(faults(at(0)));
+  EXPECT_TRUE(faults(peer.data()));
+  fake::set_peer_access(true);
+  EXPECT_FALSE(faults(peer.data()));
 }
 
 TEST_F(FakeDriver, CanLoseItsVirtualMemoryAndItsRoom) {

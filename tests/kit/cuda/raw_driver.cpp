@@ -36,8 +36,13 @@ const RawDriver& raw_driver() {
 }
 
 const detail::cuda::Context& context_of(const Device& gpu) {
-  if (gpu.type() != DeviceType::cuda) throw std::invalid_argument("context_of: not a GPU");
-  return static_cast<detail::cuda::CudaBackend&>(detail::Access::backend(gpu)).context();
+  return static_cast<detail::cuda::CudaBackend&>(gpu_of(gpu)).context();
+}
+
+detail::Gpu& gpu_of(const Device& gpu) {
+  detail::Gpu* backend = detail::Gpu::of(detail::Access::backend(gpu));
+  if (backend == nullptr) throw std::invalid_argument("gpu_of: not a GPU");
+  return *backend;
 }
 
 CUcontext current_context() {

@@ -5,12 +5,15 @@
 
 #include "device/cuda/context.hpp"
 #include "device/cuda/driver.hpp"
+#include "device/gpu.hpp"
 
 namespace memlane::testing {
 
 #define MEMLANE_KIT_FUNCTIONS(X)        \
   X(cuCtxSynchronize, 2000)             \
   X(cuStreamQuery, 2000)                \
+  X(cuMemAllocAsync, 11020)             \
+  X(cuMemFreeAsync, 11020)              \
   X(cuStreamBeginCapture, 10010)        \
   X(cuStreamEndCapture, 10000)          \
   X(cuGraphInstantiateWithFlags, 11040) \
@@ -29,6 +32,7 @@ struct RawDriver : detail::cuda::Driver {
 [[nodiscard]] const RawDriver& raw_driver();
 
 [[nodiscard]] const detail::cuda::Context& context_of(const Device& gpu);
+[[nodiscard]] detail::Gpu& gpu_of(const Device& gpu);
 
 /// The calling thread's current context, or null.
 [[nodiscard]] CUcontext current_context();
