@@ -2,7 +2,6 @@
 #pragma once
 
 #include <array>
-#include <bit>
 #include <cstddef>
 #include <cstring>
 #include <span>
@@ -12,19 +11,27 @@
 
 namespace memlane {
 
+namespace detail {
+
+inline constexpr std::size_t kMaxPatternBytes = 16;
+
+/// A span is refused, because its own bytes are not its elements.
+template <typename T>
+concept PatternValue = std::is_trivially_copyable_v<T> &&
+                               sizeof(T) <= kMaxPatternBytes&& kMaxPatternBytes % sizeof(T) ==
+                           0 &&
+                       !requires {
+  typename T::element_type;
+};
+
+}  // namespace detail
+
 /// A value of 1, 2, 4, 8 or 16 bytes.
 class MEMLANE_API Pattern {
  public:
-  static constexpr std::size_t kMaxBytes = 16;
-
-  /// The bytes of `value`, such as `1.0f` or `std::array<int, 4>{...}`. A span is refused, because
-  /// its own bytes are not its elements.
-  template <typename T>
-  requires(std::is_trivially_copyable_v<T>&& std::has_single_bit(sizeof(T)) &&
-           sizeof(T) <= kMaxBytes && !requires { typename T::element_type; })
-      Pattern(const T& value)
-  noexcept  // NOLINT(google-explicit-constructor)
-      : size_(sizeof(T)) {
+  /// The bytes of `value`, such as `1.0f` or `std::array<int, 4>{...}`.
+  template <detail::PatternValue T>
+  Pattern(const T& value) noexcept : size_(sizeof(T)) {  // NOLINT(google-explicit-constructor)
     std::memcpy(bytes_.data(), &value, sizeof(T));
   }
 
@@ -34,7 +41,7 @@ class MEMLANE_API Pattern {
   [[nodiscard]] std::span<const std::byte> bytes() const noexcept { return {bytes_.data(), size_}; }
 
  private:
-  std::array<std::byte, kMaxBytes> bytes_{};
+  std::array<std::byte, detail::kMaxPatternBytes> bytes_{};
   std::size_t size_;
 };
 

@@ -1,6 +1,7 @@
 // Streams, which run work in order, and events, which mark a point in one.
 #pragma once
 
+#include <concepts>
 #include <functional>
 #include <memory>
 #include <utility>
@@ -109,7 +110,10 @@ class MEMLANE_API Stream {
   /// Makes later work, such as the caller's kernels, wait for `task`. On a GPU stream the host
   /// blocks until the task ends, unless all of it is on a GPU already. Throws as `Task::wait` does
   /// if the task is known by then to have failed or been cancelled.
-  void wait(const Task& task) const;
+  template <std::same_as<Task> Awaited>  // So that `wait({})` can only mean an event.
+  void wait(const Awaited& task) const {
+    wait_for_task(task);
+  }
   /// Runs `work` on a host thread, in stream order. On a GPU stream it must not call CUDA or
   /// memlane. An exception that escapes it is reported on standard error.
   void enqueue(std::function<void()> work) const;
@@ -122,6 +126,8 @@ class MEMLANE_API Stream {
 
  private:
   friend struct detail::Access;
+
+  void wait_for_task(const Task& task) const;
 
   std::shared_ptr<detail::StreamState> state_;  // Null unless memlane can keep the stream alive.
   detail::Backend* backend_ = nullptr;          // Null for a bare handle.

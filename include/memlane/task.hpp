@@ -64,7 +64,7 @@ class MEMLANE_API Task {
 
   /// Calls `callback` once this has ended, in any state, on a thread that no copy depends on. It
   /// takes this task, its status, or nothing. The task returned completes when the callback has
-  /// returned, or fails with what it throws.
+  /// returned, or fails with what it throws; it counts as a handle of this one.
   template <typename Callback>
   Task then(Callback callback) const {
     // Shared, because `std::function` cannot hold a callback that only moves.

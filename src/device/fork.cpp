@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include <array>
+#include <atomic>
 #include <mutex>
 #include <new>
 #include <set>
@@ -31,11 +32,21 @@ void prepare() {
   }
 }
 
+constinit std::atomic<std::uint64_t> generation{0};
+
 void resume(bool in_child) {
+  if (in_child) ++generation;
   for (Rank& rank : ranks()) {
     for (ForkParticipant* participant : rank.participants) participant->after_fork(in_child);
     rank.lock.unlock();
   }
+}
+
+void watch_forks() {
+  static_cast<void>(ranks());
+  static const int failure = pthread_atfork(
+      prepare, [] { resume(false); }, [] { resume(true); });
+  if (failure != 0) throw std::bad_alloc();
 }
 
 Rank& rank_of(ForkRank rank) { return ranks().at(static_cast<std::size_t>(rank)); }
@@ -44,10 +55,8 @@ Rank& rank_of(ForkRank rank) { return ranks().at(static_cast<std::size_t>(rank))
 
 ForkRegistration::ForkRegistration(ForkParticipant& participant, ForkRank rank)
     : participant_(participant), rank_(rank) {
+  watch_forks();
   Rank& mine = rank_of(rank);
-  static const int failure = pthread_atfork(
-      prepare, [] { resume(false); }, [] { resume(true); });
-  if (failure != 0) throw std::bad_alloc();
   const std::lock_guard guard(mine.lock);
   mine.participants.insert(&participant);
 }
@@ -56,6 +65,11 @@ ForkRegistration::~ForkRegistration() {
   Rank& mine = rank_of(rank_);
   const std::lock_guard guard(mine.lock);
   mine.participants.erase(&participant_);
+}
+
+std::uint64_t fork_generation() {
+  watch_forks();
+  return generation.load(std::memory_order_relaxed);
 }
 
 }  // namespace memlane::detail

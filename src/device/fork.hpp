@@ -31,4 +31,7 @@ class ForkRegistration {
   ForkRank rank_;
 };
 
+/// Differs between a process and a child that it forks after this call.
+[[nodiscard]] std::uint64_t fork_generation();
+
 }  // namespace memlane::detail

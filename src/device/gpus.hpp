@@ -23,6 +23,9 @@ struct GpuCensus {
 /// there is no GPU.
 [[nodiscard]] Backend* gpu_of_stream(NativeStream stream);
 
+/// In a child that was forked after CUDA had started, a GPU; else null. Loads the driver.
+[[nodiscard]] const Backend* lost_gpu();
+
 /// What the driver knows of an address.
 struct PointerInfo {
   /// `host` for memory that it does not know, and then the other fields say nothing.

@@ -3,12 +3,20 @@
 #include <array>
 #include <cstdio>
 #include <exception>
+#include <stdexcept>
+#include <typeinfo>
+
+#include <memlane/error.hpp>
 
 namespace memlane::detail {
 
+std::string count_bytes(std::size_t bytes) {
+  return std::to_string(bytes) + (bytes == 1 ? " byte" : " bytes");
+}
+
 std::string describe_bytes(std::size_t bytes) {
   constexpr std::array kUnits = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
-  std::string text = std::to_string(bytes) + (bytes == 1 ? " byte" : " bytes");
+  std::string text = count_bytes(bytes);
   if (bytes < 1024) return text;
   double value = static_cast<double>(bytes) / 1024;
   std::size_t unit = 0;
@@ -36,6 +44,31 @@ std::string quote(std::string_view text) {
     }
   }
   return quoted + "'";
+}
+
+void rethrow_within(const std::string& context) {
+  const auto extend = [&](const std::exception& error) { return context + ": " + error.what(); };
+  try {
+    throw;
+  } catch (const OutOfMemory& error) {
+    throw OutOfMemory(extend(error), error.figures());
+  } catch (const DeviceError& error) {
+    throw DeviceError(extend(error), error.code());
+  } catch (const DeviceUnavailable& error) {
+    throw DeviceUnavailable(extend(error));
+  } catch (const CaptureError& error) {
+    throw CaptureError(extend(error));
+  } catch (const FileError& error) {
+    throw FileError(extend(error), error.code());
+  } catch (const std::out_of_range& error) {
+    throw std::out_of_range(extend(error));
+  } catch (const std::invalid_argument& error) {
+    if (typeid(error) != typeid(std::invalid_argument)) throw;
+    throw std::invalid_argument(extend(error));
+  } catch (const std::logic_error& error) {
+    if (typeid(error) != typeid(std::logic_error)) throw;
+    throw std::logic_error(extend(error));
+  }
 }
 
 void report_current_exception(const char* where) noexcept {

@@ -7,6 +7,9 @@
 
 namespace memlane::detail {
 
+/// "1 byte" or "2048 bytes".
+[[nodiscard]] std::string count_bytes(std::size_t bytes);
+
 /// "512 bytes", or "3145728 bytes (3.00 MiB)".
 [[nodiscard]] std::string describe_bytes(std::size_t bytes);
 
@@ -14,6 +17,10 @@ namespace memlane::detail {
 
 /// Someone else's text in single quotes, with control characters escaped.
 [[nodiscard]] std::string quote(std::string_view text);
+
+/// Throws the exception being handled again, as the same type, with `context` before its message.
+/// Types that the library does not throw pass unchanged.
+[[noreturn]] void rethrow_within(const std::string& context);
 
 /// Prints the exception being handled on standard error. For destructors and stream workers.
 void report_current_exception(const char* where) noexcept;

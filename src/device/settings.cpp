@@ -73,6 +73,18 @@ std::optional<std::size_t> bytes_setting(const char* name) {
   reject(name, *text, "a size such as 4096, 512MiB or 8GB");
 }
 
+std::optional<std::size_t> count_setting(const char* name, std::size_t most) {
+  const auto text = text_setting(name);
+  if (!text) return std::nullopt;
+  if (const auto quantity = read_quantity(*text); quantity && quantity->unit.empty()) {
+    const double count = quantity->number;
+    if (count >= 1 && count <= static_cast<double>(most) && count == std::floor(count)) {
+      return static_cast<std::size_t>(count);
+    }
+  }
+  reject(name, *text, ("a whole number from 1 to " + std::to_string(most)).c_str());
+}
+
 std::optional<bool> flag_setting(const char* name) {
   const auto text = text_setting(name);
   if (!text) return std::nullopt;

@@ -17,6 +17,9 @@ namespace memlane::detail {
 /// A count of bytes such as "4096", "8GiB" or "1.5 GB". A lone "K", "M", "G" or "T" is binary.
 [[nodiscard]] std::optional<std::size_t> bytes_setting(const char* name);
 
+/// A whole number from 1 to `most`.
+[[nodiscard]] std::optional<std::size_t> count_setting(const char* name, std::size_t most);
+
 /// 1, true, on or yes; 0, false, off or no.
 [[nodiscard]] std::optional<bool> flag_setting(const char* name);
 

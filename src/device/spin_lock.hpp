@@ -6,6 +6,13 @@
 
 namespace memlane::detail {
 
+/// Tells the processor that this thread is spinning.
+inline void relax_processor() noexcept {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#endif
+}
+
 /// A lock for sections that mostly last nanoseconds. It costs one atomic exchange where a mutex
 /// costs two, and a forked child may release it.
 class SpinLock {
@@ -33,9 +40,7 @@ class SpinLock {
       } else if (round++ >= kSpins) {
         std::this_thread::yield();
       } else {
-#if defined(__x86_64__)
-        __builtin_ia32_pause();
-#endif
+        relax_processor();
       }
     }
   }

@@ -8,6 +8,7 @@
 #include "device/access.hpp"
 #include "device/cpu/cpu_backend.hpp"
 #include "device/gpus.hpp"
+#include "device/host_lane.hpp"
 #include "device/message.hpp"
 #include "device/stream_state.hpp"
 
@@ -100,7 +101,9 @@ bool Stream::is_capturing() const {
 }
 
 void Stream::synchronize() const {
-  uncaptured_backend_of(*this, "Stream::synchronize").synchronize(native_);
+  Backend& backend = uncaptured_backend_of(*this, "Stream::synchronize");
+  detail::join_host_lane(backend, native_);
+  backend.synchronize(native_);
 }
 
 Event Stream::record() const {

@@ -31,6 +31,15 @@ AnyTensor::AnyTensor(DeviceMemory&& memory, detail::AnyExtents shape, ElementTyp
       shape_(std::move(shape.values)),
       memory_(detail::adopt_elements(shape_, layout_of(type), memory)) {}
 
+StridedView AnyTensor::strided() const {
+  return StridedView::packed(memory_, element_size(type_), shape_);
+}
+
+StridedView AnyTensor::slice(std::size_t axis, std::size_t begin, std::size_t end,
+                             std::size_t step) const {
+  return strided().slice(axis, begin, end, step);
+}
+
 AnyTensor AnyTensor::copy() const { return with_memory(memory_.copy()); }
 
 AnyTensor AnyTensor::copy_to(const Device& device, std::string_view name) const {

@@ -1,18 +1,8 @@
 #include "memory/describe.hpp"
 
-#include <stdexcept>
-#include <typeinfo>
-
-#include <memlane/error.hpp>
-
-#include "device/message.hpp"
 #include "memory/range_access.hpp"
 
 namespace memlane::detail {
-
-std::string count_bytes(std::size_t bytes) {
-  return std::to_string(bytes) + (bytes == 1 ? " byte" : " bytes");
-}
 
 std::string describe(std::string_view unnamed, std::string_view name, std::size_t bytes,
                      const Device& device) {
@@ -49,27 +39,6 @@ std::string print(std::string_view type, const MemoryRange& range, std::string_v
     text += ", " + to_string(range.kind());
   }
   return text + ")";
-}
-
-void rethrow_within(const std::string& context) {
-  const auto extend = [&](const std::exception& error) { return context + ": " + error.what(); };
-  try {
-    throw;
-  } catch (const OutOfMemory& error) {
-    throw OutOfMemory(extend(error), error.figures());
-  } catch (const DeviceError& error) {
-    throw DeviceError(extend(error), error.code());
-  } catch (const DeviceUnavailable& error) {
-    throw DeviceUnavailable(extend(error));
-  } catch (const CaptureError& error) {
-    throw CaptureError(extend(error));
-  } catch (const std::invalid_argument& error) {
-    if (typeid(error) != typeid(std::invalid_argument)) throw;
-    throw std::invalid_argument(extend(error));
-  } catch (const std::logic_error& error) {
-    if (typeid(error) != typeid(std::logic_error)) throw;
-    throw std::logic_error(extend(error));
-  }
 }
 
 }  // namespace memlane::detail

@@ -8,10 +8,9 @@
 
 #include <memlane/memory_view.hpp>
 
-namespace memlane::detail {
+#include "device/message.hpp"
 
-/// "1 byte" or "2048 bytes".
-[[nodiscard]] std::string count_bytes(std::size_t bytes);
+namespace memlane::detail {
 
 /// "'weights' (2048 bytes on cuda:0)", with `unnamed` in place of an empty name.
 [[nodiscard]] std::string describe(std::string_view unnamed, std::string_view name,
@@ -26,9 +25,5 @@ namespace memlane::detail {
 /// "Type('name', form, 24 bytes at offset 8 on cuda:0, pinned)", less the parts that say nothing.
 [[nodiscard]] std::string print(std::string_view type, const MemoryRange& range,
                                 std::string_view form = {});
-
-/// Throws the exception being handled again, as the same type, with `context` before its message.
-/// Types that the library does not throw pass unchanged.
-[[noreturn]] void rethrow_within(const std::string& context);
 
 }  // namespace memlane::detail

@@ -1,6 +1,5 @@
 #include "memory/storage.hpp"
 
-#include <array>
 #include <atomic>
 #include <bit>
 #include <limits>
@@ -11,42 +10,12 @@
 #include <memlane/error.hpp>
 
 #include "device/access.hpp"
-#include "device/fork.hpp"
-#include "device/immortal.hpp"
 #include "device/message.hpp"
-#include "device/spin_lock.hpp"
+#include "device/striped_lock.hpp"
 #include "memory/describe.hpp"
 
 namespace memlane::detail {
 namespace {
-
-/// All storages share a few locks, so that a fork can take every one. Nothing is locked under them.
-class StorageLocks final : private ForkParticipant {
- public:
-  static SpinLock& of(const Storage* storage) {
-    static constinit Immortal<StorageLocks> instance;
-    auto& stripes = instance.get([] { return new StorageLocks; }).stripes_;
-    return stripes[reinterpret_cast<std::uintptr_t>(storage) % stripes.size()].lock;
-  }
-
- private:
-  static constexpr std::size_t kStripes = 31;  // A prime, so that aligned addresses spread out.
-  static constexpr std::size_t kCacheLine = 64;
-
-  struct alignas(kCacheLine) Stripe {
-    SpinLock lock;
-  };
-
-  void before_fork() noexcept override {
-    for (Stripe& stripe : stripes_) stripe.lock.lock();
-  }
-  void after_fork(bool /*in_child*/) noexcept override {
-    for (Stripe& stripe : stripes_) stripe.lock.unlock();
-  }
-
-  std::array<Stripe, kStripes> stripes_;
-  ForkRegistration registration_{*this, ForkRank::stream};
-};
 
 /// Never zero and, unlike a thread's id, never reused.
 std::uint64_t this_thread_serial() noexcept {
@@ -143,31 +112,42 @@ Storage::Storage(void* pointer, std::size_t bytes, const Device& device, BorrowO
 }
 
 Storage::~Storage() {
-  if (!pool_) return;
   try {
-    pool_->deallocate(data_, ordering_stream_unlocked());
+    tasks_.outlast_tasks(pool_, data_, std::move(owner_));
+    if (pool_) pool_->deallocate(data_, ordering_stream_unlocked());
   } catch (...) {
     report_current_exception("a buffer could not be freed");
   }
 }
 
+Use Storage::use(const void* begin, std::size_t bytes, bool writes) {
+  return {.stream = ordering_stream(),
+          .tasks = &tasks_,
+          .reach = {reinterpret_cast<Address>(begin), bytes, writes},
+          .pool = pool_ ? &*pool_ : nullptr,
+          .block = data_,
+          .has_owner = owner_.use_count() != 0,
+          .is_callers_host_memory =
+              !pool_ && owner_.use_count() == 0 && device_.is_host_accessible(kind_)};
+}
+
 std::string Storage::name() const {
-  const std::lock_guard guard(StorageLocks::of(this));
+  const std::lock_guard guard(striped_lock(this));
   return name_;
 }
 
 void Storage::set_name(std::string name) {
-  const std::lock_guard guard(StorageLocks::of(this));
+  const std::lock_guard guard(striped_lock(this));
   name_.swap(name);
 }
 
 Stream Storage::stream() const {
-  const std::lock_guard guard(StorageLocks::of(this));
+  const std::lock_guard guard(striped_lock(this));
   return stream_;
 }
 
 Stream Storage::ordering_stream() const {
-  const std::lock_guard guard(StorageLocks::of(this));
+  const std::lock_guard guard(striped_lock(this));
   return ordering_stream_unlocked();
 }
 
@@ -184,7 +164,7 @@ void Storage::set_stream(const Stream& stream) {
   } catch (...) {
     rethrow_within("set_stream: cannot move " + describe("the buffer", name(), size_, device_));
   }
-  const std::lock_guard guard(StorageLocks::of(this));
+  const std::lock_guard guard(striped_lock(this));
   std::swap(stream_, next);
   stream_thread_ = thread_of(stream_);
 }

@@ -10,13 +10,16 @@
 
 #include <memlane/device_memory.hpp>
 
+#include "transfer/request.hpp"
+#include "transfer/task_log.hpp"
+
 namespace memlane::detail {
 
 /// A buffer and its views are distinct objects that threads may use at once, so the name and the
 /// stream are read and changed under a lock.
 class Storage {
  public:
-  /// A block of a pool, freed on the stream when this is destroyed.
+  /// A block of a pool, freed on the stream, and after its tasks, when this is destroyed.
   Storage(std::size_t bytes, const Device& device, BufferOptions&& options);
   /// Someone else's memory.
   Storage(void* pointer, std::size_t bytes, const Device& device, BorrowOptions&& options);
@@ -45,6 +48,9 @@ class Storage {
   /// Makes the new stream wait for the old one.
   void set_stream(const Stream& stream);
 
+  /// This memory's part in an operation on some of its bytes.
+  [[nodiscard]] Use use(const void* begin, std::size_t bytes, bool writes);
+
  private:
   /// `ordering_stream`, for a caller that holds the lock or the last reference.
   [[nodiscard]] Stream ordering_stream_unlocked() const;
@@ -56,6 +62,7 @@ class Storage {
   MemoryKind kind_ = MemoryKind::host;
   std::optional<Pool> pool_;
   std::shared_ptr<const void> owner_;
+  TaskLog tasks_;
 
   std::string name_;
   Stream stream_;

@@ -1,22 +1,19 @@
-// Copies and fills that return when the bytes have arrived.
+// Operations that the calling thread carries out.
 #pragma once
 
-#include <cstddef>
-
-#include <memlane/stream.hpp>
-
-#include "transfer/endpoint.hpp"
+#include "transfer/operation.hpp"
+#include "transfer/request.hpp"
 
 namespace memlane::detail {
 
-/// Throws unless the host may wait for `stream`: its device is usable and it is not being
-/// captured. `stream` is not a bare handle; no stream passes.
-void require_waitable(const Stream& stream);
+/// Follows the work queued so far on the request's streams, and the tasks on its buffers, and
+/// returns when the bytes have arrived. It does not look at the stop token.
+void perform(Operation& operation, const Request& request);
 
-/// Both follow the work queued so far on `stream`, which is optional, and on the ends' streams.
-/// Ranges may overlap. `bytes` is not zero.
-void copy_and_wait(const Endpoint& to, const Endpoint& from, std::size_t bytes,
-                   const Stream& stream);
-void fill_and_wait(const Endpoint& to, std::byte value, std::size_t bytes, const Stream& stream);
+/// Blocks until the work on a stream that is not capturing has ended, its tasks included.
+void finish_stream(const Stream& stream);
+
+/// Blocks until the tasks have ended that these uses conflict with.
+void finish_conflicting_tasks(std::span<const Use> uses);
 
 }  // namespace memlane::detail

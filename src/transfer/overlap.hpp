@@ -5,7 +5,7 @@
 
 #include <memlane/stream.hpp>
 
-#include "transfer/endpoint.hpp"
+#include "transfer/place.hpp"
 
 namespace memlane::detail {
 
@@ -13,12 +13,9 @@ namespace memlane::detail {
 /// scratch stays in the GPU's cache.
 inline constexpr std::size_t kMovePieceBytes = std::size_t{4} << 20;
 
-/// Whether two ranges of the same length share a byte.
-[[nodiscard]] bool overlaps(const void* first, const void* second, std::size_t bytes) noexcept;
-
-/// Copies between overlapping ranges on a stream of their GPU, and waits for it. It works even
-/// when the GPU has no memory to spare.
-void move_within_gpu(const Endpoint& to, const Endpoint& from, std::size_t bytes,
-                     const Stream& stream);
+/// Queues a copy between overlapping ranges on a stream of their GPU. If the GPU has no memory to
+/// spare, it goes through the host and blocks.
+void queue_move_within_gpu(const Place& to, const Place& from, std::size_t bytes,
+                           const Stream& stream);
 
 }  // namespace memlane::detail

@@ -135,7 +135,7 @@ TEST(NoStream, IsRefusedByEveryOperation) {
   using Error = std::invalid_argument;
   EXPECT_TRUE(throws<Error>([&] { none.synchronize(); }, {"Stream::synchronize"}));
   EXPECT_TRUE(throws<Error>([&] { return none.record(); }, {"Stream::record"}));
-  EXPECT_TRUE(throws<Error>([&] { none.wait(Event()); }, {"Stream::wait"}));
+  EXPECT_TRUE(throws<Error>([&] { none.wait({}); }, {"Stream::wait"}));
   EXPECT_TRUE(throws<Error>([&] { none.enqueue([] {}); }, {"Stream::enqueue"}));
   EXPECT_TRUE(throws<Error>([&] { return none.device(); }, {"Stream::device"}));
 }

@@ -9,28 +9,21 @@
 #include <string>
 #include <string_view>
 
+#include "device/cpu/control_groups.hpp"
+
 namespace memlane::detail {
 namespace {
 
 namespace fs = std::filesystem;
 
 struct CgroupFiles {
-  const char* mount;
   const char* limit;
   const char* usage;
   const char* droppable_cache;
 };
-constexpr CgroupFiles kVersion1 = {"sys/fs/cgroup/memory", "memory.limit_in_bytes",
-                                   "memory.usage_in_bytes", "total_inactive_file"};
-constexpr CgroupFiles kVersion2 = {"sys/fs/cgroup", "memory.max", "memory.current",
-                                   "inactive_file"};
-
-/// Nothing for a missing file, or for "max".
-std::optional<std::size_t> read_number(const fs::path& file) {
-  std::size_t number = 0;
-  if (std::ifstream(file) >> number) return number;
-  return std::nullopt;
-}
+constexpr CgroupFiles kVersion1 = {"memory.limit_in_bytes", "memory.usage_in_bytes",
+                                   "total_inactive_file"};
+constexpr CgroupFiles kVersion2 = {"memory.max", "memory.current", "inactive_file"};
 
 std::optional<std::size_t> read_field(const fs::path& file, std::string_view key) {
   std::ifstream in(file);
@@ -51,14 +44,6 @@ void apply_limit(const fs::path& group, const CgroupFiles& files, MemInfo& info)
   info.free = std::min(info.free, *limit - std::min(*limit, used));
 }
 
-/// Every ancestor's limit binds too. In a container the mount itself is the process's group.
-void apply_limits(const fs::path& root, const fs::path& group, const CgroupFiles& files,
-                  MemInfo& info) {
-  fs::path folder = root / files.mount;
-  apply_limit(folder, files, info);
-  for (const fs::path& part : group.relative_path()) apply_limit(folder /= part, files, info);
-}
-
 std::size_t read_meminfo(const fs::path& root, std::string_view key, int fallback_pages) {
   if (const auto kibibytes = read_field(root / "proc/meminfo", key)) return *kibibytes * 1024;
   return static_cast<std::size_t>(sysconf(fallback_pages) * sysconf(_SC_PAGESIZE));
@@ -69,12 +54,8 @@ std::size_t read_meminfo(const fs::path& root, std::string_view key, int fallbac
 MemInfo host_memory_info(const fs::path& root) {
   MemInfo info{.free = read_meminfo(root, "MemAvailable:", _SC_AVPHYS_PAGES),
                .total = read_meminfo(root, "MemTotal:", _SC_PHYS_PAGES)};
-  std::ifstream groups(root / "proc/self/cgroup");
-  for (std::string id, controllers, group; std::getline(groups, id, ':') &&
-                                           std::getline(groups, controllers, ':') &&
-                                           std::getline(groups, group);) {
-    if (controllers.empty()) apply_limits(root, group, kVersion2, info);
-    if (controllers.find("memory") != std::string::npos) apply_limits(root, group, kVersion1, info);
+  for (const ControlGroup& group : control_groups(root, "memory")) {
+    apply_limit(group.folder, group.version == 1 ? kVersion1 : kVersion2, info);
   }
   return info;
 }

@@ -2,6 +2,7 @@
 // the library's other locks, and sleep when idle.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <functional>
 
@@ -18,5 +19,37 @@ void set_team_size(std::size_t threads);
 /// team's, and returns when all have ended. Throws the first exception that a piece threw.
 void in_parallel(std::size_t total, std::size_t piece_bytes,
                  const std::function<void(std::size_t, std::size_t)>& piece);
+
+class Backoff;
+class Team;
+
+class Job {
+ public:
+  /// Does a little of the work, or pauses if none is ready. False once no more will come.
+  virtual bool help(Backoff& backoff) noexcept = 0;
+
+ protected:
+  ~Job() = default;
+};
+
+/// Invites up to `helpers` threads to a job. Jobs that run at once share the team evenly, so any
+/// number may come, none included.
+class Crew {
+ public:
+  Crew(Job& job, std::size_t helpers);
+  /// Waits for the helpers to leave, so the job must have no more work to give.
+  ~Crew();
+  Crew(const Crew&) = delete;
+  Crew& operator=(const Crew&) = delete;
+
+ private:
+  friend class Team;
+
+  Job& job_;
+  Team* team_ = nullptr;
+  std::size_t open_seats_;  // Under the team's lock, as is the next.
+  bool announced_ = false;
+  std::atomic<std::size_t> inside_{0};
+};
 
 }  // namespace memlane::detail

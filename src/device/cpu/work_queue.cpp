@@ -36,7 +36,9 @@ void WorkQueue::close() noexcept {
   shared_.work_arrived.notify_one();
 }
 
-bool WorkQueue::on_a_worker() noexcept { return served_by_this_thread != nullptr; }
+std::uint64_t WorkQueue::id_served_by_this_thread() noexcept {
+  return served_by_this_thread != nullptr ? served_by_this_thread->id_ : 0;
+}
 
 void WorkQueue::wait_until(std::uint64_t position) {
   if (has_reached(position)) return;

@@ -34,7 +34,9 @@ class WorkQueue final : public std::enable_shared_from_this<WorkQueue>, private 
     return finished_.load(std::memory_order_acquire) >= position;
   }
   /// Whether the calling thread is the worker of some queue.
-  [[nodiscard]] static bool on_a_worker() noexcept;
+  [[nodiscard]] static bool on_a_worker() noexcept { return id_served_by_this_thread() != 0; }
+  /// The id of that queue, or else zero.
+  [[nodiscard]] static std::uint64_t id_served_by_this_thread() noexcept;
   /// Throws `std::logic_error` on the queue's own worker, which would wait for ever.
   void wait_until(std::uint64_t position);
 

@@ -61,8 +61,12 @@ PointerAttributes attributes_of(const cuda::Context& any, Address address) {
 
 }  // namespace
 
+const Backend* lost_gpu() {
+  return !gpus().empty() && gpus().front().is_lost() ? &gpus().front() : nullptr;
+}
+
 GpuCensus count_gpus() {
-  if (!gpus().empty() && gpus().front().is_lost()) {
+  if (lost_gpu() != nullptr) {
     return {0, "this process was forked after CUDA had started; use exec or spawn instead"};
   }
   return {static_cast<int>(gpus().size()), cuda::loaded_driver().obstacle};

@@ -10,6 +10,8 @@ Backend& gpu_backend(int /*index*/) { throw DeviceUnavailable(count_gpus().obsta
 
 Backend* gpu_of_stream(NativeStream /*stream*/) { return nullptr; }
 
+const Backend* lost_gpu() { return nullptr; }
+
 PointerInfo identify_pointer(const void* /*pointer*/) { return {}; }
 
 }  // namespace memlane::detail

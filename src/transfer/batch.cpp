@@ -1,0 +1,190 @@
+#include "transfer/batch.hpp"
+
+#include <algorithm>
+#include <stdexcept>
+#include <vector>
+
+#include "transfer/copy.hpp"
+#include "transfer/host_work.hpp"
+#include "transfer/settings.hpp"
+#include "transfer/side_stream.hpp"
+#include "transfer/staging.hpp"
+
+namespace memlane::detail {
+namespace {
+
+/// From here a copy outlasts its own driver call many times over, and DMA takes no SM.
+constexpr std::size_t kSmallestAlone = kMiB;
+static_assert(kSmallestAlone <= Kernels::kLargestSegment);
+/// How much of a batch that cannot be stopped is done between two reports.
+constexpr std::size_t kReportStep = 256 * kMiB;
+
+struct Ends {
+  std::byte* to;
+  std::byte* from;
+};
+
+Segment segment(const std::byte* to, const std::byte* from, std::size_t bytes) noexcept {
+  return {reinterpret_cast<Address>(to), reinterpret_cast<Address>(from), bytes};
+}
+
+/// Gathers segments, and launches them often enough for the GPU to start while more are gathered.
+class Launcher {
+ public:
+  explicit Launcher(const Stream& stream) : stream_(stream) {}
+
+  void add(const Segment& next) {
+    segments_.push_back(next);
+    if (segments_.size() == kSegmentsPerFlush) flush();
+  }
+
+  void flush() {
+    if (segments_.empty()) return;
+    gpu_of(stream_).kernels()->copy_segments(segments_, stream_.native());
+    segments_.clear();
+  }
+
+ private:
+  static constexpr std::size_t kSegmentsPerFlush = 1008;
+
+  const Stream& stream_;
+  std::vector<Segment> segments_;
+};
+
+void run_by_kernel(Gpu& gpu, const Sequence<Ends>& copies) {
+  SideStream(gpu).run([&](const Stream& stream) {
+    Launcher launcher(stream);
+    copies.for_each(0, copies.size(), [&](const Ends& ends, std::size_t, std::size_t bytes) {
+      launcher.add(segment(ends.to, ends.from, bytes));
+    });
+    launcher.flush();
+  });
+}
+
+void run_by_team(const Sequence<Ends>& copies) {
+  run_on_host(copies.size(), {}, [&](std::size_t offset, std::size_t piece) {
+    copies.for_each(offset, piece, [](const Ends& ends, std::size_t skipped, std::size_t bytes) {
+      copy_bytes(ends.to + skipped, ends.from + skipped, bytes, Stores::cached);
+    });
+  });
+}
+
+/// The team packs or unpacks the ring, and a kernel does the same from the other side.
+void run_through_ring(Gpu& gpu, Direction direction, const Sequence<Ends>& copies) {
+  // Calls `copy(to, from, bytes)` for each share, with the slot in place of one end.
+  const auto for_each_share = [&](bool into_slot, std::size_t offset, std::byte* slot,
+                                  std::size_t piece, auto copy) {
+    copies.for_each(offset, piece, [&](const Ends& ends, std::size_t skipped, std::size_t bytes) {
+      copy(into_slot ? slot : ends.to + skipped, into_slot ? ends.from + skipped : slot, bytes);
+      slot += bytes;
+    });
+  };
+  const bool upload = direction == Direction::upload;
+  const auto host_side = [&](std::size_t offset, std::byte* slot, std::size_t piece) {
+    for_each_share(upload, offset, slot, piece, [](std::byte* to, std::byte* from, std::size_t n) {
+      copy_bytes(to, from, n, Stores::cached);
+    });
+  };
+  const auto gpu_side = [&](std::size_t offset, std::byte* slot, std::size_t flight,
+                            const Stream& stream) {
+    Launcher launcher(stream);
+    for_each_share(!upload, offset, slot, flight,
+                   [&](std::byte* to, std::byte* from, std::size_t bytes) {
+                     launcher.add(segment(to, from, bytes));
+                   });
+    launcher.flush();
+  };
+  stage(gpu, {direction, copies.size(), host_side, gpu_side}, {});
+}
+
+}  // namespace
+
+struct Batch::Group {
+  Gpu* gpu;
+  Way way;
+  Sequence<Ends> copies = {};
+
+  void run() const {
+    if (way == Way::kernel) return run_by_kernel(*gpu, copies);
+    if (way == Way::host) return run_by_team(copies);
+    run_through_ring(*gpu, way == Way::upload ? Direction::upload : Direction::download, copies);
+  }
+};
+
+Batch::Batch(std::size_t expected_copies) : is_lone_(expected_copies == 1) {
+  items_.reserve(expected_copies);
+}
+
+void Batch::add(const Place& to, const Place& from, std::size_t bytes) {
+  if (bytes > SIZE_MAX - size_) throw std::invalid_argument("the sum of the sizes wraps");
+  Gpu* gpu = gpu_between(to, from);
+  if (gpu != nullptr) gpu->require_usable("transfer");
+  const Way way = choose_way(to, from, gpu, bytes);
+  const bool queues =
+      way == Way::kernel ||
+      (way == Way::alone && ContiguousCopy(to, from, bytes).route() == Route::queued);
+  if (size_ == 0 && queues) route_ = Route::queued;
+  if (!queues || (gpu_ != nullptr && gpu != gpu_)) route_ = Route::host;
+  if (gpu_ == nullptr) gpu_ = gpu;
+  items_.add({to, from, gpu, way}, bytes);
+  size_ += bytes;
+}
+
+Batch::Way Batch::choose_way(const Place& to, const Place& from, Gpu* gpu, std::size_t bytes) {
+  if (overlaps(to.address(), bytes, from.address(), bytes)) {
+    step_ = SIZE_MAX;  // Half of an overlapping copy cannot be continued.
+    return Way::alone;
+  }
+  if (is_lone_ || bytes >= kSmallestAlone) return Way::alone;
+  if (gpu == nullptr) return Way::host;
+  if (gpu != gpu_with_kernels_ && kernels_of(*gpu) == nullptr) return Way::alone;
+  gpu_with_kernels_ = gpu;
+  const bool reaches_to = to.is_reached_by_kernels_of(gpu);
+  if (reaches_to && from.is_reached_by_kernels_of(gpu)) return Way::kernel;
+  if ((reaches_to ? from : to).is_on_gpu()) return Way::alone;
+  return reaches_to ? Way::upload : Way::download;
+}
+
+void Batch::queue(const Stream& stream, std::size_t offset, std::size_t part) const {
+  Launcher launcher(stream);
+  items_.for_each(offset, part, [&](const Item& item, std::size_t skipped, std::size_t bytes) {
+    if (item.way == Way::kernel) {
+      launcher.add(segment(item.to.pointer + skipped, item.from.pointer + skipped, bytes));
+    } else {
+      ContiguousCopy(item.to.at(skipped), item.from.at(skipped), bytes).queue(stream, 0, bytes);
+    }
+  });
+  launcher.flush();
+}
+
+std::size_t Batch::run(const Progress& progress) {
+  if (route_ == Route::queued) return Operation::run(progress);
+  const std::size_t step = progress.can_stop() ? step_ : std::max(step_, kReportStep);
+  std::size_t done = 0;
+  while (done != size_ && !progress.must_stop()) {
+    const std::size_t bytes = std::min(step, size_ - done);
+    run_part(done, bytes);
+    progress.report(done += bytes);
+  }
+  return done;
+}
+
+void Batch::run_part(std::size_t offset, std::size_t part) const {
+  std::vector<Group> groups;
+  items_.for_each(offset, part, [&](const Item& item, std::size_t skipped, std::size_t bytes) {
+    const Place to = item.to.at(skipped);
+    const Place from = item.from.at(skipped);
+    if (item.way == Way::alone) {
+      ContiguousCopy(to, from, bytes).run({});
+      return;
+    }
+    auto group = std::find_if(groups.begin(), groups.end(), [&](const Group& each) {
+      return each.gpu == item.gpu && each.way == item.way;
+    });
+    if (group == groups.end()) group = groups.insert(group, {item.gpu, item.way});
+    group->copies.add({to.pointer, from.pointer}, bytes);
+  });
+  for (const Group& group : groups) group.run();
+}
+
+}  // namespace memlane::detail

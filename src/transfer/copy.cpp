@@ -1,0 +1,87 @@
+#include "transfer/copy.hpp"
+
+#include <cstring>
+
+#include <memlane/error.hpp>
+
+#include "transfer/host_work.hpp"
+#include "transfer/overlap.hpp"
+#include "transfer/settings.hpp"
+#include "transfer/staging.hpp"
+
+namespace memlane::detail {
+
+ContiguousCopy::ContiguousCopy(const Place& to, const Place& from, std::size_t bytes)
+    : Operation(bytes),
+      to_(to),
+      from_(from),
+      overlapping_(overlaps(to.address(), bytes, from.address(), bytes)) {
+  // The driver has no memmove, so the host takes every overlap that it can reach.
+  if (!overlapping_ || to.residence == Residence::device) gpu_ = gpu_between(to, from);
+  route_ = choose_route();
+  if (overlapping_) {
+    step_ = bytes;
+  } else if (to.residence == from.residence && to.gpu == from.gpu) {
+    step_ = kDeviceStep;
+  }
+}
+
+Route ContiguousCopy::choose_route() const {
+  if (gpu_ == nullptr) return Route::host;
+  if (to_.is_locked() && from_.is_locked()) return Route::queued;
+  const bool upload = to_.is_locked();
+  if ((upload ? from_ : to_).residence == Residence::partly_pinned) return Route::host;
+  // Only the driver knows on which side the pages of managed memory are.
+  const bool ring_wins = size_ >= g_tuning.stage_from &&
+                         (upload ? to_ : from_).residence == Residence::device &&
+                         !gpu_->reaches_pageable_memory();
+  if (ring_wins) return Route::staged;
+  return upload ? Route::driver_upload : Route::driver_download;
+}
+
+bool ContiguousCopy::fits(const Backend& backend) const noexcept {
+  return &backend == gpu_ || (from_.residence == Residence::device && &backend == from_.gpu);
+}
+
+void ContiguousCopy::queue(const Stream& stream, std::size_t offset, std::size_t bytes) const {
+  if (overlapping_) return queue_move_within_gpu(to_, from_, bytes, stream);
+  gpu_of(stream).copy(to_.location(offset), from_.location(offset), bytes, stream.native());
+}
+
+std::size_t ContiguousCopy::run(const Progress& progress) {
+  if (gpu_ != nullptr) {
+    return route_ >= Route::staged ? run_staged(progress) : Operation::run(progress);
+  }
+  if (overlapping_) {
+    std::memmove(to_.pointer, from_.pointer, size_);
+    return size_;
+  }
+  const Stores stores = stores_for(size_);
+  return run_on_host(size_, progress, [&](std::size_t offset, std::size_t bytes) {
+    copy_bytes(to_.pointer + offset, from_.pointer + offset, bytes, stores);
+  });
+}
+
+std::size_t ContiguousCopy::run_staged(const Progress& progress) {
+  const bool upload = to_.is_on_gpu();
+  const Direction direction = upload ? Direction::upload : Direction::download;
+  const Stores stores = stores_for(direction, size_);
+  const auto host_side = [&](std::size_t offset, std::byte* slot, std::size_t bytes) {
+    if (upload) return copy_bytes(slot, from_.pointer + offset, bytes, stores);
+    copy_bytes(to_.pointer + offset, slot, bytes, stores);
+  };
+  const Staging work{direction, size_, std::ref(host_side),
+                     contiguous_gpu_side(direction, upload ? to_ : from_)};
+  if (route_ == Route::host) return stage(*gpu_, work, progress);
+
+  // The driver's own route is never worse than waiting behind two others, or than failing.
+  RingLoan ring;
+  try {
+    ring = try_borrow_ring(*gpu_);
+  } catch (const OutOfMemory&) {
+    return Operation::run(progress);
+  }
+  return ring ? stage(*ring, work, progress) : Operation::run(progress);
+}
+
+}  // namespace memlane::detail

@@ -1,0 +1,121 @@
+#include "transfer/file.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <stdexcept>
+#include <system_error>
+#include <utility>
+
+#include <memlane/error.hpp>
+
+#include "device/message.hpp"
+
+namespace memlane::detail {
+namespace {
+
+constexpr mode_t kNewFileRights = 0666;  // Less the umask.
+
+template <typename Call>
+auto uninterrupted(Call call) {
+  auto result = call();
+  while (result < 0 && errno == EINTR) result = call();
+  return result;
+}
+
+}  // namespace
+
+File::File(const std::filesystem::path& path, Mode mode)
+    : name_(quote(path.native())), mode_(mode) {
+  if (path.native().find('\0') != std::string::npos) {
+    throw std::invalid_argument("the path " + name_ + " holds a null character");
+  }
+  // Without O_NONBLOCK, opening a named pipe would wait for its other end.
+  const int flags =
+      (mode == Mode::read ? O_RDONLY : O_WRONLY | O_CREAT) | O_CLOEXEC | O_NOCTTY | O_NONBLOCK;
+  const int opened = uninterrupted([&] { return open(path.c_str(), flags, kNewFileRights); });
+  if (opened < 0) fail("open", errno);
+  struct stat status {};
+  int obstacle = 0;
+  if (fstat(opened, &status) != 0 || lseek(opened, 0, SEEK_CUR) < 0) obstacle = errno;
+  if (S_ISDIR(status.st_mode)) obstacle = EISDIR;
+  if (obstacle != 0) {
+    ::close(opened);
+    fail("copy by offset with", obstacle);
+  }
+  descriptor_ = opened;
+}
+
+File::File(File&& other) noexcept
+    : name_(std::move(other.name_)),
+      mode_(other.mode_),
+      descriptor_(std::exchange(other.descriptor_, -1)) {}
+
+File::~File() {
+  if (descriptor_ >= 0) ::close(descriptor_);
+}
+
+std::optional<std::uint64_t> File::size() const {
+  struct stat status {};
+  if (fstat(descriptor_, &status) != 0) fail("measure", errno);
+  if (S_ISCHR(status.st_mode)) return std::nullopt;
+  const off_t end = S_ISBLK(status.st_mode) ? lseek(descriptor_, 0, SEEK_END) : status.st_size;
+  if (end < 0) fail("measure", errno);
+  return end;
+}
+
+void File::read(std::byte* to, std::uint64_t offset, std::size_t bytes) const {
+  while (bytes != 0) {
+    const ssize_t count =
+        uninterrupted([&] { return pread(descriptor_, to, bytes, static_cast<off_t>(offset)); });
+    if (count < 0) fail("read", errno);
+    if (count == 0) {
+      throw FileError("cannot read " + name_ + " at offset " + std::to_string(offset) +
+                          ": it is too short, and ends at " + count_bytes(size().value_or(offset)),
+                      std::make_error_code(std::errc::io_error));
+    }
+    to += count;
+    offset += static_cast<std::size_t>(count);
+    bytes -= static_cast<std::size_t>(count);
+  }
+}
+
+void File::write(const std::byte* from, std::uint64_t offset, std::size_t bytes) const {
+  while (bytes != 0) {
+    const ssize_t count =
+        uninterrupted([&] { return pwrite(descriptor_, from, bytes, static_cast<off_t>(offset)); });
+    if (count <= 0) fail("write", count < 0 ? errno : ENOSPC);
+    from += count;
+    offset += static_cast<std::size_t>(count);
+    bytes -= static_cast<std::size_t>(count);
+  }
+}
+
+void File::reserve(std::uint64_t offset, std::size_t bytes) const {
+  const int result = uninterrupted([&] {
+    return fallocate(descriptor_, FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
+                     static_cast<off_t>(bytes));
+  });
+  if (result != 0 && (errno == ENOSPC || errno == EDQUOT || errno == EFBIG)) fail("write", errno);
+}
+
+void File::cut(std::uint64_t size) const {
+  struct stat status {};
+  if (fstat(descriptor_, &status) != 0) fail("measure", errno);
+  const auto end = static_cast<off_t>(size);
+  if (!S_ISREG(status.st_mode) || status.st_size <= end) return;
+  if (uninterrupted([&] { return ftruncate(descriptor_, end); }) != 0) fail("shorten", errno);
+}
+
+void File::close() {
+  if (::close(std::exchange(descriptor_, -1)) != 0 && errno != EINTR) fail("close", errno);
+}
+
+void File::fail(const std::string& action, int code) const {
+  const std::error_code error(code, std::generic_category());
+  throw FileError("cannot " + action + " " + name_ + ": " + error.message(), error);
+}
+
+}  // namespace memlane::detail

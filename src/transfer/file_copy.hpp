@@ -1,0 +1,33 @@
+// A copy between a byte range of a file and memory.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+
+#include "transfer/file.hpp"
+#include "transfer/operation.hpp"
+#include "transfer/place.hpp"
+
+namespace memlane::detail {
+
+class FileCopy final : public Operation {
+ public:
+  /// With no `file_offset`, the bytes are all that the file holds, or is to hold. Opens the file,
+  /// and throws if that or its size is wrong. `bytes` may be zero.
+  FileCopy(const std::filesystem::path& path, File::Mode mode,
+           std::optional<std::uint64_t> file_offset, const Place& memory, std::size_t bytes);
+
+  std::size_t run(const Progress& progress) override;
+
+ private:
+  void require_long_enough() const;
+  std::size_t move_bytes(const Progress& progress) const;
+
+  bool is_whole_;
+  std::uint64_t file_offset_;
+  Place memory_;
+  File file_;
+};
+
+}  // namespace memlane::detail

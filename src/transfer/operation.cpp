@@ -1,0 +1,30 @@
+#include "transfer/operation.hpp"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "device/access.hpp"
+#include "transfer/side_stream.hpp"
+
+namespace memlane::detail {
+
+void Operation::queue(const Stream& /*stream*/, std::size_t /*offset*/,
+                      std::size_t /*bytes*/) const {
+  throw std::logic_error("this operation cannot be queued on a GPU");
+}
+
+std::size_t Operation::run(const Progress& progress) {
+  SideStream side(*gpu_);
+  const std::size_t step = progress.can_stop() ? step_ : size_;
+  std::size_t done = 0;
+  while (done != size_ && !progress.must_stop()) {
+    const std::size_t bytes = std::min(step, size_ - done);
+    side.run([&](const Stream& stream) { queue(stream, done, bytes); });
+    progress.report(done += bytes);
+  }
+  return done;
+}
+
+Gpu& gpu_of(const Stream& stream) noexcept { return static_cast<Gpu&>(*Access::backend(stream)); }
+
+}  // namespace memlane::detail

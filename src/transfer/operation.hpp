@@ -1,0 +1,92 @@
+// What a transfer moves, and how. When it may do so is decided elsewhere.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <stop_token>
+
+#include <memlane/stream.hpp>
+
+#include "device/gpu.hpp"
+
+namespace memlane::detail {
+
+inline constexpr std::size_t kKiB = 1024;
+inline constexpr std::size_t kMiB = 1024 * kKiB;
+
+/// A running operation's link to whoever watches it. By default no one does.
+class Progress {
+ public:
+  Progress() noexcept = default;
+  Progress(std::stop_token stop, std::atomic<std::size_t>& done) noexcept
+      : stop_(std::move(stop)), done_(&done) {}
+
+  [[nodiscard]] bool can_stop() const noexcept { return stop_.stop_possible(); }
+  [[nodiscard]] bool must_stop() const noexcept { return stop_.stop_requested(); }
+  /// The first `bytes` have arrived.
+  void report(std::size_t bytes) const noexcept {
+    if (done_ != nullptr) done_->store(bytes, std::memory_order_release);
+  }
+
+ private:
+  std::stop_token stop_;
+  std::atomic<std::size_t>* done_ = nullptr;
+};
+
+/// What `Operation::queue` is good for, from most to least.
+enum class Route : std::uint8_t {
+  /// It needs nothing more of the host.
+  queued,
+  /// The driver copies into pageable memory: in stream order, but the call may block.
+  driver_download,
+  /// The same from pageable memory, which the driver may read ahead of the work on the stream.
+  driver_upload,
+  /// `run` is faster, but a graph can record `queue`.
+  staged,
+  /// There is only `run`.
+  host,
+};
+
+/// Its bytes form one sequence, of which any prefix can be done alone.
+class Operation {
+ public:
+  virtual ~Operation() = default;
+
+  [[nodiscard]] std::size_t size() const noexcept { return size_; }
+  [[nodiscard]] Route route() const noexcept { return route_; }
+  /// The GPU that it should run on. Null only for `Route::host`.
+  [[nodiscard]] Gpu* gpu() const noexcept { return gpu_; }
+  /// Whether the streams of `backend` can take it.
+  [[nodiscard]] virtual bool fits(const Backend& backend) const noexcept {
+    return &backend == gpu_;
+  }
+  /// How much is queued between two looks at a stop token. All of it if it cannot be divided.
+  [[nodiscard]] std::size_t step() const noexcept { return step_; }
+
+  /// Queues a part on a stream that fits. `offset` is a multiple of `step()`.
+  virtual void queue(const Stream& stream, std::size_t offset, std::size_t bytes) const;
+  /// Does it now, after nothing, and gives the length of the prefix written: less than `size()`
+  /// only if it was told to stop. Its memory is not touched again, even if this throws.
+  virtual std::size_t run(const Progress& progress);
+
+ protected:
+  /// Each takes about 0.1 to 0.3 ms, which hides the pause between two steps.
+  static constexpr std::size_t kLinkStep = 16 * kMiB;
+  static constexpr std::size_t kDeviceStep = 128 * kMiB;
+
+  Operation() noexcept = default;
+  explicit Operation(std::size_t size) noexcept : size_(size) {}
+  Operation(Operation&&) noexcept = default;
+  Operation& operator=(Operation&&) noexcept = default;
+
+  std::size_t size_ = 0;
+  std::size_t step_ = kLinkStep;
+  Gpu* gpu_ = nullptr;
+  Route route_ = Route::host;
+};
+
+/// The GPU of a stream that is known to be on one.
+[[nodiscard]] Gpu& gpu_of(const Stream& stream) noexcept;
+
+}  // namespace memlane::detail

@@ -1,0 +1,208 @@
+#include <memlane/raw.hpp>
+
+#include <algorithm>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "device/access.hpp"
+#include "device/cpu/cpu_backend.hpp"
+#include "device/cpu/work_queue.hpp"
+#include "device/host_lane.hpp"
+#include "device/message.hpp"
+#include "transfer/batch.hpp"
+#include "transfer/blocking.hpp"
+#include "transfer/capture.hpp"
+#include "transfer/copy.hpp"
+
+namespace memlane::raw {
+namespace {
+
+using namespace detail;  // NOLINT(google-build-using-namespace)
+
+struct Call {
+  const char* name;
+  const char* direction = "";
+  bool to_host = false;
+  bool from_host = false;
+};
+
+constexpr const char* kUp = " from host to device";
+constexpr const char* kDown = " from device to host";
+constexpr const char* kAcross = " from device to device";
+
+Place locate(Locator& locator, const char* what, const void* pointer, std::size_t bytes,
+             bool is_host_side) {
+  require_range(what, pointer, bytes);
+  const Place place = locator.locate(pointer, bytes);
+  if (is_host_side && place.residence == Residence::device) {
+    throw std::invalid_argument(std::string(what) + " is memory of " + place.gpu->name() +
+                                ", not of the host");
+  }
+  if (place.residence == Residence::pageable) require_host_memory(what, pointer);
+  return place;
+}
+
+/// The default streams that a blocking call follows: the CPU's, and those of its memory's GPUs.
+class DefaultStreams {
+ public:
+  void add(const Place& place) {
+    if (place.gpu == nullptr || place.gpu == first_) return;
+    if (first_ == nullptr) {
+      first_ = place.gpu;
+    } else if (std::find(more_.begin(), more_.end(), place.gpu) == more_.end()) {
+      more_.push_back(place.gpu);
+    }
+  }
+
+  /// The device whose default stream a null handle means; null if the memory has no GPU.
+  [[nodiscard]] Gpu* nearest(const Operation& operation) const noexcept {
+    return operation.gpu() != nullptr ? operation.gpu() : first_;
+  }
+
+  void perform(Operation& operation) const {
+    const Stream on_cpu = Device::cpu().default_stream();
+    // Work on that stream that makes the call is in order already.
+    if (!cpu_backend().known_idle(on_cpu.native()) &&
+        cpu_backend().stream_id(on_cpu.native()) != WorkQueue::id_served_by_this_thread()) {
+      finish_stream(on_cpu);
+    }
+    Gpu* runner = nearest(operation);
+    if (runner == nullptr) {
+      operation.run({});
+      return;
+    }
+    if (first_ != runner) finish_stream(default_of(*first_));
+    for (Gpu* gpu : more_) {
+      if (gpu != runner) finish_stream(default_of(*gpu));
+    }
+    detail::perform(operation, {"", {}, {.stream = default_of(*runner)}});
+  }
+
+ private:
+  static Stream default_of(Gpu& gpu) { return Access::device(gpu).default_stream(); }
+
+  Gpu* first_ = nullptr;
+  std::vector<Gpu*> more_;
+};
+
+template <typename Concrete>
+void order_on(const Stream& asked, Concrete& operation, Gpu* nearest) {
+  const auto device = [&] {
+    if (nearest != nullptr) return Access::device(*nearest);
+    return asked ? asked.device() : Device::cpu();
+  };
+  const Stream stream = asked ? resolve_stream(asked, device()) : device().default_stream();
+  Backend& backend = *Access::backend(stream);
+  backend.require_usable("transfer");
+  if (backend.type() == DeviceType::cpu) {
+    return stream.enqueue(
+        [later = std::make_shared<Concrete>(std::move(operation))] { later->run({}); });
+  }
+  if (backend.capture_status(stream.native()) != CaptureStatus::none) {
+    require_recordable(operation, stream, Route::staged);
+  } else if (operation.route() >= Route::staged || !operation.fits(backend)) {
+    finish_stream(stream);
+    operation.run({});
+    return;
+  } else {
+    join_host_lane(backend, stream.native());
+  }
+  operation.queue(stream, 0, operation.size());
+}
+
+/// `stream` is null for a blocking call.
+template <typename Concrete>
+void carry_out(Concrete& operation, const DefaultStreams& defaults, const Stream* stream) {
+  if (stream == nullptr) return defaults.perform(operation);
+  order_on(*stream, operation, defaults.nearest(operation));
+}
+
+void copy(const Call& call, void* to, const void* from, std::size_t bytes, const Stream* stream) {
+  if (bytes == 0) return;
+  try {
+    Locator locator;
+    const Place destination = locate(locator, "the destination", to, bytes, call.to_host);
+    const Place source = locate(locator, "the source", from, bytes, call.from_host);
+    DefaultStreams defaults;
+    defaults.add(destination);
+    defaults.add(source);
+    ContiguousCopy operation(destination, source, bytes);
+    carry_out(operation, defaults, stream);
+  } catch (...) {
+    rethrow_within(std::string("raw::") + call.name + ": " + count_bytes(bytes) + call.direction);
+  }
+}
+
+void copy_all(const char* name, std::span<const Copy> copies, const Stream* stream) {
+  Batch batch(copies.size());
+  DefaultStreams defaults;
+  Locator destinations;
+  Locator sources;
+  for (const Copy& each : copies) {
+    if (each.bytes == 0) continue;
+    try {
+      const Place to = locate(destinations, "the destination", each.to, each.bytes, false);
+      const Place from = locate(sources, "the source", each.from, each.bytes, false);
+      defaults.add(to);
+      defaults.add(from);
+      batch.add(to, from, each.bytes);
+    } catch (...) {
+      rethrow_within(std::string("raw::") + name + ": copy " +
+                     std::to_string(&each - copies.data()) + ", of " + count_bytes(each.bytes));
+    }
+  }
+  const std::size_t total = batch.size();
+  if (total == 0) return;
+  try {
+    carry_out(batch, defaults, stream);
+  } catch (...) {
+    rethrow_within(std::string("raw::") + name + ": " + count_bytes(total));
+  }
+}
+
+}  // namespace
+
+void memcpy(void* to, const void* from, std::size_t bytes) {
+  copy({"memcpy"}, to, from, bytes, nullptr);
+}
+
+void memcpy_async(void* to, const void* from, std::size_t bytes, const Stream& stream) {
+  copy({"memcpy_async"}, to, from, bytes, &stream);
+}
+
+void memcpy_htod(void* to, const void* from, std::size_t bytes) {
+  copy({.name = "memcpy_htod", .direction = kUp, .from_host = true}, to, from, bytes, nullptr);
+}
+
+void memcpy_dtoh(void* to, const void* from, std::size_t bytes) {
+  copy({.name = "memcpy_dtoh", .direction = kDown, .to_host = true}, to, from, bytes, nullptr);
+}
+
+void memcpy_dtod(void* to, const void* from, std::size_t bytes) {
+  copy({"memcpy_dtod", kAcross}, to, from, bytes, nullptr);
+}
+
+void memcpy_htod_async(void* to, const void* from, std::size_t bytes, const Stream& stream) {
+  copy({.name = "memcpy_htod_async", .direction = kUp, .from_host = true}, to, from, bytes,
+       &stream);
+}
+
+void memcpy_dtoh_async(void* to, const void* from, std::size_t bytes, const Stream& stream) {
+  copy({.name = "memcpy_dtoh_async", .direction = kDown, .to_host = true}, to, from, bytes,
+       &stream);
+}
+
+void memcpy_dtod_async(void* to, const void* from, std::size_t bytes, const Stream& stream) {
+  copy({"memcpy_dtod_async", kAcross}, to, from, bytes, &stream);
+}
+
+void memcpy_batch(std::span<const Copy> copies) { copy_all("memcpy_batch", copies, nullptr); }
+
+void memcpy_batch_async(std::span<const Copy> copies, const Stream& stream) {
+  copy_all("memcpy_batch_async", copies, &stream);
+}
+
+}  // namespace memlane::raw

@@ -1,0 +1,78 @@
+#include "transfer/ring.hpp"
+
+#include <atomic>
+
+#include "device/access.hpp"
+#include "device/backoff.hpp"
+#include "transfer/per_gpu.hpp"
+#include "transfer/settings.hpp"
+
+namespace memlane::detail {
+namespace {
+
+struct Berth {
+  std::atomic<bool> on_loan{false};
+  std::atomic<Ring*> ring{nullptr};  // Changed only by the borrower.
+};
+using Berths = std::array<Berth, 2>;
+
+}  // namespace
+
+Ring::Ring(Gpu& gpu, std::size_t bytes)
+    : source_(gpu.memory(MemoryKind::pinned)), size_(bytes), stream_(Access::device(gpu)) {
+  for (Flight& flight : flights_) flight.event = gpu.create_event();
+  memory_ = reinterpret_cast<std::byte*>(source_.allocate_chunk(bytes));
+}
+
+Ring::~Ring() { source_.free_chunk(reinterpret_cast<Address>(memory_), size_); }
+
+void Ring::note_launch(std::size_t end) {
+  Flight& flight = flights_[launched_ % flights_.size()];
+  flight.event->record(stream_.native());
+  flight.end = end;
+  ++launched_;
+}
+
+std::size_t Ring::poll() {
+  for (; landed_ != launched_; ++landed_) {
+    const Flight& flight = flights_[landed_ % flights_.size()];
+    if (!flight.event->ready()) break;
+    arrived_ = flight.end;
+  }
+  return arrived_;
+}
+
+void ReturnRing::operator()(Ring* ring) const noexcept {
+  for (Berth& berth : state_of<Berths>(gpu_of(ring->stream()))) {
+    if (berth.ring == ring) return berth.on_loan.store(false, std::memory_order_release);
+  }
+}
+
+RingLoan try_borrow_ring(Gpu& gpu) {
+  gpu.require_usable("transfer");
+  const std::size_t bytes = ring_size();
+  for (Berth& berth : state_of<Berths>(gpu)) {
+    if (berth.on_loan.exchange(true, std::memory_order_acquire)) continue;
+    try {
+      if (Ring* ring = berth.ring; ring == nullptr || ring->size() != bytes) {
+        delete berth.ring.exchange(nullptr);
+        berth.ring = new Ring(gpu, bytes);
+      }
+    } catch (...) {
+      berth.on_loan.store(false, std::memory_order_release);
+      throw;
+    }
+    RingLoan loan(berth.ring);
+    loan->restart();
+    return loan;
+  }
+  return nullptr;
+}
+
+RingLoan borrow_ring(Gpu& gpu, const Progress& progress) {
+  RingLoan loan;
+  poll_until([&] { return progress.must_stop() || (loan = try_borrow_ring(gpu)) != nullptr; });
+  return loan;
+}
+
+}  // namespace memlane::detail

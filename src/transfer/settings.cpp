@@ -1,0 +1,92 @@
+#include "transfer/settings.hpp"
+
+#include <atomic>
+#include <bit>
+#include <optional>
+#include <stdexcept>
+#include <string>
+
+#include <memlane/transfer_settings.hpp>
+
+#include "device/cpu/team.hpp"
+#include "device/message.hpp"
+#include "device/settings.hpp"
+#include "transfer/operation.hpp"
+
+namespace memlane {
+namespace detail {
+Tuning g_tuning;  // TUNE
+namespace {
+
+constexpr std::size_t kDefaultRingSize = 32 * kMiB;
+constexpr std::size_t kSmallestRing = 64 * kKiB;
+constexpr std::size_t kLargestRing = 1024 * kMiB;
+
+/// A value that is read from its variable on first use, unless it was set.
+template <typename T>
+class Setting {
+ public:
+  template <typename Read>
+  T get(Read read) {
+    std::size_t stored = stored_.load(std::memory_order_relaxed);
+    if (stored == kUnread) {
+      const std::size_t value = read();
+      if (stored_.compare_exchange_strong(stored, value)) stored = value;
+    }
+    return static_cast<T>(stored);
+  }
+
+  void set(std::optional<T> value) noexcept { stored_ = value ? *value : kUnread; }
+
+ private:
+  static constexpr std::size_t kUnread = SIZE_MAX;
+
+  std::atomic<std::size_t> stored_{kUnread};
+};
+
+constinit Setting<std::size_t> ring_setting;
+constinit Setting<bool> kernels_setting;
+
+std::size_t checked_ring_size(const char* name, std::size_t bytes) {
+  if (bytes < kSmallestRing || bytes > kLargestRing) {
+    throw std::invalid_argument(std::string(name) + ": " + describe_bytes(bytes) +
+                                " is not from 64 KiB to 1 GiB");
+  }
+  return std::bit_floor(bytes);
+}
+
+bool uses_kernels() {
+  return kernels_setting.get([] { return flag_setting("MEMLANE_KERNELS").value_or(true); });
+}
+
+}  // namespace
+
+std::size_t ring_size() {
+  return ring_setting.get([] {
+    constexpr const char* kName = "MEMLANE_RING_SIZE";
+    return checked_ring_size(kName, bytes_setting(kName).value_or(kDefaultRingSize));
+  });
+}
+
+const Kernels* kernels_of(Gpu& gpu) { return uses_kernels() ? gpu.kernels() : nullptr; }
+
+}  // namespace detail
+
+void set_transfer_settings(const TransferSettings& settings) {
+  if (settings.threads && (*settings.threads == 0 || *settings.threads > detail::kMaxTeamSize)) {
+    throw std::invalid_argument(
+        "set_transfer_settings: threads: " + std::to_string(*settings.threads) +
+        " is not from 1 to " + std::to_string(detail::kMaxTeamSize));
+  }
+  std::optional<std::size_t> ring = settings.ring_bytes;
+  if (ring) ring = detail::checked_ring_size("set_transfer_settings: ring_bytes", *ring);
+  detail::set_team_size(settings.threads.value_or(0));
+  detail::ring_setting.set(ring);
+  detail::kernels_setting.set(settings.kernels);
+}
+
+TransferSettings transfer_settings() {
+  return {detail::team_size(), detail::ring_size(), detail::uses_kernels()};
+}
+
+}  // namespace memlane

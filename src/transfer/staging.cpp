@@ -1,0 +1,132 @@
+#include "transfer/staging.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "device/backoff.hpp"
+#include "device/cpu/conveyor.hpp"
+#include "transfer/host_work.hpp"
+#include "transfer/settings.hpp"
+#include "transfer/side_stream.hpp"
+
+namespace memlane::detail {
+namespace {
+
+/// Nothing overlaps the first or the last flight, so each is a small share of the whole.
+constexpr std::size_t kFewestFlights = 8;
+/// A flight holds its part of the ring from launch to landing, and the team needs the rest.
+constexpr std::size_t kFlightsPerRing = 4;
+
+class Pipeline {
+ public:
+  Pipeline(Ring& ring, const Staging& work, const Progress& progress)
+      : ring_(ring),
+        work_(work),
+        progress_(progress),
+        largest_flight_(ring.size() / kFlightsPerRing),
+        piece_(std::clamp(piece_size(work.size), ring.size() / Conveyor::kWindow, largest_flight_)),
+        conveyor_(work.size, piece_, host_piece_) {}
+
+  std::size_t upload() {
+    const std::size_t least = flight_size(g_tuning.up_flight);
+    for (std::size_t arrived = 0; queued_ != work_.size && !progress_.must_stop();) {
+      conveyor_.allow(arrived + ring_.size());
+      const std::size_t ready = conveyor_.done();
+      const std::size_t room =
+          std::min({largest_flight_, ring_.bytes_before_wrap(queued_), work_.size - queued_});
+      const std::size_t bytes = std::min(ready - queued_, room);
+      // While the link has work, what is ready gathers into fewer and larger flights.
+      const bool due = bytes == room || (bytes >= least && ring_.flights() < g_tuning.eager);
+      if (due && ring_.can_launch()) {
+        launch(bytes);
+      } else {
+        work_or_pause();
+      }
+      progress_.report(arrived = ring_.poll());
+    }
+    return queued_;
+  }
+
+  std::size_t download() {
+    const std::size_t flight = flight_size(g_tuning.down_flight);
+    for (std::size_t done = 0; done != work_.size && !progress_.must_stop();) {
+      const std::size_t bytes = std::min(flight, work_.size - queued_);
+      const bool due = bytes != 0 && queued_ + bytes <= done + ring_.size() && ring_.can_launch();
+      if (due) launch(bytes);
+      conveyor_.allow(ring_.poll());
+      if (!due) work_or_pause();
+      progress_.report(done = conveyor_.done());
+    }
+    conveyor_.halt();
+    return conveyor_.done();
+  }
+
+ private:
+  /// A power of two, and a whole number of pieces.
+  [[nodiscard]] std::size_t flight_size(std::size_t enough) const noexcept {
+    const std::size_t wanted =
+        std::clamp(std::bit_floor(work_.size / kFewestFlights), g_tuning.min_flight, enough);
+    return std::clamp(wanted, piece_, largest_flight_);
+  }
+
+  void launch(std::size_t bytes) {
+    work_.gpu_side(queued_, ring_.slot(queued_), bytes, ring_.stream());
+    ring_.note_launch(queued_ += bytes);
+    backoff_.reset();
+  }
+
+  void work_or_pause() noexcept {
+    if (conveyor_.step()) {
+      backoff_.reset();
+    } else {
+      backoff_.pause();
+    }
+  }
+
+  Ring& ring_;
+  const Staging& work_;
+  const Progress& progress_;
+  std::size_t largest_flight_;
+  std::size_t piece_;
+  std::size_t queued_ = 0;
+  Backoff backoff_;
+  const Conveyor::Piece host_piece_ = [this](std::size_t offset, std::size_t bytes) {
+    work_.host_side(offset, ring_.slot(offset), bytes);
+  };
+  Conveyor conveyor_;  // Last, so that its threads have left before the rest is destroyed.
+};
+
+}  // namespace
+
+Staging::GpuSide contiguous_gpu_side(Direction direction, const Place& place) {
+  return [=](std::size_t offset, std::byte* slot, std::size_t bytes, const Stream& stream) {
+    Location to = place.location(offset);
+    Location from{slot};
+    if (direction == Direction::download) std::swap(to, from);
+    gpu_of(stream).copy(to, from, bytes, stream.native());
+  };
+}
+
+Stores stores_for(Direction direction, std::size_t size) noexcept {
+  static_cast<void>(size);
+  return (direction == Direction::upload ? g_tuning.stream_up : g_tuning.stream_down)
+             ? Stores::streaming
+             : Stores::cached;
+}
+
+std::size_t stage(Ring& ring, const Staging& work, const Progress& progress) {
+  std::size_t done = 0;
+  queue_and_wait(gpu_of(ring.stream()), ring.stream(), [&](const Stream& /*stream*/) {
+    Pipeline pipeline(ring, work, progress);
+    done = work.direction == Direction::upload ? pipeline.upload() : pipeline.download();
+  });
+  progress.report(done);
+  return done;
+}
+
+std::size_t stage(Gpu& gpu, const Staging& work, const Progress& progress) {
+  const RingLoan ring = borrow_ring(gpu, progress);
+  return ring ? stage(*ring, work, progress) : 0;
+}
+
+}  // namespace memlane::detail

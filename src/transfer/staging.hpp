@@ -1,0 +1,43 @@
+// Moves a sequence of bytes through a ring: the team fills or empties it while the GPU does the
+// opposite. Only the calling thread talks to the driver.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+
+#include "device/cpu/stores.hpp"
+#include "transfer/operation.hpp"
+#include "transfer/place.hpp"
+#include "transfer/ring.hpp"
+
+namespace memlane::detail {
+
+enum class Direction : std::uint8_t { upload, download };
+
+/// Both functions move `bytes` from `offset` of the sequence, between their side and `slot`.
+struct Staging {
+  using HostSide = std::function<void(std::size_t offset, std::byte* slot, std::size_t bytes)>;
+  using GpuSide =
+      std::function<void(std::size_t offset, std::byte* slot, std::size_t bytes, const Stream&)>;
+
+  Direction direction;
+  std::size_t size;
+  /// Called on several threads at once.
+  HostSide host_side;
+  /// Queues its work on the stream.
+  GpuSide gpu_side;
+};
+
+/// The GPU's side for one contiguous range.
+[[nodiscard]] Staging::GpuSide contiguous_gpu_side(Direction direction, const Place& place);
+
+/// How the host's side should write a sequence of `size` bytes.
+[[nodiscard]] Stores stores_for(Direction direction, std::size_t size) noexcept;
+
+/// As `Operation::run`.
+std::size_t stage(Ring& ring, const Staging& work, const Progress& progress);
+/// The same, after waiting for a ring.
+std::size_t stage(Gpu& gpu, const Staging& work, const Progress& progress);
+
+}  // namespace memlane::detail

@@ -1,0 +1,151 @@
+#include "transfer/start.hpp"
+
+#include <algorithm>
+#include <stop_token>
+#include <utility>
+
+#include "device/access.hpp"
+#include "device/backoff.hpp"
+#include "device/host_lane.hpp"
+#include "transfer/capture.hpp"
+#include "transfer/prerequisites.hpp"
+#include "transfer/side_stream.hpp"
+#include "transfer/task_access.hpp"
+
+namespace memlane::detail {
+namespace {
+
+/// A queued operation shows its progress this seldom, so that the pauses cost under a percent.
+constexpr std::size_t kStepsPerCheckpoint = 16;
+
+/// A task that waits for its turn on a thread, and then runs there.
+class HostRun {
+ public:
+  HostRun(std::shared_ptr<TaskState> task, std::unique_ptr<Operation> operation,
+          Prerequisites before, const std::stop_token& stop)
+      : task_(std::move(task)),
+        operation_(std::move(operation)),
+        before_(std::move(before)),
+        stop_(stop),
+        on_stop_(stop, Cancel{task_.get()}) {}
+
+  void operator()() noexcept {
+    bool claimed = false;
+    try {
+      poll_until([&] { return task_->is_known_ended() || !before_.any_left(); });
+      claimed = task_->claim();
+      if (!claimed) return;
+      const std::size_t done = operation_->run({stop_, task_->progress()});
+      operation_.reset();
+      task_->finish(done);
+    } catch (...) {
+      operation_.reset();
+      if (claimed || task_->claim()) task_->fail();
+    }
+  }
+
+ private:
+  struct Cancel {
+    TaskState* task;
+    void operator()() const noexcept { task->cancel_if_pending(); }
+  };
+
+  std::shared_ptr<TaskState> task_;
+  std::unique_ptr<Operation> operation_;
+  Prerequisites before_;
+  std::stop_token stop_;
+  std::stop_callback<Cancel> on_stop_;
+};
+
+Task handle_for(const std::shared_ptr<TaskState>& task, const Request& request) {
+  const bool must_be_kept =
+      request.has_host_pointer || std::ranges::any_of(request.uses, &Use::is_callers_host_memory);
+  return TaskAccess::handle(task, must_be_kept ? std::make_shared<TaskKeeper>(task) : nullptr);
+}
+
+Task queue_on_gpu(const Operation& operation, const Request& request, const Stream& stream,
+                  const StreamKey& key, const Prerequisites& before) {
+  const std::size_t size = operation.size();
+  const std::size_t leg =
+      operation.step() > size / kStepsPerCheckpoint ? size : operation.step() * kStepsPerCheckpoint;
+  std::vector<Checkpoint> checkpoints;
+  for (std::size_t end = 0; end != size;) {
+    end += std::min(leg, size - end);
+    checkpoints.push_back({gpu_of(stream).create_event(), end});
+  }
+  before.queue_waits(stream);
+  try {
+    std::size_t offset = 0;
+    for (const Checkpoint& checkpoint : checkpoints) {
+      operation.queue(stream, offset, checkpoint.bytes - offset);
+      checkpoint.event->record(stream.native());
+      offset = checkpoint.bytes;
+    }
+    const auto task =
+        std::make_shared<TaskState>(request.name, key, std::move(checkpoints), TaskStatus::running);
+    for (const Use& use : request.uses) {
+      // A buffer's own stream orders later operations, and its free.
+      if (use.stream != stream || use.has_owner) use.tasks->add(task, use.reach);
+    }
+    return handle_for(task, request);
+  } catch (...) {
+    drain(stream);  // With no task to wait for, nothing may be left that touches the memory.
+    throw;
+  }
+}
+
+Task hand_to_thread(std::unique_ptr<Operation> operation, const Request& request,
+                    const Stream& stream, const StreamKey& key, Prerequisites before) {
+  Backend& backend = *Access::backend(stream);
+  const bool on_cpu = backend.type() == DeviceType::cpu;
+  if (!on_cpu) before.add_end_of(stream);
+  const auto task = std::make_shared<TaskState>(request.name, operation->size(), key);
+  Task handle = handle_for(task, request);
+  try {
+    const auto run = std::make_shared<HostRun>(task, std::move(operation), std::move(before),
+                                               request.options.stop);
+    if (task->is_known_ended()) return handle;
+    for (const Use& use : request.uses) use.tasks->add(task, use.reach);
+    if (on_cpu) {
+      backend.enqueue(stream.native(), [run] { (*run)(); });
+    } else {
+      enqueue_on_host_lane(backend, stream.native(), [run] { (*run)(); });
+    }
+  } catch (...) {
+    task->cancel_if_pending();
+    throw;
+  }
+  return handle;
+}
+
+}  // namespace
+
+Task start(std::unique_ptr<Operation> operation, const Request& request) {
+  const Streams streams(operation->gpu(), request);
+  const Stream& stream = streams.own();
+  Backend& backend = *Access::backend(stream);
+  if (backend.capture_status(stream.native()) != CaptureStatus::none) {
+    return record_in_graph(*operation, request, streams);
+  }
+  for (const Stream* other : streams.others()) require_waitable(*other);
+
+  const StreamKey key{&backend, backend.stream_id(stream.native())};
+  Prerequisites before(streams, key, request.uses);
+  if (operation->route() == Route::queued && operation->fits(backend) &&
+      !request.options.stop.stop_possible() && before.are_all_on_gpus()) {
+    return queue_on_gpu(*operation, request, stream, key, before);
+  }
+  return hand_to_thread(std::move(operation), request, stream, key, std::move(before));
+}
+
+void wait_as_blocking_call(const Task& task) {
+  TaskState& state = *TaskAccess::state(task);
+  try {
+    task.wait();
+  } catch (...) {
+    state.cancel_if_pending();  // If this thread cannot wait for it, it must not run later.
+    throw;
+  }
+}
+
+}  // namespace memlane::detail

@@ -1,0 +1,17 @@
+// A copy of evenly spaced runs, between any two places.
+#pragma once
+
+#include <memory>
+
+#include "device/kernel_arguments.hpp"
+#include "transfer/operation.hpp"
+#include "transfer/place.hpp"
+
+namespace memlane::detail {
+
+/// `copy` covers its whole sequence, which is not empty, and starts at the two places. Its ends may
+/// overlap each other, but the destination's runs are distinct.
+[[nodiscard]] std::unique_ptr<Operation> make_strided_copy(Place to, Place from,
+                                                           const StridedCopy& copy);
+
+}  // namespace memlane::detail

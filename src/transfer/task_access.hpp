@@ -1,0 +1,48 @@
+// The library's way into task handles.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <utility>
+
+#include <memlane/task.hpp>
+
+#include "transfer/task_state.hpp"
+
+namespace memlane::detail {
+
+/// Shared by the handles of a task that uses the caller's host memory, and by nothing else.
+class TaskKeeper {
+ public:
+  explicit TaskKeeper(std::shared_ptr<TaskState> state) noexcept : state_(std::move(state)) {}
+  ~TaskKeeper() {
+    if (detached_) return;
+    if (state_->is_behind_this_thread()) state_->cancel_if_pending();  // It could never start.
+    state_->await_end();
+  }
+  TaskKeeper(const TaskKeeper&) = delete;
+  TaskKeeper& operator=(const TaskKeeper&) = delete;
+
+  void detach() noexcept { detached_ = true; }
+
+ private:
+  std::shared_ptr<TaskState> state_;
+  std::atomic<bool> detached_{false};
+};
+
+struct TaskAccess {
+  [[nodiscard]] static Task handle(std::shared_ptr<TaskState> state,
+                                   std::shared_ptr<TaskKeeper> keeper = nullptr) noexcept {
+    Task task;
+    task.state_ = std::move(state);
+    task.keeper_ = std::move(keeper);
+    return task;
+  }
+
+  /// Null for a task that never had work.
+  [[nodiscard]] static const std::shared_ptr<TaskState>& state(const Task& task) noexcept {
+    return task.state_;
+  }
+};
+
+}  // namespace memlane::detail

@@ -1,0 +1,193 @@
+#include "transfer/task_state.hpp"
+
+#include <mutex>
+#include <stdexcept>
+#include <utility>
+
+#include <memlane/error.hpp>
+
+#include "device/backoff.hpp"
+#include "device/cpu/cpu_backend.hpp"
+#include "device/cpu/work_queue.hpp"
+#include "device/fork.hpp"
+#include "device/message.hpp"
+#include "device/striped_lock.hpp"
+#include "transfer/background.hpp"
+#include "transfer/watch.hpp"
+
+namespace memlane::detail {
+namespace {
+
+/// A small task ends sooner than a sleeping waiter would wake.
+constexpr std::chrono::microseconds kSpinBeforeSleep{100};
+
+bool is_final(TaskStatus status) noexcept {
+  return status != TaskStatus::pending && status != TaskStatus::running;
+}
+
+}  // namespace
+
+TaskState::TaskState(const char* name, std::size_t size, StreamKey stream)
+    : name_(name),
+      size_(size),
+      stream_(stream),
+      generation_(fork_generation()),
+      status_(TaskStatus::pending) {}
+
+TaskState::TaskState(const char* name, StreamKey stream, std::vector<Checkpoint> checkpoints,
+                     TaskStatus status)
+    : TaskState(name, checkpoints.back().bytes, stream) {
+  checkpoints_ = std::move(checkpoints);
+  claimed_.store(true, std::memory_order_relaxed);
+  status_.store(status, std::memory_order_relaxed);
+}
+
+TaskState::~TaskState() {
+  if (!failure_ || failure_seen_ || is_inherited()) return;
+  try {
+    std::rethrow_exception(failure_);
+  } catch (...) {
+    report_current_exception("a task that no one waited for failed");
+  }
+}
+
+bool TaskState::is_inherited() const noexcept { return generation_ != fork_generation(); }
+
+std::string TaskState::describe() const { return std::string(name_) + ": " + count_bytes(size_); }
+
+bool TaskState::is_known_ended() const noexcept { return is_final(status_) || is_inherited(); }
+
+bool TaskState::has_ended() noexcept {
+  if (is_known_ended()) return true;
+  if (checkpoints_.empty()) return false;
+  try {
+    if (!gpu_event()->ready()) return false;
+    finish(size_);
+  } catch (...) {
+    fail();
+  }
+  return true;
+}
+
+TaskStatus TaskState::status() noexcept {
+  static_cast<void>(has_ended());
+  const TaskStatus status = status_;
+  if (status == TaskStatus::failed) failure_seen_ = true;
+  return is_final(status) || !is_inherited() ? status : TaskStatus::failed;
+}
+
+std::size_t TaskState::bytes_done() noexcept {
+  if (has_ended()) return done_;
+  try {
+    for (const Checkpoint& checkpoint : checkpoints_) {
+      std::size_t known = done_;
+      if (checkpoint.bytes <= known) continue;
+      if (!checkpoint.event->ready()) break;
+      while (known < checkpoint.bytes && !done_.compare_exchange_weak(known, checkpoint.bytes)) {
+      }
+    }
+  } catch (...) {
+    fail();
+  }
+  return done_;
+}
+
+bool TaskState::is_behind_this_thread() const noexcept {
+  return stream_ == StreamKey{&cpu_backend(), WorkQueue::id_served_by_this_thread()};
+}
+
+void TaskState::wait() {
+  if (is_known_ended()) return;
+  if (is_behind_this_thread()) {
+    throw std::logic_error(describe() +
+                           ": work on a cpu stream cannot wait for a later task of its own stream");
+  }
+  if (checkpoints_.empty()) return await_end();
+  try {
+    gpu_event()->synchronize();
+    finish(size_);
+  } catch (...) {
+    fail();
+  }
+}
+
+void TaskState::await_end() noexcept {
+  const auto deadline = Backoff::Clock::now() + kSpinBeforeSleep;
+  poll_until(
+      [&] { return has_ended() || (checkpoints_.empty() && Backoff::Clock::now() > deadline); });
+  if (is_inherited()) return;
+  for (TaskStatus seen = status_; !is_final(seen); seen = status_) status_.wait(seen);
+}
+
+void TaskState::require_completed() {
+  const TaskStatus outcome = status();
+  if (outcome == TaskStatus::completed) return;
+  if (outcome == TaskStatus::cancelled) {
+    throw Cancelled(describe() + ": cancelled after " + count_bytes(done_), done_);
+  }
+  if (outcome == TaskStatus::captured) {
+    throw CaptureError(describe() + ": it is part of a graph; wait for the graph's launch instead");
+  }
+  if (failure_) std::rethrow_exception(failure_);
+  throw DeviceUnavailable(describe() + ": it belongs to the process that this one was forked from");
+}
+
+void TaskState::on_end(std::function<void()> continuation) {
+  std::unique_lock guard(striped_lock(this));
+  if (is_known_ended()) {
+    guard.unlock();
+    return run_in_background(std::move(continuation));
+  }
+  continuations_.emplace_back().swap(continuation);
+  const bool needs_watching = !checkpoints_.empty() && continuations_.size() == 1;
+  guard.unlock();
+  if (needs_watching) watch(shared_from_this());
+}
+
+bool TaskState::claim() noexcept {
+  if (claimed_.exchange(true)) return false;
+  status_ = TaskStatus::running;
+  return true;
+}
+
+void TaskState::cancel_if_pending() noexcept {
+  if (!is_inherited() && !claimed_.exchange(true)) end(TaskStatus::cancelled);
+}
+
+void TaskState::finish(std::size_t done) noexcept {
+  done_ = done;
+  end(done == size_ ? TaskStatus::completed : TaskStatus::cancelled);
+}
+
+void TaskState::fail() noexcept {
+  try {
+    rethrow_within(describe());
+  } catch (...) {
+    fail_with(std::current_exception());
+  }
+}
+
+void TaskState::fail_with(std::exception_ptr failure) noexcept {
+  end(TaskStatus::failed, std::move(failure));
+}
+
+void TaskState::end(TaskStatus status, std::exception_ptr failure) noexcept {
+  std::vector<std::function<void()>> due;
+  {
+    const std::lock_guard guard(striped_lock(this));
+    if (is_final(status_)) return;
+    failure_.swap(failure);
+    status_ = status;
+    due.swap(continuations_);
+  }
+  status_.notify_all();
+  for (auto& continuation : due) {
+    try {
+      run_in_background(std::move(continuation));
+    } catch (...) {
+      report_current_exception("a task's continuation could not be started");
+    }
+  }
+}
+
+}  // namespace memlane::detail

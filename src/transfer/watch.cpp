@@ -1,0 +1,57 @@
+#include "transfer/watch.hpp"
+
+#include <list>
+#include <mutex>
+#include <utility>
+
+#include "device/backoff.hpp"
+#include "device/per_process.hpp"
+#include "transfer/background.hpp"
+#include "transfer/task_state.hpp"
+
+namespace memlane::detail {
+namespace {
+
+using Tasks = std::list<std::shared_ptr<TaskState>>;
+
+/// It has a thread only while there is something to watch.
+class Watcher {
+ public:
+  void add(std::shared_ptr<TaskState> task) {
+    const std::lock_guard guard(mutex_);
+    arrivals_.push_back(std::move(task));
+    if (!is_active_) run_in_background([this] { poll_all(); });
+    is_active_ = true;
+  }
+
+ private:
+  void poll_all() noexcept {
+    Tasks watched;
+    Backoff backoff;
+    while (true) {
+      {
+        const std::lock_guard guard(mutex_);
+        if (!arrivals_.empty()) backoff.reset();
+        watched.splice(watched.end(), arrivals_);
+        is_active_ = !watched.empty();
+        if (!is_active_) return;
+      }
+      if (watched.remove_if([](const auto& task) { return task->has_ended(); }) == 0) {
+        backoff.pause();
+      }
+    }
+  }
+
+  std::mutex mutex_;
+  Tasks arrivals_;
+  bool is_active_ = false;
+};
+
+}  // namespace
+
+void watch(std::shared_ptr<TaskState> task) {
+  static constinit PerProcess<Watcher> watcher;
+  watcher.get().add(std::move(task));
+}
+
+}  // namespace memlane::detail
