@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <iostream>
 #include <stdexcept>
+#include <stop_token>
 #include <string>
 #include <utility>
 #include <vector>
@@ -45,6 +46,23 @@ void tensors(const Device& device) {
   const AnyTensor on_host = std::move(matrix).move_to(Device::cpu());
   check(on_host.at<float>(1, 2) == 6, "the values came along");
   std::cout << "  " << on_host << " ends in " << on_host.at<float>(1, 2) << '\n';
+}
+
+void transfers(const Device& device) {
+  std::cout << "\nCopies and fills can run as tasks, which can be awaited and cancelled.\n";
+  const Tensor<float, 2> image({1024, 1024}, device, "image");
+  std::vector<float> column(1024);
+  image.memory().fill_pattern_async(0.5F);
+  const Task read = image.slice(1, 7, 8).copy_to_host_async(column.data());
+  read.wait();
+  check(column.back() == 0.5F, "the read followed the fill");
+  std::cout << "  One column: " << read.status() << ", " << read.bytes_done() << " bytes\n";
+
+  std::stop_source stop;
+  stop.request_stop();
+  const Task stopped = image.memory().fill_async(std::byte{0}, {.stop = stop.get_token()});
+  check(stopped.bytes_done() == 0, "a task that is stopped before it starts writes nothing");
+  std::cout << "  A stopped fill: " << stopped.status() << '\n';
 }
 
 void containers(const Device& device) {
@@ -97,6 +115,7 @@ int main() {
               << device.mem_info().free / kMiB << " MiB free\n";
     buffers(device);
     tensors(device);
+    transfers(device);
     containers(device);
     pools(device);
     std::cout << '\n';
