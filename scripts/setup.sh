@@ -5,7 +5,8 @@
 #   test    GoogleTest
 #   cuda    the CUDA toolkit even without a GPU, for the tests on the fake driver
 #   format  clang-format; ruff if there is Python code
-#   lint    clang-tidy; ruff and mypy if there is Python code
+#   lint    clang-tidy; ruff and mypy if there is Python code; matplotlib, for its types
+#   plot    matplotlib
 #
 # System packages come from apt. The rest comes from PyPI and stays in .cache/ and .venv/.
 set -euo pipefail
@@ -66,10 +67,10 @@ check_versions() {
   has_header span || fail "${CXX:-c++} does not support C++20; set CXX to a compiler that does"
 }
 
-(($# > 0)) || fail "name the jobs to set up for: build, test, cuda, format or lint"
+(($# > 0)) || fail "name the jobs to set up for: build, test, cuda, format, lint or plot"
 declare -A wanted=()
 for job in "$@"; do
-  [[ $job =~ ^(build|test|cuda|format|lint)$ ]] || fail "unknown job '$job'"
+  [[ $job =~ ^(build|test|cuda|format|lint|plot)$ ]] || fail "unknown job '$job'"
   wanted[$job]=1
 done
 wants() { [[ -n ${wanted[$1]:-} ]]; }
@@ -103,4 +104,7 @@ fi
 
 if { wants format || wants lint; } && has_python_code; then
   [[ -x .venv/bin/ruff && -x .venv/bin/mypy ]] || pip_install ruff mypy
+fi
+if wants lint || wants plot; then
+  .venv/bin/python -c 'import matplotlib' 2>/dev/null || pip_install 'matplotlib>=3.8'
 fi

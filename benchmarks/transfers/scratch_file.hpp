@@ -1,0 +1,59 @@
+// A temporary file that is written once and then read from the page cache.
+#pragma once
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <system_error>
+
+namespace memlane::bench::transfers {
+
+class ScratchFile {
+ public:
+  explicit ScratchFile(const std::filesystem::path& folder) {
+    std::string name = folder / "memlane_transfers.XXXXXX";
+    descriptor_ = mkstemp(name.data());
+    if (descriptor_ < 0) {
+      throw std::system_error(errno, std::generic_category(), "a new file in " + folder.string());
+    }
+    path_ = name;
+  }
+  ScratchFile(const ScratchFile&) = delete;
+  ScratchFile& operator=(const ScratchFile&) = delete;
+  ~ScratchFile() {
+    unlink(path_.c_str());
+    close(descriptor_);
+  }
+
+  [[nodiscard]] const std::filesystem::path& path() const noexcept { return path_; }
+
+  /// Does not wait for the disk.
+  void write(std::span<const std::byte> bytes) const {
+    for (std::size_t done = 0; done < bytes.size();) {
+      done += moved(pwrite(descriptor_, &bytes[done], bytes.size() - done, done), "write");
+    }
+  }
+
+  void read(std::span<std::byte> bytes) const {
+    for (std::size_t done = 0; done < bytes.size();) {
+      done += moved(pread(descriptor_, &bytes[done], bytes.size() - done, done), "read");
+    }
+  }
+
+ private:
+  std::size_t moved(ssize_t result, const char* call) const {
+    if (result > 0) return result;
+    const int code = result < 0 ? errno : EIO;
+    throw std::system_error(code, std::generic_category(), call + (" " + path_.string()));
+  }
+
+  std::filesystem::path path_;
+  int descriptor_ = -1;
+};
+
+}  // namespace memlane::bench::transfers
