@@ -2,6 +2,7 @@
 #include <thread>
 
 #include <memlane/error.hpp>
+#include <memlane/raw.hpp>
 
 #include "kit/graph.hpp"
 #include "scenarios/scenario.hpp"
@@ -102,6 +103,30 @@ TEST_P(DuringACapture, RunningOutIsAPlainErrorAndEverythingComesBack) {
     EXPECT_EQ(pool.stats().reserved_bytes, baseline);
     EXPECT_EQ(pool.stats().live_bytes, kLargeBlock);
     EXPECT_TRUE(holds(stream, kept, 1, kLargeBlock));
+  }
+}
+
+TEST_P(DuringACapture, ASingleCopyAndABatchAreBothInTheGraph) {
+  const Pool pool = new_pool();
+  const SortedStream stream = new_stream();
+  auto* source = static_cast<std::byte*>(filled_block(pool, stream, 1, kSmallBlock));
+  auto* target = static_cast<std::byte*>(filled_block(pool, stream, 0, kSmallBlock));
+  std::vector<raw::Copy> batch;
+  for (std::size_t offset = kKiB; offset < kSmallBlock; offset += kKiB) {
+    batch.push_back({target + offset, source + offset, kKiB});
+  }
+  stream->synchronize();
+
+  Graph graph(stream);
+  raw::memcpy_async(target, source, kKiB, stream);
+  raw::memcpy_batch_async(batch, stream);
+  ASSERT_TRUE(graph.end());
+
+  EXPECT_TRUE(holds(stream, target, 0, kSmallBlock));
+  for (const std::uint8_t value : {2, 3}) {
+    queue_fill(stream, source, value, kSmallBlock);
+    graph.launch(stream);
+    EXPECT_TRUE(holds(stream, target, value, kSmallBlock));
   }
 }
 
