@@ -41,7 +41,7 @@ test:
 	@scripts/setup.sh build test
 	cmake --preset $(PRESET) $(CMAKE_FLAGS)
 	cmake --build --preset $(PRESET) --parallel $(JOBS)
-	$(launcher) ctest --preset $(PRESET)
+	$(launcher) ctest --preset $(PRESET) --parallel $(JOBS)
 
 bench:
 	@scripts/setup.sh build

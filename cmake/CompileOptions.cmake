@@ -12,4 +12,18 @@ function(memlane_compile_options target)
     target_link_options(${target} PRIVATE -fsanitize=${MEMLANE_SANITIZE})
   endif()
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
+  memlane_precompile_standard_headers(${target})
+endfunction()
+
+# Parsing these takes 40% of a typical file's time. Precompiling them pays from about eight files.
+function(memlane_precompile_standard_headers target)
+  get_target_property(sources ${target} SOURCES)
+  list(LENGTH sources count)
+  if(count LESS 8)
+    return()
+  endif()
+  foreach(header algorithm array atomic chrono condition_variable deque filesystem functional map
+          memory mutex optional span sstream stop_token string thread unordered_map vector)
+    target_precompile_headers(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<${header}$<ANGLE-R>>")
+  endforeach()
 endfunction()

@@ -7,7 +7,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-readonly database=build/lint
+export database=build/lint
 mapfile -t cpp_files < <(scripts/sources.sh hpp cpp cuh cu)
 mapfile -t python_files < <(scripts/sources.sh py)
 
@@ -23,20 +23,81 @@ tidy_files() {
   done
 }
 
+# run_tidy DATABASE FILE SOURCE [OPTION...] checks FILE with the options, or else as suits SOURCE.
+run_tidy() {
+  local options=(--quiet -p "$1" "${@:4}")
+  # The static analyzer takes minutes over test macros, so it is kept for the library.
+  [[ $3 == src/* || $# -gt 3 ]] || options+=('--checks=-clang-analyzer-*')
+  clang-tidy-14 "${options[@]}" "$2" 2>&1
+}
+
 # Prints a file's findings in one piece, so that parallel jobs do not mix them.
 tidy_one() {
-  local options=(--quiet -p "$1") output
-  # The static analyzer takes minutes over test macros, so it is kept for the library.
-  [[ $2 == src/* ]] || options+=('--checks=-clang-analyzer-*')
-  output=$(clang-tidy-14 "${options[@]}" "$2" 2>&1) && return
+  local output
+  output=$(run_tidy "$database" "$1" "$1") && return
   grep -v ' generated\.$' <<<"$output"
   return 1
 }
-export -f tidy_one
+
+# Checks the files as one translation unit, with the flags of the first. The static analyzer looks
+# into included sources only if the main file has "UnifiedSource" in its name.
+run_unified() {
+  local folder unit entry status=0
+  entry=$(grep -B 2 -F "\"file\": \"$PWD/$1\"" "$database/compile_commands.json" | head -n 2)
+  folder=$(mktemp -d "$PWD/$database/unit.XXXXXX")
+  unit=$folder/UnifiedSource.cpp
+  printf '#include "%s"  // NOLINT(bugprone-suspicious-include)\n' "${@/#/$PWD/}" >"$unit"
+  printf '[{%s "file": "%s"}]\n' "${entry//"$PWD/$1"/"$unit"}" "$unit" \
+    >"$folder/compile_commands.json"
+  # A pass with one cheap check finds names that clash, at a fraction of the cost.
+  run_tidy "$folder" "$unit" "$1" '--checks=-*,google-explicit-constructor' \
+    --extra-arg=-ferror-limit=0 && run_tidy "$folder" "$unit" "$1" || status=1
+  rm -r "$folder"
+  return $status
+}
+
+# Most of clang-tidy's time goes to the system headers, so neighbours share one pass over them.
+# Files that fail in company, if only because their private names clash, are tried apart from the
+# rest. A finding is reported only from a file that was checked alone.
+tidy_together() {
+  local output file accused=() others=() status=0
+  if (($# > 1)); then
+    output=$(run_unified "$@") && return
+    for file in "$@"; do
+      if grep -q "/$file:[0-9:]* error: " <<<"$output"; then
+        accused+=("$file")
+      else
+        others+=("$file")
+      fi
+    done
+  fi
+  if ((${#accused[@]} > 0 && ${#others[@]} > 0)); then
+    tidy_together "${accused[@]}" || status=1
+    tidy_together "${others[@]}" || status=1
+  else
+    for file in "$@"; do tidy_one "$file" || status=1; done
+  fi
+  return $status
+}
+export -f run_tidy tidy_one run_unified tidy_together
+
+# A line for each folder, the longest first. A file with no compile command gets its own.
+group_by_folder() {
+  local file
+  local -A groups
+  for file in "$@"; do
+    if grep -qF "\"$PWD/$file\"" "$database/compile_commands.json"; then
+      groups[$(dirname "$file")]+=" $file"
+    else
+      groups[$file]=" $file"
+    fi
+  done
+  printf '%s\n' "${groups[@]}" | awk '{ print NF $0 }' | sort -rn | cut -d ' ' -f 2-
+}
 
 tidy() {
   echo "clang-tidy: $# files"
-  printf '%s\0' "$@" | xargs -0 -n 1 -P "${JOBS:-$(nproc)}" bash -c 'tidy_one "$@"' _ "$database"
+  group_by_folder "$@" | xargs -L 1 -P "${JOBS:-$(nproc)}" bash -c 'tidy_together "$@"' _
 }
 
 check_python() {

@@ -21,12 +21,26 @@ memlane_compile_options(memlane_tests)
 target_include_directories(memlane_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(memlane_tests PRIVATE memlane_objects GTest::gtest)
 target_precompile_headers(memlane_tests PRIVATE <gtest/gtest.h>)
-# Compiling the tests takes longer than running them.
-target_compile_options(memlane_tests PRIVATE -O1)
+# Compiling the tests takes longer than running them, and optimizing around the checks of
+# UndefinedBehaviorSanitizer doubles it.
+if(MEMLANE_SANITIZE MATCHES undefined)
+  target_compile_options(memlane_tests PRIVATE -O0)
+else()
+  target_compile_options(memlane_tests PRIVATE -O1)
+endif()
 
-add_test(NAME cpu_and_fake_driver COMMAND memlane_tests --driver=fake)
-add_test(NAME real_gpu COMMAND memlane_tests --driver=real)
-set_tests_properties(real_gpu PROPERTIES SKIP_RETURN_CODE 77 LABELS gpu)
+# Several shards for each core, so that `ctest --parallel` keeps the cores busy to the end.
+set(shards 8)
+math(EXPR last_shard "${shards} - 1")
+foreach(shard RANGE ${last_shard})
+  add_test(NAME cpu_and_fake_driver_${shard} COMMAND memlane_tests --driver=fake --gtest_brief=1)
+  set_tests_properties(cpu_and_fake_driver_${shard} PROPERTIES
+                       ENVIRONMENT "GTEST_TOTAL_SHARDS=${shards};GTEST_SHARD_INDEX=${shard}")
+endforeach()
+
+# It measures the GPU's free memory, so nothing runs beside it.
+add_test(NAME real_gpu COMMAND memlane_tests --driver=real --gtest_brief=1)
+set_tests_properties(real_gpu PROPERTIES SKIP_RETURN_CODE 77 LABELS gpu RUN_SERIAL ON)
 
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/package/CMakeLists.txt)
   add_subdirectory(package)
