@@ -48,9 +48,14 @@ class CudaPeer final : public Peer {
     cudaMemcpyAttributes attributes{};
     attributes.srcAccessOrder = cudaMemcpySrcAccessOrderStream;
     std::size_t first = 0;
-    check_cuda(cudaMemcpyBatchAsync(copies.to.data(), copies.from.data(), copies.bytes.data(),
-                                    copies.bytes.size(), &attributes, &first, 1, stream_),
-               "cudaMemcpyBatchAsync");
+    // Driver 580 can crash on all 10,000 in one call.
+    constexpr std::size_t kCopiesPerCall = 1000;
+    for (std::size_t at = 0; at < copies.bytes.size(); at += kCopiesPerCall) {
+      const std::size_t count = std::min(kCopiesPerCall, copies.bytes.size() - at);
+      check_cuda(cudaMemcpyBatchAsync(&copies.to[at], &copies.from[at], &copies.bytes[at], count,
+                                      &attributes, &first, 1, stream_),
+                 "cudaMemcpyBatchAsync");
+    }
 #else
     throw std::logic_error("cudaMemcpyBatchAsync is used from CUDA 13 on");
 #endif

@@ -31,17 +31,18 @@ class MEMLANE_API StridedView {
   /// No elements.
   StridedView() noexcept = default;
   /// Throws `std::out_of_range` unless every element lies inside `memory`.
-  StridedView(MemoryView memory, std::size_t element_bytes, std::span<const Axis> axes);
-  StridedView(MemoryView memory, std::size_t element_bytes, std::initializer_list<Axis> axes)
-      : StridedView(std::move(memory), element_bytes, std::span(axes.begin(), axes.size())) {}
+  StridedView(const MemoryView& memory, std::size_t element_bytes, std::span<const Axis> axes);
+  StridedView(const MemoryView& memory, std::size_t element_bytes, std::initializer_list<Axis> axes)
+      : StridedView(memory, element_bytes, std::span(axes.begin(), axes.size())) {}
 
   /// Rows of `row_bytes` bytes, as `{height, pitch}`, and planes of those, as `{depth, pitch}`.
   /// The elements are bytes, and the axes are planes (if given), rows and bytes.
-  [[nodiscard]] static StridedView pitched(MemoryView memory, std::size_t row_bytes, Axis rows);
-  [[nodiscard]] static StridedView pitched(MemoryView memory, std::size_t row_bytes, Axis rows,
-                                           Axis planes);
+  [[nodiscard]] static StridedView pitched(const MemoryView& memory, std::size_t row_bytes,
+                                           Axis rows);
+  [[nodiscard]] static StridedView pitched(const MemoryView& memory, std::size_t row_bytes,
+                                           Axis rows, Axis planes);
   /// Row-major elements with no gaps.
-  [[nodiscard]] static StridedView packed(MemoryView memory, std::size_t element_bytes,
+  [[nodiscard]] static StridedView packed(const MemoryView& memory, std::size_t element_bytes,
                                           std::span<const std::size_t> shape);
 
   /// From the first byte of the first element to the last byte of the last.

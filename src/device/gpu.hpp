@@ -27,6 +27,7 @@ class Kernels {
   virtual void copy_strided(const StridedCopy& copy, NativeStream stream) const = 0;
 
   static constexpr std::size_t kLargestSegment = std::size_t{4} << 20;
+  static constexpr std::size_t kSegmentsPerLaunch = 4096 / sizeof(Segment);
 
  protected:
   ~Kernels() = default;
@@ -51,6 +52,8 @@ class Gpu : public Backend {
   /// context, because loading waits for the whole device.
   [[nodiscard]] virtual const Kernels* kernels() = 0;
 
+  /// Whether a function given to `enqueue`, on any stream, has yet to run.
+  [[nodiscard]] virtual bool has_host_calls() const noexcept = 0;
   /// Whether the driver copies pageable memory at full speed, so that staging it wins nothing.
   [[nodiscard]] virtual bool reaches_pageable_memory() const = 0;
   /// Pins mapped host memory for every GPU, at its own address. Read-only memory is pinned for

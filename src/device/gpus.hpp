@@ -26,6 +26,9 @@ struct GpuCensus {
 /// In a child that was forked after CUDA had started, a GPU; else null. Loads the driver.
 [[nodiscard]] const Backend* lost_gpu();
 
+/// Whether a `DeviceError`'s code means that the driver has shut down, as it does at exit.
+[[nodiscard]] bool means_shutdown(int code) noexcept;
+
 /// What the driver knows of an address.
 struct PointerInfo {
   /// `host` for memory that it does not know, and then the other fields say nothing.

@@ -11,10 +11,13 @@
 namespace memlane::detail {
 namespace {
 
-ContiguousCopy plan_copy(Place to, Place from, std::size_t bytes) {
+ContiguousCopy plan_copy(Call call, const TransferOptions& options, Place to, Place from,
+                         std::size_t bytes) {
+  const bool is_quick = call.blocks && !options.stop.stop_possible() && bytes < kSmallestStagedCopy;
+  const auto refine = is_quick ? &Locator::refine_roughly : &Locator::refine;
   Locator locator;
-  locator.refine(to, from, bytes);
-  locator.refine(from, to, bytes);
+  (locator.*refine)(to, from, bytes);
+  (locator.*refine)(from, to, bytes);
   return {to, from, bytes};
 }
 
@@ -28,7 +31,8 @@ Task copy_with_host(Call call, const MemoryRange& range, bool writes, const void
       [&] {
         require_range("the host pointer", host, bytes);
         const Place mine = place_of(range, offset);
-        return plan_copy(writes ? mine : Place::of(host), writes ? Place::of(host) : mine, bytes);
+        return plan_copy(call, options, writes ? mine : Place::of(host),
+                         writes ? Place::of(host) : mine, bytes);
       },
       [&] { return count_bytes(bytes) + (writes ? " to " : " from ") + describe(range); });
 }
@@ -42,7 +46,10 @@ Task copy_between(Call call, bool to_leads, const MemoryRange& to, std::size_t t
   if (!to_leads) std::swap(uses[0], uses[1]);
   return dispatch(
       call.blocks, {call.name, uses, options},
-      [&] { return plan_copy(place_of(to, to_offset), place_of(from, from_offset), bytes); },
+      [&] {
+        return plan_copy(call, options, place_of(to, to_offset), place_of(from, from_offset),
+                         bytes);
+      },
       [&] { return count_bytes(bytes) + " from " + describe(from) + " to " + describe(to); });
 }
 

@@ -113,7 +113,7 @@ Storage::Storage(void* pointer, std::size_t bytes, const Device& device, BorrowO
 
 Storage::~Storage() {
   try {
-    tasks_.outlast_tasks(pool_, data_, std::move(owner_));
+    tasks_.outlast_tasks(pool_, data_, owner_);
     if (pool_) pool_->deallocate(data_, ordering_stream_unlocked());
   } catch (...) {
     report_current_exception("a buffer could not be freed");

@@ -52,7 +52,8 @@ void require_axis(const char* operation, const StridedView& view, std::size_t ax
 
 }  // namespace
 
-StridedView::StridedView(MemoryView memory, std::size_t element_bytes, std::span<const Axis> axes)
+StridedView::StridedView(const MemoryView& memory, std::size_t element_bytes,
+                         std::span<const Axis> axes)
     : element_bytes_(element_bytes), rank_(axes.size()) {
   if (element_bytes == 0) throw std::invalid_argument("StridedView: an element has no bytes");
   if (axes.size() > kMaxRank) {
@@ -69,15 +70,16 @@ StridedView::StridedView(MemoryView memory, std::size_t element_bytes, std::span
   memory_ = memory.view(0, *span);
 }
 
-StridedView StridedView::pitched(MemoryView memory, std::size_t row_bytes, Axis rows) {
-  return {std::move(memory), 1, {rows, {row_bytes, 1}}};
+StridedView StridedView::pitched(const MemoryView& memory, std::size_t row_bytes, Axis rows) {
+  return {memory, 1, {rows, {row_bytes, 1}}};
 }
 
-StridedView StridedView::pitched(MemoryView memory, std::size_t row_bytes, Axis rows, Axis planes) {
-  return {std::move(memory), 1, {planes, rows, {row_bytes, 1}}};
+StridedView StridedView::pitched(const MemoryView& memory, std::size_t row_bytes, Axis rows,
+                                 Axis planes) {
+  return {memory, 1, {planes, rows, {row_bytes, 1}}};
 }
 
-StridedView StridedView::packed(MemoryView memory, std::size_t element_bytes,
+StridedView StridedView::packed(const MemoryView& memory, std::size_t element_bytes,
                                 std::span<const std::size_t> shape) {
   std::vector<Axis> axes(shape.size());
   std::size_t stride = element_bytes;  // If it wraps, so does the total, which is checked.
@@ -86,7 +88,7 @@ StridedView StridedView::packed(MemoryView memory, std::size_t element_bytes,
   }
   // A tensor that was moved from has no axes, and yet no element.
   if (shape.empty() && detail::RangeAccess::storage(memory) == nullptr) return {};
-  return {std::move(memory), element_bytes, axes};
+  return {memory, element_bytes, axes};
 }
 
 std::size_t StridedView::size_bytes() const noexcept {

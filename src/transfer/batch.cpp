@@ -4,7 +4,6 @@
 #include <stdexcept>
 #include <vector>
 
-#include "transfer/copy.hpp"
 #include "transfer/host_work.hpp"
 #include "transfer/settings.hpp"
 #include "transfer/side_stream.hpp"
@@ -24,18 +23,23 @@ struct Ends {
   std::byte* from;
 };
 
+bool are_alike(const Place& first, const Place& second) noexcept {
+  return first.residence == second.residence && first.gpu == second.gpu &&
+         first.is_mapped == second.is_mapped;
+}
+
 Segment segment(const std::byte* to, const std::byte* from, std::size_t bytes) noexcept {
   return {reinterpret_cast<Address>(to), reinterpret_cast<Address>(from), bytes};
 }
 
-/// Gathers segments, and launches them often enough for the GPU to start while more are gathered.
+/// Gathers segments, and launches them as soon as they fill a launch.
 class Launcher {
  public:
   explicit Launcher(const Stream& stream) : stream_(stream) {}
 
   void add(const Segment& next) {
     segments_.push_back(next);
-    if (segments_.size() == kSegmentsPerFlush) flush();
+    if (segments_.size() == Kernels::kSegmentsPerLaunch) flush();
   }
 
   void flush() {
@@ -45,8 +49,6 @@ class Launcher {
   }
 
  private:
-  static constexpr std::size_t kSegmentsPerFlush = 1008;
-
   const Stream& stream_;
   std::vector<Segment> segments_;
 };
@@ -80,9 +82,10 @@ void run_through_ring(Gpu& gpu, Direction direction, const Sequence<Ends>& copie
     });
   };
   const bool upload = direction == Direction::upload;
+  const Stores stores = upload ? stores_for(direction, copies.size()) : stores_for(copies.size());
   const auto host_side = [&](std::size_t offset, std::byte* slot, std::size_t piece) {
-    for_each_share(upload, offset, slot, piece, [](std::byte* to, std::byte* from, std::size_t n) {
-      copy_bytes(to, from, n, Stores::cached);
+    for_each_share(upload, offset, slot, piece, [&](std::byte* to, std::byte* from, std::size_t n) {
+      copy_bytes(to, from, n, stores);
     });
   };
   const auto gpu_side = [&](std::size_t offset, std::byte* slot, std::size_t flight,
@@ -117,41 +120,49 @@ Batch::Batch(std::size_t expected_copies) : is_lone_(expected_copies == 1) {
 
 void Batch::add(const Place& to, const Place& from, std::size_t bytes) {
   if (bytes > SIZE_MAX - size_) throw std::invalid_argument("the sum of the sizes wraps");
-  Gpu* gpu = gpu_between(to, from);
-  if (gpu != nullptr) gpu->require_usable("transfer");
-  const Way way = choose_way(to, from, gpu, bytes);
-  const bool queues =
-      way == Way::kernel ||
-      (way == Way::alone && ContiguousCopy(to, from, bytes).route() == Route::queued);
-  if (size_ == 0 && queues) route_ = Route::queued;
-  if (!queues || (gpu_ != nullptr && gpu != gpu_)) route_ = Route::host;
-  if (gpu_ == nullptr) gpu_ = gpu;
-  items_.add({to, from, gpu, way}, bytes);
+  const bool overlapping = to.overlaps(from, bytes);
+  if (overlapping) step_ = kIndivisible;
+  const bool alone = overlapping || is_lone_ || bytes >= kSmallestAlone;
+  if (alone || kinds_.empty() || kinds_.back().way == Way::alone ||
+      !are_alike(to, kinds_.back().to) || !are_alike(from, kinds_.back().from)) {
+    add_kind(to, from, alone, bytes);
+  }
+  items_.add({to.pointer, from.pointer, kinds_.size() - 1}, bytes);
   size_ += bytes;
 }
 
-Batch::Way Batch::choose_way(const Place& to, const Place& from, Gpu* gpu, std::size_t bytes) {
-  if (overlaps(to.address(), bytes, from.address(), bytes)) {
-    step_ = SIZE_MAX;  // Half of an overlapping copy cannot be continued.
-    return Way::alone;
-  }
-  if (is_lone_ || bytes >= kSmallestAlone) return Way::alone;
-  if (gpu == nullptr) return Way::host;
-  if (gpu != gpu_with_kernels_ && kernels_of(*gpu) == nullptr) return Way::alone;
-  gpu_with_kernels_ = gpu;
-  const bool reaches_to = to.is_reached_by_kernels_of(gpu);
-  if (reaches_to && from.is_reached_by_kernels_of(gpu)) return Way::kernel;
-  if ((reaches_to ? from : to).is_on_gpu()) return Way::alone;
-  return reaches_to ? Way::upload : Way::download;
+void Batch::add_kind(const Place& to, const Place& from, bool alone, std::size_t bytes) {
+  Gpu* gpu = gpu_between(to, from);
+  if (gpu != nullptr) gpu->require_usable("transfer");
+  const Way way = [&] {
+    if (alone || (gpu != nullptr && kernels_of(*gpu) == nullptr)) return Way::alone;
+    if (gpu == nullptr) return Way::host;
+    const bool reaches_to = to.is_reached_by_kernels_of(gpu);
+    if (reaches_to && from.is_reached_by_kernels_of(gpu)) return Way::kernel;
+    if ((reaches_to ? from : to).is_on_gpu()) return Way::alone;
+    return reaches_to ? Way::upload : Way::download;
+  }();
+  const bool queues =
+      way == Way::kernel ||
+      (way == Way::alone && ContiguousCopy(to, from, bytes).route() == Route::queued);
+  if (kinds_.empty() && queues) route_ = Route::queued;
+  if (!queues || (gpu_ != nullptr && gpu != gpu_)) route_ = Route::host;
+  if (gpu_ == nullptr) gpu_ = gpu;
+  kinds_.push_back({to, from, gpu, way});
+}
+
+ContiguousCopy Batch::alone(const Item& item, std::size_t skipped, std::size_t bytes) const {
+  const Kind& kind = kinds_[item.kind];  // An item that goes alone has a kind of its own.
+  return {kind.to.at(skipped), kind.from.at(skipped), bytes};
 }
 
 void Batch::queue(const Stream& stream, std::size_t offset, std::size_t part) const {
   Launcher launcher(stream);
   items_.for_each(offset, part, [&](const Item& item, std::size_t skipped, std::size_t bytes) {
-    if (item.way == Way::kernel) {
-      launcher.add(segment(item.to.pointer + skipped, item.from.pointer + skipped, bytes));
+    if (kinds_[item.kind].way == Way::kernel) {
+      launcher.add(segment(item.to + skipped, item.from + skipped, bytes));
     } else {
-      ContiguousCopy(item.to.at(skipped), item.from.at(skipped), bytes).queue(stream, 0, bytes);
+      alone(item, skipped, bytes).queue(stream, 0, bytes);
     }
   });
   launcher.flush();
@@ -172,17 +183,16 @@ std::size_t Batch::run(const Progress& progress) {
 void Batch::run_part(std::size_t offset, std::size_t part) const {
   std::vector<Group> groups;
   items_.for_each(offset, part, [&](const Item& item, std::size_t skipped, std::size_t bytes) {
-    const Place to = item.to.at(skipped);
-    const Place from = item.from.at(skipped);
-    if (item.way == Way::alone) {
-      ContiguousCopy(to, from, bytes).run({});
+    const Kind& kind = kinds_[item.kind];
+    if (kind.way == Way::alone) {
+      alone(item, skipped, bytes).run({});
       return;
     }
     auto group = std::find_if(groups.begin(), groups.end(), [&](const Group& each) {
-      return each.gpu == item.gpu && each.way == item.way;
+      return each.gpu == kind.gpu && each.way == kind.way;
     });
-    if (group == groups.end()) group = groups.insert(group, {item.gpu, item.way});
-    group->copies.add({to.pointer, from.pointer}, bytes);
+    if (group == groups.end()) group = groups.insert(group, {kind.gpu, kind.way});
+    group->copies.add({item.to + skipped, item.from + skipped}, bytes);
   });
   for (const Group& group : groups) group.run();
 }

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
+#include "transfer/copy.hpp"
 #include "transfer/operation.hpp"
 #include "transfer/place.hpp"
 #include "transfer/sequence.hpp"
@@ -16,26 +18,34 @@ class Batch final : public Operation {
   /// `bytes` is not zero. Throws `std::invalid_argument` if the total would wrap.
   void add(const Place& to, const Place& from, std::size_t bytes);
 
-  void queue(const Stream& stream, std::size_t offset, std::size_t bytes) const override;
+  void queue(const Stream& stream, std::size_t offset, std::size_t part) const override;
   std::size_t run(const Progress& progress) override;
 
  private:
   enum class Way : std::uint8_t { alone, kernel, upload, download, host };
 
-  struct Item {
+  /// What neighbouring copies mostly have in common: their places, but for the pointers.
+  struct Kind {
     Place to;
     Place from;
     Gpu* gpu;
     Way way;
   };
+  struct Item {
+    std::byte* to;
+    std::byte* from;
+    std::size_t kind;
+  };
   struct Group;
 
-  [[nodiscard]] Way choose_way(const Place& to, const Place& from, Gpu* gpu, std::size_t bytes);
-  void run_part(std::size_t offset, std::size_t bytes) const;
+  void add_kind(const Place& to, const Place& from, bool alone, std::size_t bytes);
+  [[nodiscard]] ContiguousCopy alone(const Item& item, std::size_t skipped,
+                                     std::size_t bytes) const;
+  void run_part(std::size_t offset, std::size_t part) const;
 
   Sequence<Item> items_;
+  std::vector<Kind> kinds_;
   bool is_lone_;
-  const Gpu* gpu_with_kernels_ = nullptr;  // The last that was found to have them.
 };
 
 }  // namespace memlane::detail

@@ -2,7 +2,6 @@
 
 #include "device/access.hpp"
 #include "device/host_lane.hpp"
-#include "transfer/side_stream.hpp"
 
 namespace memlane::detail {
 
@@ -32,19 +31,15 @@ void perform(Operation& operation, const Request& request) {
 
   finish_conflicting_tasks(request.uses);
   streams.for_each([&](const Stream& stream) {
-    if (&stream == runner && operation.route() != Route::driver_upload) {
+    if (&stream == runner) {
       join_host_lane(*Access::backend(stream), stream.native());
     } else {
       finish_stream(stream);
     }
   });
 
-  if (runner == nullptr) {
-    operation.run({});
-    return;
-  }
-  queue_and_wait(gpu_of(*runner), *runner,
-                 [&](const Stream& stream) { operation.queue(stream, 0, operation.size()); });
+  if (runner != nullptr) return operation.run_on(*runner);
+  operation.run({});
 }
 
 }  // namespace memlane::detail

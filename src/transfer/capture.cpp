@@ -14,7 +14,7 @@ void require_recordable(const Operation& operation, const Stream& stream, Route 
   const Backend& backend = *Access::backend(stream);
   if (operation.route() <= worst && operation.fits(backend)) return;
   throw CaptureError("its stream is being captured into a graph, which holds only work that " +
-                     backend.name() + " does alone, on its own, pinned or managed memory");
+                     backend.name() + " does with no help from the host's threads");
 }
 
 Task record_in_graph(const Operation& operation, const Request& request, const Streams& streams) {

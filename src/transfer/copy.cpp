@@ -1,26 +1,30 @@
 #include "transfer/copy.hpp"
 
 #include <cstring>
+#include <vector>
 
 #include <memlane/error.hpp>
 
 #include "transfer/host_work.hpp"
 #include "transfer/overlap.hpp"
-#include "transfer/settings.hpp"
+#include "transfer/side_stream.hpp"
 #include "transfer/staging.hpp"
 
 namespace memlane::detail {
+namespace {
+
+/// The driver's downloads are much faster than its uploads; it takes several threads to beat them.
+constexpr std::size_t kSmallestStagedDownload = 512 * kKiB;
+
+}  // namespace
 
 ContiguousCopy::ContiguousCopy(const Place& to, const Place& from, std::size_t bytes)
-    : Operation(bytes),
-      to_(to),
-      from_(from),
-      overlapping_(overlaps(to.address(), bytes, from.address(), bytes)) {
+    : Operation(bytes), to_(to), from_(from), overlapping_(to.overlaps(from, bytes)) {
   // The driver has no memmove, so the host takes every overlap that it can reach.
   if (!overlapping_ || to.residence == Residence::device) gpu_ = gpu_between(to, from);
   route_ = choose_route();
   if (overlapping_) {
-    step_ = bytes;
+    step_ = kIndivisible;
   } else if (to.residence == from.residence && to.gpu == from.gpu) {
     step_ = kDeviceStep;
   }
@@ -31,12 +35,9 @@ Route ContiguousCopy::choose_route() const {
   if (to_.is_locked() && from_.is_locked()) return Route::queued;
   const bool upload = to_.is_locked();
   if ((upload ? from_ : to_).residence == Residence::partly_pinned) return Route::host;
-  // Only the driver knows on which side the pages of managed memory are.
-  const bool ring_wins = size_ >= g_tuning.stage_from &&
-                         (upload ? to_ : from_).residence == Residence::device &&
-                         !gpu_->reaches_pageable_memory();
-  if (ring_wins) return Route::staged;
-  return upload ? Route::driver_upload : Route::driver_download;
+  const bool ring_wins =
+      upload ? size_ >= kSmallestStagedCopy : size_ >= kSmallestStagedDownload && team_size() > 1;
+  return ring_wins && !gpu_->reaches_pageable_memory() ? Route::staged : Route::driver;
 }
 
 bool ContiguousCopy::fits(const Backend& backend) const noexcept {
@@ -46,6 +47,37 @@ bool ContiguousCopy::fits(const Backend& backend) const noexcept {
 void ContiguousCopy::queue(const Stream& stream, std::size_t offset, std::size_t bytes) const {
   if (overlapping_) return queue_move_within_gpu(to_, from_, bytes, stream);
   gpu_of(stream).copy(to_.location(offset), from_.location(offset), bytes, stream.native());
+}
+
+void ContiguousCopy::run_on(const Stream& stream) {
+  if (route_ == Route::queued) return Operation::run_on(stream);
+  try {
+    from_.is_locked() ? Operation::run_on(stream) : upload_on(stream);
+  } catch (const DeviceError&) {
+    Place& host = from_.is_locked() ? to_ : from_;
+    host = Locator().locate(host.pointer, size_);
+    if (host.residence != Residence::partly_pinned) throw;
+    route_ = Route::host;
+    gpu_of(stream).synchronize(stream.native());
+    run({});
+  }
+}
+
+// The driver reads a small source at the call, and work on the stream may yet write it. Waiting
+// for an idle stream first would add a quarter to the time. So a snapshot is sent, and the copy is
+// repeated in the rare case that the source has changed by the end.
+void ContiguousCopy::upload_on(const Stream& stream) {
+  Gpu& gpu = gpu_of(stream);
+  if (size_ >= kSmallestStagedCopy || gpu.has_host_calls()) {
+    gpu.synchronize(stream.native());
+  } else {
+    const std::vector<std::byte> snapshot(from_.pointer, from_.pointer + size_);
+    queue_and_wait(gpu, stream, [&](const Stream& same) {
+      gpu.copy(to_.location(), {snapshot.data()}, size_, same.native());
+    });
+    if (std::memcmp(snapshot.data(), from_.pointer, size_) == 0) return;
+  }
+  Operation::run_on(stream);
 }
 
 std::size_t ContiguousCopy::run(const Progress& progress) {

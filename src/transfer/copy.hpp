@@ -6,18 +6,24 @@
 
 namespace memlane::detail {
 
-/// The ranges may overlap. `bytes` is not zero.
+/// Below this, the driver moves pageable memory either way as fast as a ring would.
+inline constexpr std::size_t kSmallestStagedCopy = 32 * kKiB;
+
 class ContiguousCopy final : public Operation {
  public:
+  /// The ranges may overlap. `bytes` is not zero. Below `kSmallestStagedCopy`, places that were
+  /// only refined roughly will do for `run_on`.
   ContiguousCopy(const Place& to, const Place& from, std::size_t bytes);
 
   [[nodiscard]] bool fits(const Backend& backend) const noexcept override;
   void queue(const Stream& stream, std::size_t offset, std::size_t bytes) const override;
+  void run_on(const Stream& stream) override;
   std::size_t run(const Progress& progress) override;
 
  private:
   [[nodiscard]] Route choose_route() const;
-  std::size_t run_staged(const Progress& progress);
+  void upload_on(const Stream& stream);
+  [[nodiscard]] std::size_t run_staged(const Progress& progress);
 
   Place to_;
   Place from_;

@@ -3,24 +3,29 @@
 #include <algorithm>
 #include <bit>
 
-#include "transfer/settings.hpp"
-
 namespace memlane::detail {
 namespace {
 
 /// A few for each thread, so that they all end at about the same time.
 constexpr std::size_t kFewestPieces = 32;
+/// A piece takes 10 to 60 us: long beside taking one, and short beside a flight of a ring.
+constexpr std::size_t kSmallestPiece = 64 * kKiB;
+constexpr std::size_t kLargestPiece = 256 * kKiB;
+/// One thread is done with less before another has woken.
+constexpr std::size_t kSmallestForTheTeam = 512 * kKiB;
+/// Larger than a core's own cache.
+constexpr std::size_t kSmallestStreamed = 4 * kMiB;
 
 }  // namespace
 
 std::size_t piece_size(std::size_t total) noexcept {
-  return std::clamp(std::bit_floor(total / kFewestPieces), g_tuning.min_piece, g_tuning.max_piece);
+  return std::clamp(std::bit_floor(total / kFewestPieces), kSmallestPiece, kLargestPiece);
 }
 
-bool is_for_the_team(std::size_t total) noexcept { return total >= g_tuning.parallel_from; }
+bool is_for_the_team(std::size_t total) noexcept { return total >= kSmallestForTheTeam; }
 
 Stores stores_for(std::size_t total) noexcept {
-  return total >= g_tuning.stream_from ? Stores::streaming : Stores::cached;
+  return total >= kSmallestStreamed ? Stores::streaming : Stores::cached;
 }
 
 }  // namespace memlane::detail

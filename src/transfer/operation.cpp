@@ -13,6 +13,10 @@ void Operation::queue(const Stream& /*stream*/, std::size_t /*offset*/,
   throw std::logic_error("this operation cannot be queued on a GPU");
 }
 
+void Operation::run_on(const Stream& stream) {
+  queue_and_wait(gpu_of(stream), stream, [&](const Stream& same) { queue(same, 0, size_); });
+}
+
 std::size_t Operation::run(const Progress& progress) {
   SideStream side(*gpu_);
   const std::size_t step = progress.can_stop() ? step_ : size_;

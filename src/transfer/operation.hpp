@@ -38,17 +38,16 @@ class Progress {
 enum class Route : std::uint8_t {
   /// It needs nothing more of the host.
   queued,
-  /// The driver copies into pageable memory: in stream order, but the call may block.
-  driver_download,
-  /// The same from pageable memory, which the driver may read ahead of the work on the stream.
-  driver_upload,
+  /// The driver copies pageable memory. The call may block, and may read the source ahead of the
+  /// work on the stream.
+  driver,
   /// `run` is faster, but a graph can record `queue`.
   staged,
   /// There is only `run`.
   host,
 };
 
-/// Its bytes form one sequence, of which any prefix can be done alone.
+/// Its bytes form one sequence, of which a prefix can be done alone.
 class Operation {
  public:
   virtual ~Operation() = default;
@@ -61,11 +60,16 @@ class Operation {
   [[nodiscard]] virtual bool fits(const Backend& backend) const noexcept {
     return &backend == gpu_;
   }
-  /// How much is queued between two looks at a stop token. All of it if it cannot be divided.
+  /// How much is queued between two looks at a stop token.
   [[nodiscard]] std::size_t step() const noexcept { return step_; }
+  /// False if its ends overlap: half of that could be neither continued nor undone.
+  [[nodiscard]] bool is_divisible() const noexcept { return step_ != kIndivisible; }
 
   /// Queues a part on a stream that fits. `offset` is a multiple of `step()`.
   virtual void queue(const Stream& stream, std::size_t offset, std::size_t bytes) const;
+  /// Does all of it strictly after the work on a stream that fits, and waits. The route is `driver`
+  /// or better.
+  virtual void run_on(const Stream& stream);
   /// Does it now, after nothing, and gives the length of the prefix written: less than `size()`
   /// only if it was told to stop. Its memory is not touched again, even if this throws.
   virtual std::size_t run(const Progress& progress);
@@ -74,6 +78,7 @@ class Operation {
   /// Each takes about 0.1 to 0.3 ms, which hides the pause between two steps.
   static constexpr std::size_t kLinkStep = 16 * kMiB;
   static constexpr std::size_t kDeviceStep = 128 * kMiB;
+  static constexpr std::size_t kIndivisible = SIZE_MAX;
 
   Operation() noexcept = default;
   explicit Operation(std::size_t size) noexcept : size_(size) {}

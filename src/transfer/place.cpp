@@ -66,6 +66,17 @@ Place Locator::locate(const void* pointer, std::size_t bytes) {
   return {bytes_at(pointer), Gpu::of(*last_.gpu), residence_of(last_.kind), last_.kernels_reach};
 }
 
+void Locator::refine_roughly(Place& place, const Place& other, std::size_t bytes) {
+  // A GPU's addresses are reserved in multiples of this, so it never shares one with the host.
+  constexpr Address kNeighbourhood = Address{2} << 20;
+  thread_local Address last_pageable = 0;
+  if (place.residence != Residence::pageable || !other.is_on_gpu()) return;
+  const Address neighbourhood = place.address() | (kNeighbourhood - 1);
+  if (neighbourhood == last_pageable) return;
+  place = locate(place.pointer, bytes);
+  if (place.residence == Residence::pageable) last_pageable = neighbourhood;
+}
+
 void require_range(const char* what, const void* pointer, std::size_t bytes) {
   if (pointer == nullptr) throw std::invalid_argument(std::string(what) + " is null");
   if (bytes > UINTPTR_MAX - reinterpret_cast<Address>(pointer)) {

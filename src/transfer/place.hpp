@@ -20,6 +20,11 @@ enum class Residence : std::uint8_t {
   device,
 };
 
+[[nodiscard]] inline bool overlaps(Address first, std::size_t first_bytes, Address second,
+                                   std::size_t second_bytes) noexcept {
+  return first < second + second_bytes && second < first + first_bytes;
+}
+
 struct Place {
   std::byte* pointer = nullptr;
   /// The GPU that owns or allocated it, if any.
@@ -38,6 +43,10 @@ struct Place {
   [[nodiscard]] Address address() const noexcept { return reinterpret_cast<Address>(pointer); }
   [[nodiscard]] Location location(std::size_t offset = 0) const noexcept {
     return {pointer + offset, residence == Residence::device ? gpu : nullptr};
+  }
+
+  [[nodiscard]] bool overlaps(const Place& other, std::size_t bytes) const noexcept {
+    return detail::overlaps(address(), bytes, other.address(), bytes);
   }
 
   /// Managed memory counts, so that its pages stay on the GPU; pinned memory is closer to the host.
@@ -68,6 +77,10 @@ class Locator {
     }
   }
 
+  /// The same, but it does not ask about the neighbourhood that this thread last found pageable.
+  /// So the host can reach what stays pageable, but it may be pinned, in whole or in part.
+  void refine_roughly(Place& place, const Place& other, std::size_t bytes);
+
  private:
   PointerInfo last_;
 };
@@ -78,10 +91,5 @@ void require_range(const char* what, const void* pointer, std::size_t bytes);
 /// For memory that the driver does not know. In a forked child it knows none, so an address that
 /// the host cannot read is taken for a GPU's, and throws `DeviceUnavailable`.
 void require_host_memory(const char* what, const void* pointer);
-
-[[nodiscard]] inline bool overlaps(Address first, std::size_t first_bytes, Address second,
-                                   std::size_t second_bytes) noexcept {
-  return first < second + second_bytes && second < first + first_bytes;
-}
 
 }  // namespace memlane::detail

@@ -120,10 +120,37 @@ void carry_out(Concrete& operation, const DefaultStreams& defaults, const Stream
   order_on(*stream, operation, defaults.nearest(operation));
 }
 
+/// Asking where two pointers live would add 5% to a small copy that the driver does best anyway.
+/// So it is simply tried; what the driver refuses takes the long way, which explains or mends it.
+bool try_driver(void* to, const void* from, std::size_t bytes, const Stream& stream) {
+  // Up to here, its uploads return without waiting for the stream.
+  constexpr std::size_t kLargest = 64 * kKiB;
+  if (bytes > kLargest || !stream || Place::of(to).overlaps(Place::of(from), bytes)) return false;
+  Backend* backend = Access::backend(stream);
+  if (backend == nullptr && !is_default_handle(stream)) backend = &Access::backend(stream.device());
+  Gpu* gpu = backend != nullptr ? Gpu::of(*backend) : nullptr;
+  if (gpu == nullptr || gpu->is_lost()) return false;
+  if (gpu->capture_status(stream.native()) != CaptureStatus::none) return false;
+  join_host_lane(*gpu, stream.native());
+  try {
+    gpu->copy({to}, {from}, bytes, stream.native());
+    return true;
+  } catch (const DeviceError&) {
+    return false;
+  }
+}
+
 void copy(const Call& call, void* to, const void* from, std::size_t bytes, const Stream* stream) {
   if (bytes == 0) return;
   try {
+    require_range("the destination", to, bytes);
+    require_range("the source", from, bytes);
     Locator locator;
+    if (stream != nullptr) {
+      if (call.to_host) locate(locator, "the destination", to, bytes, true);
+      if (call.from_host) locate(locator, "the source", from, bytes, true);
+      if (try_driver(to, from, bytes, *stream)) return;
+    }
     const Place destination = locate(locator, "the destination", to, bytes, call.to_host);
     const Place source = locate(locator, "the source", from, bytes, call.from_host);
     DefaultStreams defaults;

@@ -26,6 +26,14 @@ Ring::Ring(Gpu& gpu, std::size_t bytes)
 
 Ring::~Ring() { source_.free_chunk(reinterpret_cast<Address>(memory_), size_); }
 
+// The GPU reaches lines that are still in a core's own cache at half the speed, so each operation
+// starts in the part that was used longest ago.
+void Ring::restart(std::size_t bytes, std::size_t alignment) noexcept {
+  origin_ = (last_end_ + alignment - 1) & ~(alignment - 1);
+  last_end_ = place_of(bytes);
+  launched_ = landed_ = arrived_ = 0;
+}
+
 void Ring::note_launch(std::size_t end) {
   Flight& flight = flights_[launched_ % flights_.size()];
   flight.event->record(stream_.native());
@@ -62,9 +70,7 @@ RingLoan try_borrow_ring(Gpu& gpu) {
       berth.on_loan.store(false, std::memory_order_release);
       throw;
     }
-    RingLoan loan(berth.ring);
-    loan->restart();
-    return loan;
+    return RingLoan(berth.ring);
   }
   return nullptr;
 }

@@ -23,15 +23,16 @@ class Ring {
 
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
   [[nodiscard]] std::byte* slot(std::size_t offset) const noexcept {
-    return memory_ + (offset & (size_ - 1));
+    return memory_ + place_of(offset);
   }
   [[nodiscard]] std::size_t bytes_before_wrap(std::size_t offset) const noexcept {
-    return size_ - (offset & (size_ - 1));
+    return size_ - place_of(offset);
   }
   [[nodiscard]] const Stream& stream() const noexcept { return stream_; }
 
-  /// Forgets the flights of the last operation. The stream is idle.
-  void restart() noexcept { launched_ = landed_ = arrived_ = 0; }
+  /// Starts an operation of `bytes` at a multiple of `alignment`, a power of two. The stream is
+  /// idle.
+  void restart(std::size_t bytes, std::size_t alignment) noexcept;
   [[nodiscard]] std::size_t flights() const noexcept { return launched_ - landed_; }
   [[nodiscard]] bool can_launch() const noexcept { return flights() != flights_.size(); }
   /// What is queued on the stream now moves the bytes up to `end`. Requires `can_launch`.
@@ -45,11 +46,17 @@ class Ring {
     std::size_t end = 0;
   };
 
+  [[nodiscard]] std::size_t place_of(std::size_t offset) const noexcept {
+    return (origin_ + offset) & (size_ - 1);
+  }
+
   MemorySource& source_;
   std::size_t size_;
   Stream stream_;
   std::array<Flight, 8> flights_;
   std::byte* memory_ = nullptr;
+  std::size_t origin_ = 0;
+  std::size_t last_end_ = 0;
   std::size_t launched_ = 0;
   std::size_t landed_ = 0;
   std::size_t arrived_ = 0;

@@ -15,7 +15,6 @@
 
 namespace memlane {
 namespace detail {
-Tuning g_tuning;  // TUNE
 namespace {
 
 constexpr std::size_t kDefaultRingSize = 32 * kMiB;

@@ -16,6 +16,20 @@ namespace {
 constexpr std::size_t kFewestFlights = 8;
 /// A flight holds its part of the ring from launch to landing, and the team needs the rest.
 constexpr std::size_t kFlightsPerRing = 4;
+/// A smaller flight costs the caller more to launch than to fill.
+constexpr std::size_t kSmallestFlight = 128 * kKiB;
+/// From these sizes, the pause between two flights hardly shows.
+constexpr std::size_t kAmpleUpload = 2 * kMiB;
+constexpr std::size_t kAmpleDownload = 4 * kMiB;
+/// One flight on the link and one behind it keep it busy.
+constexpr std::size_t kBusyLink = 2;
+
+// Streaming stores are faster for each thread, but send every byte through main memory twice more.
+// A long upload has threads enough to fill the link without them, and a ring so large that its
+// lines have passed on to the shared cache by the time that the GPU reads them.
+constexpr std::size_t kSmallestCachedUpload = 128 * kMiB;
+constexpr std::size_t kSmallestCachedRing = 32 * kMiB;
+constexpr std::size_t kSmallestCachedTeam = 10;
 
 class Pipeline {
  public:
@@ -28,7 +42,8 @@ class Pipeline {
         conveyor_(work.size, piece_, host_piece_) {}
 
   std::size_t upload() {
-    const std::size_t least = flight_size(g_tuning.up_flight);
+    const std::size_t least = flight_size(kAmpleUpload);
+    ring_.restart(work_.size, piece_);
     for (std::size_t arrived = 0; queued_ != work_.size && !progress_.must_stop();) {
       conveyor_.allow(arrived + ring_.size());
       const std::size_t ready = conveyor_.done();
@@ -36,7 +51,7 @@ class Pipeline {
           std::min({largest_flight_, ring_.bytes_before_wrap(queued_), work_.size - queued_});
       const std::size_t bytes = std::min(ready - queued_, room);
       // While the link has work, what is ready gathers into fewer and larger flights.
-      const bool due = bytes == room || (bytes >= least && ring_.flights() < g_tuning.eager);
+      const bool due = bytes == room || (bytes >= least && ring_.flights() < kBusyLink);
       if (due && ring_.can_launch()) {
         launch(bytes);
       } else {
@@ -48,7 +63,8 @@ class Pipeline {
   }
 
   std::size_t download() {
-    const std::size_t flight = flight_size(g_tuning.down_flight);
+    const std::size_t flight = flight_size(kAmpleDownload);
+    ring_.restart(work_.size, flight);
     for (std::size_t done = 0; done != work_.size && !progress_.must_stop();) {
       const std::size_t bytes = std::min(flight, work_.size - queued_);
       const bool due = bytes != 0 && queued_ + bytes <= done + ring_.size() && ring_.can_launch();
@@ -65,7 +81,7 @@ class Pipeline {
   /// A power of two, and a whole number of pieces.
   [[nodiscard]] std::size_t flight_size(std::size_t enough) const noexcept {
     const std::size_t wanted =
-        std::clamp(std::bit_floor(work_.size / kFewestFlights), g_tuning.min_flight, enough);
+        std::clamp(std::bit_floor(work_.size / kFewestFlights), kSmallestFlight, enough);
     return std::clamp(wanted, piece_, largest_flight_);
   }
 
@@ -107,11 +123,10 @@ Staging::GpuSide contiguous_gpu_side(Direction direction, const Place& place) {
   };
 }
 
-Stores stores_for(Direction direction, std::size_t size) noexcept {
-  static_cast<void>(size);
-  return (direction == Direction::upload ? g_tuning.stream_up : g_tuning.stream_down)
-             ? Stores::streaming
-             : Stores::cached;
+Stores stores_for(Direction direction, std::size_t size) {
+  const bool cached = direction == Direction::upload && size >= kSmallestCachedUpload &&
+                      ring_size() >= kSmallestCachedRing && team_size() >= kSmallestCachedTeam;
+  return cached ? Stores::cached : Stores::streaming;
 }
 
 std::size_t stage(Ring& ring, const Staging& work, const Progress& progress) {

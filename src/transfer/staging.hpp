@@ -33,7 +33,7 @@ struct Staging {
 [[nodiscard]] Staging::GpuSide contiguous_gpu_side(Direction direction, const Place& place);
 
 /// How the host's side should write a sequence of `size` bytes.
-[[nodiscard]] Stores stores_for(Direction direction, std::size_t size) noexcept;
+[[nodiscard]] Stores stores_for(Direction direction, std::size_t size);
 
 /// As `Operation::run`.
 std::size_t stage(Ring& ring, const Staging& work, const Progress& progress);

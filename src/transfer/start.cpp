@@ -35,7 +35,8 @@ class HostRun {
       poll_until([&] { return task_->is_known_ended() || !before_.any_left(); });
       claimed = task_->claim();
       if (!claimed) return;
-      const std::size_t done = operation_->run({stop_, task_->progress()});
+      const std::size_t done = operation_->run(
+          {operation_->is_divisible() ? stop_ : std::stop_token(), task_->progress()});
       operation_.reset();
       task_->finish(done);
     } catch (...) {

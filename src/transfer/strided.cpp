@@ -74,14 +74,15 @@ class IndirectStrided final : public Operation {
   IndirectStrided(const Place& to, const Place& from, const StridedCopy& copy, bool overlapping)
       : Operation(copy.bytes), to_(to), from_(from), copy_(copy) {
     gpu_ = gpu_between(to, from);
-    step_ = overlapping ? size_ : std::min(size_, kLinkStep);
+    if (overlapping) step_ = kIndivisible;
   }
 
   std::size_t run(const Progress& progress) override {
-    if (gpu_ == nullptr || to_.gpu != from_.gpu) return run_through(Scratch(step_), progress);
+    const std::size_t bytes = std::min(step_, size_);
+    if (gpu_ == nullptr || to_.gpu != from_.gpu) return run_through(Scratch(bytes), progress);
     std::size_t done = 0;
     SideStream(*gpu_).run([&](const Stream& stream) {
-      const Scratch scratch(step_, *gpu_, stream);
+      const Scratch scratch(bytes, *gpu_, stream);
       gpu_->synchronize(stream.native());
       done = run_through(scratch, progress);
     });

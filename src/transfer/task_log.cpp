@@ -53,7 +53,7 @@ void TaskLog::prune() {
   }
 }
 
-void TaskLog::add(std::shared_ptr<TaskState> task, const Reach& reach) {
+void TaskLog::add(const std::shared_ptr<TaskState>& task, const Reach& reach) {
   prune();
   // A task that is all on a GPU cannot end early, so it stands for those that it follows.
   if (task->gpu_event() != nullptr && !is_empty_.load(std::memory_order_acquire)) {
@@ -76,7 +76,7 @@ void TaskLog::find_conflicts(const Reach& reach, const StreamKey& stream, TaskLi
 }
 
 void TaskLog::outlast_tasks(const std::optional<Pool>& pool, const void* block,
-                            std::shared_ptr<const void> owner) {
+                            const std::shared_ptr<const void>& owner) {
   if (entries_.empty()) return;
   std::erase_if(entries_, [](const Entry& entry) { return entry.task->has_ended(); });
   if (entries_.empty() || (!pool && owner.use_count() == 0)) return;

@@ -26,7 +26,7 @@ struct Reach {
 class TaskLog {
  public:
   /// `task` follows every task here that `conflicts` gives for its reach.
-  void add(std::shared_ptr<TaskState> task, const Reach& reach);
+  void add(const std::shared_ptr<TaskState>& task, const Reach& reach);
 
   /// Appends the tasks that an operation must follow, less those on `stream`, which it follows
   /// anyway. Two reads, and two ranges apart, may run side by side.
@@ -37,7 +37,7 @@ class TaskLog {
   /// For the buffer's destructor: keeps a block of `pool` from reuse, and `owner` alive, until the
   /// tasks have ended. It does not block.
   void outlast_tasks(const std::optional<Pool>& pool, const void* block,
-                     std::shared_ptr<const void> owner);
+                     const std::shared_ptr<const void>& owner);
 
  private:
   struct Entry {

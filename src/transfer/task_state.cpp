@@ -10,6 +10,7 @@
 #include "device/cpu/cpu_backend.hpp"
 #include "device/cpu/work_queue.hpp"
 #include "device/fork.hpp"
+#include "device/gpus.hpp"
 #include "device/message.hpp"
 #include "device/striped_lock.hpp"
 #include "transfer/background.hpp"
@@ -44,10 +45,13 @@ TaskState::TaskState(const char* name, StreamKey stream, std::vector<Checkpoint>
 
 TaskState::~TaskState() {
   if (!failure_ || failure_seen_ || is_inherited()) return;
+  constexpr const char* kWhere = "a task that no one waited for failed";
   try {
     std::rethrow_exception(failure_);
+  } catch (const DeviceError& error) {
+    if (!means_shutdown(error.code())) report_current_exception(kWhere);
   } catch (...) {
-    report_current_exception("a task that no one waited for failed");
+    report_current_exception(kWhere);
   }
 }
 

@@ -9,10 +9,7 @@
 #endif
 
 namespace memlane::detail {
-int g_variant = 1;  // TUNE
 namespace {
-
-constexpr std::size_t kLine = 64;
 
 void fill_cached(std::byte* to, const FillBlock& block, std::size_t bytes) noexcept {
   if (is_one_byte(block)) {
@@ -28,84 +25,91 @@ void fill_cached(std::byte* to, const FillBlock& block, std::size_t bytes) noexc
 
 #if defined(__x86_64__)
 
+constexpr std::size_t kLine = 64;
+constexpr std::size_t kPage = 4096;
+/// The processor prefetches within a page only, so working on several at once keeps more loads in
+/// flight. From memory that is not in the cache, that is a fifth faster than `memcpy`.
+constexpr std::size_t kPagesAtOnce = 4;
+constexpr std::size_t kBlock = kPagesAtOnce * kPage;
+constexpr std::size_t kWriteAhead = 4 * kLine;
+// Below these, `memcpy` wins: it needs no fence, and no block to get going.
+constexpr std::size_t kSmallestStreamed = 1024;
+constexpr std::size_t kSmallestInterleaved = 2 * kBlock;
+
 std::size_t bytes_before_line(const std::byte* to, std::size_t bytes) noexcept {
   return std::min(bytes, (0 - reinterpret_cast<std::uintptr_t>(to)) % kLine);
 }
 
-// Each streams whole lines to an aligned destination.
+// Each copies one line to an aligned destination.
 
-void stream_sse2(std::byte* to, const std::byte* from, std::size_t bytes) noexcept {
-  for (std::size_t at = 0; at != bytes; at += sizeof(__m128i)) {
-    _mm_stream_si128(reinterpret_cast<__m128i*>(to + at),
-                     _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + at)));
+struct Sse2 {
+  template <Stores How>
+  static void copy_line(std::byte* to, const std::byte* from) noexcept {
+    for (std::size_t at = 0; at != kLine; at += sizeof(__m128i)) {
+      const __m128i value = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + at));
+      auto* target = reinterpret_cast<__m128i*>(to + at);
+      How == Stores::streaming ? _mm_stream_si128(target, value) : _mm_store_si128(target, value);
+    }
   }
-}
+};
 
-[[gnu::target("avx2")]] void stream_avx2(std::byte* to, const std::byte* from,
-                                         std::size_t bytes) noexcept {
-  for (std::size_t at = 0; at != bytes; at += sizeof(__m256i)) {
-    _mm256_stream_si256(reinterpret_cast<__m256i*>(to + at),
-                        _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from + at)));
+struct Avx2 {
+  template <Stores How>
+  [[gnu::target("avx2")]] static void copy_line(std::byte* to, const std::byte* from) noexcept {
+    for (std::size_t at = 0; at != kLine; at += sizeof(__m256i)) {
+      const __m256i value = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from + at));
+      auto* target = reinterpret_cast<__m256i*>(to + at);
+      How == Stores::streaming ? _mm256_stream_si256(target, value)
+                               : _mm256_store_si256(target, value);
+    }
   }
-}
+};
 
-[[gnu::target("avx512f")]] void stream_avx512(std::byte* to, const std::byte* from,
-                                              std::size_t bytes) noexcept {
-  for (std::size_t at = 0; at != bytes; at += sizeof(__m512i)) {
-    _mm512_stream_si512(reinterpret_cast<__m512i*>(to + at), _mm512_loadu_si512(from + at));
-  }
-}
-
-template <std::size_t Pages, bool Prefetch, bool Stream = true>
-[[gnu::target("avx2")]] void stream_pages(std::byte* to, const std::byte* from,
-                                          std::size_t bytes) noexcept {
-  constexpr std::size_t kPage = 4096;
-  for (; bytes >= Pages * kPage;
-       to += Pages * kPage, from += Pages * kPage, bytes -= Pages * kPage) {
-    for (std::size_t line = 0; line != kPage; line += 2 * kLine) {
-      for (std::size_t page = 0; page != Pages; ++page) {
-        const std::size_t at = page * kPage + line;
-        if (Prefetch) {
-          __builtin_prefetch(from + at + Pages * kPage, 0, 2);
-          __builtin_prefetch(from + at + Pages * kPage + kLine, 0, 2);
-        }
-        const auto* in = reinterpret_cast<const __m256i*>(from + at);
-        auto* out = reinterpret_cast<__m256i*>(to + at);
-        const __m256i a = _mm256_loadu_si256(in), b = _mm256_loadu_si256(in + 1),
-                      c = _mm256_loadu_si256(in + 2), d = _mm256_loadu_si256(in + 3);
-        if (Stream) {
-          _mm256_stream_si256(out, a);
-          _mm256_stream_si256(out + 1, b);
-          _mm256_stream_si256(out + 2, c);
-          _mm256_stream_si256(out + 3, d);
-        } else {
-          _mm256_store_si256(out, a);
-          _mm256_store_si256(out + 1, b);
-          _mm256_store_si256(out + 2, c);
-          _mm256_store_si256(out + 3, d);
+template <typename Vectors, Stores How>
+void copy_lines(std::byte* to, const std::byte* from, std::size_t bytes) noexcept {
+  for (; bytes >= kBlock; to += kBlock, from += kBlock, bytes -= kBlock) {
+    const bool has_next = bytes >= 2 * kBlock;
+    for (std::size_t pair = 0; pair != kPage; pair += 2 * kLine) {
+      for (std::size_t start = pair; start < kBlock; start += kPage) {
+        for (std::size_t at = start; at != start + 2 * kLine; at += kLine) {
+          if (has_next) __builtin_prefetch(from + kBlock + at, 0, 2);
+          if (How == Stores::cached && pair + kWriteAhead < kPage) {
+            __builtin_prefetch(to + at + kWriteAhead, 1);
+          }
+          Vectors::template copy_line<How>(to + at, from + at);
         }
       }
     }
   }
-  stream_avx2(to, from, bytes);
+  for (std::size_t at = 0; at != bytes; at += kLine) {
+    Vectors::template copy_line<How>(to + at, from + at);
+  }
 }
 
-void copy_streaming(std::byte* to, const std::byte* from, std::size_t bytes) noexcept {
+/// Processors with AVX2 that lack the prefetch for writing ignore it. AVX-512 is no faster.
+template <Stores How>
+[[gnu::target("avx2,prfchw"), gnu::flatten]] void copy_lines_avx2(std::byte* to,
+                                                                  const std::byte* from,
+                                                                  std::size_t bytes) noexcept {
+  copy_lines<Avx2, How>(to, from, bytes);
+}
+
+template <Stores How>
+void copy_with(std::byte* to, const std::byte* from, std::size_t bytes) noexcept {
+  if (bytes < (How == Stores::streaming ? kSmallestStreamed : kSmallestInterleaved)) {
+    std::memcpy(to, from, bytes);
+    return;
+  }
   const std::size_t head = bytes_before_line(to, bytes);
   const std::size_t body = (bytes - head) / kLine * kLine;
   std::memcpy(to, from, head);
-  void (*const variants[])(std::byte*, const std::byte*, std::size_t) = {
-      stream_sse2,
-      stream_avx2,
-      stream_avx512,
-      stream_pages<4, false>,
-      stream_pages<4, true>,
-      stream_pages<1, true>,
-      stream_pages<8, false>,
-      stream_pages<4, false, false>};
-  variants[g_variant](to + head, from + head, body);
+  if (__builtin_cpu_supports("avx2")) {
+    copy_lines_avx2<How>(to + head, from + head, body);
+  } else {
+    copy_lines<Sse2, How>(to + head, from + head, body);
+  }
   std::memcpy(to + head + body, from + head + body, bytes - head - body);
-  _mm_sfence();
+  if (How == Stores::streaming) _mm_sfence();
 }
 
 void fill_streaming(std::byte* to, const FillBlock& block, std::size_t bytes) noexcept {
@@ -124,7 +128,8 @@ void fill_streaming(std::byte* to, const FillBlock& block, std::size_t bytes) no
 
 #else
 
-void copy_streaming(std::byte* to, const std::byte* from, std::size_t bytes) noexcept {
+template <Stores How>
+void copy_with(std::byte* to, const std::byte* from, std::size_t bytes) noexcept {
   std::memcpy(to, from, bytes);
 }
 
@@ -137,8 +142,8 @@ void fill_streaming(std::byte* to, const FillBlock& block, std::size_t bytes) no
 }  // namespace
 
 void copy_bytes(std::byte* to, const std::byte* from, std::size_t bytes, Stores stores) noexcept {
-  if (stores == Stores::streaming) return copy_streaming(to, from, bytes);
-  std::memcpy(to, from, bytes);
+  if (stores == Stores::streaming) return copy_with<Stores::streaming>(to, from, bytes);
+  copy_with<Stores::cached>(to, from, bytes);
 }
 
 void fill_bytes(std::byte* to, const FillBlock& block, std::size_t bytes, Stores stores) noexcept {

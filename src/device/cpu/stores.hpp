@@ -8,8 +8,8 @@ namespace memlane::detail {
 
 enum class Stores {
   cached,
-  /// Non-temporal: the destination is not read first and evicts nothing. It uses the widest
-  /// vectors that the processor has, and ordinary stores on processors other than x86-64.
+  /// Non-temporal: the destination is not read first and evicts nothing. Processors other than
+  /// x86-64 use ordinary stores.
   streaming,
 };
 
@@ -22,7 +22,5 @@ void copy_bytes(std::byte* to, const std::byte* from, std::size_t bytes, Stores 
 void fill_bytes(std::byte* to, const FillBlock& block, std::size_t bytes, Stores stores) noexcept;
 
 [[nodiscard]] bool is_one_byte(const FillBlock& block) noexcept;
-
-extern int g_variant;  // TUNE
 
 }  // namespace memlane::detail

@@ -41,6 +41,7 @@ class CudaBackend final : public Gpu {
   void fill(void* pointer, std::byte value, std::size_t bytes, NativeStream stream) override;
   [[nodiscard]] const Kernels* kernels() override;
 
+  [[nodiscard]] bool has_host_calls() const noexcept override { return host_calls_.any_pending(); }
   [[nodiscard]] bool reaches_pageable_memory() const override;
   void pin(const void* pointer, std::size_t bytes) override;
   void unpin(const void* pointer) noexcept override;

@@ -10,6 +10,8 @@
 namespace memlane::detail::cuda {
 namespace {
 
+static_assert(SegmentTable::kCapacity == Kernels::kSegmentsPerLaunch);
+
 /// Any number of launches on one stream, under one change of context.
 class Launcher {
  public:

@@ -65,6 +65,8 @@ const Backend* lost_gpu() {
   return !gpus().empty() && gpus().front().is_lost() ? &gpus().front() : nullptr;
 }
 
+bool means_shutdown(int code) noexcept { return cuda::means_gone(code); }
+
 GpuCensus count_gpus() {
   if (lost_gpu() != nullptr) {
     return {0, "this process was forked after CUDA had started; use exec or spawn instead"};

@@ -9,11 +9,15 @@ void HostCalls::enqueue(const Context& context, CUstream stream, std::function<v
   sweep();
   auto call = std::make_unique<Call>(Call{std::move(work), this, nullptr});
   const CurrentScope current(context);
-  context.check(context.driver().cuLaunchHostFunc(stream, run, call.get()), "cuLaunchHostFunc");
+  ++pending_;
+  const CUresult result = context.driver().cuLaunchHostFunc(stream, run, call.get());
+  if (result != CUDA_SUCCESS) --pending_;
+  context.check(result, "cuLaunchHostFunc");
   static_cast<void>(call.release());
 }
 
 void HostCalls::sweep() noexcept {
+  if (finished_.load(std::memory_order_relaxed) == nullptr) return;
   Call* next = finished_.exchange(nullptr, std::memory_order_acquire);
   while (next != nullptr) delete std::exchange(next, next->next);
 }
@@ -21,6 +25,7 @@ void HostCalls::sweep() noexcept {
 void CUDA_CB HostCalls::run(void* argument) noexcept {
   auto* call = static_cast<Call*>(argument);
   call->work();
+  --call->owner->pending_;
   std::atomic<Call*>& finished = call->owner->finished_;
   call->next = finished.load(std::memory_order_relaxed);
   while (!finished.compare_exchange_weak(call->next, call, std::memory_order_release)) {

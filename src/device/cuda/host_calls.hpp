@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <cstddef>
 #include <functional>
 
 #include "device/cuda/context.hpp"
@@ -16,6 +17,7 @@ class HostCalls {
   void enqueue(const Context& context, CUstream stream, std::function<void()> work);
   /// Destroys the functions that have run. No lock may be held.
   void sweep() noexcept;
+  [[nodiscard]] bool any_pending() const noexcept { return pending_ != 0; }
 
  private:
   struct Call {
@@ -27,6 +29,7 @@ class HostCalls {
   static void CUDA_CB run(void* argument) noexcept;
 
   std::atomic<Call*> finished_{nullptr};
+  std::atomic<std::size_t> pending_{0};
 };
 
 }  // namespace memlane::detail::cuda

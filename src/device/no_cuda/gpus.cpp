@@ -12,6 +12,8 @@ Backend* gpu_of_stream(NativeStream /*stream*/) { return nullptr; }
 
 const Backend* lost_gpu() { return nullptr; }
 
+bool means_shutdown(int /*code*/) noexcept { return false; }
+
 PointerInfo identify_pointer(const void* /*pointer*/) { return {}; }
 
 }  // namespace memlane::detail
