@@ -108,9 +108,10 @@ TEST_P(DuringACapture, RunningOutIsAPlainErrorAndEverythingComesBack) {
 
 TEST_P(DuringACapture, ASingleCopyAndABatchAreBothInTheGraph) {
   const Pool pool = new_pool();
+  const Pool on_the_gpu(device());
   const SortedStream stream = new_stream();
   auto* source = static_cast<std::byte*>(filled_block(pool, stream, 1, kSmallBlock));
-  auto* target = static_cast<std::byte*>(filled_block(pool, stream, 0, kSmallBlock));
+  auto* target = static_cast<std::byte*>(filled_block(on_the_gpu, stream, 0, kSmallBlock));
   std::vector<raw::Copy> batch;
   for (std::size_t offset = kKiB; offset < kSmallBlock; offset += kKiB) {
     batch.push_back({target + offset, source + offset, kKiB});

@@ -150,7 +150,7 @@ TEST_P(Tasks, ManyCallbacksMayBlockOnOtherTasks) {
     follower = quick.start().then([&] {
       ++blocked;
       awaited.wait();
-      quick.run();
+      quick.start().wait();
     });
   }
   EXPECT_TRUE(eventually([&] { return blocked == kCallbacks; }) && stall.is_holding());
@@ -254,6 +254,7 @@ TEST_P(Tasks, KeepTheOwnerOfABorrowedView) {
     EXPECT_TRUE(stall.is_holding() && !watcher.expired());
     stall.release();
     EXPECT_TRUE(eventually([&] { return watcher.expired(); }));
+    EXPECT_TRUE(task.wait_for(0s));
     EXPECT_TRUE(contains(memory, host));
   }
 }
