@@ -8,6 +8,8 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 export database=build/lint
+export no_analyzer='--checks=-clang-analyzer-*'
+only_analyzer='--checks=-bugprone-*,-google-*,-misc-*,-modernize-*,-performance-*,-readability-*'
 mapfile -t cpp_files < <(scripts/sources.sh hpp cpp cuh cu)
 mapfile -t python_files < <(scripts/sources.sh py)
 
@@ -23,35 +25,24 @@ tidy_files() {
   done
 }
 
-# run_tidy DATABASE FILE SOURCE [OPTION...] checks FILE with the options, or else as suits SOURCE.
-run_tidy() {
-  local options=(--quiet -p "$1" "${@:4}")
-  # The static analyzer takes minutes over test macros, so it is kept for the library.
-  [[ $3 == src/* || $# -gt 3 ]] || options+=('--checks=-clang-analyzer-*')
-  clang-tidy-14 "${options[@]}" "$2" 2>&1
-}
-
-# Prints a file's findings in one piece, so that parallel jobs do not mix them.
+# tidy_one OPTION... FILE prints the findings in one piece, so that parallel jobs do not mix them.
 tidy_one() {
   local output
-  output=$(run_tidy "$database" "$1" "$1") && return
+  output=$(clang-tidy-14 --quiet "$@" 2>&1) && return
   grep -v ' generated\.$' <<<"$output"
   return 1
 }
 
-# Checks the files as one translation unit, with the flags of the first. The static analyzer looks
-# into included sources only if the main file has "UnifiedSource" in its name.
-run_unified() {
+# Checks the files as one translation unit, with the flags of the first.
+tidy_unified() {
   local folder unit entry status=0
   entry=$(grep -B 2 -F "\"file\": \"$PWD/$1\"" "$database/compile_commands.json" | head -n 2)
   folder=$(mktemp -d "$PWD/$database/unit.XXXXXX")
-  unit=$folder/UnifiedSource.cpp
+  unit=$folder/unit.cpp
   printf '#include "%s"  // NOLINT(bugprone-suspicious-include)\n' "${@/#/$PWD/}" >"$unit"
   printf '[{%s "file": "%s"}]\n' "${entry//"$PWD/$1"/"$unit"}" "$unit" \
     >"$folder/compile_commands.json"
-  # A pass with one cheap check finds names that clash, at a fraction of the cost.
-  run_tidy "$folder" "$unit" "$1" '--checks=-*,google-explicit-constructor' \
-    --extra-arg=-ferror-limit=0 && run_tidy "$folder" "$unit" "$1" || status=1
+  tidy_one -p "$folder" "$no_analyzer" --extra-arg=-ferror-limit=0 "$unit" || status=1
   rm -r "$folder"
   return $status
 }
@@ -62,7 +53,7 @@ run_unified() {
 tidy_together() {
   local output file accused=() others=() status=0
   if (($# > 1)); then
-    output=$(run_unified "$@") && return
+    output=$(tidy_unified "$@") && return
     for file in "$@"; do
       if grep -q "/$file:[0-9:]* error: " <<<"$output"; then
         accused+=("$file")
@@ -75,11 +66,11 @@ tidy_together() {
     tidy_together "${accused[@]}" || status=1
     tidy_together "${others[@]}" || status=1
   else
-    for file in "$@"; do tidy_one "$file" || status=1; done
+    for file in "$@"; do tidy_one -p "$database" "$no_analyzer" "$file" || status=1; done
   fi
   return $status
 }
-export -f run_tidy tidy_one run_unified tidy_together
+export -f tidy_one tidy_unified tidy_together
 
 # A line for each folder, the longest first. A file with no compile command gets its own.
 group_by_folder() {
@@ -96,8 +87,14 @@ group_by_folder() {
 }
 
 tidy() {
+  local jobs=${JOBS:-$(nproc)} status=0
   echo "clang-tidy: $# files"
-  group_by_folder "$@" | xargs -L 1 -P "${JOBS:-$(nproc)}" bash -c 'tidy_together "$@"' _
+  group_by_folder "$@" | xargs -L 1 -P "$jobs" bash -c 'tidy_together "$@"' _ || status=1
+  # The static analyzer takes minutes over test macros, so it is kept for the library. It gets one
+  # file at a time, because it would follow every call in a larger unit.
+  printf '%s\n' "$@" | sed -n '\|^src/|p' |
+    xargs -r -n 1 -P "$jobs" bash -c 'tidy_one "$@"' _ -p "$database" "$only_analyzer" || status=1
+  return $status
 }
 
 check_python() {
