@@ -7,6 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include <memlane/error.hpp>
+
 #include "device/access.hpp"
 #include "device/cpu/cpu_backend.hpp"
 #include "device/cpu/work_queue.hpp"

@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <fstream>
 
+#include "device/cpu/usable_cores.hpp"
 #include "kit/rig.hpp"
 
 namespace memlane::testing {
@@ -91,6 +92,30 @@ TEST_F(HostMemoryInfo, AsksTheSystemWhenThereAreNoFiles) {
   const MemInfo info = detail::host_memory_info(root_ / "missing");
   EXPECT_GT(info.free, 0U);
   EXPECT_LE(info.free, info.total);
+}
+
+using CoreQuota = HostMemoryInfo;
+
+TEST_F(CoreQuota, IsTheLeastOfEveryVersion2Ancestor) {
+  write("proc/self/cgroup", "0::/pod/job");
+  write("sys/fs/cgroup/pod/job/cpu.max", "max 100000");
+  EXPECT_EQ(detail::quota_cores(root_), std::nullopt);
+  write("sys/fs/cgroup/pod/cpu.max", "350000 100000");
+  EXPECT_EQ(detail::quota_cores(root_), 3U);
+  write("sys/fs/cgroup/pod/job/cpu.max", "20000 100000");
+  EXPECT_EQ(detail::quota_cores(root_), 1U);
+}
+
+TEST_F(CoreQuota, FollowsTheVersion1ControllerOfThatName) {
+  write("proc/self/cgroup", "5:cpuset:/other\n4:cpu,cpuacct:/job");
+  for (const char* group : {"job", "other"}) {
+    write(fs::path("sys/fs/cgroup/cpu") / group / "cpu.cfs_period_us", 50000);
+  }
+  write("sys/fs/cgroup/cpu/other/cpu.cfs_quota_us", 50000);
+  write("sys/fs/cgroup/cpu/job/cpu.cfs_quota_us", -1);
+  EXPECT_EQ(detail::quota_cores(root_), std::nullopt);
+  write("sys/fs/cgroup/cpu/job/cpu.cfs_quota_us", 200000);
+  EXPECT_EQ(detail::quota_cores(root_), 4U);
 }
 
 }  // namespace

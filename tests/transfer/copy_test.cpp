@@ -14,7 +14,7 @@ constexpr std::array<std::size_t, 3> kOneSizePerRoute = {1, 5001, kLargeCopy + 5
 /// Small odd sizes, and each side of the powers of two at which a route might change.
 std::vector<std::size_t> sweep_sizes() {
   std::vector<std::size_t> sizes = {0, 1, 2, 15, 33, 63, 64, 65, 255, 4097};
-  for (std::size_t power = 64 * kKiB; power <= kLargestThreshold; power *= 2) {
+  for (std::size_t power = 16 * kKiB; power <= kLargestThreshold; power *= 2) {
     sizes.insert(sizes.end(), {power - 1, power, power + 1});
   }
   return sizes;
@@ -288,6 +288,26 @@ TEST_P(Pins, RangesThatArePinnedInPartOrWholeCopyCorrectly) {
       EXPECT_TRUE(same_bytes(host, source));
     }
   }
+}
+
+TEST_P(Pins, SmallCopiesNoticeAPinThatCameAfterTheLastCopy) {
+  constexpr std::size_t kBytes = 12 * kKiB;
+  Mirror host(ordinary_host(), kBytes, 1);
+  Mirror remote(place(), kBytes, 2);
+  remote.buffer.copy_from_host(host.at(0), 0, 1);
+  const ScopedPin pin(host.at(0), kBytes / 3, device());
+  remote.buffer.copy_from_host(host.at(0), 0, kBytes / 2);
+  remote.expect_copy(host.model, 0, 0, kBytes / 2);
+  EXPECT_TRUE(remote.matches());
+
+  remote.buffer.copy_to_host(host.at(1), 0, kBytes - 1);
+  host.expect_copy(remote.model, 0, 1, kBytes - 1);
+  EXPECT_TRUE(host.matches());
+
+  raw::memcpy_async(remote.at(5), host.at(0), kBytes - 5, remote.buffer.stream());
+  remote.buffer.stream().synchronize();
+  remote.expect_copy(host.model, 0, 5, kBytes - 5);
+  EXPECT_TRUE(remote.matches());
 }
 
 TEST_P(Pins, PinnedMemoryCostsWhatWasAskedFor) {

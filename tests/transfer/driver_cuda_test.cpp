@@ -2,6 +2,7 @@
 #include <atomic>
 
 #include "fake_driver/control.hpp"
+#include "kit/cuda/raw_driver.hpp"
 #include "kit/process.hpp"
 #include "kit/throws.hpp"
 #include "transfer/transfer_checks.hpp"
@@ -64,6 +65,24 @@ TEST_F(TransferDriver, OnlyLargePageableCopiesAreStaged) {
   const ScopedPin pin(host.data(), kLargeCopy, Device::cuda(0));
   EXPECT_EQ(effort_of(staged[0]).copies, 1U);
   EXPECT_EQ(effort_of(staged[2]).copies, 1U);
+}
+
+TEST_F(TransferDriver, ASmallUploadSendsWhatAForeignHostFunctionWritesFirst) {
+  const Stream stream(Device::cuda(0));
+  Mirror target(gpu(), 1000, 1, stream);
+  struct Late {
+    Bytes source = noise(1000, 2);
+    std::size_t copies_before = calls_of("cuMemcpy");
+  } late;
+  const CUhostFn rewrite = [](void* argument) {
+    Late& state = *static_cast<Late*>(argument);
+    EXPECT_TRUE(eventually([&] { return calls_of("cuMemcpy") != state.copies_before; }));
+    std::ranges::copy(noise(1000, 3), state.source.begin());
+  };
+  ASSERT_EQ(raw_driver().cuLaunchHostFunc(stream.native(), rewrite, &late), CUDA_SUCCESS);
+  target.buffer.copy_from_host(late.source);
+  target.expect_copy(noise(1000, 3), 0, 0, 1000);
+  EXPECT_TRUE(target.matches());
 }
 
 TEST_F(TransferDriver, SmallCopiesShareLaunchesUnlessKernelsAreOff) {
