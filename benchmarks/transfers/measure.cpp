@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <numeric>
+#include <random>
 #include <stdexcept>
 
 namespace memlane::bench::transfers {
@@ -99,7 +100,8 @@ class Sampler {
     }
   }
 
-  /// Adds samples in rounds, each with the routes in another order.
+  /// Adds samples in rounds, each with the routes in a random order. A repeating one would give
+  /// some route most of the slices that start a line of the page table, which are slower.
   void add_samples() {
     const Clock::time_point start = Clock::now();
     std::vector<double> spent(records_.size());
@@ -108,7 +110,7 @@ class Sampler {
       for (const std::size_t route : order_) {
         if (spent[route] < work_.seconds_per_route * effort_) spent[route] += sample(route);
       }
-      std::ranges::next_permutation(order_);
+      std::ranges::shuffle(order_, random_);
     }
   }
 
@@ -159,6 +161,7 @@ class Sampler {
   std::size_t effort_;
   std::vector<Record> records_;
   std::vector<std::size_t> order_;
+  std::mt19937 random_;
 };
 
 }  // namespace

@@ -1,11 +1,12 @@
 #include "transfer/copy.hpp"
 
+#include <array>
 #include <cstring>
-#include <vector>
 
 #include <memlane/error.hpp>
 
 #include "transfer/host_work.hpp"
+#include "transfer/idle.hpp"
 #include "transfer/overlap.hpp"
 #include "transfer/side_stream.hpp"
 #include "transfer/staging.hpp"
@@ -15,6 +16,8 @@ namespace {
 
 /// The driver's downloads are much faster than its uploads; it takes several threads to beat them.
 constexpr std::size_t kSmallestStagedDownload = 512 * kKiB;
+/// Copying and comparing more costs more than asking whether the stream is idle.
+constexpr std::size_t kLargestSnapshot = 4 * kKiB;
 
 }  // namespace
 
@@ -63,15 +66,16 @@ void ContiguousCopy::run_on(const Stream& stream) {
   }
 }
 
-// The driver reads a small source at the call, and work on the stream may yet write it. Waiting
-// for an idle stream first would add a quarter to the time. So a snapshot is sent, and the copy is
-// repeated in the rare case that the source has changed by the end.
+// The driver reads a small source at the call, and work on the stream may yet write it. Even asking
+// the stream first would add 7% to a tiny copy. So that sends a snapshot, and is repeated in the
+// rare case that the source has changed by the end.
 void ContiguousCopy::upload_on(const Stream& stream) {
   Gpu& gpu = gpu_of(stream);
-  if (size_ >= kSmallestStagedCopy || gpu.has_host_calls()) {
-    gpu.synchronize(stream.native());
+  if (size_ > kLargestSnapshot || gpu.has_host_calls()) {
+    synchronize_if_busy(stream);
   } else {
-    const std::vector<std::byte> snapshot(from_.pointer, from_.pointer + size_);
+    std::array<std::byte, kLargestSnapshot> snapshot;
+    std::memcpy(snapshot.data(), from_.pointer, size_);
     queue_and_wait(gpu, stream, [&](const Stream& same) {
       gpu.copy(to_.location(), {snapshot.data()}, size_, same.native());
     });
