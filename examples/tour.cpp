@@ -53,7 +53,7 @@ void transfers(const Device& device) {
   const Tensor<float, 2> image({1024, 1024}, device, "image");
   std::vector<float> column(1024);
   image.memory().fill_pattern_async(0.5F);
-  const Task read = image.slice(1, 7, 8).copy_to_host_async(column.data());
+  const Task read = image.slice(1, 7, 8).copy_to_host_async(column);
   read.wait();
   check(column.back() == 0.5F, "the read followed the fill");
   std::cout << "  One column: " << read.status() << ", " << read.bytes_done() << " bytes\n";

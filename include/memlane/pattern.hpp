@@ -15,14 +15,12 @@ namespace detail {
 
 inline constexpr std::size_t kMaxPatternBytes = 16;
 
-/// A span is refused, because its own bytes are not its elements.
+/// A span or a string view is refused, because its own bytes are not its elements.
 template <typename T>
 concept PatternValue = std::is_trivially_copyable_v<T> &&
                                sizeof(T) <= kMaxPatternBytes&& kMaxPatternBytes % sizeof(T) ==
                            0 &&
-                       !requires {
-  typename T::element_type;
-};
+                       !std::ranges::enable_view<T>;
 
 }  // namespace detail
 

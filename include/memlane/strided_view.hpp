@@ -70,7 +70,32 @@ class MEMLANE_API StridedView {
   void copy_to_host(void* host, const TransferOptions& options = {}) const;
   Task copy_to_host_async(void* host, const TransferOptions& options = {}) const;
 
+  /// The same with an array, vector or span, which must have that size.
+  template <detail::HostElements Elements>
+  void copy_from_host(const Elements& host, const TransferOptions& options = {}) const {
+    copy_from_host(whole("copy_from_host", std::span(host)), options);
+  }
+  template <detail::LastingHostElements Elements>
+  Task copy_from_host_async(Elements&& host, const TransferOptions& options = {}) const {
+    return copy_from_host_async(whole("copy_from_host_async", std::span(host)), options);
+  }
+  template <detail::HostElements Elements>
+  void copy_to_host(Elements&& host, const TransferOptions& options = {}) const {
+    copy_to_host(whole("copy_to_host", std::span(host)), options);
+  }
+  template <detail::LastingHostElements Elements>
+  Task copy_to_host_async(Elements&& host, const TransferOptions& options = {}) const {
+    return copy_to_host_async(whole("copy_to_host_async", std::span(host)), options);
+  }
+
  private:
+  template <typename T, std::size_t Extent>
+  T* whole(const char* operation, std::span<T, Extent> host) const {
+    require_host_size(operation, host.size_bytes());
+    return host.data();
+  }
+  void require_host_size(const char* operation, std::size_t bytes) const;
+
   MemoryView memory_;
   std::size_t element_bytes_ = 1;
   std::size_t rank_ = 0;

@@ -43,8 +43,8 @@ enum class TaskStatus {
 };
 
 /// A shared handle to an operation; all its calls are thread-safe. Once it has ended, in any state,
-/// it touches no memory again. If it uses the caller's host memory, dropping its last handle waits
-/// for that, unless it was detached.
+/// it touches no memory again. If it uses the caller's host memory or writes a file, dropping its
+/// last handle waits for that, unless it was detached.
 class MEMLANE_API Task {
  public:
   /// A completed task of no bytes, as is one that was moved from.
@@ -63,18 +63,19 @@ class MEMLANE_API Task {
   [[nodiscard]] bool wait_for(std::chrono::duration<double> time_out) const;
 
   /// Calls `callback` once this has ended, in any state, on a thread that no copy depends on. It
-  /// takes this task, its status, or nothing. The task returned completes when the callback has
-  /// returned, or fails with what it throws; it counts as a handle of this one.
+  /// takes this task, its status, or nothing. The task returned fails with what the callback
+  /// throws, ends as does a `Task` that it returns, and otherwise completes. It counts as a handle
+  /// of this one.
   template <typename Callback>
   Task then(Callback callback) const {
     // Shared, because `std::function` cannot hold a callback that only moves.
     return after([held = std::make_shared<Callback>(std::move(callback))](const Task& ended) {
       if constexpr (std::invocable<Callback&, const Task&>) {
-        (*held)(ended);
+        return sequel_of(*held, ended);
       } else if constexpr (std::invocable<Callback&, TaskStatus>) {
-        (*held)(ended.status());
+        return sequel_of(*held, ended.status());
       } else {
-        (*held)();
+        return sequel_of(*held);
       }
     });
   }
@@ -88,7 +89,16 @@ class MEMLANE_API Task {
  private:
   friend struct detail::TaskAccess;
 
-  Task after(std::function<void(const Task&)> callback) const;
+  template <typename Callback, typename... Arguments>
+  static Task sequel_of(Callback& callback, const Arguments&... arguments) {
+    if constexpr (std::convertible_to<decltype(callback(arguments...)), Task>) {
+      return callback(arguments...);
+    } else {
+      static_cast<void>(callback(arguments...));
+      return {};
+    }
+  }
+  Task after(std::function<Task(const Task&)> callback) const;
 
   std::shared_ptr<detail::TaskState> state_;
   std::shared_ptr<detail::TaskKeeper> keeper_;  // Waits when destroyed; null if there is no need.

@@ -39,6 +39,8 @@ class NativeEvent : public std::enable_shared_from_this<NativeEvent> {
   virtual void synchronize() const = 0;
   /// False if the event may depend on the very work that this thread is running.
   [[nodiscard]] virtual bool can_be_awaited() const noexcept { return true; }
+  /// True if it certainly does.
+  [[nodiscard]] virtual bool awaits_this_thread() const noexcept { return false; }
 
  private:
   Backend& backend_;

@@ -24,7 +24,12 @@ Task copy_with_file(Call call, const MemoryRange& range, File::Mode mode, const 
     uses.push_back(reads ? write_of(range, offset, bytes) : read_of(range, offset, bytes));
     memory = place_of(range, offset);
   }
-  const Request request{call.name, uses, options};
+  if (!reads && options.stop.stop_requested()) {
+    Task stopped = cancelled_task(call.name, bytes);  // With no file made for it.
+    if (call.blocks) stopped.wait();
+    return stopped;
+  }
+  const Request request{call.name, uses, options, !reads};
   return dispatch(
       call.blocks, request,
       [&] {

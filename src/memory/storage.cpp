@@ -13,6 +13,7 @@
 #include "device/message.hpp"
 #include "device/striped_lock.hpp"
 #include "memory/describe.hpp"
+#include "transfer/outlast.hpp"
 
 namespace memlane::detail {
 namespace {
@@ -113,7 +114,7 @@ Storage::Storage(void* pointer, std::size_t bytes, const Device& device, BorrowO
 
 Storage::~Storage() {
   try {
-    tasks_.outlast_tasks(pool_, data_, owner_);
+    outlast_tasks(tasks_, pool_ ? &*pool_ : nullptr, data_, owner_);
     if (pool_) pool_->deallocate(data_, ordering_stream_unlocked());
   } catch (...) {
     report_current_exception("a buffer could not be freed");
@@ -123,6 +124,7 @@ Storage::~Storage() {
 Use Storage::use(const void* begin, std::size_t bytes, bool writes) {
   return {.stream = ordering_stream(),
           .tasks = &tasks_,
+          .tasks_before = tasks_.count(),
           .reach = {reinterpret_cast<Address>(begin), bytes, writes},
           .pool = pool_ ? &*pool_ : nullptr,
           .block = data_,

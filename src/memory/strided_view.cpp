@@ -127,6 +127,13 @@ StridedView StridedView::select(std::size_t axis, std::size_t index) const {
   return result;
 }
 
+void StridedView::require_host_size(const char* operation, std::size_t bytes) const {
+  if (bytes == size_bytes()) return;
+  throw std::invalid_argument(std::string(operation) + ": the host's " +
+                              detail::count_bytes(bytes) + " and the elements of " +
+                              to_string(*this) + " differ in size");
+}
+
 std::string to_string(const StridedView& view) {
   return "StridedView(" + describe_form(view.element_bytes(), view.axes()) + ", in " +
          detail::describe(view.memory()) + ")";

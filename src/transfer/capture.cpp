@@ -44,13 +44,20 @@ Task record_in_graph(const Operation& operation, const Request& request, const S
   }
   std::vector<Checkpoint> end{{gpu.create_event(), operation.size()}};
   for (const Stream* other : in_graph) stream.wait(other->record());
+  for (const Use& use : request.uses) {
+    if (const auto last = use.tasks->last_in_capture(capture)) {
+      gpu.wait(stream.native(), *last->gpu_event());
+    }
+  }
   operation.queue(stream, 0, operation.size());
   end.front().event->record(stream.native());
   for (const Stream* other : in_graph) {
     Access::backend(*other)->wait(other->native(), *end.front().event);
   }
-  return TaskAccess::handle(
-      std::make_shared<TaskState>(request.name, capture, std::move(end), TaskStatus::captured));
+  const auto task =
+      std::make_shared<TaskState>(request.name, capture, std::move(end), TaskStatus::captured);
+  for (const Use& use : request.uses) use.tasks->add_captured(task);
+  return TaskAccess::handle(task);
 }
 
 }  // namespace memlane::detail

@@ -35,12 +35,12 @@ ContiguousCopy::ContiguousCopy(const Place& to, const Place& from, std::size_t b
 
 Route ContiguousCopy::choose_route() const {
   if (gpu_ == nullptr) return Route::host;
-  if (to_.is_locked() && from_.is_locked()) return Route::queued;
+  if (to_.is_locked() && from_.is_locked()) return overlapping_ ? Route::blocking : Route::queued;
   const bool upload = to_.is_locked();
   if ((upload ? from_ : to_).residence == Residence::partly_pinned) return Route::host;
   const bool ring_wins =
       upload ? size_ >= kSmallestStagedCopy : size_ >= kSmallestStagedDownload && team_size() > 1;
-  return ring_wins && !gpu_->reaches_pageable_memory() ? Route::staged : Route::driver;
+  return ring_wins && !gpu_->reaches_pageable_memory() ? Route::staged : Route::blocking;
 }
 
 bool ContiguousCopy::fits(const Backend& backend) const noexcept {
@@ -53,7 +53,7 @@ void ContiguousCopy::queue(const Stream& stream, std::size_t offset, std::size_t
 }
 
 void ContiguousCopy::run_on(const Stream& stream) {
-  if (route_ == Route::queued) return Operation::run_on(stream);
+  if (to_.is_locked() && from_.is_locked()) return Operation::run_on(stream);
   try {
     from_.is_locked() ? Operation::run_on(stream) : upload_on(stream);
   } catch (const DeviceError&) {

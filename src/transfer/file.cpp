@@ -5,16 +5,53 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <map>
+#include <mutex>
 #include <stdexcept>
 #include <system_error>
-#include <utility>
+#include <tuple>
 
 #include <memlane/error.hpp>
 
 #include "device/message.hpp"
+#include "device/per_process.hpp"
 
 namespace memlane::detail {
+
+class Descriptor {
+ public:
+  explicit Descriptor(int number) noexcept : number_(number) {}
+  ~Descriptor() { close(number_); }
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+
+  [[nodiscard]] int number() const noexcept { return number_; }
+
+ private:
+  int number_;
+};
+
 namespace {
+
+/// An inode's number is not reused while it is open.
+using Identity = std::tuple<dev_t, ino_t, File::Mode>;
+
+/// The descriptor that is open on that file already, or else `fresh`.
+std::shared_ptr<const Descriptor> share(const Identity& file,
+                                        const std::shared_ptr<const Descriptor>& fresh) {
+  struct OpenFiles {
+    std::mutex mutex;
+    std::map<Identity, std::weak_ptr<const Descriptor>> descriptors;
+  };
+  static constinit PerProcess<OpenFiles> instance;
+  OpenFiles& files = instance.get();
+  const std::lock_guard guard(files.mutex);
+  std::erase_if(files.descriptors, [](const auto& entry) { return entry.second.expired(); });
+  std::weak_ptr<const Descriptor>& known = files.descriptors[file];
+  if (auto earlier = known.lock()) return earlier;
+  known = fresh;
+  return fresh;
+}
 
 constexpr mode_t kNewFileRights = 0666;  // Less the umask.
 
@@ -37,24 +74,13 @@ File::File(const std::filesystem::path& path, Mode mode)
       (mode == Mode::read ? O_RDONLY : O_WRONLY | O_CREAT) | O_CLOEXEC | O_NOCTTY | O_NONBLOCK;
   const int opened = uninterrupted([&] { return open(path.c_str(), flags, kNewFileRights); });
   if (opened < 0) fail("open", errno);
+  auto fresh = std::make_shared<const Descriptor>(opened);
   struct stat status {};
-  int obstacle = 0;
-  if (fstat(opened, &status) != 0 || lseek(opened, 0, SEEK_CUR) < 0) obstacle = errno;
-  if (S_ISDIR(status.st_mode)) obstacle = EISDIR;
-  if (obstacle != 0) {
-    ::close(opened);
-    fail("copy by offset with", obstacle);
-  }
-  descriptor_ = opened;
-}
-
-File::File(File&& other) noexcept
-    : name_(std::move(other.name_)),
-      mode_(other.mode_),
-      descriptor_(std::exchange(other.descriptor_, -1)) {}
-
-File::~File() {
-  if (descriptor_ >= 0) ::close(descriptor_);
+  if (fstat(opened, &status) != 0) fail("measure", errno);
+  if (S_ISDIR(status.st_mode)) fail("copy by offset with", EISDIR);
+  if (lseek(opened, 0, SEEK_CUR) < 0) fail("copy by offset with", errno);
+  shared_ = share({status.st_dev, status.st_ino, mode}, fresh);
+  descriptor_ = shared_->number();
 }
 
 std::optional<std::uint64_t> File::size() const {
@@ -109,8 +135,10 @@ void File::cut(std::uint64_t size) const {
   if (uninterrupted([&] { return ftruncate(descriptor_, end); }) != 0) fail("shorten", errno);
 }
 
-void File::close() {
-  if (::close(std::exchange(descriptor_, -1)) != 0 && errno != EINTR) fail("close", errno);
+void File::confirm_writes() const {
+  const int twin = fcntl(descriptor_, F_DUPFD_CLOEXEC, 0);
+  const bool failed = twin >= 0 ? close(twin) != 0 : fdatasync(descriptor_) != 0;
+  if (failed && errno != EINTR && errno != EINVAL) fail("write", errno);
 }
 
 void File::fail(const std::string& action, int code) const {

@@ -4,21 +4,22 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 
 namespace memlane::detail {
 
-/// Every failure is a `FileError` that names the file.
+class Descriptor;
+
+/// Those that are open at once on one file share a descriptor, so any number of tasks may be
+/// pending on it. Every failure is a `FileError` that names the file.
 class File {
  public:
   enum class Mode { read, write };
 
   /// For writing, it is created if need be, and never cut.
   File(const std::filesystem::path& path, Mode mode);
-  File(File&& other) noexcept;
-  File& operator=(File&&) = delete;
-  ~File();
 
   [[nodiscard]] Mode mode() const noexcept { return mode_; }
   /// The path, in quotes.
@@ -32,14 +33,15 @@ class File {
   void reserve(std::uint64_t offset, std::size_t bytes) const;
   /// Drops the bytes of a regular file from `size` on.
   void cut(std::uint64_t size) const;
-  /// Some file systems report a failed write only now.
-  void close();
+  /// Some file systems report a failed write only when a descriptor is closed.
+  void confirm_writes() const;
 
  private:
   [[noreturn]] void fail(const std::string& action, int code) const;
 
   std::string name_;
   Mode mode_;
+  std::shared_ptr<const Descriptor> shared_;
   int descriptor_ = -1;
 };
 

@@ -52,7 +52,7 @@ std::size_t FileCopy::run(const Progress& progress) {
   if (overwrites) file_.reserve(file_offset_, size_);
   const std::size_t done = move_bytes(progress);
   if (writes && is_whole_ && done == size_) file_.cut(size_);
-  file_.close();
+  if (writes) file_.confirm_writes();
   return done;
 }
 

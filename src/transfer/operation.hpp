@@ -38,9 +38,9 @@ class Progress {
 enum class Route : std::uint8_t {
   /// It needs nothing more of the host.
   queued,
-  /// The driver copies pageable memory. The call may block, and may read the source ahead of the
-  /// work on the stream.
-  driver,
+  /// The call may block: for scratch memory, or because the driver copies pageable memory, which it
+  /// may also read ahead of the work on the stream.
+  blocking,
   /// `run` is faster, but a graph can record `queue`.
   staged,
   /// There is only `run`.
@@ -67,8 +67,8 @@ class Operation {
 
   /// Queues a part on a stream that fits. `offset` is a multiple of `step()`.
   virtual void queue(const Stream& stream, std::size_t offset, std::size_t bytes) const;
-  /// Does all of it strictly after the work on a stream that fits, and waits. The route is `driver`
-  /// or better.
+  /// Does all of it strictly after the work on a stream that fits, and waits. The route is
+  /// `blocking` or better.
   virtual void run_on(const Stream& stream);
   /// Does it now, after nothing, and gives the length of the prefix written: less than `size()`
   /// only if it was told to stop. Its memory is not touched again, even if this throws.

@@ -7,6 +7,13 @@
 #include "device/host_lane.hpp"
 
 namespace memlane::detail {
+namespace {
+
+bool is_on_gpu(const std::shared_ptr<NativeEvent>& event) noexcept {
+  return event->backend().type() == DeviceType::cuda;
+}
+
+}  // namespace
 
 Prerequisites::Prerequisites(const Streams& streams, const StreamKey& own,
                              std::span<const Use> uses) {
@@ -28,10 +35,14 @@ void Prerequisites::add_end_of(const Stream& stream) {
   add(std::move(event));
 }
 
+EventList Prerequisites::cpu_events() const {
+  EventList on_cpu = events_;
+  std::erase_if(on_cpu, is_on_gpu);
+  return on_cpu;
+}
+
 bool Prerequisites::are_all_on_gpus() const noexcept {
-  return std::ranges::all_of(
-             events_,
-             [](const auto& event) { return event->backend().type() == DeviceType::cuda; }) &&
+  return std::ranges::all_of(events_, is_on_gpu) &&
          std::ranges::all_of(tasks_, [](const auto& task) { return task->gpu_event() != nullptr; });
 }
 

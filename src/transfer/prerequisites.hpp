@@ -18,6 +18,8 @@ class Prerequisites {
   /// Adds the work queued so far on a stream that is not capturing.
   void add_end_of(const Stream& stream);
 
+  [[nodiscard]] EventList cpu_events() const;
+
   /// Whether a GPU stream can wait for them all with no help from the host.
   [[nodiscard]] bool are_all_on_gpus() const noexcept;
   /// Requires `are_all_on_gpus`.
@@ -30,7 +32,7 @@ class Prerequisites {
  private:
   void add(std::shared_ptr<NativeEvent> event);
 
-  std::vector<std::shared_ptr<NativeEvent>> events_;
+  EventList events_;
   TaskList tasks_;
   std::exception_ptr failure_;
 };

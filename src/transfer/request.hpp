@@ -1,6 +1,7 @@
 // Everything that decides when an operation may run.
 #pragma once
 
+#include <cstdint>
 #include <span>
 #include <vector>
 
@@ -16,6 +17,7 @@ namespace memlane::detail {
 struct Use {
   Stream stream;
   TaskLog* tasks;
+  std::uint64_t tasks_before;
   Reach reach;
   /// Null for someone else's memory.
   const Pool* pool;
@@ -31,8 +33,9 @@ struct Request {
   /// With no stream in `options`, the operation runs on that of the first.
   std::span<const Use> uses;
   const TransferOptions& options;
-  /// Whether it also touches a bare pointer of the caller's.
-  bool has_host_pointer = false;
+  /// Whether dropping its task must wait, whatever the buffers: it touches a bare pointer of the
+  /// caller's, or writes a file, which the process's exit would cut short.
+  bool must_be_kept = false;
 };
 
 /// The distinct streams that a request follows, each of a usable device that is known.

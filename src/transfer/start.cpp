@@ -60,7 +60,7 @@ class HostRun {
 
 Task handle_for(const std::shared_ptr<TaskState>& task, const Request& request) {
   const bool must_be_kept =
-      request.has_host_pointer || std::ranges::any_of(request.uses, &Use::is_callers_host_memory);
+      request.must_be_kept || std::ranges::any_of(request.uses, &Use::is_callers_host_memory);
   return TaskAccess::handle(task, must_be_kept ? std::make_shared<TaskKeeper>(task) : nullptr);
 }
 
@@ -86,7 +86,7 @@ Task queue_on_gpu(const Operation& operation, const Request& request, const Stre
         std::make_shared<TaskState>(request.name, key, std::move(checkpoints), TaskStatus::running);
     for (const Use& use : request.uses) {
       // A buffer's own stream orders later operations, and its free.
-      if (use.stream != stream || use.has_owner) use.tasks->add(task, use.reach);
+      if (use.stream != stream || use.has_owner) use.tasks->add(task, use.reach, use.tasks_before);
     }
     return handle_for(task, request);
   } catch (...) {
@@ -100,20 +100,22 @@ Task hand_to_thread(std::unique_ptr<Operation> operation, const Request& request
   Backend& backend = *Access::backend(stream);
   const bool on_cpu = backend.type() == DeviceType::cpu;
   if (!on_cpu) before.add_end_of(stream);
-  const auto task = std::make_shared<TaskState>(request.name, operation->size(), key);
+  const auto task =
+      std::make_shared<TaskState>(request.name, operation->size(), key, before.cpu_events());
   Task handle = handle_for(task, request);
   try {
     const auto run = std::make_shared<HostRun>(task, std::move(operation), std::move(before),
                                                request.options.stop);
     if (task->is_known_ended()) return handle;
-    for (const Use& use : request.uses) use.tasks->add(task, use.reach);
     if (on_cpu) {
       backend.enqueue(stream.native(), [run] { (*run)(); });
     } else {
       enqueue_on_host_lane(backend, stream.native(), [run] { (*run)(); });
     }
+    for (const Use& use : request.uses) use.tasks->add(task, use.reach, use.tasks_before);
   } catch (...) {
     task->cancel_if_pending();
+    task->await_end();
     throw;
   }
   return handle;
@@ -137,6 +139,12 @@ Task start(std::unique_ptr<Operation> operation, const Request& request) {
     return queue_on_gpu(*operation, request, stream, key, before);
   }
   return hand_to_thread(std::move(operation), request, stream, key, std::move(before));
+}
+
+Task cancelled_task(const char* name, std::size_t size) {
+  const auto task = std::make_shared<TaskState>(name, size, StreamKey{});
+  task->cancel_if_pending();
+  return TaskAccess::handle(task);
 }
 
 void wait_as_blocking_call(const Task& task) {

@@ -4,6 +4,8 @@
 #include <ostream>
 #include <stdexcept>
 
+#include <memlane/error.hpp>
+
 #include "device/access.hpp"
 #include "device/backoff.hpp"
 #include "device/message.hpp"
@@ -15,6 +17,21 @@ namespace memlane {
 
 using detail::TaskAccess;
 using detail::TaskState;
+
+namespace {
+
+void end_like(const Task& ended, TaskState& follower) noexcept {
+  try {
+    ended.wait();
+    follower.finish(0);
+  } catch (const Cancelled&) {
+    follower.finish_as_cancelled();
+  } catch (...) {
+    follower.fail_with(std::current_exception());
+  }
+}
+
+}  // namespace
 
 TaskStatus Task::status() const { return state_ ? state_->status() : TaskStatus::completed; }
 
@@ -43,15 +60,16 @@ void Task::detach() const noexcept {
   if (keeper_) keeper_->detach();
 }
 
-Task Task::after(std::function<void(const Task&)> callback) const {
+Task Task::after(std::function<Task(const Task&)> callback) const {
   auto next = std::make_shared<TaskState>("then", 0, detail::StreamKey{});
   auto continuation = [next, ended = TaskAccess::handle(state_),
                        callback = std::move(callback)]() mutable {
     static_cast<void>(next->claim());
     try {
       // What it holds is gone by the time that anyone sees it end.
-      std::exchange(callback, nullptr)(ended);
-      next->finish(0);
+      const Task sequel = std::exchange(callback, nullptr)(ended);
+      if (sequel.ready()) return end_like(sequel, *next);
+      sequel.state_->on_end([sequel, next] { end_like(sequel, *next); });
     } catch (...) {
       next->fail_with(std::current_exception());
     }

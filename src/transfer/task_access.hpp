@@ -11,14 +11,12 @@
 
 namespace memlane::detail {
 
-/// Shared by the handles of a task that uses the caller's host memory, and by nothing else.
+/// Shared by the handles of a task that must be waited for, and by nothing else.
 class TaskKeeper {
  public:
   explicit TaskKeeper(std::shared_ptr<TaskState> state) noexcept : state_(std::move(state)) {}
   ~TaskKeeper() {
-    if (detached_) return;
-    if (state_->is_behind_this_thread()) state_->cancel_if_pending();  // It could never start.
-    state_->await_end();
+    if (!detached_) state_->wait_or_withdraw();
   }
   TaskKeeper(const TaskKeeper&) = delete;
   TaskKeeper& operator=(const TaskKeeper&) = delete;

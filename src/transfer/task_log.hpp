@@ -3,11 +3,11 @@
 
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <list>
 #include <memory>
-#include <optional>
 #include <vector>
-
-#include <memlane/pool.hpp>
 
 #include "transfer/task_state.hpp"
 
@@ -22,36 +22,50 @@ struct Reach {
   bool writes = false;
 };
 
-/// Thread-safe.
+/// Thread-safe. Starting a task costs the same however many are pending on its stream.
 class TaskLog {
  public:
-  /// `task` follows every task here that `conflicts` gives for its reach.
-  void add(const std::shared_ptr<TaskState>& task, const Reach& reach);
+  /// How many tasks were ever added.
+  [[nodiscard]] std::uint64_t count() const noexcept { return count_; }
 
-  /// Appends the tasks that an operation must follow, less those on `stream`, which it follows
-  /// anyway. Two reads, and two ranges apart, may run side by side.
+  /// `task` is on its stream, and was started after the log held `count_before` tasks.
+  void add(const std::shared_ptr<TaskState>& task, const Reach& reach, std::uint64_t count_before);
+
+  /// Appends tasks that an operation must follow, less those on `stream`, which it follows anyway.
+  /// Two reads, and two ranges apart, may run side by side.
   void conflicts(const Reach& reach, const StreamKey& stream, TaskList& tasks) {
     if (!is_empty_.load(std::memory_order_acquire)) find_conflicts(reach, stream, tasks);
   }
 
-  /// For the buffer's destructor: keeps a block of `pool` from reuse, and `owner` alive, until the
-  /// tasks have ended. It does not block.
-  void outlast_tasks(const std::optional<Pool>& pool, const void* block,
-                     const std::shared_ptr<const void>& owner);
+  /// One list for each stream. No other thread uses the log.
+  [[nodiscard]] std::vector<TaskList> unfinished();
+
+  /// Notes a captured task, which follows `last_in_capture`.
+  void add_captured(const std::shared_ptr<TaskState>& task);
+  /// Null if there is none.
+  [[nodiscard]] std::shared_ptr<TaskState> last_in_capture(const StreamKey& capture) const;
 
  private:
   struct Entry {
     std::shared_ptr<TaskState> task;
     Reach reach;
+    std::uint64_t index;
+    std::uint64_t count_before;
   };
+  /// One stream's tasks, oldest first; never empty.
+  using Queue = std::deque<Entry>;
 
   void find_conflicts(const Reach& reach, const StreamKey& stream, TaskList& tasks);
-  /// Polls the oldest tasks, and drops all that are known to have ended.
+  /// Drops the ended tasks from the front of each queue.
   void prune();
-  template <typename Condition>
-  void drop_if(Condition condition);
+  /// Drops `ended` if it is the oldest of its stream, and gives the oldest that is left.
+  [[nodiscard]] std::shared_ptr<TaskState> pop(const TaskState& ended);
+  [[nodiscard]] std::list<Queue>::iterator queue_of(const StreamKey& stream) noexcept;
 
-  std::vector<Entry> entries_;  // Oldest first, under the striped lock.
+  // Under the striped lock.
+  std::list<Queue> queues_;
+  TaskList captured_;
+  std::atomic<std::uint64_t> count_{0};
   std::atomic<bool> is_empty_{true};
 };
 

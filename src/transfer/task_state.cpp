@@ -1,5 +1,6 @@
 #include "transfer/task_state.hpp"
 
+#include <algorithm>
 #include <mutex>
 #include <stdexcept>
 #include <utility>
@@ -28,11 +29,12 @@ bool is_final(TaskStatus status) noexcept {
 
 }  // namespace
 
-TaskState::TaskState(const char* name, std::size_t size, StreamKey stream)
+TaskState::TaskState(const char* name, std::size_t size, StreamKey stream, EventList after)
     : name_(name),
       size_(size),
       stream_(stream),
       generation_(fork_generation()),
+      after_(std::move(after)),
       status_(TaskStatus::pending) {}
 
 TaskState::TaskState(const char* name, StreamKey stream, std::vector<Checkpoint> checkpoints,
@@ -57,7 +59,11 @@ TaskState::~TaskState() {
 
 bool TaskState::is_inherited() const noexcept { return generation_ != fork_generation(); }
 
-std::string TaskState::describe() const { return std::string(name_) + ": " + count_bytes(size_); }
+std::string TaskState::describe() const {
+  std::string text = name_;
+  if (size_ != 0) text += ": " + count_bytes(size_);
+  return stream_.backend != nullptr ? text + " on " + stream_.backend->name() : text;
+}
 
 bool TaskState::is_known_ended() const noexcept { return is_final(status_) || is_inherited(); }
 
@@ -96,16 +102,26 @@ std::size_t TaskState::bytes_done() noexcept {
   return done_;
 }
 
-bool TaskState::is_behind_this_thread() const noexcept {
-  return stream_ == StreamKey{&cpu_backend(), WorkQueue::id_served_by_this_thread()};
+void TaskState::require_awaitable() const {
+  if (stream_ == StreamKey{&cpu_backend(), WorkQueue::id_served_by_this_thread()} ||
+      std::ranges::any_of(after_, &NativeEvent::awaits_this_thread)) {
+    throw std::logic_error(describe() +
+                           ": work on a cpu stream cannot wait for a task that follows it");
+  }
+}
+
+void TaskState::wait_or_withdraw() noexcept {
+  try {
+    if (!is_known_ended()) require_awaitable();
+  } catch (...) {
+    if (claim()) fail_with(std::current_exception());
+  }
+  await_end();
 }
 
 void TaskState::wait() {
   if (is_known_ended()) return;
-  if (is_behind_this_thread()) {
-    throw std::logic_error(describe() +
-                           ": work on a cpu stream cannot wait for a later task of its own stream");
-  }
+  require_awaitable();
   if (checkpoints_.empty()) return await_end();
   try {
     gpu_event()->synchronize();

@@ -24,6 +24,8 @@ struct StreamKey {
   bool operator==(const StreamKey&) const noexcept = default;
 };
 
+using EventList = std::vector<std::shared_ptr<NativeEvent>>;
+
 /// Once `event` is ready, the first `bytes` have arrived.
 struct Checkpoint {
   std::shared_ptr<NativeEvent> event;
@@ -34,8 +36,9 @@ struct Checkpoint {
 /// In a forked child, a task that had not ended has failed.
 class TaskState : public std::enable_shared_from_this<TaskState> {
  public:
-  /// Pending, until a thread claims it. `name` is a literal.
-  TaskState(const char* name, std::size_t size, StreamKey stream);
+  /// Pending, until a thread claims it. `name` is a literal. `after` is what it follows on other
+  /// CPU streams.
+  TaskState(const char* name, std::size_t size, StreamKey stream, EventList after = {});
   /// All on a GPU already; `status` is running or captured.
   TaskState(const char* name, StreamKey stream, std::vector<Checkpoint> checkpoints,
             TaskStatus status);
@@ -58,10 +61,10 @@ class TaskState : public std::enable_shared_from_this<TaskState> {
   [[nodiscard]] TaskStatus status() noexcept;
   [[nodiscard]] std::size_t bytes_done() noexcept;
 
-  /// True on the worker of the CPU stream that the task is queued on, which must not wait for it.
-  [[nodiscard]] bool is_behind_this_thread() const noexcept;
-  /// Blocks until it has ended. Throws `std::logic_error` if `is_behind_this_thread`.
+  /// Blocks until it has ended. Throws `std::logic_error` in work on a CPU stream that it follows.
   void wait();
+  /// For the last handle. Where `wait` would throw, the task fails with that instead of running.
+  void wait_or_withdraw() noexcept;
   /// The same for the library's own threads: it does not spin for long on a GPU.
   void await_end() noexcept;
   /// Throws unless it has completed. It has ended.
@@ -75,12 +78,14 @@ class TaskState : public std::enable_shared_from_this<TaskState> {
   [[nodiscard]] std::atomic<std::size_t>& progress() noexcept { return done_; }
   /// Completed if `done` is all of it, else cancelled.
   void finish(std::size_t done) noexcept;
+  void finish_as_cancelled() noexcept { end(TaskStatus::cancelled); }
   /// With the exception being handled, to which the task's name and size are added.
   void fail() noexcept;
   void fail_with(std::exception_ptr failure) noexcept;
 
  private:
   [[nodiscard]] bool is_inherited() const noexcept;
+  void require_awaitable() const;
   [[nodiscard]] std::string describe() const;
   void end(TaskStatus status, std::exception_ptr failure = nullptr) noexcept;
 
@@ -88,6 +93,7 @@ class TaskState : public std::enable_shared_from_this<TaskState> {
   std::size_t size_;
   StreamKey stream_;
   std::uint64_t generation_;
+  EventList after_;
   std::vector<Checkpoint> checkpoints_;
   std::atomic<std::size_t> done_{0};
   std::atomic<bool> claimed_{false};

@@ -165,6 +165,21 @@ TEST(BadStrides, ElementsOutsideTheMemoryAreRefused) {
                std::logic_error);
 }
 
+TEST(BadStrides, AHostContainerMustHoldExactlyTheElements) {
+  const DeviceMemory buffer(64, Device::cpu());
+  const StridedView rows = StridedView::pitched(buffer, 4, {3, 16});
+  char too_short[11] = {};  // NOLINT(modernize-avoid-c-arrays): it must not decay to a pointer
+  EXPECT_TRUE(throws<std::invalid_argument>([&] { rows.copy_to_host(too_short); }, {"11 bytes"}));
+  EXPECT_TRUE(throws<std::invalid_argument>([&] { rows.copy_from_host(too_short); }, {"[3, 4]"}));
+  rows.copy_from_host(noise(12, 1));
+  Bytes packed(12);
+  rows.copy_to_host_async(packed).wait();
+  EXPECT_EQ(packed, noise(12, 1));
+}
+
+static_assert(!std::is_constructible_v<Pattern, std::string_view>);
+static_assert(!std::is_constructible_v<Pattern, std::span<const int>>);
+
 TEST(BadStrides, SlicesOutsideAnAxisAreRefused) {
   const StridedView view(DeviceMemory(100, Device::cpu()), 4, {{5, 20}, {3, 4}});
   EXPECT_TRUE(is_outside([&] { return view.slice(2, 0, 1); }, {"slice", "2"}));

@@ -80,6 +80,11 @@ class CpuEvent final : public NativeEvent {
 
   [[nodiscard]] bool can_be_awaited() const noexcept override { return !WorkQueue::on_a_worker(); }
 
+  [[nodiscard]] bool awaits_this_thread() const noexcept override {
+    return queue_ && queue_->id() == WorkQueue::id_served_by_this_thread() &&
+           !queue_->has_reached(position_);
+  }
+
  private:
   std::shared_ptr<WorkQueue> queue_;
   std::uint64_t position_ = 0;

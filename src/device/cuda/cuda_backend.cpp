@@ -130,6 +130,8 @@ void CudaBackend::check_stream(NativeStream stream) const {
 }
 
 std::uint64_t CudaBackend::stream_id(NativeStream stream) const {
+  // The driver is not asked, since any use of this stream can ruin a blocking stream's capture.
+  if (stream == CU_STREAM_LEGACY) return UINT64_MAX - static_cast<std::uint64_t>(index());
   const CurrentScope current(context_, stream);
   unsigned long long id = 0;  // NOLINT(google-runtime-int): the driver's type
   context_.check(driver_.cuStreamGetId(stream, &id), "cuStreamGetId");
