@@ -82,10 +82,10 @@ void run_through_ring(Gpu& gpu, Direction direction, const Sequence<Ends>& copie
     });
   };
   const bool upload = direction == Direction::upload;
-  const Stores stores = upload ? stores_for(direction, copies.size()) : stores_for(copies.size());
+  const StagingStores stores(direction, copies.size());
   const auto host_side = [&](std::size_t offset, std::byte* slot, std::size_t piece) {
     for_each_share(upload, offset, slot, piece, [&](std::byte* to, std::byte* from, std::size_t n) {
-      copy_bytes(to, from, n, stores);
+      copy_bytes(to, from, n, upload ? stores.at(offset) : stores_for(copies.size()));
     });
   };
   const auto gpu_side = [&](std::size_t offset, std::byte* slot, std::size_t flight,

@@ -2,13 +2,13 @@
 
 #include "device/access.hpp"
 #include "device/host_lane.hpp"
-#include "transfer/idle.hpp"
 
 namespace memlane::detail {
 
 void finish_stream(const Stream& stream) {
-  join_host_lane(*Access::backend(stream), stream.native());
-  synchronize_if_busy(stream);
+  Backend& backend = *Access::backend(stream);
+  join_host_lane(backend, stream.native());
+  backend.synchronize(stream.native());
 }
 
 void finish_conflicting_tasks(std::span<const Use> uses) {

@@ -1,12 +1,11 @@
 #include "transfer/copy.hpp"
 
-#include <array>
 #include <cstring>
+#include <vector>
 
 #include <memlane/error.hpp>
 
 #include "transfer/host_work.hpp"
-#include "transfer/idle.hpp"
 #include "transfer/overlap.hpp"
 #include "transfer/side_stream.hpp"
 #include "transfer/staging.hpp"
@@ -16,8 +15,11 @@ namespace {
 
 /// The driver's downloads are much faster than its uploads; it takes several threads to beat them.
 constexpr std::size_t kSmallestStagedDownload = 512 * kKiB;
-/// Copying and comparing more costs more than asking whether the stream is idle.
-constexpr std::size_t kLargestSnapshot = 4 * kKiB;
+/// These empty a ring as fast as the link fills it. More would hold so much of it in their caches
+/// that the GPU's writes slow down.
+constexpr std::size_t kDownloadThreads = 8;
+/// The GPU reads pinned memory next, and is slow to reach it in a core's cache.
+constexpr std::size_t kSmallestStreamedToPinned = 64 * kKiB;
 
 }  // namespace
 
@@ -66,16 +68,15 @@ void ContiguousCopy::run_on(const Stream& stream) {
   }
 }
 
-// The driver reads a small source at the call, and work on the stream may yet write it. Even asking
-// the stream first would add 7% to a tiny copy. So that sends a snapshot, and is repeated in the
-// rare case that the source has changed by the end.
+// The driver reads a small source at the call, and work on the stream may yet write it. Waiting
+// for an idle stream first would add a quarter to the time. So a snapshot is sent, and the copy is
+// repeated in the rare case that the source has changed by the end.
 void ContiguousCopy::upload_on(const Stream& stream) {
   Gpu& gpu = gpu_of(stream);
-  if (size_ > kLargestSnapshot || gpu.has_host_calls()) {
-    synchronize_if_busy(stream);
+  if (size_ >= kSmallestStagedCopy || gpu.has_host_calls()) {
+    gpu.synchronize(stream.native());
   } else {
-    std::array<std::byte, kLargestSnapshot> snapshot;
-    std::memcpy(snapshot.data(), from_.pointer, size_);
+    const std::vector<std::byte> snapshot(from_.pointer, from_.pointer + size_);
     queue_and_wait(gpu, stream, [&](const Stream& same) {
       gpu.copy(to_.location(), {snapshot.data()}, size_, same.native());
     });
@@ -92,7 +93,8 @@ std::size_t ContiguousCopy::run(const Progress& progress) {
     std::memmove(to_.pointer, from_.pointer, size_);
     return size_;
   }
-  const Stores stores = stores_for(size_);
+  const Stores stores =
+      to_.is_locked() && size_ >= kSmallestStreamedToPinned ? Stores::streaming : stores_for(size_);
   return run_on_host(size_, progress, [&](std::size_t offset, std::size_t bytes) {
     copy_bytes(to_.pointer + offset, from_.pointer + offset, bytes, stores);
   });
@@ -101,13 +103,14 @@ std::size_t ContiguousCopy::run(const Progress& progress) {
 std::size_t ContiguousCopy::run_staged(const Progress& progress) {
   const bool upload = to_.is_on_gpu();
   const Direction direction = upload ? Direction::upload : Direction::download;
-  const Stores stores = stores_for(direction, size_);
+  const StagingStores stores(direction, size_);
   const auto host_side = [&](std::size_t offset, std::byte* slot, std::size_t bytes) {
-    if (upload) return copy_bytes(slot, from_.pointer + offset, bytes, stores);
-    copy_bytes(to_.pointer + offset, slot, bytes, stores);
+    if (upload) return copy_bytes(slot, from_.pointer + offset, bytes, stores.at(offset));
+    copy_bytes(to_.pointer + offset, slot, bytes, stores.at(offset));
   };
   const Staging work{direction, size_, std::ref(host_side),
-                     contiguous_gpu_side(direction, upload ? to_ : from_)};
+                     contiguous_gpu_side(direction, upload ? to_ : from_),
+                     upload ? kMaxTeamSize : kDownloadThreads};
   if (route_ == Route::host) return stage(*gpu_, work, progress);
 
   // The driver's own route is never worse than waiting behind two others, or than failing.

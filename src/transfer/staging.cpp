@@ -30,6 +30,8 @@ constexpr std::size_t kBusyLink = 2;
 constexpr std::size_t kSmallestCachedUpload = 128 * kMiB;
 constexpr std::size_t kSmallestCachedRing = 32 * kMiB;
 constexpr std::size_t kSmallestCachedTeam = 10;
+/// Nothing comes after the end to push it out of the cores' own caches.
+constexpr std::size_t kStreamedTail = 16 * kMiB;
 
 class Pipeline {
  public:
@@ -39,7 +41,7 @@ class Pipeline {
         progress_(progress),
         largest_flight_(ring.size() / kFlightsPerRing),
         piece_(std::clamp(piece_size(work.size), ring.size() / Conveyor::kWindow, largest_flight_)),
-        conveyor_(work.size, piece_, host_piece_) {}
+        conveyor_(work.size, piece_, host_piece_, work.most_threads) {}
 
   std::size_t upload() {
     const std::size_t least = flight_size(kAmpleUpload);
@@ -123,10 +125,11 @@ Staging::GpuSide contiguous_gpu_side(Direction direction, const Place& place) {
   };
 }
 
-Stores stores_for(Direction direction, std::size_t size) {
-  const bool cached = direction == Direction::upload && size >= kSmallestCachedUpload &&
-                      ring_size() >= kSmallestCachedRing && team_size() >= kSmallestCachedTeam;
-  return cached ? Stores::cached : Stores::streaming;
+StagingStores::StagingStores(Direction direction, std::size_t size) {
+  if (direction == Direction::upload && size >= kSmallestCachedUpload &&
+      ring_size() >= kSmallestCachedRing && team_size() >= kSmallestCachedTeam) {
+    cached_bytes_ = size - kStreamedTail;
+  }
 }
 
 std::size_t stage(Ring& ring, const Staging& work, const Progress& progress) {

@@ -7,6 +7,7 @@
 #include <functional>
 
 #include "device/cpu/stores.hpp"
+#include "device/cpu/team.hpp"
 #include "transfer/operation.hpp"
 #include "transfer/place.hpp"
 #include "transfer/ring.hpp"
@@ -27,13 +28,24 @@ struct Staging {
   HostSide host_side;
   /// Queues its work on the stream.
   GpuSide gpu_side;
+  std::size_t most_threads = kMaxTeamSize;
 };
 
 /// The GPU's side for one contiguous range.
 [[nodiscard]] Staging::GpuSide contiguous_gpu_side(Direction direction, const Place& place);
 
-/// How the host's side should write a sequence of `size` bytes.
-[[nodiscard]] Stores stores_for(Direction direction, std::size_t size);
+/// Which stores the host's side should use, along a sequence of `size` bytes.
+class StagingStores {
+ public:
+  StagingStores(Direction direction, std::size_t size);
+
+  [[nodiscard]] Stores at(std::size_t offset) const noexcept {
+    return offset < cached_bytes_ ? Stores::cached : Stores::streaming;
+  }
+
+ private:
+  std::size_t cached_bytes_ = 0;
+};
 
 /// As `Operation::run`.
 std::size_t stage(Ring& ring, const Staging& work, const Progress& progress);

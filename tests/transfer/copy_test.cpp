@@ -171,6 +171,17 @@ TEST_P(Routes, CopyWithAnyRingAndNumberOfThreads) {
   }
 }
 
+TEST_P(Routes, ALongUploadByALargeTeamChangesStoresOnTheWay) {
+  if (!on_gpu() || on_fake_driver()) GTEST_SKIP() << "too slow for the fake, and not for the CPU";
+  constexpr std::size_t kBytes = 128 * kMiB + 5;
+  const ScopedSettings settings({.threads = 12});
+  const Bytes host = noise(kBytes + 3, 1);
+  Mirror target(place(), kBytes + 2 * kGuardBytes, 2);
+  target.buffer.copy_from_host(host.data() + 3, kGuardBytes, kBytes);
+  target.expect_copy(host, 3, kGuardBytes, kBytes);
+  EXPECT_TRUE(target.matches());
+}
+
 TEST_P(Routes, FillOnEachSideOfEveryThreshold) {
   Mirror mirror(place(), kSweepBytes, 1);
   std::uint8_t value = 0;

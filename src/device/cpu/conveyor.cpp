@@ -4,12 +4,14 @@
 
 namespace memlane::detail {
 
-Conveyor::Conveyor(std::size_t total, std::size_t piece_bytes, const Piece& piece)
+Conveyor::Conveyor(std::size_t total, std::size_t piece_bytes, const Piece& piece,
+                   std::size_t most_threads)
     : total_(total),
       piece_bytes_(piece_bytes),
       pieces_(total / piece_bytes + (total % piece_bytes != 0 ? 1 : 0)),
       piece_(piece) {
-  if (pieces_ > 1) crew_.emplace(static_cast<Job&>(*this), std::min(pieces_, team_size()) - 1);
+  if (pieces_ <= 1) return;
+  crew_.emplace(static_cast<Job&>(*this), std::min({pieces_, most_threads, team_size()}) - 1);
 }
 
 void Conveyor::allow(std::size_t end) noexcept {

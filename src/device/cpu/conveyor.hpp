@@ -22,7 +22,8 @@ class Conveyor final : private Job {
   static constexpr std::size_t kWindow = 256;
 
   /// `piece` outlives this. No piece starts before it is allowed.
-  Conveyor(std::size_t total, std::size_t piece_bytes, const Piece& piece);
+  Conveyor(std::size_t total, std::size_t piece_bytes, const Piece& piece,
+           std::size_t most_threads = kMaxTeamSize);
   ~Conveyor() { halt(); }
 
   /// Lets the pieces start that end at or before `end`, which never falls.
