@@ -1,0 +1,185 @@
+// Typed views of shared memory. Each is one pointer, owns nothing and initializes nothing, and
+// knows its `storage_bytes` and `alignment` at compile time.
+#pragma once
+
+#include <memlane/smem/compiler.hpp>
+#include <memlane/smem/layout.hpp>
+
+namespace memlane::smem {
+
+/// What TMA needs of a tile that is not swizzled.
+inline constexpr Size kTileAlignment = 128;
+
+inline namespace MEMLANE_SMEM_MODE {
+
+MEMLANE_SMEM_FUNCTION void check_index([[maybe_unused]] const char* format,
+                                       [[maybe_unused]] int index, [[maybe_unused]] int count) {
+  if constexpr (kChecked) {
+    if (index < 0 || index >= count) detail::fail(format, index, count);
+  }
+}
+
+template <int Rows, int Columns>
+MEMLANE_SMEM_FUNCTION void check_element(int row, int column) {
+  check_index("memlane::smem: row %lld is outside a tile of %lld rows\n", row, Rows);
+  check_index("memlane::smem: column %lld is outside a tile of %lld columns\n", column, Columns);
+}
+
+/// For the part of `Rows` by `Columns` that starts at (row, column) of `Whole`.
+template <typename Whole, int Rows, int Columns>
+MEMLANE_SMEM_FUNCTION void check_part(int row, int column) {
+  static_assert(Rows > 0 && Columns > 0 && Rows <= Whole::rows && Columns <= Whole::columns,
+                "a sub-tile is not empty, and no larger than its tile");
+  check_element<Whole::rows, Whole::columns>(row, column);
+  check_element<Whole::rows, Whole::columns>(row + Rows - 1, column + Columns - 1);
+}
+
+/// A rectangle of a tile whose layout has no strides.
+template <typename Whole, int Rows, int Columns>
+class Window {
+ public:
+  using Element = typename Whole::Element;
+  static constexpr int rows = Rows;
+  static constexpr int columns = Columns;
+
+  MEMLANE_SMEM_FUNCTION Window(Whole whole, int row, int column)
+      : whole_(whole), row_(row), column_(column) {}
+
+  MEMLANE_SMEM_FUNCTION Element& operator()(int row, int column) const {
+    check_element<Rows, Columns>(row, column);
+    return whole_(row_ + row, column_ + column);
+  }
+
+  template <int PartRows, int PartColumns>
+  MEMLANE_SMEM_FUNCTION Window<Whole, PartRows, PartColumns> sub(int row, int column) const {
+    check_part<Window, PartRows, PartColumns>(row, column);
+    return {whole_, row_ + row, column_ + column};
+  }
+
+ private:
+  Whole whole_;
+  int row_;
+  int column_;
+};
+
+/// It is aligned to `Alignment`, or to more if the layout or the elements need that.
+template <typename T, typename TileLayout, Size Alignment = kTileAlignment>
+class Tile {
+  static_assert(detail::is_power_of_two(Alignment), "an alignment is a power of two");
+
+ public:
+  using Element = T;
+  using Layout = TileLayout;
+  static constexpr int rows = Layout::rows;
+  static constexpr int columns = Layout::columns;
+  static constexpr Size storage_bytes = Layout::template span_bytes<T>();
+  static constexpr Size alignment = detail::larger(Alignment, Layout::template alignment<T>());
+
+  /// `storage` has that size and alignment.
+  MEMLANE_SMEM_FUNCTION explicit Tile(void* storage) : data_(static_cast<T*>(storage)) {}
+  /// Forgets some of the alignment.
+  template <Size Stricter>
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  MEMLANE_SMEM_FUNCTION Tile(Tile<T, Layout, Stricter> other) : data_(other.data()) {
+    static_assert(Tile<T, Layout, Stricter>::alignment >= alignment,
+                  "a tile converts only to one that is no more aligned");
+  }
+
+  MEMLANE_SMEM_FUNCTION T* data() const { return data_; }
+
+  MEMLANE_SMEM_FUNCTION T& operator()(int row, int column) const {
+    check_element<rows, columns>(row, column);
+    if constexpr (Layout::is_strided) {
+      return data_[row * Layout::row_stride + column * Layout::column_stride];
+    } else {
+      return *reinterpret_cast<T*>(reinterpret_cast<char*>(data_) +
+                                   Layout::template offset_bytes<T>(row, column));
+    }
+  }
+
+  /// The part that starts at (row, column): a tile if the layout has strides, else a `Window`.
+  template <int Rows, int Columns>
+  MEMLANE_SMEM_FUNCTION auto sub(int row, int column) const {
+    check_part<Tile, Rows, Columns>(row, column);
+    if constexpr (Layout::is_strided) {
+      using Part = Strided<Rows, Columns, Layout::row_stride, Layout::column_stride>;
+      return Tile<T, Part, alignof(T)>(&(*this)(row, column));
+    } else {
+      return Window<Tile, Rows, Columns>(*this, row, column);
+    }
+  }
+
+ private:
+  T* data_;
+};
+
+/// `Count` tiles, each of them aligned, as for the stages of a pipeline.
+template <typename T, typename Layout, int Count, Size Alignment = kTileAlignment>
+class TileArray {
+  static_assert(Count > 0, "a tile array has at least one tile");
+
+ public:
+  using Element = Tile<T, Layout, Alignment>;
+  static constexpr int count = Count;
+  static constexpr Size alignment = Element::alignment;
+  static constexpr Size stride_bytes = detail::round_up(Element::storage_bytes, alignment);
+  static constexpr Size storage_bytes = (Count - 1) * stride_bytes + Element::storage_bytes;
+
+  MEMLANE_SMEM_FUNCTION explicit TileArray(void* storage) : bytes_(static_cast<char*>(storage)) {}
+
+  MEMLANE_SMEM_FUNCTION T* data() const { return reinterpret_cast<T*>(bytes_); }
+  MEMLANE_SMEM_FUNCTION static constexpr int size() { return Count; }
+  MEMLANE_SMEM_FUNCTION Element operator[](int index) const {
+    check_index("memlane::smem: tile %lld is outside an array of %lld\n", index, Count);
+    return Element(bytes_ + index * static_cast<int>(stride_bytes));
+  }
+
+ private:
+  char* bytes_;
+};
+
+/// Elements whose number is known only at run time.
+template <typename T>
+class Span {
+ public:
+  using Element = T;
+
+  MEMLANE_SMEM_FUNCTION Span(T* data, int count) : data_(data), count_(count) {}
+
+  MEMLANE_SMEM_FUNCTION T* data() const { return data_; }
+  MEMLANE_SMEM_FUNCTION int size() const { return count_; }
+  MEMLANE_SMEM_FUNCTION T& operator[](int index) const {
+    check_index("memlane::smem: index %lld is outside an array of %lld\n", index, count_);
+    return data_[index];
+  }
+
+ private:
+  T* data_;
+  int count_;
+};
+
+/// Plain elements, by default aligned only as they need.
+template <typename T, int Count, Size Alignment = alignof(T)>
+class Array {
+  static_assert(Count >= 0, "an array's length is not negative");
+  static_assert(detail::is_power_of_two(Alignment), "an alignment is a power of two");
+
+ public:
+  using Element = T;
+  static constexpr int count = Count;
+  static constexpr Size alignment = detail::larger(Alignment, alignof(T));
+  static constexpr Size stride_bytes = sizeof(T);
+  static constexpr Size storage_bytes = Count * sizeof(T);
+
+  MEMLANE_SMEM_FUNCTION explicit Array(void* storage) : data_(static_cast<T*>(storage)) {}
+
+  MEMLANE_SMEM_FUNCTION T* data() const { return data_; }
+  MEMLANE_SMEM_FUNCTION static constexpr int size() { return Count; }
+  MEMLANE_SMEM_FUNCTION T& operator[](int index) const { return Span<T>(data_, Count)[index]; }
+
+ private:
+  T* data_;
+};
+
+}  // namespace MEMLANE_SMEM_MODE
+}  // namespace memlane::smem
