@@ -1,6 +1,6 @@
 find_package(GTest REQUIRED)
 
-set(MEMLANE_TEST_FOLDERS device pool memory transfer scenarios
+set(MEMLANE_TEST_FOLDERS device pool memory transfer smem scenarios
     CACHE STRING "The folders of tests to build")
 
 set(folders kit ${MEMLANE_TEST_FOLDERS})
@@ -44,4 +44,7 @@ set_tests_properties(real_gpu PROPERTIES SKIP_RETURN_CODE 77 LABELS gpu RUN_SERI
 
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/package/CMakeLists.txt)
   add_subdirectory(package)
+endif()
+if(smem IN_LIST MEMLANE_TEST_FOLDERS)
+  add_subdirectory(smem/compile)
 endif()

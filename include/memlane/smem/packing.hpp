@@ -6,8 +6,10 @@
 namespace memlane::smem::detail {
 
 inline constexpr int kMaxPhases = 32;
-/// Enough for every order of six buffers, and within what compilers will evaluate.
-inline constexpr int kSearchBudget = 2000;
+/// Steps of the search, in buffers times phases: well within what compilers will evaluate.
+inline constexpr int kSearchBudget = 150'000;
+/// So few have few enough orders to try them all.
+inline constexpr int kAlwaysOptimal = 6;
 
 struct Need {
   Size bytes = 0;
@@ -96,7 +98,8 @@ class Packer {
       return;
     }
     // The first descent always ends in a packing, whatever the budget.
-    if (--budget_ < 0 && best_.bytes != ~Size{0}) {
+    budget_ -= Count * (phase_count_ + 3);
+    if (Count > kAlwaysOptimal && budget_ < 0 && best_.bytes != ~Size{0}) {
       best_.is_optimal = false;
       return;
     }

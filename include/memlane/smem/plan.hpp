@@ -196,7 +196,8 @@ class AlignedPlan {
     ((needs.of[detail::index_of<Staged, Buffers...>()].bytes +=
       static_cast<Size>(stages - Staged::Storage::count) * Staged::Storage::stride_bytes),
      ...);
-    return detail::pack(needs).bytes + (size_bytes - packed_bytes);
+    // All the tries of one call count against the compiler's limit together.
+    return detail::pack(needs, detail::kSearchBudget / 16).bytes + (size_bytes - packed_bytes);
   }
 };
 
