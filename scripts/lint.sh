@@ -10,6 +10,8 @@ cd "$(dirname "$0")/.."
 export database=build/lint
 export no_analyzer='--checks=-clang-analyzer-*'
 only_analyzer='--checks=-bugprone-*,-google-*,-misc-*,-modernize-*,-performance-*,-readability-*'
+# The analyzer follows calls only a little way, which halves its time.
+shallow=(-Xclang -analyzer-config -Xclang mode=shallow)
 mapfile -t cpp_files < <(scripts/sources.sh hpp cpp cuh cu)
 mapfile -t python_files < <(scripts/sources.sh py)
 
@@ -93,7 +95,8 @@ tidy() {
   # The static analyzer takes minutes over test macros, so it is kept for the library. It gets one
   # file at a time, because it would follow every call in a larger unit.
   printf '%s\n' "$@" | sed -n '\|^src/|p' |
-    xargs -r -n 1 -P "$jobs" bash -c 'tidy_one "$@"' _ -p "$database" "$only_analyzer" || status=1
+    xargs -r -n 1 -P "$jobs" bash -c 'tidy_one "$@"' _ -p "$database" "$only_analyzer" \
+      "${shallow[@]/#/--extra-arg=}" || status=1
   return $status
 }
 
