@@ -18,7 +18,7 @@ ifeq ($(PRESET),tsan)
 launcher := $(shell setarch -R true 2>/dev/null && echo setarch -R)
 endif
 
-.PHONY: help run test bench bench-transfers lint format clean
+.PHONY: help run test bench bench-transfers bench-smem lint format clean
 .NOTPARALLEL:
 
 help:
@@ -26,6 +26,7 @@ help:
 	@echo "make test             build and run the tests (PRESET=release, asan, tsan or cpu-only)"
 	@echo "make bench            replay every trace on memlane and its peers"
 	@echo "make bench-transfers  time copies and fills beside the driver's"
+	@echo "make bench-smem       check and time the shared-memory examples (sm_90 or later)"
 	@echo "make lint             check the formatting and run the linters"
 	@echo "make format           reformat the code"
 	@echo "make clean            remove the build folders"
@@ -55,6 +56,12 @@ bench-transfers:
 	cmake --preset bench $(CMAKE_FLAGS)
 	cmake --build --preset bench --parallel $(JOBS) --target memlane_transfers
 	$(transfers) --json build/bench/transfers.json $(TRANSFER_FLAGS)
+
+bench-smem:
+	@scripts/setup.sh build
+	cmake --preset bench $(CMAKE_FLAGS)
+	cmake --build --preset bench --parallel $(JOBS) --target memlane_smem
+	build/bench/examples/smem/memlane_smem
 
 lint:
 	@scripts/setup.sh build test format lint
