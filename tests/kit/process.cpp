@@ -6,10 +6,14 @@
 
 #include <array>
 #include <cerrno>
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
+#include <fstream>
 #include <map>
 #include <system_error>
+#include <thread>
 
 #include "kit/gpu.hpp"
 #include "kit/rig.hpp"
@@ -29,11 +33,40 @@ void check(bool succeeded, const char* call) {
   if (!succeeded) throw std::system_error(errno, std::generic_category(), call);
 }
 
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+constexpr bool kIsSanitized = true;
+#else
+constexpr bool kIsSanitized = false;
+#endif
+
+bool other_threads_sleep() {
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+    std::string stat;
+    if (task.path().filename() == std::to_string(gettid()) ||
+        !std::getline(std::ifstream(task.path() / "stat"), stat)) {
+      continue;
+    }
+    if (stat.at(stat.rfind(')') + 2) != 'S') return false;
+  }
+  return true;
+}
+
+/// The sanitizers of g++ do not hold their allocator's locks across a fork, so a child hangs if
+/// another thread was starting, ending or allocating just then.
+void let_other_threads_settle() {
+  // Longer than a thread of the library, or of the fake, puts off work that it has.
+  constexpr std::chrono::milliseconds kQuiet{5};
+  std::this_thread::sleep_for(kQuiet);
+  // Twice, because a thread may wake one that the first look has passed.
+  for (int look = 0; look < 2; ++look) static_cast<void>(eventually(other_threads_sleep));
+}
+
 /// `child` gives the exit status.
 Outcome fork_and_collect(const std::function<int()>& child) {
   std::array<int, 2> ends{};
   check(pipe2(ends.data(), O_CLOEXEC) == 0, "pipe2");
   std::fflush(nullptr);
+  if (kIsSanitized) let_other_threads_settle();
   const pid_t pid = fork();
   check(pid >= 0, "fork");
   if (pid == 0) {
