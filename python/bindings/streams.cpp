@@ -1,0 +1,96 @@
+// Streams and events.
+#include "arguments.hpp"
+#include "bind.hpp"
+#include "waiting.hpp"
+
+namespace memlane::python {
+namespace {
+
+void make_stream(nb::pointer_and_handle<Stream> self, nb::handle device) {
+  const Device chosen = to_device(device);
+  Stream stream = unlocked([&] { return Stream(chosen); });
+  call_in("memlane._streams", "remember", {nb::int_(address_of(stream.native())), self.h});
+  new (self.p) Stream(std::move(stream));
+}
+
+Stream borrow(nb::handle device, nb::handle handle, nb::handle owner) {
+  void* native = to_address(handle, "handle");
+  const Device chosen = to_device(device);
+  const std::shared_ptr<void> keeper = owner.is_none() ? nullptr : share(owner);
+  return unlocked([&] { return Stream::borrow(chosen, native, keeper); });
+}
+
+void wait(const Stream& self, nb::handle awaited) {
+  if (!nb::isinstance<Event>(awaited)) fail_type("what a stream waits for", "an Event", awaited);
+  const auto event = nb::cast<Event>(awaited);
+  unlocked([&] { self.wait(event); });
+}
+
+void enqueue(const Stream& self, nb::handle work) {
+  if (PyCallable_Check(work.ptr()) == 0) fail_type("work", "callable", work);
+  if (self.device().type() != DeviceType::cpu) {
+    fail(PyExc_ValueError, "enqueue: Python code cannot run on a stream of " +
+                               to_string(self.device()) +
+                               ", where waiting for the GIL could deadlock; let a stream of the "
+                               "cpu wait for an event of this one");
+  }
+  self.enqueue([work, keeper = share(work)]() mutable {
+    enter_python(work, [&] {
+      const InStreamWork scope;
+      call(work);
+      keeper.reset();
+    });
+  });
+  add_to_backlog(self, [end = self.record()] { return end.ready(); });
+}
+
+nb::tuple cuda_stream(const Stream& self) {
+  if (self.device().type() == DeviceType::cpu) {
+    fail(PyExc_TypeError, "a stream of the cpu is not a CUDA stream");
+  }
+  return nb::make_tuple(0, address_of(self.native()));
+}
+
+}  // namespace
+
+void bind_streams(nb::module_& module) {
+  const nb::call_guard<Unlocked> without_gil;
+
+  nb::class_<Event>(module, "Event", nb::is_final(), "A point in a stream.")
+      .def("ready", &Event::ready, "Whether the work before this point has ended.")
+      .def("synchronize", [](const Event& self) { wait_for(self); });
+
+  nb::class_<Stream>(module, "Stream", nb::is_final(), nb::is_weak_referenceable(),
+                     "A queue of work on a device. Dropping it does not wait for that work.")
+      .def("__init__", make_stream, "device"_a = nb::none(), "A new non-blocking stream.")
+      .def_static("borrow", borrow, "device"_a, "handle"_a, "owner"_a = nb::none(),
+                  "Someone else's stream, by its address. `owner` keeps it alive.")
+      .def_static(
+          "per_thread", [](nb::handle device) { return Stream::per_thread(to_device(device)); },
+          "device"_a)
+      .def("device", &Stream::device)
+      .def("native", [](const Stream& self) { return address_of(self.native()); })
+      .def("is_capturing", &Stream::is_capturing)
+      .def(
+          "synchronize", [](const Stream& self) { wait_for(self); },
+          "Blocks until the work queued so far has ended, its tasks included.")
+      .def("record", &Stream::record, without_gil, "Marks the end of the work queued so far.")
+      .def("wait", wait, "awaited"_a, "Makes later work wait for an event or a task.")
+      .def("enqueue", enqueue, "work"_a, "Calls `work` in stream order. Only on the CPU.")
+      .def("__cuda_stream__", cuda_stream)
+      .def(
+          "__eq__", [](const Stream& left, const Stream& right) { return left == right; },
+          nb::is_operator())
+      .def("__hash__", [](const Stream& self) { return address_of(self.native()); })
+      .def("__repr__", [](const Stream& self) {
+        return nb::str("Stream({:#x} on {})").format(address_of(self.native()), self.device());
+      });
+  drop_instances_unlocked<Stream>(nb::type<Stream>());
+
+  module.def("_device_of_stream", [](nb::handle handle) {
+    const Stream bare(static_cast<NativeStream>(to_address(handle, "a stream's handle")));
+    return unlocked([&] { return bare.device(); });
+  });
+}
+
+}  // namespace memlane::python

@@ -1,0 +1,63 @@
+"""Owns, pools and moves memory on GPUs and CPUs.
+
+Importing it loads no framework and does not start CUDA.
+"""
+
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from memlane._core import (
+    Arena,
+    Cancelled,
+    CaptureError,
+    Device,
+    DeviceError,
+    DeviceType,
+    DeviceUnavailable,
+    Event,
+    InvalidPointer,
+    MemInfo,
+    MemoryKind,
+    OutOfMemory,
+    Pool,
+    PoolStats,
+    Stream,
+    __version__,
+)
+from memlane._paths import get_cmake_dir, get_include, get_library_dir
+
+__all__ = [
+    "Arena",
+    "Cancelled",
+    "CaptureError",
+    "Device",
+    "DeviceError",
+    "DeviceType",
+    "DeviceUnavailable",
+    "Event",
+    "InvalidPointer",
+    "MemInfo",
+    "MemoryKind",
+    "OutOfMemory",
+    "Pool",
+    "PoolStats",
+    "Stream",
+    "__version__",
+    "get_cmake_dir",
+    "get_include",
+    "get_library_dir",
+]
+
+_PLUGINS = ("cupy", "numba", "rmm", "torch")
+
+
+def _load_plugin(name: str) -> ModuleType:
+    if name not in _PLUGINS:
+        raise AttributeError(f"module 'memlane' has no attribute {name!r}")
+    return importlib.import_module(f"memlane.{name}")
+
+
+# Hidden from type checkers, which would otherwise accept any misspelt name.
+if not TYPE_CHECKING:
+    __getattr__ = _load_plugin
