@@ -33,9 +33,10 @@ static_assert(Plan::require_fit<86>());
 static_assert(Plan::most_stages<SlicesOfA, SlicesOfB>(86) == kStages);
 static_assert(Plan::packed_bytes == 2 * SlicesOfA::Storage::storage_bytes, "the result is free");
 static_assert(smem::is_conflict_free<Bfloat16, SliceLayout>(smem::down_column(16)));
-static_assert(smem::is_conflict_free<float, ResultLayout>(smem::warp_access(8, [](int lane) {
-  return smem::At{lane / 4, lane % 4 * 2};
-})));
+static_assert(
+    smem::is_conflict_free<float, ResultLayout>(smem::as_store(smem::warp_access(8, [](int lane) {
+      return smem::At{lane / 4, lane % 4 * 2};
+    }))));
 
 /// C = A * transpose(B), all row-major: A is m by k, and B is n by k. `kSide` divides m and n, and
 /// `kDepth` divides k. The grid is (n / kSide, m / kSide).

@@ -20,7 +20,14 @@ struct At {
 struct WarpAccess {
   int bytes = 0;
   At lanes[kWarpLanes] = {};
+  bool is_store = false;
 };
+
+/// The same lanes, storing. That costs as much as loading, or more.
+MEMLANE_SMEM_CONSTEXPR WarpAccess as_store(WarpAccess access) {
+  access.is_store = true;
+  return access;
+}
 
 #ifdef __CUDACC__
 #pragma nv_exec_check_disable
@@ -62,9 +69,27 @@ inline constexpr int kBanks = 32;
 inline constexpr int kBankBytes = 4;
 inline constexpr int kPassBytes = kBanks * kBankBytes;
 
-/// Wide accesses are served a half or a quarter of the warp at a time.
-MEMLANE_SMEM_CONSTEXPR int lanes_per_group(int bytes) {
-  return bytes <= kBankBytes ? kWarpLanes : kPassBytes / bytes;
+MEMLANE_SMEM_CONSTEXPR bool is_access_size(int bytes) {
+  return bytes > 0 && kSwizzleChunk % bytes == 0;
+}
+
+/// Whether no lane starts elsewhere than lane ^ `flip`, where both take part.
+MEMLANE_SMEM_CONSTEXPR bool is_paired(const WarpAccess& access, int flip) {
+  for (int lane = 0; lane != kWarpLanes; ++lane) {
+    const At one = access.lanes[lane];
+    const At other = access.lanes[lane ^ flip];
+    if (one.row < 0 || other.row < 0) continue;
+    if (one.row != other.row || one.column != other.column) return false;
+  }
+  return true;
+}
+
+/// Wide accesses are served a half or a quarter of the warp at a time. A load is served in groups
+/// twice as large if the whole warp pairs up in one of two ways.
+MEMLANE_SMEM_CONSTEXPR int lanes_per_group(const WarpAccess& access) {
+  if (access.bytes <= kBankBytes) return kWarpLanes;
+  const bool is_merged = !access.is_store && (is_paired(access, 1) || is_paired(access, 2));
+  return kPassBytes / access.bytes * (is_merged ? 2 : 1);
 }
 
 template <typename T, typename Layout>
@@ -106,8 +131,8 @@ MEMLANE_SMEM_CONSTEXPR bool is_valid(const Offsets& offsets, At at, int bytes) {
 /// An aligned access covers whole slots of banks, so only the first bank of each need be counted.
 template <typename Offsets>
 MEMLANE_SMEM_CONSTEXPR int count_passes(const Offsets& offsets, const WarpAccess& access) {
-  if (access.bytes <= 0 || kSwizzleChunk % access.bytes != 0) return kInvalidAccess;
-  const int group = lanes_per_group(access.bytes);
+  if (!is_access_size(access.bytes)) return kInvalidAccess;
+  const int group = lanes_per_group(access);
   int total = 0;
   for (int first = 0; first != kWarpLanes; first += group) {
     int words[kWarpLanes] = {};
@@ -145,8 +170,8 @@ struct RemedyLayout<Rows, Columns, Padding, 0> {
 
 /// The fewest passes that any layout could give: one for each group of lanes that takes part.
 MEMLANE_SMEM_CONSTEXPR int ideal_passes(const WarpAccess& access) {
-  if (access.bytes <= 0 || detail::kSwizzleChunk % access.bytes != 0) return kInvalidAccess;
-  const int group = detail::lanes_per_group(access.bytes);
+  if (!detail::is_access_size(access.bytes)) return kInvalidAccess;
+  const int group = detail::lanes_per_group(access);
   int total = 0;
   for (int first = 0; first != kWarpLanes; first += group) {
     bool takes_part = false;
