@@ -39,7 +39,7 @@ int calculated_blocks(int sm, Size dynamic_bytes, const BlockNeeds& needs) {
 
 TEST(SmemOccupancy, AgreesWithTheToolkitsCalculator) {
   std::mt19937 random(1);
-  for (const int sm : {70, 75, 80, 86, 87, 89, 90, 100, 103, 110, 120, 121}) {
+  for (const int sm : {70, 75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121}) {
     if (sm >= 100 && __CUDA_OCC_MAJOR__ < 12) continue;
     for (int round = 0; round < 2000; ++round) {
       const BlockNeeds needs{1 + static_cast<int>(random() % 1024 >> random() % 6), random() % 2000,

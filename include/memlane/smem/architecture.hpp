@@ -25,7 +25,8 @@ MEMLANE_SMEM_CONSTEXPR Architecture architecture(int sm) {
     case 72: return {96 * kKiB, 96 * kKiB, 0, 256, 2048, 32};
     case 75: return {64 * kKiB, 64 * kKiB, 0, 256, 1024, 16};
     case 80: return {164 * kKiB, 163 * kKiB, kKiB, 128, 2048, 32};
-    case 86: return {100 * kKiB, 99 * kKiB, kKiB, 128, 1536, 16};
+    case 86:
+    case 88: return {100 * kKiB, 99 * kKiB, kKiB, 128, 1536, 16};
     case 87: return {164 * kKiB, 163 * kKiB, kKiB, 128, 1536, 16};
     case 89:
     case 120:

@@ -3,6 +3,7 @@
 
 #include <cuda_runtime.h>
 
+#include <mutex>
 #include <stdexcept>
 #include <string>
 
@@ -32,6 +33,9 @@ inline void check(cudaError_t result, const char* call) {
 
 /// Never lowers the kernel's limit, on which another launcher may rely.
 inline void opt_in(const void* kernel, Size dynamic_bytes) {
+  // Or else a thread could set a smaller limit between another's reading and setting.
+  static std::mutex mutex;
+  const std::lock_guard<std::mutex> lock(mutex);
   cudaFuncAttributes attributes{};
   check(cudaFuncGetAttributes(&attributes, kernel), "cudaFuncGetAttributes");
   // Until it is raised, this is 48 KiB less the kernel's static memory.
