@@ -39,7 +39,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
   const auto fetch = [&](int step) {
     if (row != 0 || step >= steps) return;
     const int stage = step % kStages;
-    tma::arrive_and_expect(arrivals[stage], kThreads * kSliceColumns * sizeof(float));
+    tma::arrive_and_expect(arrivals[stage], Layout::payload_bytes<float>());
     tma::start_load(slices[stage].data(), matrix, first_row, step * kSliceColumns, arrivals[stage]);
   };
 
@@ -56,7 +56,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
     tma::wait(arrivals[stage], step / kStages);
 #pragma unroll
     for (int column = 0; column != kSliceColumns; column += 4) {
-      const float4 left = reinterpret_cast<float4&>(slices[stage](row, column));
+      const float4 left = slices[stage].load<float4>(row, column);
       const float4 right = *vector++;
       sum += left.x * right.x + left.y * right.y + left.z * right.z + left.w * right.w;
     }

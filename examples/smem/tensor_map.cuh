@@ -32,7 +32,7 @@ CUtensorMap tensor_map(float* matrix, unsigned rows, unsigned columns) {
                                                                       : CU_TENSOR_MAP_SWIZZLE_128B;
   const cuuint64_t sizes[] = {columns, rows};
   const cuuint64_t row_bytes[] = {columns * sizeof(float)};
-  const cuuint32_t box[] = {Layout::width_bytes / sizeof(float), Layout::rows};
+  const cuuint32_t box[] = {Layout::template panel_columns<float>(), Layout::rows};
   const cuuint32_t steps[] = {1, 1};
   CUtensorMap map{};
   const CUresult result =

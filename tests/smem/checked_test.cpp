@@ -34,5 +34,21 @@ TEST(SmemChecked, EveryIndexIsChecked) {
   EXPECT_TRUE(throws<Error>([&] { varying[5]; }, {"index 5", "array of 5"}));
 }
 
+TEST(SmemChecked, AVectorMustBeAlignedAndEndInside) {
+  using Error = std::out_of_range;
+  using Quad = std::array<float, 4>;
+  using testing::throws;
+  alignas(1024) static std::array<char, 1024> memory;
+  const Tile<float, Swizzled<8, 14, 64>> tile(memory.data());
+  const Tile<float, RowMajor<8, 16>> plain(memory.data());
+  tile.store(7, 8, plain.load<Quad>(7, 12));
+
+  EXPECT_TRUE(throws<Error>([&] { tile.load<Quad>(0, 12); }, {"column 15", "14 columns"}));
+  EXPECT_TRUE(throws<Error>([&] { tile.store(0, 2, Quad{}); }, {"16 bytes", "8 past"}));
+  EXPECT_TRUE(throws<Error>([&] { plain.sub<2, 8>(0, 1).load<Quad>(0, 0); }, {"4 past"}));
+  EXPECT_TRUE(throws<Error>([&] { tile.sub<2, 6>(0, 0).load<Quad>(0, 4); }, {"6 columns"}));
+  EXPECT_TRUE(throws<Error>([&] { tile.sub<2, 6>(0, 0).store(0, 4, Quad{}); }, {"6 columns"}));
+}
+
 }  // namespace
 }  // namespace memlane::smem

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <numeric>
 #include <set>
 
 #include <memlane/smem.hpp>
@@ -95,6 +96,44 @@ TEST(SmemLayout, SubTilesNest) {
   expect_parts_share_the_tiles_elements<Padded<16, 48, 3>>();
   expect_parts_share_the_tiles_elements<ColumnMajor<16, 48>>();
   expect_parts_share_the_tiles_elements<Swizzled<16, 48, 64>>();
+}
+
+TEST(SmemLayout, ASwizzleTellsTheBoxesThatFillIt) {
+  EXPECT_EQ((Swizzled<21, 64, 128>::panel_columns<float>()), 32);
+  EXPECT_EQ((Swizzled<21, 64, 128>::payload_bytes<float>()), 21U * 256);
+  EXPECT_EQ((Swizzled<8, 40, 32>::panel_columns<short>()), 16);
+  EXPECT_EQ((Swizzled<8, 40, 32>::payload_bytes<short>()), 8U * 96);
+  EXPECT_EQ((Swizzled<3, 4, 64>::payload_bytes<char>()), 3U * 64);
+}
+
+template <typename Layout, int Count>
+void expect_vectors_to_move_adjacent_elements() {
+  using Vector = std::array<std::uint16_t, Count>;
+  alignas(1024) std::array<std::uint16_t, 2048> memory{};
+  const Tile<std::uint16_t, Layout> tile(memory.data());
+  const auto part = tile.template sub<8, 32>(3, 8);
+  for (int row = 0; row < part.rows; ++row) {
+    for (int column = 0; column < part.columns; column += Count) {
+      Vector vector{};
+      std::iota(vector.begin(), vector.end(), 1 + row * 100 + column);
+      part.store(row, column, vector);
+      EXPECT_EQ(part.template load<Vector>(row, column), vector);
+      EXPECT_EQ(tile.template load<Vector>(3 + row, 8 + column), vector);
+    }
+  }
+  for (int row = 0; row < tile.rows; ++row) {
+    for (int column = 0; column < tile.columns; ++column) {
+      const bool is_inside = row >= 3 && row < 11 && column >= 8 && column < 40;
+      ASSERT_EQ(tile(row, column), is_inside ? 1 + (row - 3) * 100 + column - 8 : 0);
+    }
+  }
+}
+
+TEST(SmemLayout, VectorsMoveAdjacentElementsAndNoOthers) {
+  expect_vectors_to_move_adjacent_elements<RowMajor<16, 48>, 8>();
+  expect_vectors_to_move_adjacent_elements<Padded<16, 48, 4>, 4>();
+  expect_vectors_to_move_adjacent_elements<Swizzled<16, 48, 64>, 8>();
+  expect_vectors_to_move_adjacent_elements<Swizzled<16, 48, 32>, 2>();
 }
 
 }  // namespace

@@ -10,6 +10,7 @@
 #include "opt_in.cuh"
 #include "swizzles.cuh"
 #include "traps.cuh"
+#include "vectors.cuh"
 
 namespace {
 
@@ -17,7 +18,7 @@ constexpr int kSkipped = 77;
 constexpr const char* kUsage =
     "usage: memlane_smem [--small | --banks]\n"
     "  --small  leave out the timings and the traps, as for compute-sanitizer\n"
-    "  --banks  launch one load for each pattern, and print the bank model's passes\n";
+    "  --banks  launch one access for each pattern, and print the bank model's passes\n";
 
 bool has_suitable_gpu() {
   int count = 0;
@@ -41,6 +42,7 @@ int run_checks(bool is_small) {
   checks::occupancy::check();
   checks::opt_in::check();
   checks::swizzles::check();
+  checks::vectors::check();
   checks::check_examples();
   if (!is_small) {
     checks::time_examples();

@@ -13,17 +13,18 @@ namespace smem = memlane::smem;
 using Manager = smem::SharedMemoryManager<>;
 
 inline constexpr int kStages = 3;
-inline constexpr int kPanels = 2;
 /// No multiple of the swizzle's eight rows, so that panels and stages need padding.
 inline constexpr int kRows = 21;
 
+/// Two whole panels, and half of a third.
 template <int WidthBytes>
-using Layout = smem::Swizzled<kRows, kPanels * WidthBytes / sizeof(float), WidthBytes>;
+using Layout = smem::Swizzled<kRows, WidthBytes * 5 / 2 / sizeof(float), WidthBytes>;
 
 /// Loads a matrix as one tile below another, and writes it out again by index.
 template <typename TileLayout>
 __global__ void read_back(const __grid_constant__ CUtensorMap matrix, float* output) {
   constexpr int kColumns = TileLayout::columns;
+  constexpr int kPanelColumns = TileLayout::template panel_columns<float>();
   constexpr int kElements = kStages * kRows * kColumns;
   __shared__ tma::Barrier arrival;  // Static, so the dynamic memory starts off the period.
   Manager manager;
@@ -32,9 +33,9 @@ __global__ void read_back(const __grid_constant__ CUtensorMap matrix, float* out
   if (threadIdx.x == 0) tma::initialize(arrival);
   __syncthreads();
   if (threadIdx.x == 0) {
-    tma::arrive_and_expect(arrival, kElements * sizeof(float));
+    tma::arrive_and_expect(arrival, kStages * TileLayout::template payload_bytes<float>());
     for (int stage = 0; stage != kStages; ++stage) {
-      for (int column = 0; column != kColumns; column += kColumns / kPanels) {
+      for (int column = 0; column < kColumns; column += kPanelColumns) {
         tma::start_load(&tiles[stage](0, column), matrix, stage * kRows, column, arrival);
       }
     }

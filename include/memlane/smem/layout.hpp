@@ -96,6 +96,18 @@ struct Swizzled {
   MEMLANE_SMEM_FUNCTION static constexpr Size alignment() {
     return Size{detail::kSwizzleRows} * WidthBytes;
   }
+
+  /// The box of a TMA copy has this many columns, and all the rows.
+  template <typename T>
+  MEMLANE_SMEM_FUNCTION static constexpr int panel_columns() {
+    return WidthBytes / static_cast<int>(sizeof(T));
+  }
+  /// What the copies of all panels deliver, and so what their barrier must expect. TMA counts whole
+  /// boxes, even where they reach past the tile's columns or the matrix.
+  template <typename T>
+  MEMLANE_SMEM_FUNCTION static constexpr Size payload_bytes() {
+    return Rows * detail::round_up(Columns * sizeof(T), WidthBytes);
+  }
 };
 
 }  // namespace memlane::smem

@@ -4,6 +4,7 @@
 
 #include <memlane/smem/compiler.hpp>
 #include <memlane/smem/layout.hpp>
+#include <memlane/smem/vector.hpp>
 
 namespace memlane::smem {
 
@@ -48,6 +49,17 @@ class Window {
   MEMLANE_SMEM_FUNCTION Element& operator()(int row, int column) const {
     check_element<Rows, Columns>(row, column);
     return whole_(row_ + row, column_ + column);
+  }
+
+  template <typename Vector>
+  MEMLANE_SMEM_FUNCTION Vector load(int row, int column) const {
+    check_part<Window, 1, detail::elements_in<Vector, Element>()>(row, column);
+    return whole_.template load<Vector>(row_ + row, column_ + column);
+  }
+  template <typename Vector>
+  MEMLANE_SMEM_FUNCTION void store(int row, int column, const Vector& value) const {
+    check_part<Window, 1, detail::elements_in<Vector, Element>()>(row, column);
+    whole_.store(row_ + row, column_ + column, value);
   }
 
   template <int PartRows, int PartColumns>
@@ -97,6 +109,17 @@ class Tile {
     }
   }
 
+  /// The bytes of the elements from (row, column) along the row, in one instruction. `Vector` is a
+  /// plain type of up to 16 bytes, such as `float4`, and the address is a multiple of its size.
+  template <typename Vector>
+  MEMLANE_SMEM_FUNCTION Vector load(int row, int column) const {
+    return detail::load_vector<Vector>(vector_at<Vector>(row, column));
+  }
+  template <typename Vector>
+  MEMLANE_SMEM_FUNCTION void store(int row, int column, const Vector& value) const {
+    detail::store_vector(vector_at<Vector>(row, column), value);
+  }
+
   /// The part that starts at (row, column): a tile if the layout has strides, else a `Window`.
   template <int Rows, int Columns>
   MEMLANE_SMEM_FUNCTION auto sub(int row, int column) const {
@@ -110,6 +133,21 @@ class Tile {
   }
 
  private:
+  template <typename Vector>
+  MEMLANE_SMEM_FUNCTION T* vector_at(int row, int column) const {
+    constexpr int kElements = detail::elements_in<Vector, T>();
+    if constexpr (Layout::is_strided) {
+      static_assert(kElements == 1 || Layout::column_stride == 1,
+                    "a vector needs a layout in which the elements of a row are adjacent");
+      static_assert(rows == 1 || Layout::row_stride % kElements == 0,
+                    "a vector needs rows that start a multiple of its size apart");
+    }
+    check_part<Tile, 1, kElements>(row, column);
+    T* const first = &(*this)(row, column);
+    if constexpr (kChecked) detail::check_vector_address(first, sizeof(Vector));
+    return first;
+  }
+
   T* data_;
 };
 

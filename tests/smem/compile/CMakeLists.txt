@@ -20,6 +20,9 @@ add_mistake(4 too_much "82032.*65536.*more shared memory|more shared memory.*820
 add_mistake(5 unknown_architecture "error: .*not in memlane's table")
 add_mistake(6 repeated_buffer "error: .*named twice")
 add_mistake(7 odd_swizzle "error: .*32, 64 or 128 bytes wide")
+add_mistake(8 vector_on_odd_rows "error: .*a multiple of its size apart")
+add_mistake(9 vector_across_columns "error: .*elements of a row are adjacent")
+add_mistake(10 vector_of_part_of_an_element "error: .*holds whole elements")
 
 if(MEMLANE_HAS_CUDA AND CUDAToolkit_NVCC_EXECUTABLE)
   set(nvcc ${CUDAToolkit_NVCC_EXECUTABLE} -std=c++17 -arch=sm_75 -Werror all-warnings ${headers})
@@ -29,6 +32,10 @@ if(MEMLANE_HAS_CUDA AND CUDAToolkit_NVCC_EXECUTABLE)
            COMMAND ${nvcc} -DSTAGES=8 -ptx ${CMAKE_CURRENT_SOURCE_DIR}/mdspan.cu -o kernel.ptx)
   set_tests_properties(smem_refuses_too_much_in_a_kernel PROPERTIES
                        PASS_REGULAR_EXPRESSION "more shared memory.*66544.*65536")
+  add_test(NAME smem_vectors_stay_whole
+           COMMAND ${nvcc} -DSTAGES=2 -ptx ${CMAKE_CURRENT_SOURCE_DIR}/mdspan.cu -o -)
+  set_tests_properties(smem_vectors_stay_whole PROPERTIES PASS_REGULAR_EXPRESSION
+                       "entry vectors.*st.shared.v2.*ld.shared.v4.*st.shared.v4.*ld.shared.v2")
 endif()
 
 if(TARGET CUDA::nvrtc)

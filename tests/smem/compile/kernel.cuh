@@ -27,3 +27,16 @@ extern "C" __global__ void managed(float* out, int count) {
   __syncthreads();
   *out = tile(threadIdx.y, 0) + SharedMemoryManager<>(manager.base()).array<float, 2>()[1];
 }
+
+/// With these indices, nvcc would split the stores of a plain cast.
+extern "C" __global__ void vectors(float* out, int row, int column) {
+  const auto tile = SharedMemoryManager<>().tile<float, RowMajor<32, 32>>();
+  tile.store(row + threadIdx.y, column * 2, float2{*out * 3, *out * 5});
+  __syncthreads();
+  float4 quad = tile.load<float4>(row, column);
+  quad.x += quad.y * quad.z + quad.w;
+  tile.store(column, row, quad);
+  __syncthreads();
+  const float2 pair = tile.load<float2>(threadIdx.x, column * 2);
+  *out = pair.x * pair.y;
+}

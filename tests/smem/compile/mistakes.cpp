@@ -35,6 +35,12 @@ float touch(void* base) {
   static_assert(Plan<Result, Result>::size_bytes != 0);
 #elif MISTAKE == 7
   static_assert(Tile<float, Swizzled<8, 8, 48>>::storage_bytes != 0);
+#elif MISTAKE == 8
+  Tile<float, Padded<8, 8, 1>>(base).load<double>(0, 0);
+#elif MISTAKE == 9
+  Tile<float, ColumnMajor<8, 8>>(base).load<double>(0, 0);
+#elif MISTAKE == 10
+  Tile<float, RowMajor<8, 8>>(base).store(0, 0, 'x');
 #endif
   return memory.phase<finish>().get<Result>()(0, 0);
 }
