@@ -1,6 +1,6 @@
 find_package(GTest REQUIRED)
 
-set(MEMLANE_TEST_FOLDERS device pool memory transfer smem scenarios
+set(MEMLANE_TEST_FOLDERS device pool memory transfer smem scenarios adaptors
     CACHE STRING "The folders of tests to build")
 
 set(folders kit ${MEMLANE_TEST_FOLDERS})
@@ -16,18 +16,32 @@ if(NOT MEMLANE_HAS_CUDA)
   list(FILTER sources EXCLUDE REGEX "_cuda_test\\.cpp$")
 endif()
 
-add_executable(memlane_tests main.cpp ${sources})
-memlane_compile_options(memlane_tests)
-target_include_directories(memlane_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(memlane_tests PRIVATE memlane_objects GTest::gtest)
+# What every test program is made of: main, the kit and the fake driver.
+set(rig_sources ${sources})
+list(FILTER rig_sources INCLUDE REGEX "/tests/(kit|kit/(no_)?cuda|fake_driver)/[^/]*$")
+list(FILTER rig_sources EXCLUDE REGEX "_test\\.cpp$")
+list(REMOVE_ITEM sources ${rig_sources})
+add_library(memlane_rig OBJECT main.cpp ${rig_sources})
+memlane_compile_options(memlane_rig)
+memlane_unity_build(memlane_rig APART fake_driver/streams.cpp)
+set_property(TARGET memlane_rig PROPERTY PRECOMPILE_HEADERS)
+target_compile_options(memlane_rig PRIVATE -O1)
+target_include_directories(memlane_rig PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(memlane_rig PUBLIC memlane_objects GTest::gtest)
+
+function(add_test_program name)
+  add_executable(${name} ${ARGN})
+  memlane_compile_options(${name})
+  target_link_libraries(${name} PRIVATE memlane_rig memlane_objects)
+  # Optimizing the tests would take far longer than running them does.
+  target_compile_options(${name} PRIVATE -O0)
+endfunction()
+
+add_test_program(memlane_tests ${sources})
 target_precompile_headers(memlane_tests PRIVATE <gtest/gtest.h>)
-# Compiling the tests takes longer than running them, and optimizing around the checks of
-# UndefinedBehaviorSanitizer doubles it.
-if(MEMLANE_SANITIZE MATCHES undefined)
-  target_compile_options(memlane_tests PRIVATE -O0)
-else()
-  target_compile_options(memlane_tests PRIVATE -O1)
-endif()
+memlane_unity_build(memlane_tests APART memory/tensor_test.cpp
+                    scenarios/driver_failure_cuda_test.cpp transfer/capture_test.cpp
+                    transfer/file_test.cpp transfer/hazards_test.cpp)
 
 # Several shards for each core, so that `ctest --parallel` keeps the cores busy to the end.
 set(shards 8)
@@ -47,4 +61,7 @@ if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/package/CMakeLists.txt)
 endif()
 if(smem IN_LIST MEMLANE_TEST_FOLDERS)
   add_subdirectory(smem/compile)
+endif()
+if(adaptors IN_LIST MEMLANE_TEST_FOLDERS)
+  add_subdirectory(adaptors/libraries)
 endif()
