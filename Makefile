@@ -5,6 +5,8 @@ PRESET ?= release
 # Further arguments for CMake's configure step.
 CMAKE_FLAGS ?=
 JOBS ?= $(shell nproc)
+# Further arguments for pytest, such as -k dlpack.
+PYTEST_FLAGS ?=
 # For `make run`.
 TRACE ?= benchmarks/traces/gnn_minibatch.csv.gz
 # For `make bench-transfers`, such as --only sweep --max-size 256M.
@@ -18,16 +20,27 @@ ifeq ($(PRESET),tsan)
 launcher := $(shell setarch -R true 2>/dev/null && echo setarch -R)
 endif
 
-.PHONY: help run test bench bench-transfers bench-smem lint format clean
+# The sanitizers and the build without CUDA are for the C++ tests alone.
+ifeq ($(PRESET),release)
+with_python := -DMEMLANE_BUILD_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/.venv/bin/python"
+python_checks := test-python lint-python test-install
+endif
+
+.PHONY: help run test test-cpp test-python test-install configure-tests bench bench-transfers \
+        bench-smem lint lint-python format clean
 .NOTPARALLEL:
 
 help:
 	@echo "make run              build, tour the API and replay a real trace on the best device"
-	@echo "make test             build and run the tests (PRESET=release, asan, tsan or cpu-only)"
+	@echo "make test             the next four; with PRESET=asan, tsan or cpu-only, the first"
+	@echo "make test-cpp         build and run the C++ tests"
+	@echo "make test-python      build the Python package and run its tests"
+	@echo "make lint-python      run ruff and mypy"
+	@echo "make test-install     install with pip from a git URL, the sdist and a wheel"
 	@echo "make bench            replay every trace on memlane and its peers"
 	@echo "make bench-transfers  time copies and fills beside the driver's"
 	@echo "make bench-smem       check and time the shared-memory examples (sm_90 or later)"
-	@echo "make lint             check the formatting and run the linters"
+	@echo "make lint             check the formatting and run every linter (installs the frameworks)"
 	@echo "make format           reformat the code"
 	@echo "make clean            remove the build folders"
 
@@ -38,11 +51,24 @@ run:
 	build/bench/examples/memlane_tour
 	$(replay) --no-search --no-threads "$(TRACE)"
 
-test:
-	@scripts/setup.sh build test
-	cmake --preset $(PRESET) $(CMAKE_FLAGS)
+test: test-cpp $(python_checks)
+
+configure-tests:
+	@scripts/setup.sh build test $(if $(with_python),python)
+	cmake --preset $(PRESET) $(with_python) $(CMAKE_FLAGS)
+
+test-cpp: configure-tests
 	cmake --build --preset $(PRESET) --parallel $(JOBS)
 	$(launcher) ctest --preset $(PRESET) --parallel $(JOBS)
+
+# The tests of a framework that is missing are skipped; `scripts/setup.sh frameworks` installs all.
+test-python: configure-tests
+	cmake --build --preset $(PRESET) --parallel $(JOBS) --target memlane_python
+	PYTHONPATH="$(CURDIR)/build/$(PRESET)/python" .venv/bin/python -m pytest $(PYTEST_FLAGS)
+
+test-install:
+	@scripts/setup.sh build python
+	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) scripts/check_install.sh
 
 bench:
 	@scripts/setup.sh build
@@ -64,9 +90,13 @@ bench-smem:
 	build/bench/examples/smem/memlane_smem
 
 lint:
-	@scripts/setup.sh build test format lint
+	@scripts/setup.sh build test python frameworks format lint
 	cmake --preset lint $(CMAKE_FLAGS)
 	JOBS=$(JOBS) scripts/lint.sh check
+
+lint-python:
+	@scripts/setup.sh python
+	scripts/lint.sh python
 
 format:
 	@scripts/setup.sh format

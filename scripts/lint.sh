@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # lint.sh check           checks the formatting and runs the linters, as `make lint` does
+# lint.sh python          does so for the Python code alone
 # lint.sh format          reformats the code
 # lint.sh tidy FILE...    runs clang-tidy on some files
 #
@@ -13,10 +14,10 @@ only_analyzer='--checks=-bugprone-*,-google-*,-misc-*,-modernize-*,-performance-
 # The analyzer follows calls only a little way, which halves its time.
 shallow=(-Xclang -analyzer-config -Xclang mode=shallow)
 mapfile -t cpp_files < <(scripts/sources.sh hpp cpp cuh cu)
-mapfile -t python_files < <(scripts/sources.sh py)
+mapfile -t python_files < <(scripts/sources.sh py pyi)
 
 # What this configuration compiles, and what needs no more than it does: clang-tidy borrows a
-# neighbour's flags for those. That leaves out only the modules for the optional peers.
+# neighbour's flags for those. That leaves out only the benchmark's modules for the optional peers.
 tidy_files() {
   local file
   for file in $(scripts/sources.sh cpp); do
@@ -74,16 +75,15 @@ tidy_together() {
 }
 export -f tidy_one tidy_unified tidy_together
 
-# A line for each folder, the longest first. A file with no compile command gets its own.
+# A line for each target's part of a folder, the longest first. A file with no compile command gets
+# its own.
 group_by_folder() {
-  local file
+  local file target
   local -A groups
   for file in "$@"; do
-    if grep -qF "\"$PWD/$file\"" "$database/compile_commands.json"; then
-      groups[$(dirname "$file")]+=" $file"
-    else
-      groups[$file]=" $file"
-    fi
+    target=$(grep -m 1 -oP "[^/]+(?=\.dir/\S+ -c \Q$PWD/$file\E\")" \
+      "$database/compile_commands.json") || target=$file
+    groups[$target:$(dirname "$file")]+=" $file"
   done
   printf '%s\n' "${groups[@]}" | awk '{ print NF $0 }' | sort -rn | cut -d ' ' -f 2-
 }
@@ -93,7 +93,8 @@ tidy() {
   echo "clang-tidy: $# files"
   group_by_folder "$@" | xargs -L 1 -P "$jobs" bash -c 'tidy_together "$@"' _ || status=1
   # The static analyzer takes minutes over test macros, so it is kept for the library. It gets one
-  # file at a time, because it would follow every call in a larger unit.
+  # file at a time, because it would follow every call in a larger unit. With no precompiled
+  # headers, that also shows that each file includes what it needs.
   printf '%s\n' "$@" | sed -n '\|^src/|p' |
     xargs -r -n 1 -P "$jobs" bash -c 'tidy_one "$@"' _ -p "$database" "$only_analyzer" \
       "${shallow[@]/#/--extra-arg=}" || status=1
@@ -103,29 +104,37 @@ tidy() {
 check_python() {
   .venv/bin/ruff format --check "${python_files[@]}"
   .venv/bin/ruff check "${python_files[@]}"
-  local typed
-  mapfile -t typed < <(printf '%s\n' "${python_files[@]}" | grep -Ev '(^|/)(tests/|test_)')
-  ((${#typed[@]} == 0)) || .venv/bin/mypy --strict --cache-dir .cache/mypy "${typed[@]}"
+  local typed allowances=()
+  mapfile -t typed < <(printf '%s\n' "${python_files[@]}" | grep -v '^tests/')
+  if ! compgen -G '.venv/lib/*/site-packages/torch' >/dev/null; then
+    echo "mypy: the frameworks are not installed, so their types count as Any"
+    allowances=(--ignore-missing-imports --allow-subclassing-any --allow-untyped-decorators
+      --no-warn-return-any --no-warn-unused-ignores)
+  fi
+  .venv/bin/mypy --strict "${allowances[@]}" "${typed[@]}"
 }
 
 case ${1:-} in
   check)
     echo "clang-format: ${#cpp_files[@]} files"
     clang-format-14 --dry-run --Werror "${cpp_files[@]}"
-    ((${#python_files[@]} == 0)) || check_python
+    check_python
     [[ -f $database/compile_commands.json ]] || cmake --preset lint
     mapfile -t files < <(tidy_files)
     tidy "${files[@]}"
     ;;
+  python)
+    check_python
+    ;;
   format)
     clang-format-14 -i "${cpp_files[@]}"
-    ((${#python_files[@]} == 0)) || .venv/bin/ruff format "${python_files[@]}"
+    .venv/bin/ruff format "${python_files[@]}"
     ;;
   tidy)
     tidy "${@:2}"
     ;;
   *)
-    echo "usage: $0 check | format | tidy FILE..." >&2
+    echo "usage: $0 check | python | format | tidy FILE..." >&2
     exit 2
     ;;
 esac

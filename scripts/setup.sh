@@ -1,26 +1,30 @@
 #!/usr/bin/env bash
 # Installs what is missing for the named jobs, and nothing else.
 #
-#   build   a C++ compiler, CMake, Ninja and zlib; with an NVIDIA GPU, the CUDA toolkit
-#   test    GoogleTest
-#   cuda    the CUDA toolkit even without a GPU, for the tests on the fake driver
-#   format  clang-format; ruff if there is Python code
-#   lint    clang-tidy; ruff and mypy if there is Python code; matplotlib, for its types
-#   plot    matplotlib
+#   build       a C++ compiler, CMake, Ninja and zlib; with an NVIDIA GPU, the CUDA toolkit
+#   test        GoogleTest
+#   cuda        the CUDA toolkit even without a GPU, for the tests on the fake driver
+#   python      what builds, tests, lints and installs the Python package
+#   frameworks  PyTorch, CuPy, Numba, JAX and two releases of RMM (several GB), for their tests
+#   format      clang-format and ruff
+#   lint        clang-tidy
+#   plot        matplotlib
 #
 # System packages come from apt. The rest comes from PyPI and stays in .cache/ and .venv/.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 readonly cuda_folder=.cache/cuda/nvidia/cu13  # CMakePresets.json adds its bin/ to PATH.
-readonly cuda_packages=(nvidia-cuda-{nvcc,crt,runtime,cccl}==13.0.\* nvidia-nvvm==13.0.\*)
+readonly jobs='build|test|cuda|python|frameworks|format|lint|plot'
 
 say() { echo "setup: $*" >&2; }
 fail() { say "$*"; exit 1; }
 has() { command -v "$1" >/dev/null; }
 has_header() { echo "#include <$1>" | ${CXX:-c++} -std=c++20 -E -x c++ - >/dev/null 2>&1; }
 has_gpu() { nvidia-smi -L >/dev/null 2>&1; }
-has_python_code() { [[ -n $(scripts/sources.sh py) ]]; }
+has_python_headers() {
+  [[ -f $(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h ]]
+}
 
 has_cuda() {
   local root
@@ -44,17 +48,27 @@ apt_install() {
     apt-get install -qq -y --no-install-recommends "$@" || fail "apt could not install: $*"
 }
 
+# uv is many times quicker than pip, and needs no network when nothing is missing. But it does not
+# read pip's settings, so pip has a turn where uv fails.
 pip_install() {
-  if [[ ! -x .venv/bin/pip ]]; then
+  if [[ ! -x .venv/bin/uv ]]; then
     python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv
     python3 -m venv .venv || return
+    .venv/bin/pip install --quiet --disable-pip-version-check --no-compile 'pip>=25.1' uv || return
   fi
-  say "installing with pip: $*"
-  .venv/bin/pip install --quiet --disable-pip-version-check "$@"
+  .venv/bin/uv pip install --quiet --python .venv "$@" ||
+    .venv/bin/pip install --quiet --disable-pip-version-check "$@"
+}
+
+# install_rmm RELEASE LOGGER_RELEASE. Only the C++ library is used.
+install_rmm() {
+  [[ -d .cache/rmm/$1/librmm ]] ||
+    pip_install --no-deps --target ".cache/rmm/$1" "librmm-cu13==$1.*" "rapids-logger==$2.*"
 }
 
 install_cuda() {
-  pip_install --upgrade --target .cache/cuda "${cuda_packages[@]}" || return
+  say "installing the CUDA toolkit from PyPI"
+  pip_install --upgrade --target .cache/cuda -r python/build_backend/cuda_packages.txt || return
   # The wheels lack these two names, which CMake and nvcc look for.
   ln -sfn lib "$cuda_folder/lib64"
   ln -sf libcudart.so.13 "$cuda_folder/lib/libcudart.so"
@@ -67,10 +81,10 @@ check_versions() {
   has_header span || fail "${CXX:-c++} does not support C++20; set CXX to a compiler that does"
 }
 
-(($# > 0)) || fail "name the jobs to set up for: build, test, cuda, format, lint or plot"
+(($# > 0)) || fail "name the jobs to set up for: ${jobs//|/, }"
 declare -A wanted=()
 for job in "$@"; do
-  [[ $job =~ ^(build|test|cuda|format|lint|plot)$ ]] || fail "unknown job '$job'"
+  [[ $job =~ ^($jobs)$ ]] || fail "unknown job '$job'"
   wanted[$job]=1
 done
 wants() { [[ -n ${wanted[$1]:-} ]]; }
@@ -81,6 +95,10 @@ if wants build; then
   has cmake || missing+=(cmake)
   has ninja || missing+=(ninja-build)
   has make || missing+=(make)
+fi
+if wants python; then
+  has git || missing+=(git)
+  has_python_headers || missing+=(python3-dev)
 fi
 # Another version would format and warn differently.
 if wants format; then has clang-format-14 || missing+=(clang-format-14); fi
@@ -102,9 +120,15 @@ elif wants build && ! has_cuda && has_gpu; then
   install_cuda || say "the CUDA toolkit could not be installed, so only the CPU will be used"
 fi
 
-if { wants format || wants lint; } && has_python_code; then
-  [[ -x .venv/bin/ruff && -x .venv/bin/mypy ]] || pip_install ruff mypy
+groups=()
+for group in python frameworks format plot; do
+  if wants $group; then groups+=(--group "$group"); fi
+done
+if ((${#groups[@]} > 0)); then
+  say "checking the Python packages in .venv"
+  pip_install "${groups[@]}"
 fi
-if wants lint || wants plot; then
-  .venv/bin/python -c 'import matplotlib' 2>/dev/null || pip_install 'matplotlib>=3.8'
+if wants frameworks; then
+  install_rmm 25.10 0.1  # With device_memory_resource, on CCCL 3.0.
+  install_rmm 26.10 0.3  # Without it.
 fi
