@@ -1,0 +1,6 @@
+"""`python -m memlane`."""
+
+from memlane._cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,47 @@
+"""The list of commands, and the one place where a failure becomes a line and a status."""
+
+import os
+import signal
+import sys
+
+import typer
+
+import memlane
+from memlane._cli import bench, build, info, run
+from memlane._cli.text import one_line
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+# What follows the program's name is the program's.
+app.command(context_settings={"allow_interspersed_args": False})(run.run)
+app.command()(info.info)
+app.command()(bench.bench)
+app.command()(build.build)
+
+
+@app.callback(invoke_without_command=True)
+def _top(
+    context: typer.Context,
+    version: bool = typer.Option(False, "--version", help="Show the version."),
+) -> None:
+    """One GPU memory pool under PyTorch, CuPy, Numba and RMM."""
+    if version or context.invoked_subcommand is None:
+        print(f"memlane {memlane.__version__}" if version else context.get_help())
+        raise typer.Exit
+
+
+def run_app() -> None:
+    try:
+        status = app(prog_name="memlane", standalone_mode=False)
+        sys.stdout.flush()
+    except (KeyboardInterrupt, typer.Abort):
+        status = 128 + signal.SIGINT
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 128 + signal.SIGPIPE
+    except Exception as error:
+        # Typer's usage errors have both attributes, and no public class in common.
+        describe = getattr(error, "format_message", None)
+        message = describe() if describe else str(error) or type(error).__name__
+        print(f"memlane: {one_line(message)}", file=sys.stderr)
+        status = getattr(error, "exit_code", 1)
+    sys.exit(status)

@@ -1,0 +1,137 @@
+"""Installs each plug-in once its framework has been imported, and prints the summary at exit.
+
+Until then it imports nothing that Python has not loaded or built in, memlane included.
+"""
+
+from __future__ import annotations
+
+import _thread
+import atexit
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+# Each plug-in, and the module whose import calls for it.
+_PLUGINS = {"torch": "torch", "cupy": "cupy", "numba": "numba.cuda", "rmm": "rmm"}
+
+_waiting = dict(_PLUGINS)
+_watched: set[str] = set()
+_running: set[str] = set()  # Watched modules whose import has begun and not ended.
+_summarized_in: set[int] = set()
+_first_process = os.getpid()
+
+
+def _say(line: str) -> None:
+    """Past `sys.stderr`, which the program may have replaced, and past its warning filters."""
+    shown = "".join(each if each.isprintable() else " " for each in line)
+    try:
+        if sys.__stderr__ is not None:
+            sys.__stderr__.flush()
+            os.write(2, f"memlane: {shown}\n".encode(errors="backslashreplace"))
+    except (OSError, ValueError):
+        return
+
+
+def _install_ready_plugins() -> None:
+    for name, framework in list(_waiting.items()):
+        plugin = f"memlane.{name}"
+        # Either may be halfway through importing the other.
+        if not sys.modules.get(framework) or _running & {framework, plugin, "memlane"}:
+            continue
+        if _waiting.pop(name, None) is None:
+            continue
+        try:
+            __import__(plugin, fromlist=["install"]).install()
+        except Exception as error:
+            _say(f"warning: {name} keeps its own allocator: {type(error).__name__}: {error}")
+
+
+def _summarize() -> None:
+    process = os.getpid()
+    leader = os.environ.get("_MEMLANE_RUN_SUMMARY")
+    if not leader or process in _summarized_in:
+        return
+    _summarized_in.add(process)
+    lines = []
+    if "memlane._core" in sys.modules:
+        try:
+            from memlane._cli.summary import summarize
+
+            lines = summarize(is_forked=process != _first_process)
+        except Exception as error:
+            lines = [f"process {process}: no summary: {error}"]
+    if not lines and leader == str(process):
+        lines = [f"process {process} took no memory from memlane"]
+    for line in lines:
+        _say(line)
+
+
+def _after_import(name: str, module: ModuleType) -> None:
+    if name == "jax":
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    elif name == "multiprocessing.util":
+        # A forked worker ends without running `atexit`.
+        module.register_after_fork(
+            _summarize, lambda summarize: module.Finalize(None, summarize, exitpriority=-1000)
+        )
+    else:
+        _install_ready_plugins()
+
+
+class _Loader:
+    """Stands in for a watched module's loader until the module runs."""
+
+    def __init__(self, loader: Any) -> None:
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_loader"), name)
+
+    def exec_module(self, module: Any) -> None:
+        name = module.__spec__.name
+        module.__loader__ = module.__spec__.loader = self._loader
+        _running.add(name)
+        try:
+            self._loader.exec_module(module)
+        finally:
+            _running.discard(name)
+        _after_import(name, module)
+
+
+class _Finder:
+    def __init__(self) -> None:
+        self._asking: set[tuple[int, str]] = set()  # Other finders may ask this one in turn.
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        question = (_thread.get_ident(), name)
+        if name not in _watched or question in self._asking:
+            return None
+        self._asking.add(question)
+        try:
+            finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
+            spec = next(filter(None, (each.find_spec(name, path, target) for each in finders)), None)
+        finally:
+            self._asking.discard(question)
+        if spec is not None and hasattr(spec.loader, "exec_module"):
+            spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
+        return spec
+
+
+def start() -> None:
+    skipped = os.environ.get("_MEMLANE_RUN_SKIP", "").split(",")
+    for name in skipped:
+        _waiting.pop(name, None)
+    _watched.update(_waiting.values(), (f"memlane.{name}" for name in _waiting))
+    _watched.update({"memlane", "multiprocessing.util", "jax"}.difference(skipped))
+    sys.meta_path.insert(0, _Finder())
+    atexit.register(_summarize)
+    for name in _watched.intersection(sys.modules):  # By a .pth file.
+        _after_import(name, sys.modules[name])

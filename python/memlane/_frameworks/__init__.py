@@ -1,0 +1,1 @@
+"""The classes that the plug-ins give to the frameworks. Importing one imports its framework."""

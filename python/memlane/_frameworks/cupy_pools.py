@@ -1,0 +1,134 @@
+"""What takes the place of CuPy's two default pools, over the native allocator."""
+
+import sys
+from typing import Any, NoReturn
+
+import cupy
+from cupy.cuda import runtime
+
+from memlane._core import MemoryKind
+from memlane._frameworks.gpus import open_gpu
+from memlane._plugins import CupyAllocator, CupyCurrent, CupyDevice
+
+_CUDA_ERROR_MEMORY_ALLOCATION = 2
+
+_current = CupyCurrent(cupy.cuda.device, cupy.cuda.stream)
+# These two still hold the arrays from before `install`.
+_own_pool = cupy.get_default_memory_pool()
+_own_pinned_pool = cupy.get_default_pinned_memory_pool()
+_devices: dict[int, CupyDevice] = {}
+
+
+def _owns_handle(stream: Any) -> bool:
+    if not isinstance(stream, cupy.cuda.Stream):
+        return False
+    foreign = getattr(stream, "_foreign_stream_ref", None)
+    if foreign is None:
+        return True
+    # PyTorch never destroys its own streams. Other objects may be closed, or only name a handle.
+    return type(foreign) is getattr(sys.modules.get("torch.cuda"), "Stream", None)
+
+
+def _synchronize() -> bool:
+    if cupy.cuda.get_current_stream().is_capturing():
+        return False
+    runtime.deviceSynchronize()
+    return True
+
+
+def _open_device(index: int) -> CupyDevice:
+    """`index` is the current device."""
+    if index not in _devices:
+        device = CupyDevice(open_gpu(index), index, _current, _owns_handle, _synchronize)
+        device.limit = _own_pool.get_limit()  # From CUPY_GPU_MEMORY_LIMIT, or set earlier.
+        _own_pool.free_all_blocks()
+        _devices.setdefault(index, device)
+    return _devices[index]
+
+
+def _current_device() -> CupyDevice:
+    return _open_device(runtime.getDevice())
+
+
+def _fail(size: int) -> NoReturn:
+    device = _current_device()
+    raise cupy.cuda.memory.OutOfMemoryError(size, device.used_bytes, device.limit)
+
+
+def _fail_pinned(size: int) -> NoReturn:
+    # On this error CuPy's uploads fall back to a blocking copy.
+    raise runtime.CUDARuntimeError(_CUDA_ERROR_MEMORY_ALLOCATION)
+
+
+def _allocator(kind: MemoryKind, pointer_type: Any, fail: Any) -> Any:
+    memory_type = cupy.cuda.UnownedMemory
+    return CupyAllocator(
+        kind, _current, _open_device, memory_type, pointer_type, fail
+    ).function()
+
+
+class MemoryPool(cupy.cuda.MemoryPool):  # type: ignore[misc]
+    """CuPy's share of the current device's default pool."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.malloc = _allocator(MemoryKind.device, cupy.cuda.MemoryPointer, _fail)
+
+    def used_bytes(self) -> int:
+        return _current_device().used_bytes + int(_own_pool.used_bytes())
+
+    def free_bytes(self) -> int:
+        stats = open_gpu(runtime.getDevice()).pool().stats()
+        return max(stats.reserved_bytes - stats.live_bytes, 0) + int(_own_pool.free_bytes())
+
+    def total_bytes(self) -> int:
+        return self.used_bytes() + self.free_bytes()
+
+    def n_free_blocks(self) -> int:
+        """Idle pages can be put together at will, so they count as one block."""
+        return int(self.free_bytes() > 0)
+
+    def free_all_blocks(self, stream: object = None) -> None:
+        _own_pool.free_all_blocks(stream)
+        if (device := _devices.get(runtime.getDevice())) is not None:
+            device.release(MemoryKind.device)
+
+    def get_limit(self) -> int:
+        return _current_device().limit
+
+    def set_limit(self, size: int | None = None, fraction: float | None = None) -> None:
+        _own_pool.set_limit(size, fraction)  # It checks and reads the arguments.
+        _current_device().limit = _own_pool.get_limit()
+
+
+class PinnedMemoryPool(cupy.cuda.PinnedMemoryPool):  # type: ignore[misc]
+    """The pinned pools of the devices that CuPy has used."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.malloc = _allocator(MemoryKind.pinned, cupy.cuda.PinnedMemoryPointer, _fail_pinned)
+
+    def n_free_blocks(self) -> int:
+        every = [open_gpu(index).pool(MemoryKind.pinned).stats() for index in list(_devices)]
+        return sum(stats.reserved_bytes > stats.live_bytes for stats in every)
+
+    def free_all_blocks(self) -> None:
+        _own_pinned_pool.free_all_blocks()  # This also lets go of finished copies' buffers.
+        for index, device in list(_devices.items()):
+            with cupy.cuda.Device(index):
+                device.release(MemoryKind.pinned)
+
+
+_pool = MemoryPool()
+_pinned_pool = PinnedMemoryPool()
+
+
+def install() -> None:
+    cupy.cuda.set_allocator(_pool.malloc)
+    cupy.cuda.set_pinned_memory_allocator(_pinned_pool.malloc)
+    cupy._default_memory_pool = _pool
+    cupy._default_pinned_memory_pool = _pinned_pool
+
+
+def is_installed() -> bool:
+    return cupy.cuda.get_allocator() is _pool.malloc

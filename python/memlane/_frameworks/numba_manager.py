@@ -1,0 +1,126 @@
+"""Numba's external memory manager. Host and managed memory stay with Numba."""
+
+import functools
+import gc
+import os
+import weakref
+from typing import Any
+
+from numba import cuda
+from numba.cuda.cudadrv import driver
+
+from memlane._core import OutOfMemory, Pool
+from memlane._frameworks.gpus import is_open, open_gpu, rounded
+
+# Numba would put off freeing a fifth of the GPU, which no other framework could use meanwhile.
+_MOST_PENDING_BYTES = 256 << 20
+
+_reset_in_driver = driver.Device.reset
+
+
+class MemoryManager(cuda.GetIpcHandleMixin, cuda.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
+    """Numba does not say which streams use an array.
+
+    So a block is handed out with no pending work, and is freed as Numba frees its own: in
+    batches, after waiting for the whole device.
+    """
+
+    interface_version = 1
+
+    @functools.cached_property
+    def _pool(self) -> Pool:
+        return open_gpu(int(self.context.device.id)).pool()
+
+    def initialize(self) -> None:
+        if self.deallocations.memory_capacity:
+            return
+        capacity = self.get_memory_info().total
+        if "NUMBA_CUDA_MAX_PENDING_DEALLOCS_RATIO" not in os.environ:
+            capacity = min(capacity, _MOST_PENDING_BYTES / cuda.config.CUDA_DEALLOCS_RATIO)
+        self.deallocations.memory_capacity = capacity
+
+    def memalloc(self, size: int) -> Any:
+        address = self._allocate(rounded(size))
+        finalizer = functools.partial(self._put_off_free, address, size, os.getpid())
+        pointer = driver.binding.CUdeviceptr(address)
+        memory = driver.AutoFreePointer(
+            weakref.proxy(self.context), pointer, size, finalizer=finalizer
+        )
+        self.allocations[address] = memory
+        return memory.own()
+
+    def get_memory_info(self) -> Any:
+        """Numba's own manager caches nothing, so the pool's idle memory counts as free."""
+        free, total = driver.driver.cuMemGetInfo()
+        if is_open(int(self.context.device.id)):
+            stats = self._pool.stats()
+            free += max(stats.reserved_bytes - stats.live_bytes, 0)
+        return cuda.MemoryInfo(free=free, total=total)
+
+    def get_ipc_handle(self, memory: Any) -> Any:
+        try:
+            return super().get_ipc_handle(memory)
+        except driver.CudaAPIError as error:
+            reason = "memlane's pages move, so sharing one by CUDA IPC needs MEMLANE_MOVE_PAGES=0"
+            raise driver.CudaAPIError(error.code, f"{error.msg}: {reason}") from None
+
+    def reset(self) -> None:
+        super().reset()
+        if self.context is not None and is_open(int(self.context.device.id)):
+            self._pool.trim()
+
+    def _allocate(self, size: int) -> int:
+        try:
+            return self._pool.allocate(size)
+        except OutOfMemory:
+            gc.collect()
+            self.deallocations.clear()
+        try:
+            return self._pool.allocate(size)
+        except OutOfMemory as error:
+            code = driver.binding.CUresult.CUDA_ERROR_OUT_OF_MEMORY
+            raise driver.CudaAPIError(code, f"CUDA_ERROR_OUT_OF_MEMORY: {error}") from None
+
+    def _put_off_free(self, address: int, size: int, process: int) -> None:
+        if os.getpid() == process:  # A forked child cannot use the GPU.
+            self.allocations.pop(address, None)
+            self.deallocations.add_item(self._free, address, size)
+
+    def _free(self, address: int) -> None:
+        # The collector may run on a thread with another context, or with none.
+        driver.driver.cuCtxPushCurrent(self.context.handle)
+        try:
+            driver.driver.cuCtxSynchronize()
+        finally:
+            driver.driver.cuCtxPopCurrent()
+        self._pool.deallocate(address)
+
+
+def _reset_device(device: Any) -> None:
+    """Frees all that Numba holds, but keeps a context that the pool's events and streams live in."""
+    if not is_open(int(device.id)):
+        _reset_in_driver(device)
+    elif device.primary_context is not None:
+        device.primary_context.reset()
+
+
+def install() -> None:
+    if is_installed():
+        return
+    if any(device.primary_context is not None for device in driver.driver.devices.values()):
+        raise RuntimeError(
+            "memlane.numba.install: too late, since Numba has used a GPU already; call it first"
+        )
+    chosen = driver._memory_manager
+    if cuda.config.CUDA_MEMORY_MANAGER != "default" or chosen not in (
+        None,
+        driver.NumbaCUDAMemoryManager,
+    ):
+        name = chosen.__name__ if chosen else cuda.config.CUDA_MEMORY_MANAGER
+        raise RuntimeError(f"memlane.numba.install: Numba has another memory manager, {name}")
+    cuda.set_memory_manager(MemoryManager)
+    driver.Device.reset = _reset_device
+
+
+def is_installed() -> bool:
+    return driver._memory_manager is MemoryManager

@@ -1,0 +1,27 @@
+// `memlane._plugins`: the native parts of the frameworks' plug-ins and of the command.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/vector.h>
+
+#include "cupy_allocator.hpp"
+#include "driver.hpp"
+#include "timing.hpp"
+
+NB_MODULE(_plugins, module) {
+  namespace nb = nanobind;
+  using namespace memlane::plugins;
+
+  nb::module_::import_("memlane._core");  // For `Device`, `MemoryKind` and the exceptions.
+  bind_cupy(module);
+
+  module.def("driver_version", driver_version);
+  module.def("gpu_attribute", gpu_attribute);
+  module.def("started_gpus", started_gpus);
+
+  nb::enum_<Contender>(module, "Contender")
+      .value("memlane", Contender::memlane)
+      .value("system", Contender::system)
+      .value("system_async", Contender::system_async);
+  const nb::call_guard<nb::gil_scoped_release> no_gil;
+  module.def("time_allocation", time_allocation, no_gil);
+  module.def("time_copy", time_copy, no_gil);
+}
