@@ -155,6 +155,7 @@ void CupyDevice::release(MemoryKind kind) {
     streams.push_back(current.stream);
   }
   without_gil([&] {
+    pool(kind).trim();  // This records the events that the second pass finds complete.
     for (const Stream& stream : streams) {
       try {
         stream.synchronize();

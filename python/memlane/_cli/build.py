@@ -9,7 +9,7 @@ from memlane._cli.text import CommandError
 
 
 def build() -> None:
-    """Build the PyTorch plug-in now, as for a container image, and print its path."""
+    """Build the PyTorch plug-in ahead of its first use."""
     if importlib.util.find_spec("torch") is None:
         raise CommandError("build: PyTorch is not installed, and only its plug-in needs building")
     with Console(stderr=True).status("Building the PyTorch plug-in"):

@@ -74,7 +74,7 @@ def run(
     command: Annotated[
         list[str],
         typer.Argument(
-            metavar="PROGRAM [ARGS]...",
+            metavar="PROGRAM",
             help="A Python script, or a command such as torchrun, and its arguments.",
         ),
     ],
@@ -84,7 +84,8 @@ def run(
         typer.Option(metavar="SIZE", help="The most that a process reserves on each GPU: 8GiB."),
     ] = None,
     skip: Annotated[
-        list[Framework] | None, typer.Option(help="Leave a framework as it is. May be repeated.")
+        list[Framework] | None,
+        typer.Option(metavar="NAME", help="Leave torch, cupy, numba, rmm or jax as it is."),
     ] = None,
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print no summary.")] = False,
 ) -> None:

@@ -67,6 +67,8 @@ class MemoryManager(cuda.GetIpcHandleMixin, cuda.HostOnlyCUDAMemoryManager):  # 
     def reset(self) -> None:
         super().reset()
         if self.context is not None and is_open(int(self.context.device.id)):
+            self._pool.trim()  # This records the events that the second pass finds complete.
+            self._synchronize()
             self._pool.trim()
 
     def _allocate(self, size: int) -> int:
@@ -87,13 +89,16 @@ class MemoryManager(cuda.GetIpcHandleMixin, cuda.HostOnlyCUDAMemoryManager):  # 
             self.deallocations.add_item(self._free, address, size)
 
     def _free(self, address: int) -> None:
+        self._synchronize()
+        self._pool.deallocate(address)
+
+    def _synchronize(self) -> None:
         # The collector may run on a thread with another context, or with none.
         driver.driver.cuCtxPushCurrent(self.context.handle)
         try:
             driver.driver.cuCtxSynchronize()
         finally:
             driver.driver.cuCtxPopCurrent()
-        self._pool.deallocate(address)
 
 
 def _reset_device(device: Any) -> None:

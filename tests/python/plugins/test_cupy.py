@@ -1,0 +1,295 @@
+"""CuPy's allocator, with CuPy's own pointers and streams."""
+
+import ctypes
+import gc
+import os
+import sys
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from cupy_on_cpu import replace_runtime
+from own_process import in_own_process, needs, on_cpu_and_gpu
+from rigs import BLOCK, LIMIT, MIB, check_not_overwritten, make_rig, write_late
+
+import memlane
+
+pytestmark = needs("cupy")
+
+
+def start(where, install=True):
+    rig = make_rig(where)
+    if where == "cpu":
+        replace_runtime(rig)
+    import cupy
+
+    if install:
+        memlane.cupy.install()
+    return cupy, rig
+
+
+class Cycle:
+    def __init__(self, held):
+        self.held = held
+        self.itself = self
+
+
+@in_own_process()
+def test_install_is_idempotent_and_does_not_start_cuda():
+    assert not memlane.cupy.is_installed()
+    assert "cupy" not in sys.modules
+    memlane.cupy.install()
+    import cupy
+
+    from memlane import _plugins
+
+    allocator = cupy.cuda.get_allocator()
+    memlane.cupy.install()
+    assert memlane.cupy.is_installed()
+    assert cupy.cuda.get_allocator() is allocator is cupy.get_default_memory_pool().malloc
+    assert allocator.__self__.is_direct
+    assert _plugins.started_gpus() == []
+    cupy.cuda.set_allocator(None)
+    assert not memlane.cupy.is_installed()
+
+
+@on_cpu_and_gpu
+@in_own_process(MEMLANE_LIMIT=LIMIT)
+def test_a_freed_block_waits_for_its_streams(where):
+    cupy, rig = start(where)
+    first, second, third = (cupy.cuda.Stream(non_blocking=True) for _ in range(3))
+
+    def check_on(stream):
+        with stream:
+            block = cupy.cuda.alloc(BLOCK)
+            check_not_overwritten(rig, block.ptr, stream.ptr)
+
+    def busy_block(allocate_on, use_on=None):
+        with allocate_on:
+            block = cupy.cuda.alloc(BLOCK)
+        write_late(rig, block.ptr, (use_on or allocate_on).ptr)
+        return block
+
+    # Freed while another stream is current.
+    busy_block(first)
+    check_on(second)
+
+    # Freed by another thread, whose per-thread stream is not this one's.
+    for stream in (first, cupy.cuda.Stream.ptds):
+        held = [busy_block(stream)]
+        with ThreadPoolExecutor(1) as other:
+            other.submit(held.clear).result()
+        check_on(second)
+
+    # Used and freed on a stream that did not allocate it.
+    block = busy_block(first, use_on=second)
+    with second:
+        del block
+    check_on(third)
+
+    # The program drops the stream before the block.
+    busy_block(cupy.cuda.Stream(non_blocking=True))
+    check_on(second)
+
+    # Its owner destroys an external stream before the block is freed.
+    handle = rig.create_stream()
+    block = busy_block(cupy.cuda.ExternalStream(handle))
+    rig.destroy_stream(handle)
+    del block
+    check_on(second)
+    assert rig.device.pool().stats().live_bytes == 0
+
+
+@on_cpu_and_gpu
+@in_own_process()
+def test_streams_and_their_blocks_do_not_pile_up(where):
+    cupy, rig = start(where)
+    streams = []
+    for _ in range(50):
+        with cupy.cuda.Stream() as stream:
+            cupy.cuda.alloc(MIB)
+        streams.append(weakref.ref(stream))
+    assert sum(each() is not None for each in streams) <= 3
+
+    for stream in (cupy.cuda.ExternalStream(rig.create_stream()), cupy.cuda.Stream.ptds):
+        with stream:
+            for _ in range(50):
+                cupy.cuda.alloc(MIB)
+    assert rig.device.pool().stats().peak_live_bytes <= 2 * MIB
+    cupy.get_default_memory_pool().free_all_blocks()
+    assert rig.device.pool().stats().live_bytes == 0
+
+
+@on_cpu_and_gpu
+@in_own_process(MEMLANE_LIMIT=LIMIT)
+def test_running_out_collects_garbage_then_raises_cupys_error(where):
+    cupy, rig = start(where)
+    gc.disable()
+    for _ in range(3):
+        Cycle(cupy.cuda.alloc(BLOCK))
+
+    # The pool's callback frees inside the allocation.
+    calls = []
+    rig.device.pool().set_out_of_memory_callback(lambda size: calls.append(size) or gc.collect())
+    held = cupy.cuda.alloc(BLOCK)
+    assert calls == [BLOCK]
+
+    for size in (BLOCK, 1 << 50, 1 << 63):
+        with pytest.raises(cupy.cuda.memory.OutOfMemoryError, match=f"{size:,} bytes"):
+            cupy.cuda.alloc(size)
+    with pytest.raises(OverflowError):
+        cupy.cuda.alloc(-1)
+    with pytest.raises(TypeError):
+        cupy.cuda.alloc("many")
+    with pytest.raises(cupy.cuda.runtime.CUDARuntimeError, match="MemoryAllocation"):
+        cupy.cuda.alloc_pinned_memory(1 << 50)
+    check_not_overwritten(rig, held.ptr, 0)
+    assert cupy.get_default_memory_pool().used_bytes() == BLOCK
+
+
+@on_cpu_and_gpu
+@in_own_process(CUPY_GPU_MEMORY_LIMIT=str(8 * MIB))
+def test_the_default_pool_describes_and_limits_cupys_share(where):
+    cupy, rig = start(where, install=False)
+    older = cupy.empty(1024, "uint8")
+    memlane.cupy.install()
+    pool, shared = cupy.get_default_memory_pool(), rig.device.pool()
+    odd = shared.allocate(256, rig.device.default_stream())
+    large = shared.allocate(16 * MIB)
+
+    arrays = [cupy.empty(size, "uint8") for size in (0, 1, 513, 4 * MIB)]
+    assert [array.data.ptr % 512 for array in arrays] == [0] * 4
+    assert [array.data.mem.size for array in arrays] == [0, 512, 1024, 4 * MIB]
+    assert [shared.owns(array.data.ptr) for array in (older, *arrays[1:])] == [0, 1, 1, 1]
+    assert pool.used_bytes() == 1024 + 1536 + 4 * MIB
+    assert pool.total_bytes() == pool.used_bytes() + pool.free_bytes()
+
+    assert pool.get_limit() == 8 * MIB
+    with pytest.raises(cupy.cuda.memory.OutOfMemoryError, match="limit set to: 8,388,608"):
+        cupy.empty(4 * MIB, "uint8")
+    with pytest.raises(ValueError, match="out of range"):
+        pool.set_limit(fraction=2)
+    pool.set_limit(size=0)
+    arrays.append(cupy.empty(BLOCK, "uint8"))
+
+    write_late(rig, arrays[-1].data.ptr, 0)
+    del older, arrays
+    shared.deallocate(odd)
+    shared.deallocate(large)
+    assert pool.n_free_blocks() == 1
+    pool.free_all_blocks()
+    assert (pool.total_bytes(), pool.n_free_blocks(), shared.stats().reserved_bytes) == (0, 0, 0)
+
+
+@on_cpu_and_gpu
+@in_own_process()
+def test_pinned_memory_outlasts_the_copy_that_reads_it(where):
+    cupy, rig = start(where)
+    pinned_pool = rig.device.pool(memlane.MemoryKind.pinned)
+    for size in (4096, 8 * MIB):
+        with cupy.cuda.Stream(non_blocking=True) as stream:
+            target = cupy.cuda.alloc(size)
+            source = cupy.cuda.alloc_pinned_memory(size)
+            assert pinned_pool.owns(source.ptr)
+            assert len(memoryview(source)) == size
+            ctypes.memset(source.ptr, 1, size)
+            rig.stall(stream.ptr)
+            rig.copy(target.ptr, source.ptr, size, stream.ptr)
+            del source
+            others = [cupy.cuda.alloc_pinned_memory(size) for _ in range(4)]
+            for other in others:
+                ctypes.memset(other.ptr, 2, size)
+        assert rig.read(target.ptr, size).count(1) == size
+    del target, others, other
+    cupy.get_default_pinned_memory_pool().free_all_blocks()
+    assert pinned_pool.stats().reserved_bytes == 0
+
+
+@in_own_process()
+def test_without_the_direct_routes_it_calls_cupy_through_python():
+    cupy, rig = start("cpu", install=False)
+
+    class Wider(cupy.cuda.UnownedMemory):
+        pass
+
+    cupy.cuda.UnownedMemory = Wider
+    cupy.cuda.device.__pyx_capi__ = {}
+    del cupy.cuda.stream.__pyx_capi__
+    memlane.cupy.install()
+    assert not cupy.cuda.get_allocator().__self__.is_direct
+    with cupy.cuda.Stream() as stream:
+        block = cupy.cuda.alloc(BLOCK)
+    assert (type(block.mem), block.mem.size, block.device_id) == (Wider, BLOCK, 0)
+    check_not_overwritten(rig, block.ptr, stream.ptr)
+    del block
+    assert rig.device.pool().stats().live_bytes == 0
+
+
+@on_cpu_and_gpu
+@in_own_process()
+def test_threads_forks_and_exit_with_blocks_in_use(where):
+    cupy, rig = start(where)
+    sys.setswitchinterval(1e-5)
+
+    def churn(number):
+        with cupy.cuda.Stream() as stream:
+            blocks = {}
+            for step in range(400):
+                blocks[step % 7] = Cycle(cupy.cuda.alloc(512 * (1 + step % 40)))
+            for block in blocks.values():
+                rig.fill(block.held.ptr, number, block.held.mem.size, stream.ptr)
+            return [block.held for block in blocks.values()]
+
+    with ThreadPoolExecutor(4) as threads:
+        results = list(threads.map(churn, range(4)))
+    gc.collect()
+    for number, blocks in enumerate(results):
+        assert all(set(rig.read(each.ptr, each.mem.size)) == {number} for each in blocks)
+    used = sum(each.mem.size for blocks in results for each in blocks)
+    assert cupy.get_default_memory_pool().used_bytes() == used
+
+    if (child := os.fork()) == 0:
+        results.clear()
+        os._exit(0)
+    assert os.waitpid(child, 0)[1] == 0
+
+    if where == "gpu":  # The replaced runtime is Python code, which does not last until then.
+        sys.kept_until_exit = results
+
+        def allocate_for_ever():
+            while True:
+                cupy.cuda.alloc(512)
+
+        threading.Thread(target=allocate_for_ever, daemon=True).start()
+
+
+@pytest.mark.gpu
+@in_own_process()
+def test_kernels_uploads_and_graphs():
+    cupy, rig = start("gpu")
+    import numpy
+
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        rig.stall(stream.ptr)
+        uploads = [cupy.asarray(numpy.full(1 << 18, value, "int32")) for value in range(8)]
+        assert all((each.get() == value).all() for value, each in enumerate(uploads))
+
+    for non_blocking in (False, True):
+        bystander = cupy.empty(4 * MIB, "uint8")
+        with cupy.cuda.Stream(non_blocking=non_blocking) as stream:
+            source = uploads[3]
+            result = (source + source) + source  # Compiles the kernel.
+            stream.synchronize()
+            stream.begin_capture()
+            result = (source + source) + source
+            del bystander
+            graph = stream.end_capture()
+
+            others = [cupy.empty(1 << 18, "int32") for _ in range(16)]
+            for other in others:
+                rig.fill(other.data.ptr, 0, other.nbytes, stream.ptr)
+            cupy.get_default_memory_pool().free_all_blocks()
+            graph.launch(stream)
+            assert (result.get() == 9).all()
+            assert not any(other.get().any() for other in others)
