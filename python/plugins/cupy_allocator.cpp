@@ -106,15 +106,15 @@ void bind_cupy(nb::module_& module) {
   nb::class_<CupyCurrent>(module, "CupyCurrent").def(nb::init<nb::handle, nb::handle>());
 
   nb::class_<CupyDevice>(module, "CupyDevice")
-      .def(nb::init<const Device&, int, CupyCurrent, nb::object, nb::object>(), "device"_a, "index"_a,
-           "current"_a, "owns_handle"_a, "synchronize"_a)
+      .def(nb::init<const Device&, int, CupyCurrent, nb::object, nb::object>(), "device"_a,
+           "index"_a, "current"_a, "owns_handle"_a, "synchronize"_a)
       .def("release", &CupyDevice::release)
       .def_prop_ro("used_bytes", &CupyDevice::used_bytes)
       .def_prop_rw("limit", &CupyDevice::limit, &CupyDevice::set_limit);
 
   nb::class_<CupyAllocator>(module, "CupyAllocator")
-      .def(nb::init<MemoryKind, CupyCurrent, nb::object, nb::object, nb::object, nb::object>(), "kind"_a,
-           "current"_a, "open_device"_a, "memory_type"_a, "pointer_type"_a, "fail"_a)
+      .def(nb::init<MemoryKind, CupyCurrent, nb::object, nb::object, nb::object, nb::object>(),
+           "kind"_a, "current"_a, "open_device"_a, "memory_type"_a, "pointer_type"_a, "fail"_a)
       .def("function", function_of)
       .def_prop_ro("is_direct", &CupyAllocator::is_direct);
 }

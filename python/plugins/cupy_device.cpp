@@ -48,8 +48,7 @@ const std::shared_ptr<const CupyStream>& CupyDevice::current_stream() {
 }
 
 std::unique_ptr<CupyBlock> CupyDevice::allocate(std::size_t bytes, MemoryKind kind) {
-  auto block = std::make_unique<CupyBlock>(
-      CupyBlock{this, kind, nullptr, bytes, current_stream()});
+  auto block = std::make_unique<CupyBlock>(CupyBlock{this, kind, nullptr, bytes, current_stream()});
   if (block->stream->life == Life::per_thread) block->thread = this_thread();
   if (block->stream->life != Life::kept) free_parked_beside(*block);
   if (try_allocate(*block)) return block;
@@ -90,7 +89,8 @@ void CupyDevice::free(std::unique_ptr<CupyBlock> block) noexcept {
   try {
     record_current_stream(*block);
     const CupyStream& own = *block->stream;
-    if (own.life == Life::kept || (own.life == Life::per_thread && block->thread == this_thread())) {
+    if (own.life == Life::kept ||
+        (own.life == Life::per_thread && block->thread == this_thread())) {
       pool(block->kind).deallocate(block->pointer, own.stream);
     } else {
       Blocks& parked = parked_[{own.stream.native(), block->thread}];

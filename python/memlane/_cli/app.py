@@ -38,7 +38,7 @@ def run_app() -> None:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 128 + signal.SIGPIPE
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001
         # Typer's usage errors have both attributes, and no public class in common.
         describe = getattr(error, "format_message", None)
         message = describe() if describe else str(error) or type(error).__name__

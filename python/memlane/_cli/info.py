@@ -71,7 +71,9 @@ def info(as_json: JsonOption = False) -> None:
     driver = _driver()
     devices = [_describe(device) for device in memlane.Device.all()]
     frameworks = _frameworks()
-    settings = {name: os.environ[name] for name in sorted(os.environ) if name.startswith("MEMLANE_")}
+    settings = {
+        name: os.environ[name] for name in sorted(os.environ) if name.startswith("MEMLANE_")
+    }
     if as_json:
         print_json(
             {

@@ -62,9 +62,7 @@ def _fail_pinned(size: int) -> NoReturn:
 
 def _allocator(kind: MemoryKind, pointer_type: Any, fail: Any) -> Any:
     memory_type = cupy.cuda.UnownedMemory
-    return CupyAllocator(
-        kind, _current, _open_device, memory_type, pointer_type, fail
-    ).function()
+    return CupyAllocator(kind, _current, _open_device, memory_type, pointer_type, fail).function()
 
 
 class MemoryPool(cupy.cuda.MemoryPool):  # type: ignore[misc]

@@ -25,7 +25,9 @@ def test_info_lists_devices_frameworks_and_settings(shell):
 
 def test_bench_measures_memlane_beside_each_peer(shell, device):
     arguments = ["bench", "--device", str(device), "--seconds", "0.01"]
-    results = json.loads(shell.memlane(*arguments, "--json", MEMLANE_LIMIT="128MiB").stdout)["results"]
+    results = json.loads(shell.memlane(*arguments, "--json", MEMLANE_LIMIT="128MiB").stdout)[
+        "results"
+    ]
     peers = {"malloc", "memcpy"}
     if device != memlane.Device.cpu():
         peers = {"cuMemAlloc", "cuMemAllocAsync", "cuMemcpy"}

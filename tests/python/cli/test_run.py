@@ -116,9 +116,13 @@ def test_the_users_own_sitecustomize_still_runs(shell):
 def test_a_plugin_that_fails_gives_one_warning(shell):
     shell.write("site/rmm/__init__.py", "")
     shell.write("site/rmm/mr.py", "raise OSError('two\\nlines \\x1b[31m')")
-    done = shell.memlane("run", "-q", "-", stdin="import rmm, rmm; print('on')", PYTHONWARNINGS="error")
+    done = shell.memlane(
+        "run", "-q", "-", stdin="import rmm, rmm; print('on')", PYTHONWARNINGS="error"
+    )
     assert (done.returncode, done.stdout) == (0, "on\n")
-    assert done.stderr == "memlane: warning: rmm keeps its own allocator: OSError: two lines  [31m\n"
+    assert (
+        done.stderr == "memlane: warning: rmm keeps its own allocator: OSError: two lines  [31m\n"
+    )
 
 
 @pytest.mark.usefixtures("rmm")

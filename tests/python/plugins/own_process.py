@@ -41,4 +41,6 @@ def in_own_process(**environment):
 
 
 # With "cpu", the framework's own classes run over memlane's CPU device.
-on_cpu_and_gpu = pytest.mark.parametrize("where", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+on_cpu_and_gpu = pytest.mark.parametrize(
+    "where", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)]
+)

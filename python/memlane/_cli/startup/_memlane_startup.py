@@ -48,7 +48,7 @@ def _install_ready_plugins() -> None:
             continue
         try:
             __import__(plugin, fromlist=["install"]).install()
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001
             _say(f"warning: {name} keeps its own allocator: {type(error).__name__}: {error}")
 
 
@@ -64,7 +64,7 @@ def _summarize() -> None:
             from memlane._cli.summary import summarize
 
             lines = summarize(is_forked=process != _first_process)
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001
             lines = [f"process {process}: no summary: {error}"]
     if not lines and leader == str(process):
         lines = [f"process {process} took no memory from memlane"]
@@ -117,7 +117,9 @@ class _Finder:
         self._asking.add(question)
         try:
             finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
-            spec = next(filter(None, (each.find_spec(name, path, target) for each in finders)), None)
+            spec = next(
+                filter(None, (each.find_spec(name, path, target) for each in finders)), None
+            )
         finally:
             self._asking.discard(question)
         if spec is not None and hasattr(spec.loader, "exec_module"):
