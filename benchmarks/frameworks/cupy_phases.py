@@ -38,8 +38,9 @@ def measure(with_memlane: bool) -> dict[str, float]:
     import torch
 
     if with_memlane:
-        import memlane.cupy
         import memlane.torch
+
+        import memlane.cupy
 
         memlane.torch.install()
         memlane.cupy.install()

@@ -1,5 +1,6 @@
 """Puts Numba's device arrays in memlane's pools."""
 
+import importlib
 import sys
 
 __all__ = ["install", "is_installed"]
@@ -11,9 +12,7 @@ def install() -> None:
     It does not start CUDA, and does nothing under Numba's simulator. Raises `RuntimeError` if
     Numba has used a GPU already, or has been given another memory manager.
     """
-    from numba import cuda
-
-    if cuda.config.ENABLE_CUDASIM:
+    if importlib.import_module("numba.cuda").config.ENABLE_CUDASIM:
         return
     from memlane._frameworks import numba_manager
 

@@ -2,15 +2,16 @@
 
 import functools
 import gc
+import importlib
 import os
 import weakref
 from typing import Any
 
-from numba import cuda
-from numba.cuda.cudadrv import driver
-
 from memlane._core import OutOfMemory, Pool
 from memlane._frameworks.gpus import is_open, open_gpu, rounded
+
+# By name, since Numba's own annotations leave out most of what is used here.
+driver: Any = importlib.import_module("numba.cuda.cudadrv.driver")
 
 # Numba would put off freeing a fifth of the GPU, which no other framework could use meanwhile.
 _MOST_PENDING_BYTES = 256 << 20
@@ -18,7 +19,7 @@ _MOST_PENDING_BYTES = 256 << 20
 _reset_in_driver = driver.Device.reset
 
 
-class MemoryManager(cuda.GetIpcHandleMixin, cuda.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
+class MemoryManager(driver.GetIpcHandleMixin, driver.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
     """Numba does not say which streams use an array.
 
     So a block is handed out with no pending work, and is freed as Numba frees its own: in
@@ -36,7 +37,7 @@ class MemoryManager(cuda.GetIpcHandleMixin, cuda.HostOnlyCUDAMemoryManager):  # 
             return
         capacity = self.get_memory_info().total
         if "NUMBA_CUDA_MAX_PENDING_DEALLOCS_RATIO" not in os.environ:
-            capacity = min(capacity, _MOST_PENDING_BYTES / cuda.config.CUDA_DEALLOCS_RATIO)
+            capacity = min(capacity, _MOST_PENDING_BYTES / driver.config.CUDA_DEALLOCS_RATIO)
         self.deallocations.memory_capacity = capacity
 
     def memalloc(self, size: int) -> Any:
@@ -55,7 +56,7 @@ class MemoryManager(cuda.GetIpcHandleMixin, cuda.HostOnlyCUDAMemoryManager):  # 
         if is_open(int(self.context.device.id)):
             stats = self._pool.stats()
             free += max(stats.reserved_bytes - stats.live_bytes, 0)
-        return cuda.MemoryInfo(free=free, total=total)
+        return driver.MemoryInfo(free=free, total=total)
 
     def get_ipc_handle(self, memory: Any) -> Any:
         try:
@@ -112,18 +113,19 @@ def _reset_device(device: Any) -> None:
 def install() -> None:
     if is_installed():
         return
+    if not (hasattr(driver, "binding") and getattr(driver, "USE_NV_BINDING", True)):
+        raise RuntimeError("memlane.numba.install: it needs a recent numba-cuda package")
     if any(device.primary_context is not None for device in driver.driver.devices.values()):
         raise RuntimeError(
             "memlane.numba.install: too late, since Numba has used a GPU already; call it first"
         )
     chosen = driver._memory_manager
-    if cuda.config.CUDA_MEMORY_MANAGER != "default" or chosen not in (
-        None,
-        driver.NumbaCUDAMemoryManager,
-    ):
-        name = chosen.__name__ if chosen else cuda.config.CUDA_MEMORY_MANAGER
+    name = driver.config.CUDA_MEMORY_MANAGER
+    if chosen not in (None, driver.NumbaCUDAMemoryManager):
+        name = chosen.__name__
+    if name != "default":
         raise RuntimeError(f"memlane.numba.install: Numba has another memory manager, {name}")
-    cuda.set_memory_manager(MemoryManager)
+    driver.set_memory_manager(MemoryManager)
     driver.Device.reset = _reset_device
 
 

@@ -43,6 +43,11 @@ def test_install_is_idempotent_and_refuses_when_it_cannot_work():
     assert "numba" not in sys.modules
     from numba.cuda.cudadrv import driver
 
+    driver.USE_NV_BINDING = False
+    with pytest.raises(RuntimeError, match="numba-cuda"):
+        memlane.numba.install()
+    driver.USE_NV_BINDING = True
+
     driver.driver.devices[0] = types.SimpleNamespace(primary_context=object())
     with pytest.raises(RuntimeError, match="too late"):
         memlane.numba.install()
