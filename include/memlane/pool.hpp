@@ -114,6 +114,7 @@ class MEMLANE_API Pool {
  private:
   friend class Arena;
   friend class Device;
+  friend class detail::PoolCore;
   explicit Pool(std::shared_ptr<detail::PoolCore> core) noexcept;
 
   std::shared_ptr<detail::PoolCore> core_;

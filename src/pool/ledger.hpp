@@ -28,12 +28,14 @@ class Ledger {
   const MemoryTraits traits;
   std::size_t reserved = 0;
   std::size_t peak_reserved = 0;
+  std::size_t ever_reserved = 0;
   std::uint64_t page_moves = 0;
   std::uint64_t driver_calls = 0;
   Discards discards;
 
   void add_reserved(std::size_t bytes) noexcept {
     reserved += bytes;
+    ever_reserved += bytes;
     if (reserved > peak_reserved) peak_reserved = reserved;
   }
 

@@ -50,6 +50,12 @@ PoolStats PoolCore::stats() {
   return count();
 }
 
+Reservations PoolCore::reservations() {
+  const Guard guard(*this, "stats");
+  const Ledger& ledger = stock_.ledger;
+  return {ledger.reserved, ledger.peak_reserved, ledger.ever_reserved};
+}
+
 PoolStats PoolCore::count() {
   const Ledger& ledger = stock_.ledger;
   PoolStats stats{.live_bytes = live_.large(),

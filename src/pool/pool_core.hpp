@@ -21,6 +21,13 @@
 
 namespace memlane::detail {
 
+/// Reserved bytes: now, at their peak, and all that were ever added.
+struct Reservations {
+  std::size_t current = 0;
+  std::size_t peak = 0;
+  std::size_t ever = 0;
+};
+
 /// Locks nest in this order: the pool's, one stream cache's, one timeline's.
 class PoolCore final : public std::enable_shared_from_this<PoolCore>,
                        public StreamObserver,
@@ -28,12 +35,17 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
  public:
   PoolCore(const Device& device, PoolOptions options);
 
+  [[nodiscard]] static PoolCore& of(const Pool& pool) noexcept { return *pool.core_; }
+
+  [[nodiscard]] bool has_pages() const noexcept { return stock_.backing == Backing::pages; }
   [[nodiscard]] Backend& backend() const noexcept { return backend_; }
   [[nodiscard]] MemoryKind kind() const noexcept { return settings_.kind; }
 
   [[nodiscard]] void* allocate(std::size_t bytes, const Stream& stream, std::size_t alignment,
                                ArenaState* arena);
   void deallocate(void* pointer, const Stream& stream);
+  /// For a block with no work pending but what `record_use` was told of.
+  void deallocate_idle(void* pointer);
   void record_use(const void* pointer, const Stream& stream);
   [[nodiscard]] bool owns(const void* pointer);
   std::size_t trim(std::size_t keep_bytes);
@@ -43,6 +55,7 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   [[nodiscard]] std::size_t reserved_by(const ArenaState& arena);
 
   [[nodiscard]] PoolStats stats();
+  [[nodiscard]] Reservations reservations();
   void reset_peaks();
   [[nodiscard]] std::optional<std::size_t> limit();
   void set_limit(std::optional<std::size_t> limit);

@@ -64,6 +64,13 @@ void PoolCore::deallocate(void* pointer, const Stream& stream) {
   free_under_lock(address, caller, stamp);
 }
 
+void PoolCore::deallocate_idle(void* pointer) {
+  if (backend_.is_lost()) return;
+  const auto address = reinterpret_cast<Address>(pointer);
+  if (free_in_cache(lanes_.host(), address, {})) return;
+  free_under_lock(address, Caller(lanes_.host()), {});
+}
+
 inline bool PoolCore::free_in_cache(Lane& owner, Address address, Stamp stamp) {
   if (stamp.timeline != nullptr && stamp.timeline != &owner.timeline) return false;
   {

@@ -90,6 +90,10 @@ void get_attribute(int* value, CUdevice_attribute attribute, CUdevice device) {
   }
 }
 
+void can_access_peer(int* can, CUdevice device, CUdevice peer) {
+  *can = &gpu_at(device) != &gpu_at(peer) ? 1 : 0;
+}
+
 void retain_primary_context(CUcontext* context, CUdevice device) {
   *context = reinterpret_cast<CUcontext>(&gpu_at(device));
 }
@@ -125,6 +129,7 @@ Functions device_functions() {
           MEMLANE_OFFER(cuDeviceGet, 2000, get_device),
           MEMLANE_OFFER(cuDeviceGetName, 2000, get_device_name),
           MEMLANE_OFFER(cuDeviceGetAttribute, 2000, get_attribute),
+          MEMLANE_OFFER(cuDeviceCanAccessPeer, 4000, can_access_peer),
           MEMLANE_OFFER(cuDevicePrimaryCtxRetain, 7000, retain_primary_context),
           MEMLANE_OFFER(cuCtxGetCurrent, 4000, get_current),
           MEMLANE_OFFER(cuCtxSetCurrent, 4000, set_current),

@@ -149,6 +149,11 @@ void CudaBackend::synchronize(NativeStream stream) {
   host_calls_.sweep();
 }
 
+void CudaBackend::synchronize_device() {
+  const CallScope scope(context_);
+  context_.check(driver_.cuCtxSynchronize(), "cuCtxSynchronize");
+}
+
 void CudaBackend::enqueue(NativeStream stream, std::function<void()> work) {
   const StreamScope scope(context_, stream);
   host_calls_.enqueue(context_, stream, std::move(work));

@@ -41,6 +41,9 @@ class CudaBackend final : public Gpu {
   void fill(void* pointer, std::byte value, std::size_t bytes, NativeStream stream) override;
   [[nodiscard]] const Kernels* kernels() override;
 
+  void synchronize_device() override;
+  void open_pages_to(int peer) override { device_memory_.open_to(peer); }
+
   [[nodiscard]] bool has_host_calls() const noexcept override { return host_calls_.any_pending(); }
   [[nodiscard]] bool reaches_pageable_memory() const override;
   void pin(const void* pointer, std::size_t bytes) override;

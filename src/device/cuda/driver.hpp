@@ -17,10 +17,12 @@ namespace memlane::detail::cuda {
   X(cuDeviceGet, 2000)                        \
   X(cuDeviceGetName, 2000)                    \
   X(cuDeviceGetAttribute, 2000)               \
+  X(cuDeviceCanAccessPeer, 4000)              \
   X(cuDevicePrimaryCtxRetain, 7000)           \
   X(cuCtxGetCurrent, 4000)                    \
   X(cuCtxSetCurrent, 4000)                    \
   X(cuCtxGetDevice, 2000)                     \
+  X(cuCtxSynchronize, 2000)                   \
   X(cuThreadExchangeStreamCaptureMode, 10010) \
   X(cuStreamCreate, 2000)                     \
   X(cuStreamDestroy, 4000)                    \

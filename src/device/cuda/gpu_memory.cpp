@@ -80,15 +80,47 @@ void GpuMemory::release_page(PageHandle page) noexcept {
 void GpuMemory::map(Address address, std::size_t bytes, PageHandle page) {
   const CallScope scope(context_);
   const Driver& driver = context_.driver();
-  const CUmemAccessDesc access{page_properties().location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  const std::lock_guard guard(mappings_mutex_);
+  std::vector<CUmemAccessDesc> grants = peer_grants_;
+  grants.push_back({page_properties().location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE});
+  std::map<Address, std::size_t> entry{{address, bytes}};
   context_.check(driver.cuMemMap(address, bytes, 0, page, 0), "cuMemMap");
-  const CUresult result = driver.cuMemSetAccess(address, bytes, &access, 1);
+  const CUresult result = driver.cuMemSetAccess(address, bytes, grants.data(), grants.size());
   if (result != CUDA_SUCCESS) driver.cuMemUnmap(address, bytes);
   context_.check(result, "cuMemSetAccess");
+  mappings_.merge(entry);
 }
 
 bool GpuMemory::unmap(Address address, std::size_t bytes) noexcept {
-  return context_.release([&] { return context_.driver().cuMemUnmap(address, bytes); });
+  return context_.release([&] {
+    const std::lock_guard guard(mappings_mutex_);
+    const CUresult result = context_.driver().cuMemUnmap(address, bytes);
+    if (result == CUDA_SUCCESS || means_gone(result)) {
+      mappings_.erase(mappings_.lower_bound(address), mappings_.lower_bound(address + bytes));
+    }
+    return result;
+  });
+}
+
+void GpuMemory::open_to(int peer) {
+  const CallScope scope(context_);
+  const Driver& driver = context_.driver();
+  CUmemAccessDesc grant{{CU_MEM_LOCATION_TYPE_DEVICE, 0}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  context_.check(driver.cuDeviceGet(&grant.location.id, peer), "cuDeviceGet");
+  if (grant.location.id == context_.device()) return;
+  int can_reach = 0;
+  context_.check(driver.cuDeviceCanAccessPeer(&can_reach, grant.location.id, context_.device()),
+                 "cuDeviceCanAccessPeer");
+  if (can_reach == 0) context_.check(CUDA_ERROR_PEER_ACCESS_UNSUPPORTED, "cuDeviceCanAccessPeer");
+
+  const std::lock_guard guard(mappings_mutex_);
+  for (const CUmemAccessDesc& known : peer_grants_) {
+    if (known.location.id == grant.location.id) return;
+  }
+  for (const auto& [address, bytes] : mappings_) {
+    context_.check(driver.cuMemSetAccess(address, bytes, &grant, 1), "cuMemSetAccess");
+  }
+  peer_grants_.push_back(grant);
 }
 
 const CUmemAllocationProp& GpuMemory::page_properties() const {

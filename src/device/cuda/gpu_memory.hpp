@@ -1,5 +1,9 @@
 #pragma once
 
+#include <map>
+#include <mutex>
+#include <vector>
+
 #include "device/cuda/context.hpp"
 #include "device/cuda/pinned_chunks.hpp"
 #include "device/immortal.hpp"
@@ -24,6 +28,9 @@ class GpuMemory final : public MemorySource {
   void map(Address address, std::size_t bytes, PageHandle page) override;
   bool unmap(Address address, std::size_t bytes) noexcept override;
 
+  /// Gives another GPU access to every mapping, from now on.
+  void open_to(int peer);
+
  private:
   [[nodiscard]] const CUmemAllocationProp& page_properties() const;
 
@@ -31,6 +38,10 @@ class GpuMemory final : public MemorySource {
   MemoryKind kind_;
   PinnedChunks pinned_chunks_{context_};
   mutable Immortal<CUmemAllocationProp> page_properties_;
+
+  std::mutex mappings_mutex_;  // For both of these.
+  std::map<Address, std::size_t> mappings_;
+  std::vector<CUmemAccessDesc> peer_grants_;
 };
 
 [[nodiscard]] MemInfo gpu_memory_info(const Context& context);

@@ -10,7 +10,6 @@
 namespace memlane::testing {
 
 #define MEMLANE_KIT_FUNCTIONS(X)        \
-  X(cuCtxSynchronize, 2000)             \
   X(cuStreamQuery, 2000)                \
   X(cuMemAllocAsync, 11020)             \
   X(cuMemFreeAsync, 11020)              \

@@ -1,0 +1,91 @@
+"""PyTorch's copies and pinning with memlane, beside its own."""
+
+import argparse
+import json
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from torch_contenders import contenders  # isort: skip
+
+import torch
+from transformers import LlamaConfig, LlamaForCausalLM
+
+GIB = 1 << 30
+NAMES = ("memlane", "default")
+#: Each case, and how many times faster than PyTorch it aims to be.
+CASES = {"tensor_to_gpu": 4.0, "model_to_gpu": 2.5, "tensor_to_cpu": None, "pin_memory": None}
+
+
+def _seconds(work: Callable[[], object]) -> float:
+    """From an empty cache, so that getting the memory is counted too."""
+    torch.cuda.empty_cache()
+    torch._C._host_emptyCache()
+    start = time.perf_counter()
+    result = work()
+    torch.cuda.synchronize()
+    elapsed = time.perf_counter() - start
+    del result
+    return elapsed
+
+
+class Copies:
+    def __init__(self) -> None:
+        self._on_gpu = torch.randint(256, (GIB,), dtype=torch.uint8, device="cuda")
+        # Made by `clone`, so that both contenders start from the same kind of pages.
+        self._on_host = self._on_gpu.cpu().clone()
+        config = LlamaConfig(
+            hidden_size=2560, intermediate_size=6912, num_hidden_layers=24, num_attention_heads=20
+        )
+        with torch.device("cuda"):
+            self._model = LlamaForCausalLM(config).bfloat16()
+        self._weights = [each.data.cpu().clone() for each in self._model.parameters()]
+        self._unload()
+
+    def _unload(self) -> None:
+        for parameter, weight in zip(self._model.parameters(), self._weights, strict=True):
+            parameter.data = weight
+
+    def model_bytes(self) -> int:
+        return sum(weight.nbytes for weight in self._weights)
+
+    def tensor_to_gpu(self) -> float:
+        return _seconds(lambda: self._on_host.to("cuda"))
+
+    def tensor_to_cpu(self) -> float:
+        return _seconds(self._on_gpu.cpu)
+
+    def pin_memory(self) -> float:
+        return _seconds(self._on_host.pin_memory)
+
+    def model_to_gpu(self) -> float:
+        elapsed = _seconds(lambda: self._model.to("cuda"))
+        self._unload()
+        return elapsed
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--json", type=Path)
+    options = parser.parse_args()
+    results = {}
+    with contenders(Copies, NAMES) as copies:
+        model_bytes = copies.together("model_bytes")["memlane"]
+        print(f"Median ms for 1 GiB, or for a model of {model_bytes / GIB:.2f} GiB")
+        print(f"{'':<16}", *(f"{name:>9}" for name in NAMES))
+        for case, aim in CASES.items():
+            runs = [copies.in_turn(turn, case) for turn in range(max(1, options.repeats))]
+            results[case] = {name: [run[name] for run in runs] for name in NAMES}
+            ours, theirs = (statistics.median(results[case][name]) for name in NAMES)
+            verdict = "" if aim is None else "met" if theirs / ours >= aim else "MISSED"
+            print(
+                f"{case:<16} {1e3 * ours:9.1f} {1e3 * theirs:9.1f} {theirs / ours:6.1f} x", verdict
+            )
+    if options.json:
+        options.json.write_text(json.dumps(results, indent=1))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,249 @@
+// Allocating and freeing blocks.
+#include <array>
+#include <atomic>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+#include <memlane/error.hpp>
+
+#include "device/message.hpp"
+#include "framework/gauges.hpp"
+#include "framework/gpu_state.hpp"
+#include "framework/stream_ref.hpp"
+
+namespace memlane::detail::framework {
+namespace {
+
+constexpr std::size_t kMostGpus = 256;
+/// Far above any device, and low enough that rounding cannot wrap.
+constexpr std::size_t kLargestRequest = std::size_t{1} << 60;
+
+constinit std::array<std::atomic<GpuAllocator*>, kMostGpus> allocators{};
+constinit std::atomic<int> allocator_bound{0};
+
+Gpu& gpu_of(const Pool& pool) {
+  Gpu* gpu = Gpu::of(Access::backend(pool.device()));
+  if (gpu == nullptr) throw std::invalid_argument("a framework's allocator needs a GPU's pool");
+  return *gpu;
+}
+
+BlockInfo unplaced_block(std::size_t bytes, StreamRef stream) noexcept {
+  return {0, align_up(std::min(bytes, kLargestRequest), kGrain), bytes, stream.handle, {}};
+}
+
+Usage& class_of(Stats& stats, const BlockInfo& block) noexcept {
+  return block.requested <= kLargestSmall ? stats.small : stats.large;
+}
+
+}  // namespace
+
+GpuAllocator::State::State(const Pool& shared_pool)
+    : pool(shared_pool),
+      gpu(gpu_of(pool)),
+      default_stream(pool.device().default_stream()),
+      has_pages(PoolCore::of(pool).has_pages()),
+      first_limit(pool.limit()),
+      transient(std::make_shared<PrivatePool>(PoolId{}, has_pages, SegmentSource{})) {}
+
+GpuAllocator::GpuAllocator(const Pool& pool) : state_(std::make_unique<State>(pool)) {}
+
+GpuAllocator::~GpuAllocator() = default;
+
+GpuAllocator& GpuAllocator::of(int gpu) {
+  if (GpuAllocator* known = opened(gpu)) return *known;
+  auto fresh = std::make_unique<GpuAllocator>(Device::cuda(gpu).pool());
+  for (int bound = 0; bound <= gpu && !allocator_bound.compare_exchange_weak(bound, gpu + 1);) {
+  }
+  GpuAllocator* first = nullptr;
+  auto& slot = allocators.at(static_cast<std::size_t>(gpu));
+  return slot.compare_exchange_strong(first, fresh.get()) ? *fresh.release() : *first;
+}
+
+GpuAllocator* GpuAllocator::opened(int gpu) noexcept {
+  const auto index = static_cast<std::size_t>(gpu);
+  return index < kMostGpus ? allocators[index].load(std::memory_order_acquire) : nullptr;
+}
+
+int GpuAllocator::opened_bound() noexcept { return allocator_bound.load(); }
+
+const Pool& GpuAllocator::pool() const noexcept { return state_->pool; }
+
+BlockInfo GpuAllocator::allocate(std::size_t bytes, StreamRef stream) {
+  State& state = *state_;
+  state.gpu.require_usable("allocate");
+  try {
+    return state.allocate_once(bytes, stream);
+  } catch (const OutOfMemory&) {
+    if (const auto lent = state.borrow(bytes, stream)) return *lent;
+  }
+  release_cached();
+  try {
+    return state.allocate_once(bytes, stream);
+  } catch (const OutOfMemory&) {
+    const std::lock_guard guard(state.mutex);
+    ++state.stats.failures;
+    throw;
+  }
+}
+
+BlockInfo GpuAllocator::State::allocate_once(std::size_t bytes, StreamRef stream) {
+  const BlockInfo block = unplaced_block(bytes, stream);
+  std::unique_lock lock(mutex);
+  for (auto route = routes.rbegin(); route != routes.rend(); ++route) {
+    if (!route->filter(stream.handle)) continue;
+    const std::shared_ptr<PrivatePool> chosen = route->pool;
+    return allocate_private(lock, chosen, shelf_key_of(stream.handle), block);
+  }
+  if (const Stream* kept = kept_stream(stream)) {
+    const Pool& from = is_caching ? pool : *uncached;
+    lock.unlock();
+    return allocate_shared(from, *kept, block);
+  }
+  // The driver reuses the handles of dead streams, whose work may still be pending.
+  const bool has_id = gpu.capture_status(stream.handle) == CaptureStatus::none;
+  const std::uint64_t key =
+      has_id ? gpu.stream_id(stream.handle) << 1 | 1 : shelf_key_of(stream.handle);
+  return allocate_private(lock, transient, key, block);
+}
+
+BlockInfo GpuAllocator::State::allocate_shared(const Pool& from, const Stream& stream,
+                                               BlockInfo block) {
+  // Asking for the alignment would pass over exact fits. It comes by itself unless others use the
+  // pool too.
+  void* pointer = from.allocate(block.size, stream);
+  if (reinterpret_cast<Address>(pointer) % kGrain != 0) {
+    from.deallocate(pointer, stream);
+    pointer = from.allocate(block.size, stream, kGrain);
+  }
+  block.address = reinterpret_cast<Address>(pointer);
+  try {
+    const std::lock_guard guard(mutex);
+    enter({.info = block, .pool = &from, .stream = &stream});
+  } catch (...) {
+    from.deallocate(pointer, stream);
+    throw;
+  }
+  return block;
+}
+
+std::optional<BlockInfo> GpuAllocator::State::borrow(std::size_t bytes, StreamRef stream) {
+  const std::lock_guard guard(mutex);
+  ++stats.retries;
+  // A graph would go on using the block after the lender had it back.
+  if (gpu.capture_status(bare_stream(stream).native()) != CaptureStatus::none) return std::nullopt;
+  for (const auto& [id, lender] : private_pools) {
+    if (!lender->lends) continue;
+    if (auto lent =
+            take_from(*lender, shelf_key_of(stream.handle), unplaced_block(bytes, stream))) {
+      return lent;
+    }
+  }
+  return std::nullopt;
+}
+
+const Stream* GpuAllocator::State::kept_stream(StreamRef stream) {
+  if (stream.gpu != gpu.index()) return nullptr;
+  if (is_default(stream.handle)) return &default_stream;
+  if (const auto known = kept_streams.find(stream.handle); known != kept_streams.end()) {
+    return &known->second;
+  }
+  if (!stream.is_lasting) return nullptr;
+  Stream kept = Stream::borrow(pool.device(), stream.handle, std::make_shared<char>());
+  return &kept_streams.emplace(stream.handle, std::move(kept)).first->second;
+}
+
+void GpuAllocator::State::enter(LiveBlock block) {
+  const BlockInfo info = block.info;
+  live.emplace(info.address, std::move(block));
+  add_block(stats.all, info.size, info.requested);
+  add_block(class_of(stats, info), info.size, info.requested);
+}
+
+LiveBlock GpuAllocator::State::remove(Address address) noexcept {
+  LiveBlock block = std::move(live.extract(address).mapped());
+  remove_block(stats.all, block.info.size, block.info.requested);
+  remove_block(class_of(stats, block.info), block.info.size, block.info.requested);
+  return block;
+}
+
+std::optional<BlockInfo> GpuAllocator::deallocate(void* pointer) noexcept {
+  State& state = *state_;
+  if (state.gpu.is_lost()) return BlockInfo{};
+  std::unique_lock lock(state.mutex);
+  if (!state.live.contains(reinterpret_cast<Address>(pointer))) return std::nullopt;
+  LiveBlock block = state.remove(reinterpret_cast<Address>(pointer));
+  const BlockInfo info = block.info;
+  try {
+    if (block.owner != nullptr) {
+      block.owner->put(block.shelf, {info.address, info.size}, std::move(block.users));
+      return info;
+    }
+    lock.unlock();
+    try {
+      for (const Stream& user : block.users) block.pool->record_use(pointer, user);
+    } catch (const std::exception&) {
+      lock.lock();
+      state.parked.push_back(std::move(block));
+      return info;
+    }
+    block.pool->deallocate(pointer, *block.stream);
+  } catch (...) {
+    report_current_exception("freeing a framework's block");
+  }
+  return info;
+}
+
+std::optional<BlockInfo> GpuAllocator::find(const void* pointer) const {
+  if (state_->gpu.is_lost()) return std::nullopt;
+  const std::lock_guard guard(state_->mutex);
+  const auto found = state_->live.find(reinterpret_cast<Address>(pointer));
+  if (found == state_->live.end()) return std::nullopt;
+  return found->second.info;
+}
+
+bool GpuAllocator::record_stream(const void* pointer, StreamRef stream) {
+  State& state = *state_;
+  state.gpu.require_usable("record_stream");
+  const std::lock_guard guard(state.mutex);
+  const auto found = state.live.find(reinterpret_cast<Address>(pointer));
+  if (found == state.live.end()) return false;
+  LiveBlock& block = found->second;
+  if (stream.gpu == state.gpu.index() && stream.handle == block.info.stream) return true;
+  const Stream* kept = state.kept_stream(stream);
+  add_once(block.users, kept != nullptr ? *kept : bare_stream(stream));
+  return true;
+}
+
+void GpuAllocator::set_fraction(double fraction) {
+  if (!(fraction >= 0 && fraction <= 1)) {
+    throw std::invalid_argument("the memory fraction " + std::to_string(fraction) +
+                                " is not between 0 and 1");
+  }
+  std::optional<std::size_t> limit = state_->first_limit;
+  if (fraction < 1) {
+    const auto total = static_cast<double>(state_->gpu.mem_info().total);
+    limit = std::min(limit.value_or(kLargestRequest), static_cast<std::size_t>(total * fraction));
+  }
+  state_->pool.set_limit(limit);
+  const std::lock_guard guard(state_->mutex);
+  state_->fraction = fraction;
+}
+
+double GpuAllocator::fraction() const {
+  const std::lock_guard guard(state_->mutex);
+  return state_->fraction;
+}
+
+void GpuAllocator::set_caching(bool is_on) {
+  State& state = *state_;
+  std::optional<Pool> made;
+  if (!is_on) made = Pool(state.pool.device(), {.pass_through = true});
+  const std::lock_guard guard(state.mutex);
+  if (!state.uncached) state.uncached = made;
+  state.is_caching = is_on;
+}
+
+void GpuAllocator::open_to(int peer) { state_->gpu.open_pages_to(Device::cuda(peer).index()); }
+
+}  // namespace memlane::detail::framework

@@ -1,0 +1,138 @@
+#include <atomic>
+#include <iterator>
+#include <map>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include <memlane/detail/framework.hpp>
+#include <memlane/error.hpp>
+
+#include "device/message.hpp"
+#include "framework/gauges.hpp"
+#include "framework/stream_ref.hpp"
+
+namespace memlane::detail::framework {
+namespace {
+
+/// Pinned chunks cannot be joined, so requests that keep growing would strand one after another.
+/// Releasing them waits for the device, so it starts only at this much over twice the peak.
+constexpr std::size_t kLeastStranded = 256 * kMiB;
+
+}  // namespace
+
+struct PinnedAllocator::State {
+  struct Block {
+    std::size_t size;
+    Pool pool;
+    std::vector<Stream> users = {};
+  };
+
+  [[nodiscard]] std::vector<Pool> pools_in_use() {
+    const std::lock_guard guard(mutex);
+    std::vector<Pool> all;
+    for (const auto& [gpu, pool] : pools) all.push_back(pool);
+    return all;
+  }
+
+  [[nodiscard]] Gauge reserved() {
+    Gauge sum;
+    for (const Pool& pool : pools_in_use()) sum += reserved_by(pool);
+    return sum;
+  }
+
+  std::function<Pool(int)> pool_of;
+  /// Any GPU in use. It is lost in a forked child, which must not take the lock.
+  std::atomic<const Backend*> some_gpu{nullptr};
+
+  std::mutex mutex;  // For the rest. No pool is called under it.
+  std::map<int, Pool> pools;
+  std::map<Address, Block> live;
+  Usage usage;
+  Gauge reserved_at_reset;
+};
+
+PinnedAllocator::PinnedAllocator(std::function<Pool(int)> pool_of)
+    : state_(std::make_unique<State>()) {
+  state_->pool_of = std::move(pool_of);
+}
+
+PinnedAllocator::~PinnedAllocator() = default;
+
+void* PinnedAllocator::allocate(std::size_t bytes, int gpu) {
+  State& state = *state_;
+  const Pool pool = state.pool_of ? state.pool_of(gpu) : Device::cuda(gpu).pool(MemoryKind::pinned);
+  const std::size_t reserved_before = reserved_by(pool).current;
+  state.some_gpu.store(&Access::backend(pool.device()));
+  void* pointer = pool.allocate(bytes);
+  try {
+    if (const std::size_t reserved = reserved_by(pool).current; reserved > reserved_before) {
+      const std::size_t peak = pool.stats().peak_live_bytes;
+      if (reserved > 2 * peak + kLeastStranded) pool.trim(peak);
+    }
+    const std::lock_guard guard(state.mutex);
+    state.pools.emplace(gpu, pool);
+    state.live.emplace(reinterpret_cast<Address>(pointer), State::Block{bytes, pool});
+    add_block(state.usage, bytes, bytes);
+  } catch (...) {
+    PoolCore::of(pool).deallocate_idle(pointer);
+    throw;
+  }
+  return pointer;
+}
+
+void PinnedAllocator::deallocate(void* pointer) noexcept {
+  State& state = *state_;
+  try {
+    if (const Backend* gpu = state.some_gpu.load(); gpu == nullptr || gpu->is_lost()) return;
+    std::unique_lock lock(state.mutex);
+    const auto entry = state.live.extract(reinterpret_cast<Address>(pointer));
+    if (entry.empty()) return;
+    const State::Block& block = entry.mapped();
+    remove_block(state.usage, block.size, block.size);
+    lock.unlock();
+    for (const Stream& user : block.users) block.pool.record_use(pointer, user);
+    PoolCore::of(block.pool).deallocate_idle(pointer);
+  } catch (const DeviceError&) {
+    // The GPU has failed or shut down. The block stays out of use.
+  } catch (...) {
+    report_current_exception("freeing a framework's pinned block");
+  }
+}
+
+bool PinnedAllocator::record_stream(const void* inside, StreamRef stream) {
+  const auto address = reinterpret_cast<Address>(inside);
+  const Stream user = bare_stream(stream);
+  const std::lock_guard guard(state_->mutex);
+  const auto above = state_->live.upper_bound(address);
+  if (above == state_->live.begin()) return false;
+  auto& [start, block] = *std::prev(above);
+  if (address - start >= block.size) return false;
+  add_once(block.users, user);
+  return true;
+}
+
+void PinnedAllocator::release_cached() {
+  for (const Pool& pool : state_->pools_in_use()) pool.trim();
+}
+
+PinnedAllocator::Stats PinnedAllocator::stats() const {
+  const Gauge reserved = state_->reserved();
+  const std::lock_guard guard(state_->mutex);
+  return {state_->usage, since(state_->reserved_at_reset, reserved)};
+}
+
+void PinnedAllocator::reset_peaks() {
+  for (const Pool& pool : state_->pools_in_use()) pool.reset_peaks();
+  const std::lock_guard guard(state_->mutex);
+  reset_peaks_of(state_->usage);
+}
+
+void PinnedAllocator::reset_totals() {
+  const Gauge reserved = state_->reserved();
+  const std::lock_guard guard(state_->mutex);
+  reset_totals_of(state_->usage);
+  state_->reserved_at_reset = reserved;
+}
+
+}  // namespace memlane::detail::framework

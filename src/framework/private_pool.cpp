@@ -1,0 +1,112 @@
+#include "framework/private_pool.hpp"
+
+#include <algorithm>
+
+#include "pool/block.hpp"
+
+namespace memlane::detail::framework {
+namespace {
+
+/// A GPU's smallest page, so that no two segments share one.
+constexpr std::size_t kSegmentGrain = 2 * kMiB;
+
+}  // namespace
+
+Shelf& PrivatePool::shelf(ShelfKey key, NativeStream stream) {
+  Shelf& shelf = shelves_[key];
+  shelf.stream = stream;
+  shelf.is_small = key.second;
+  return shelf;
+}
+
+std::optional<Range> PrivatePool::take(ShelfKey key, std::size_t size) {
+  settle();
+  const auto shelf = shelves_.find(key);
+  if (shelf == shelves_.end()) return std::nullopt;
+  std::optional<Range> block = shelf->second.free.best_fit(size);
+  if (!block) return std::nullopt;
+  if (splits) block->size = size;
+  shelf->second.free.take(*block);
+  return block;
+}
+
+void PrivatePool::put(ShelfKey key, Range block, std::vector<Stream> streams) {
+  Held held{key, block, std::move(streams), {}};
+  if (is_over(held)) return shelves_.at(key).free.put(block);
+  held_.push_back(std::move(held));
+}
+
+bool PrivatePool::is_over(Held& held) noexcept {
+  try {
+    for (std::size_t at = held.unfenced.size(); at-- > 0;) {
+      const Stream& user = held.unfenced[at];
+      if (user.is_capturing()) continue;
+      Event fence = user.record();
+      if (user.is_capturing()) continue;  // Another thread began the capture just now.
+      held.fences.push_back(std::move(fence));
+      held.unfenced.erase(held.unfenced.begin() + static_cast<std::ptrdiff_t>(at));
+    }
+    return held.unfenced.empty() && std::all_of(held.fences.begin(), held.fences.end(),
+                                                [](const Event& fence) { return fence.ready(); });
+  } catch (...) {
+    return false;  // Nothing proves the work over.
+  }
+}
+
+void PrivatePool::settle() noexcept {
+  std::erase_if(held_, [&](Held& held) {
+    if (!is_over(held)) return false;
+    try {
+      shelves_.at(held.key).free.put(held.block);
+    } catch (const std::bad_alloc&) {
+      // The block is lost, which is safe.
+    }
+    return true;
+  });
+}
+
+std::size_t PrivatePool::segment_size_for(const Shelf& shelf, std::size_t size, bool extend) const {
+  const bool joins = extend && joins_segments_ && splits && !shelf.is_small;
+  const std::size_t at_hand = joins ? shelf.free.size_before(shelf.newest_end) : 0;
+  return align_up(size - std::min(at_hand, size - 1), kSegmentGrain);
+}
+
+void PrivatePool::add_segment(Shelf& shelf, Range segment) const {
+  if (!joins_segments_ || !splits || shelf.is_small) shelf.free.add_wall(segment.address);
+  shelf.segments.emplace(segment.address, segment.size);
+  shelf.free.put(segment);
+  shelf.newest_end = segment.end();
+}
+
+std::vector<SegmentInfo> PrivatePool::remove_free_segments() {
+  settle();
+  std::vector<SegmentInfo> removed;
+  for (auto& entry : shelves_) {
+    Shelf& shelf = entry.second;
+    std::erase_if(shelf.segments, [&](const auto& start_and_size) {
+      const Range segment{start_and_size.first, start_and_size.second};
+      if (!shelf.free.covers(segment)) return false;
+      removed.push_back({segment.address, segment.size, shelf.stream, id_, shelf.is_small});
+      shelf.free.take(segment);
+      shelf.free.remove_wall(segment.address);
+      return true;
+    });
+  }
+  std::erase_if(shelves_, [](const auto& entry) { return entry.second.segments.empty(); });
+  return removed;
+}
+
+void PrivatePool::list_segments(std::vector<SegmentInfo>& segments) const {
+  for (const auto& [key, shelf] : shelves_) {
+    Address end = 0;
+    for (const auto& [address, size] : shelf.segments) {
+      if (address != end || shelf.free.has_wall(address)) {
+        segments.push_back({address, 0, shelf.stream, id_, shelf.is_small});
+      }
+      segments.back().size += size;
+      end = address + size;
+    }
+  }
+}
+
+}  // namespace memlane::detail::framework

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memlane/detail/framework.hpp>
+
+#include "kit/rig.hpp"
+
+namespace memlane::testing {
+
+using detail::framework::BlockInfo;
+using detail::framework::GpuAllocator;
+using detail::framework::PoolId;
+using detail::framework::StreamRef;
+
+inline StreamRef lasting(const Stream& stream) {
+  return {stream.device().index(), stream.native(), true};
+}
+
+inline void* pointer_of(const BlockInfo& block) { return reinterpret_cast<void*>(block.address); }
+
+inline bool overlap(const BlockInfo& left, const BlockInfo& right) {
+  return left.address < right.address + right.size && right.address < left.address + left.size;
+}
+
+inline BlockInfo filled(GpuAllocator& allocator, const Stream& stream, std::uint8_t value,
+                        std::size_t bytes) {
+  const BlockInfo block = allocator.allocate(bytes, lasting(stream));
+  queue_fill(stream, pointer_of(block), value, bytes);
+  return block;
+}
+
+inline ::testing::AssertionResult holds(const Stream& stream, const BlockInfo& block,
+                                        std::uint8_t value) {
+  return holds(stream, pointer_of(block), value, block.requested);
+}
+
+}  // namespace memlane::testing

@@ -1,0 +1,75 @@
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+torch = pytest.importorskip("torch")
+plugin = pytest.importorskip("memlane.torch")
+
+pytestmark = pytest.mark.skipif(torch.version.cuda is None, reason="needs a CUDA build of PyTorch")
+
+
+def compiler(folder, body):
+    script = folder / "compiler"
+    script.write_text(f"#!/bin/sh\n{body}\n")
+    script.chmod(0o755)
+    return str(script)
+
+
+def test_many_processes_share_one_build_that_then_needs_no_compiler(tmp_path, monkeypatch):
+    log = tmp_path / "calls"
+    real = shutil.which(os.environ.get("CXX", "c++"))
+    monkeypatch.setenv("CXX", compiler(tmp_path, f'echo "$*" >>"{log}"; exec {real} "$@" -O0'))
+    monkeypatch.setenv("MEMLANE_CACHE_DIR", str(tmp_path / "a cache"))
+    program = """
+import os, torch, memlane.torch as plugin
+children = os.fork(), os.fork()
+extension = plugin._load()
+for part in ("allocator", "copies", "pinned"):
+    plugin._install_part(extension, part)
+assert torch.cuda.get_allocator_backend() == "memlane"
+assert torch._C._dispatch_has_kernel_for_dispatch_key("aten::copy_", "CUDA")
+os.write(1, b"loaded ")
+os._exit(0)
+"""
+    ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert ran.stdout.split() == ["loaded"] * 4, ran.stderr
+    assert log.read_text().count("-shared") == 1
+
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    assert plugin.build().is_relative_to(tmp_path / "a cache")
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [(None, "'no-such-compiler', which was not found"), ("echo 'error: disk'; exit 1", "disk")],
+)
+def test_a_failed_build_names_the_cause_and_caches_nothing(tmp_path, monkeypatch, body, words):
+    monkeypatch.setenv("CXX", compiler(tmp_path, body) if body else "no-such-compiler")
+    monkeypatch.setenv("MEMLANE_CACHE_DIR", str(tmp_path / "cache"))
+    with pytest.raises(plugin.BuildError, match=words):
+        plugin.build()
+    assert not list(tmp_path.rglob("*.so"))
+
+
+def test_a_cache_that_cannot_be_made_names_its_setting(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("MEMLANE_CACHE_DIR", str(tmp_path / "file"))
+    with pytest.raises(plugin.BuildError, match="MEMLANE_CACHE_DIR"):
+        plugin.build()
+
+
+def test_a_bad_switch_is_named(monkeypatch):
+    monkeypatch.setenv("MEMLANE_TORCH_COPIES", "fast")
+    with pytest.raises(ValueError, match="MEMLANE_TORCH_COPIES is 'fast'"):
+        plugin.install()
+
+
+def test_installing_without_a_gpu_does_nothing():
+    if torch.cuda.is_available():
+        pytest.skip("needs a machine without a GPU")
+    plugin.install()
+    assert not plugin.is_installed()
+    assert torch.cuda.get_allocator_backend() == "native"
