@@ -76,8 +76,8 @@ def test_pinned_memory_is_exact_and_outlives_its_copies():
     tensor = torch.ones(65 * MIB, dtype=torch.uint8).pin_memory()
     assert tensor.is_pinned()
     assert pinned_pool().stats().live_bytes == 65 * MIB
-    assert torch.cuda.host_memory_stats()["allocated_bytes.current"] <= 66 * MIB
     there = torch.zeros(64 * MIB, dtype=torch.uint8, device="cuda")
+    assert 65 * MIB <= torch.cuda.host_memory_stats()["allocated_bytes.current"] <= 66 * MIB
     stall(500)
     there.copy_(tensor[MIB:], non_blocking=True)
     del tensor
