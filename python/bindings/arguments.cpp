@@ -1,5 +1,8 @@
 #include "arguments.hpp"
 
+#include <algorithm>
+#include <climits>
+
 namespace memlane::python {
 
 void fail(PyObject* type, const std::string& message) {
@@ -14,8 +17,7 @@ void fail_type(const char* what, const char* expected, nb::handle given) {
 
 std::size_t to_size(nb::handle value, const char* what) {
   if (PyIndex_Check(value.ptr()) == 0) fail_type(what, "an integer", value);
-  const nb::object number = nb::steal(PyNumber_Index(value.ptr()));
-  if (!number.is_valid()) throw nb::python_error();
+  const nb::object number = checked([&] { return PyNumber_Index(value.ptr()); });
   const std::size_t size = PyLong_AsSize_t(number.ptr());
   if (size != static_cast<std::size_t>(-1) || PyErr_Occurred() == nullptr) return size;
   PyErr_Clear();
@@ -33,6 +35,20 @@ std::optional<bool> to_optional_bool(nb::handle value, const char* what) {
   if (value.is_none()) return std::nullopt;
   if (!PyBool_Check(value.ptr())) fail_type(what, "True, False or None", value);
   return value.ptr() == Py_True;
+}
+
+std::pair<int, int> to_pair(nb::handle value, const char* what) {
+  if (!PyTuple_Check(value.ptr()) || PyTuple_GET_SIZE(value.ptr()) != 2)
+    fail_type(what, "a pair", value);
+  const auto item = [&](Py_ssize_t index) {
+    // Some libraries' enumerations are not integers.
+    const nb::handle given = PyTuple_GET_ITEM(value.ptr(), index);
+    const nb::object inner =
+        PyLong_Check(given.ptr()) ? nb::object() : find_attribute(given, "value");
+    const std::size_t number = to_size(inner.is_valid() ? inner : given, what);
+    return static_cast<int>(std::min<std::size_t>(number, INT_MAX));
+  };
+  return {item(0), item(1)};
 }
 
 void* to_address(nb::handle value, const char* what) {

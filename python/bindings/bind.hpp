@@ -7,7 +7,13 @@ namespace memlane::python {
 
 void bind_errors(nanobind::module_& module);
 void bind_devices(nanobind::module_& module);
+void bind_element_types(nanobind::module_& module);
 void bind_streams(nanobind::module_& module);
 void bind_pools(nanobind::module_& module);
+void bind_tasks(nanobind::module_& module);
+void bind_buffers(nanobind::module_& module);
+void bind_byte_copies(nanobind::module_& module);
+void bind_tensors(nanobind::module_& module);
+void bind_pins(nanobind::module_& module);
 
 }  // namespace memlane::python

@@ -1,4 +1,6 @@
 // Turns the library's exceptions into Python's.
+#include "errors.hpp"
+
 #include <cstring>
 #include <string>
 
@@ -44,6 +46,8 @@ void set_error(nb::handle type, const std::exception& error, Fields fields = {})
 void translate(const std::exception_ptr& thrown, void* /*unused*/) {
   try {
     std::rethrow_exception(thrown);
+  } catch (const PythonFailure& error) {
+    PyErr_SetObject(error.exception().type().ptr(), error.exception().ptr());
   } catch (const OutOfMemory& error) {
     const OutOfMemory::Figures& figures = error.figures();
     set_error(types.out_of_memory, error,

@@ -84,25 +84,31 @@ void sleep_until_exit() noexcept {
   for (;;) pause();
 }
 
+nb::object find_attribute(nb::handle object, const char* name) {
+  PyObject* found = outliving_shutdown([&] { return PyObject_GetAttrString(object.ptr(), name); });
+  if (found == nullptr && PyErr_ExceptionMatches(PyExc_AttributeError) == 0) {
+    throw nb::python_error();
+  }
+  PyErr_Clear();
+  return nb::steal(found);
+}
+
 nb::object call(nb::handle function, std::initializer_list<nb::handle> arguments,
                 nb::handle keywords) {
   static_assert(sizeof(nb::handle) == sizeof(PyObject*));
   const std::size_t positional = arguments.size() - (keywords ? nb::len(keywords) : 0);
-  PyObject* result = outliving_shutdown([&] {
+  return checked([&] {
     return PyObject_Vectorcall(function.ptr(),
                                reinterpret_cast<PyObject* const*>(arguments.begin()), positional,
                                keywords.ptr());
   });
-  if (result == nullptr) throw nb::python_error();
-  return nb::steal(result);
 }
 
 nb::object call_in(const char* module, const char* function,
                    std::initializer_list<nb::handle> arguments) {
   nb::object found = nb::borrow(PyDict_GetItemString(PyImport_GetModuleDict(), module));
   if (!found.is_valid() || !nb::hasattr(found, function)) {
-    found = nb::steal(outliving_shutdown([&] { return PyImport_ImportModule(module); }));
-    if (!found.is_valid()) throw nb::python_error();
+    found = checked([&] { return PyImport_ImportModule(module); });
   }
   return call(nb::getattr(found, function), arguments);
 }

@@ -7,6 +7,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <utility>
 
 namespace memlane::python {
@@ -34,6 +35,17 @@ decltype(auto) outliving_shutdown(Work work) {
     sleep_until_exit();
   }
 }
+
+/// The new reference that `work` gives, where it may run Python code. Throws for a null one.
+template <typename Work>
+nb::object checked(Work work) {
+  PyObject* result = outliving_shutdown(work);
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
+}
+
+/// The attribute, or an invalid object if there is none. Other errors of a property are thrown.
+[[nodiscard]] nb::object find_attribute(nb::handle object, const char* name);
 
 /// Calls Python code. `keywords` is a tuple that names the last arguments.
 nb::object call(nb::handle function, std::initializer_list<nb::handle> arguments = {},
@@ -70,28 +82,26 @@ void enter_python(nb::handle culprit, const std::function<void()>& work) noexcep
 [[nodiscard]] std::shared_ptr<void> share(void* object, void (*release)(void*));
 [[nodiscard]] std::shared_ptr<void> share(nb::handle object);
 
-/// Destroys `value` without the GIL, because that may wait for work that needs it.
+/// Deletes without the GIL, because a destructor may wait for work that needs it. Any thread may
+/// call it, even after Python has gone.
 template <typename T>
-void drop(T& value) noexcept {
-  if (is_exiting()) {
-    alignas(T) std::byte never_destroyed[sizeof(T)];
-    new (never_destroyed) T(std::move(value));
-  } else if (PyGILState_Check() != 0) {
-    const Unlocked scope;
-    const T last = std::move(value);
-  }
+void delete_unlocked(T* object) noexcept {
+  if (is_exiting()) return;
+  std::optional<Unlocked> scope;
+  if (PyGILState_Check() != 0) scope.emplace();
+  delete object;
 }
 
-/// Makes Python drop its instances of a shared handle as `drop` does.
+/// Makes Python drop its instances of a shared handle as `delete_unlocked` does.
 template <typename Handle>
 void drop_instances_unlocked(nb::handle type) {
   auto* slots = reinterpret_cast<PyTypeObject*>(type.ptr());
   static const destructor inherited = slots->tp_dealloc;
   slots->tp_dealloc = [](PyObject* self) {
     if (!nb::inst_ready(self)) return inherited(self);
-    auto last = std::make_unique<Handle>(*nb::inst_ptr<Handle>(self));
+    auto* last = new Handle(*nb::inst_ptr<Handle>(self));
     inherited(self);
-    drop(last);
+    delete_unlocked(last);
   };
 }
 

@@ -14,7 +14,13 @@ NB_MODULE(_core, module) {
   module.attr("__version__") = MEMLANE_VERSION;
   bind_errors(module);
   bind_devices(module);
+  bind_element_types(module);
   bind_streams(module);
   bind_pools(module);
+  bind_tasks(module);
+  bind_buffers(module);
+  bind_byte_copies(module);
+  bind_tensors(module);
+  bind_pins(module);
   module.attr("__name__") = own_name;
 }

@@ -1,10 +1,16 @@
 // Streams and events.
 #include "arguments.hpp"
 #include "bind.hpp"
+#include "objects.hpp"
 #include "waiting.hpp"
 
 namespace memlane::python {
 namespace {
+
+struct EventObject {
+  Event event;
+  bool on_cpu;
+};
 
 void make_stream(nb::pointer_and_handle<Stream> self, nb::handle device) {
   const Device chosen = to_device(device);
@@ -20,32 +26,48 @@ Stream borrow(nb::handle device, nb::handle handle, nb::handle owner) {
   return unlocked([&] { return Stream::borrow(chosen, native, keeper); });
 }
 
+bool is_on_cpu(const Stream& stream) { return stream.device().type() == DeviceType::cpu; }
+
+void add_end_to_backlog(const Stream& stream) {
+  add_to_backlog(stream, [end = stream.record()] { return end.ready(); });
+}
+
+// A GPU's stream makes the host wait for a host thread's work, so that wait comes first, here.
 void wait(const Stream& self, nb::handle awaited) {
-  if (!nb::isinstance<Event>(awaited)) fail_type("what a stream waits for", "an Event", awaited);
-  const auto event = nb::cast<Event>(awaited);
-  unlocked([&] { self.wait(event); });
+  if (nb::isinstance<EventObject>(awaited)) {
+    const auto& point = nb::cast<const EventObject&>(awaited);
+    if (point.on_cpu && !is_on_cpu(self)) wait_for(point.event);
+    unlocked([&] { self.wait(point.event); });
+  } else if (nb::isinstance<TaskObject>(awaited)) {
+    const auto& started = nb::cast<const TaskObject&>(awaited);
+    if (started.stop.stop_possible() && !is_on_cpu(self)) wait_for_end(started.task);
+    unlocked([&] { self.wait(started.task); });
+  } else {
+    fail_type("what a stream waits for", "an Event or a Task", awaited);
+  }
+  if (is_on_cpu(self)) add_end_to_backlog(self);
 }
 
 void enqueue(const Stream& self, nb::handle work) {
   if (PyCallable_Check(work.ptr()) == 0) fail_type("work", "callable", work);
-  if (self.device().type() != DeviceType::cpu) {
+  if (!is_on_cpu(self)) {
     fail(PyExc_ValueError, "enqueue: Python code cannot run on a stream of " +
                                to_string(self.device()) +
                                ", where waiting for the GIL could deadlock; let a stream of the "
                                "cpu wait for an event of this one");
   }
-  self.enqueue([work, keeper = share(work)]() mutable {
+  self.enqueue([work, keeper = share(work), native = self.native()]() mutable {
     enter_python(work, [&] {
-      const InStreamWork scope;
+      const InStreamWork scope(native);
       call(work);
       keeper.reset();
     });
   });
-  add_to_backlog(self, [end = self.record()] { return end.ready(); });
+  add_end_to_backlog(self);
 }
 
 nb::tuple cuda_stream(const Stream& self) {
-  if (self.device().type() == DeviceType::cpu) {
+  if (is_on_cpu(self)) {
     fail(PyExc_TypeError, "a stream of the cpu is not a CUDA stream");
   }
   return nb::make_tuple(0, address_of(self.native()));
@@ -54,11 +76,11 @@ nb::tuple cuda_stream(const Stream& self) {
 }  // namespace
 
 void bind_streams(nb::module_& module) {
-  const nb::call_guard<Unlocked> without_gil;
-
-  nb::class_<Event>(module, "Event", nb::is_final(), "A point in a stream.")
-      .def("ready", &Event::ready, "Whether the work before this point has ended.")
-      .def("synchronize", [](const Event& self) { wait_for(self); });
+  nb::class_<EventObject>(module, "Event", nb::is_final(), "A point in a stream.")
+      .def(
+          "ready", [](const EventObject& self) { return self.event.ready(); },
+          "Whether the work before this point has ended.")
+      .def("synchronize", [](const EventObject& self) { wait_for(self.event); });
 
   nb::class_<Stream>(module, "Stream", nb::is_final(), nb::is_weak_referenceable(),
                      "A queue of work on a device. Dropping it does not wait for that work.")
@@ -74,7 +96,12 @@ void bind_streams(nb::module_& module) {
       .def(
           "synchronize", [](const Stream& self) { wait_for(self); },
           "Blocks until the work queued so far has ended, its tasks included.")
-      .def("record", &Stream::record, without_gil, "Marks the end of the work queued so far.")
+      .def(
+          "record",
+          [](const Stream& self) {
+            return EventObject{self.record(), is_on_cpu(self)};
+          },
+          "Marks the end of the work queued so far.")
       .def("wait", wait, "awaited"_a, "Makes later work wait for an event or a task.")
       .def("enqueue", enqueue, "work"_a, "Calls `work` in stream order. Only on the CPU.")
       .def("__cuda_stream__", cuda_stream)

@@ -2,11 +2,10 @@
 
 #include <algorithm>
 #include <chrono>
-#include <deque>
 #include <thread>
-#include <vector>
 
 #include "interpreter.hpp"
+#include "unfinished.hpp"
 
 namespace memlane::python {
 namespace {
@@ -16,19 +15,18 @@ using Seconds = std::chrono::duration<double>;
 
 /// The shortest sleep takes about 60 µs, so a wait spins until that is a small share of it.
 constexpr Seconds kSpinTime{500e-6};
-constexpr double kWaitPerSleep = 32;
+constexpr double kWaitPerSleep = 64;
 constexpr Seconds kLongestSleep{2e-3};
 constexpr Seconds kSignalInterval{20e-3};
 
 struct Work {
   NativeStream stream;
   Device device;
-  std::function<bool()> has_ended;
+  std::function<bool()> ready;
 };
 
-/// Guarded by the GIL.
-std::deque<Work>& backlog() {
-  static auto* const work = new std::deque<Work>;
+Unfinished<Work>& backlog() {
+  static auto* const work = new Unfinished<Work>;
   return *work;
 }
 
@@ -62,17 +60,10 @@ void wait_for(const Event& event) {
 void wait_for(const Stream& stream) {
   if (is_main_thread() && !stream.is_capturing()) {
     const Device device = stream.device();
-    std::vector<std::function<bool()>> earlier;
-    for (const Work& work : backlog()) {
-      if (work.stream == stream.native() && work.device == device) {
-        earlier.push_back(work.has_ended);
-      }
-    }
     if (device.type() != DeviceType::cpu) wait_for(unlocked([&] { return stream.record(); }));
-    // A stream's host work ends in order, unless it is cancelled.
-    while (!earlier.empty()) {
-      if (!earlier.back()()) wait_until(earlier.back());
-      earlier.pop_back();
+    for (const Work& work : backlog().list()) {
+      const bool is_own = work.stream == stream.native() && work.device == device;
+      if (is_own && !work.ready()) wait_until(work.ready);
     }
   }
   unlocked([&] { stream.synchronize(); });
@@ -92,20 +83,17 @@ void wait_for_end(const Task& task) {
   }
 }
 
-void add_to_backlog(const Stream& stream, std::function<bool()> has_ended) {
-  // Work that is stalled at the front must not make the list grow for ever.
-  constexpr std::size_t kLeastSweep = 64;
-  static std::size_t next_sweep = kLeastSweep;
-  if (has_backlog() && backlog().size() >= next_sweep) {
-    std::erase_if(backlog(), [](const Work& work) { return work.has_ended(); });
-    next_sweep = 2 * backlog().size() + kLeastSweep;
-  }
-  backlog().push_back({stream.native(), stream.device(), std::move(has_ended)});
+void follow(const Stream& follower, const Stream& leader) {
+  if (follower == leader) return;
+  // A graph cannot wait for work outside it, so the host does.
+  if (follower.is_capturing() && !leader.is_capturing()) return leader.synchronize();
+  follower.wait(leader.record());
 }
 
-bool has_backlog() {
-  while (!backlog().empty() && backlog().front().has_ended()) backlog().pop_front();
-  return !backlog().empty();
+void add_to_backlog(const Stream& stream, std::function<bool()> has_ended) {
+  backlog().add({stream.native(), stream.device(), std::move(has_ended)});
 }
+
+bool has_backlog() { return backlog().any(); }
 
 }  // namespace memlane::python

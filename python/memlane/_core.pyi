@@ -1,12 +1,28 @@
 import enum
-from collections.abc import Callable
-from typing import Protocol, SupportsIndex, TypeAlias, final
+import os
+from collections.abc import Callable, Generator, Iterable, Sequence
+from types import EllipsisType
+from typing import Any, Protocol, SupportsIndex, TypeAlias, final
+
+from typing_extensions import Buffer, Self
 
 __version__: str
 
 class _CudaStream(Protocol):
     def __cuda_stream__(self) -> tuple[int, int]: ...
 
+class _DLPackArray(Protocol):
+    def __dlpack_device__(self) -> tuple[Any, int]: ...
+
+class _CudaArray(Protocol):
+    @property
+    def __cuda_array_interface__(self) -> Any: ...
+
+_ArrayLike: TypeAlias = _Memory | Buffer | _DLPackArray | _CudaArray
+_File: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+_Index: TypeAlias = SupportsIndex | slice | EllipsisType
+_Shape: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
+_Size: TypeAlias = SupportsIndex | None
 _StreamLike: TypeAlias = Stream | _CudaStream
 _DeviceLike: TypeAlias = Device | str
 
@@ -83,7 +99,7 @@ class Stream:
     def is_capturing(self) -> bool: ...
     def synchronize(self) -> None: ...
     def record(self) -> Event: ...
-    def wait(self, awaited: Event) -> None: ...
+    def wait(self, awaited: Event | Task) -> None: ...
     def enqueue(self, work: Callable[[], object]) -> None: ...
     def __cuda_stream__(self) -> tuple[int, int]: ...
 
@@ -159,3 +175,300 @@ class Arena:
     def share_with_capture(self, stream: _StreamLike) -> None: ...
     def reserved_bytes(self) -> int: ...
     def pool(self) -> Pool: ...
+
+class TaskStatus(enum.Enum):
+    pending = 0
+    running = 1
+    completed = 2
+    cancelled = 3
+    failed = 4
+    captured = 5
+
+@final
+class Task:
+    def status(self) -> TaskStatus: ...
+    def ready(self) -> bool: ...
+    def bytes_done(self) -> int: ...
+    def size_bytes(self) -> int: ...
+    def wait(self) -> None: ...
+    def wait_for(self, seconds: float) -> bool: ...
+    def cancel(self) -> bool: ...
+    def then(self, callback: Callable[[Task], object]) -> Task: ...
+    def __await__(self) -> Generator[Any, None, None]: ...
+
+@final
+class TransferSettings:
+    @property
+    def threads(self) -> int: ...
+    @property
+    def ring_bytes(self) -> int: ...
+    @property
+    def kernels(self) -> bool: ...
+
+def transfer_settings() -> TransferSettings: ...
+def set_transfer_settings(
+    *, threads: _Size = None, ring_bytes: _Size = None, kernels: bool | None = None
+) -> None: ...
+
+class _Memory:
+    def data(self) -> int: ...
+    def device(self) -> Device: ...
+    def kind(self) -> MemoryKind: ...
+    def name(self) -> str: ...
+    def stream(self) -> Stream: ...
+    def is_host_accessible(self) -> bool: ...
+    def is_device_accessible(self) -> bool: ...
+    def is_read_only(self) -> bool: ...
+    def __bytes__(self) -> bytes: ...
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any: ...
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]: ...
+
+class _Bytes(_Memory):
+    def size_bytes(self) -> int: ...
+    def __len__(self) -> int: ...
+    def empty(self) -> bool: ...
+    def view(self, offset: SupportsIndex = 0, size_bytes: _Size = None) -> MemoryView: ...
+    def reset(self) -> None: ...
+    def copy_from_host(
+        self,
+        host: _ArrayLike,
+        offset: _Size = None,
+        size_bytes: _Size = None,
+        *,
+        stream: _StreamLike | None = None,
+    ) -> None: ...
+    def copy_from_host_async(
+        self,
+        host: _ArrayLike,
+        offset: _Size = None,
+        size_bytes: _Size = None,
+        *,
+        stream: _StreamLike | None = None,
+    ) -> Task: ...
+    def copy_to_host(
+        self,
+        host: _ArrayLike,
+        offset: _Size = None,
+        size_bytes: _Size = None,
+        *,
+        stream: _StreamLike | None = None,
+    ) -> None: ...
+    def copy_to_host_async(
+        self,
+        host: _ArrayLike,
+        offset: _Size = None,
+        size_bytes: _Size = None,
+        *,
+        stream: _StreamLike | None = None,
+    ) -> Task: ...
+    def copy_from(
+        self,
+        source: _ArrayLike,
+        source_offset: _Size = None,
+        offset: _Size = None,
+        size_bytes: _Size = None,
+        *,
+        stream: _StreamLike | None = None,
+    ) -> None: ...
+    def copy_from_async(
+        self,
+        source: _ArrayLike,
+        source_offset: _Size = None,
+        offset: _Size = None,
+        size_bytes: _Size = None,
+        *,
+        stream: _StreamLike | None = None,
+    ) -> Task: ...
+    def copy_into(self, destination: _ArrayLike, *, stream: _StreamLike | None = None) -> None: ...
+    def copy_into_async(
+        self, destination: _ArrayLike, *, stream: _StreamLike | None = None
+    ) -> Task: ...
+    def fill(
+        self,
+        value: SupportsIndex,
+        offset: _Size = None,
+        size_bytes: _Size = None,
+        *,
+        stream: _StreamLike | None = None,
+    ) -> None: ...
+    def fill_async(
+        self,
+        value: SupportsIndex,
+        offset: _Size = None,
+        size_bytes: _Size = None,
+        *,
+        stream: _StreamLike | None = None,
+    ) -> Task: ...
+    def fill_pattern(
+        self,
+        value: Buffer,
+        offset: _Size = None,
+        size_bytes: _Size = None,
+        *,
+        stream: _StreamLike | None = None,
+    ) -> None: ...
+    def fill_pattern_async(
+        self,
+        value: Buffer,
+        offset: _Size = None,
+        size_bytes: _Size = None,
+        *,
+        stream: _StreamLike | None = None,
+    ) -> Task: ...
+    def copy_from_file(
+        self,
+        file: _File,
+        file_offset: _Size = None,
+        offset: _Size = None,
+        size_bytes: _Size = None,
+        *,
+        stream: _StreamLike | None = None,
+    ) -> None: ...
+    def copy_from_file_async(
+        self,
+        file: _File,
+        file_offset: _Size = None,
+        offset: _Size = None,
+        size_bytes: _Size = None,
+        *,
+        stream: _StreamLike | None = None,
+    ) -> Task: ...
+    def copy_to_file(
+        self,
+        file: _File,
+        file_offset: _Size = None,
+        offset: _Size = None,
+        size_bytes: _Size = None,
+        *,
+        stream: _StreamLike | None = None,
+    ) -> None: ...
+    def copy_to_file_async(
+        self,
+        file: _File,
+        file_offset: _Size = None,
+        offset: _Size = None,
+        size_bytes: _Size = None,
+        *,
+        stream: _StreamLike | None = None,
+    ) -> Task: ...
+
+@final
+class MemoryView(_Bytes):
+    def __init__(self, array: _ArrayLike, *, stream: _StreamLike | None = None) -> None: ...
+
+@final
+class DeviceMemory(_Bytes):
+    def __init__(
+        self,
+        size_bytes: SupportsIndex,
+        device: _DeviceLike | None = None,
+        name: str = "",
+        *,
+        kind: MemoryKind | None = None,
+        stream: _StreamLike | None = None,
+        pool: Pool | None = None,
+        alignment: SupportsIndex = 256,
+    ) -> None: ...
+    def set_name(self, name: str) -> None: ...
+    def set_stream(self, stream: _StreamLike | None) -> None: ...
+    def copy(self) -> DeviceMemory: ...
+    def copy_to(self, device: _DeviceLike, name: str = "") -> DeviceMemory: ...
+    def move_to(self, device: _DeviceLike) -> DeviceMemory: ...
+    def take(self) -> DeviceMemory: ...
+
+def copy_batch(
+    copies: Iterable[tuple[_ArrayLike, _ArrayLike]], *, stream: _StreamLike | None = None
+) -> None: ...
+def copy_batch_async(
+    copies: Iterable[tuple[_ArrayLike, _ArrayLike]], *, stream: _StreamLike | None = None
+) -> Task: ...
+
+class ElementType(enum.Enum):
+    boolean = 0
+    int8 = 1
+    int16 = 2
+    int32 = 3
+    int64 = 4
+    uint8 = 5
+    uint16 = 6
+    uint32 = 7
+    uint64 = 8
+    float8_e4m3 = 9
+    float8_e5m2 = 10
+    float16 = 11
+    bfloat16 = 12
+    float32 = 13
+    float64 = 14
+    complex64 = 15
+    complex128 = 16
+
+@final
+class Tensor(_Memory):
+    def __init__(
+        self,
+        shape: _Shape,
+        dtype: object,
+        device: _DeviceLike | None = None,
+        name: str = "",
+        *,
+        kind: MemoryKind | None = None,
+        stream: _StreamLike | None = None,
+        pool: Pool | None = None,
+        alignment: SupportsIndex = 256,
+    ) -> None: ...
+    @staticmethod
+    def from_memory(
+        memory: _ArrayLike,
+        shape: _Shape,
+        dtype: object,
+        strides: Sequence[SupportsIndex] | None = None,
+    ) -> Tensor: ...
+    @property
+    def dtype(self) -> ElementType: ...
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def strides(self) -> tuple[int, ...]: ...
+    def size_bytes(self) -> int: ...
+    def is_contiguous(self) -> bool: ...
+    def memory(self) -> MemoryView: ...
+    def set_name(self, name: str) -> None: ...
+    def set_stream(self, stream: _StreamLike | None) -> None: ...
+    def __getitem__(self, key: _Index | tuple[_Index, ...], /) -> Tensor: ...
+    def copy(self) -> Tensor: ...
+    def copy_to(self, device: _DeviceLike, name: str = "") -> Tensor: ...
+    def copy_from(self, source: _ArrayLike, *, stream: _StreamLike | None = None) -> None: ...
+    def copy_from_async(self, source: _ArrayLike, *, stream: _StreamLike | None = None) -> Task: ...
+    def copy_into(self, destination: _ArrayLike, *, stream: _StreamLike | None = None) -> None: ...
+    def copy_into_async(
+        self, destination: _ArrayLike, *, stream: _StreamLike | None = None
+    ) -> Task: ...
+
+def from_dlpack(
+    array: object,
+    /,
+    *,
+    stream: _StreamLike | None = None,
+    device: _DeviceLike | None = None,
+    copy: bool | None = None,
+) -> Tensor: ...
+def as_tensor(array: _ArrayLike, *, stream: _StreamLike | None = None) -> Tensor: ...
+
+@final
+class ScopedPin:
+    def __init__(self, memory: _ArrayLike, device: _DeviceLike | None = None) -> None: ...
+    def reset(self) -> None: ...
+    def __bool__(self) -> bool: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *exception: object) -> None: ...

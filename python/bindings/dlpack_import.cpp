@@ -1,0 +1,124 @@
+// Consumes DLPack.
+#include <climits>
+
+#include "arguments.hpp"
+#include "dlpack.hpp"
+#include "element_types.hpp"
+#include "foreign.hpp"
+
+namespace memlane::python {
+namespace {
+
+bool is_on_gpu(std::int32_t type) { return type == dlpack::kCuda || type == dlpack::kCudaManaged; }
+
+Device device_at(dlpack::Place place) {
+  if (is_on_gpu(place.type)) return unlocked([&] { return Device::cuda(place.index); });
+  if (place.type == dlpack::kCpu || place.type == dlpack::kCudaHost) return Device::cpu();
+  fail(PyExc_BufferError,
+       "DLPack's device type " + std::to_string(place.type) + " is neither the CPU nor CUDA");
+}
+
+Layout layout_of(const dlpack::Elements& elements, std::size_t element_bytes) {
+  if (elements.rank < 0 || (elements.rank > 0 && elements.shape == nullptr)) {
+    fail(PyExc_BufferError, "the DLPack tensor has no valid shape");
+  }
+  // A negative extent becomes too large, and is refused as that.
+  Layout packed = Layout::packed(element_bytes, {elements.shape, elements.shape + elements.rank});
+  if (elements.strides == nullptr) return packed;
+  std::vector<std::int64_t> strides(elements.strides, elements.strides + elements.rank);
+  for (std::int64_t& stride : strides) {
+    if (__builtin_mul_overflow(stride, element_bytes, &stride)) stride = INT64_MAX;
+  }
+  return Layout::strided(element_bytes, std::move(packed.shape), strides);
+}
+
+ForeignArray describe(const dlpack::Elements& elements, std::shared_ptr<void> owner) {
+  const std::string name = "of DLPack code " + std::to_string(elements.code) + " with " +
+                           std::to_string(elements.lanes) + " x " + std::to_string(elements.bits) +
+                           " bits";
+  const std::size_t bits = std::size_t{elements.bits} * elements.lanes;
+  if (bits == 0 || bits % CHAR_BIT != 0) {
+    fail(PyExc_BufferError, "elements " + name + " are not whole bytes");
+  }
+  const std::size_t bytes = bits / CHAR_BIT;
+  ForeignArray array{
+      .data = reinterpret_cast<void*>(address_of(elements.data) + elements.byte_offset),
+      .layout = layout_of(elements, bytes),
+      .type = elements.lanes == 1 ? type_of_dlpack(elements.code, bytes) : std::nullopt,
+      .type_name = name,
+      .device = device_at(elements.place),
+      .owner = std::move(owner)};
+  if (elements.place.type == dlpack::kCuda) array.kind = MemoryKind::device;
+  if (elements.place.type == dlpack::kCudaManaged) array.kind = MemoryKind::managed;
+  return array;
+}
+
+/// From here on the deleter is ours to call, once, even if the tensor is then refused.
+template <typename Managed>
+std::shared_ptr<Managed> take(nb::handle capsule) {
+  if (PyCapsule_IsValid(capsule.ptr(), Managed::kName) == 0) return nullptr;
+  void* pointer = PyCapsule_GetPointer(capsule.ptr(), Managed::kName);
+  PyCapsule_SetName(capsule.ptr(), Managed::kUsedName);
+  return std::static_pointer_cast<Managed>(share(pointer, [](void* taken) {
+    auto* managed = static_cast<Managed*>(taken);
+    if (managed->deleter != nullptr) managed->deleter(managed);
+  }));
+}
+
+ForeignArray consume(nb::handle capsule) {
+  if (!PyCapsule_CheckExact(capsule.ptr()))
+    fail_type("what __dlpack__ gives", "a capsule", capsule);
+  if (const auto legacy = take<dlpack::Legacy>(capsule)) return describe(legacy->elements, legacy);
+  if (const auto versioned = take<dlpack::Versioned>(capsule)) {
+    if (versioned->major != dlpack::kMajor) {
+      fail(PyExc_BufferError, "the capsule is of DLPack " + std::to_string(versioned->major) +
+                                  ", and memlane reads version " + std::to_string(dlpack::kMajor));
+    }
+    ForeignArray array = describe(versioned->elements, versioned);
+    array.traits.read_only = (versioned->flags & dlpack::kReadOnly) != 0;
+    return array;
+  }
+  const bool is_used = PyCapsule_IsValid(capsule.ptr(), dlpack::Legacy::kUsedName) != 0 ||
+                       PyCapsule_IsValid(capsule.ptr(), dlpack::Versioned::kUsedName) != 0;
+  fail(PyExc_ValueError, is_used ? "the DLPack capsule has been consumed already"
+                                 : "the capsule does not hold a DLPack tensor");
+}
+
+nb::object request(nb::handle object, const Stream& stream) {
+  nb::object handle = nb::none();
+  if (stream) {
+    // PyTorch refuses the per-thread stream, which follows the legacy one anyway.
+    const bool per_thread = stream == Stream::per_thread(stream.device());
+    handle = nb::int_(per_thread ? 1 : address_of(stream.native()));
+  }
+  const nb::object method = object.attr("__dlpack__");
+  try {
+    return call(method, {handle, nb::make_tuple(dlpack::kMajor, dlpack::kMinor)},
+                nb::make_tuple("stream", "max_version"));
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_TypeError)) throw;
+  }
+  return call(method, {handle}, nb::make_tuple("stream"));
+}
+
+}  // namespace
+
+ForeignArray read_dlpack(nb::handle object, const Purpose& purpose) {
+  if (PyCapsule_CheckExact(object.ptr())) return consume(object);
+  if (!find_attribute(object, "__dlpack__").is_valid())
+    fail_type("the array", "one with __dlpack__", object);
+  const auto [type, index] =
+      to_pair(call(object.attr("__dlpack_device__")), "what __dlpack_device__ gives");
+  const Device device = device_at({type, index});
+  const Stream stream = is_on_gpu(type) ? purpose.stream_on(device) : Stream();
+  ForeignArray array = consume(request(object, stream));
+  if (array.device != device) {
+    fail(PyExc_BufferError, "__dlpack_device__ names " + to_string(device) +
+                                ", but __dlpack__ gave memory of " + to_string(array.device));
+  }
+  array.stream = stream;
+  array.traits.pinned = type == dlpack::kCudaHost;
+  return array;
+}
+
+}  // namespace memlane::python

@@ -1,0 +1,85 @@
+"""The package as a whole: its import, files, stubs and manual."""
+
+import ast
+import enum
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import memlane
+from memlane import _core
+
+MANUAL = Path(__file__).parents[3] / "docs" / "python.md"
+STUB = ast.parse(Path(_core.__file__).with_name("_core.pyi").read_text())
+
+
+def test_import_loads_no_framework_and_no_driver():
+    code = "import sys, memlane; print(*sys.modules, open('/proc/self/maps').read())"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert not {"numpy", "torch", "cupy", "numba", "jax", "asyncio"} & set(loaded.split())
+    assert "libmemlane" in loaded and "libcuda" not in loaded
+
+
+def test_an_extension_finds_the_library():
+    assert Path(memlane.get_include(), "memlane", "memlane.hpp").is_file()
+    assert Path(memlane.get_library_dir(), "libmemlane.so").is_file()
+    assert Path(memlane.get_cmake_dir(), "memlaneConfig.cmake").is_file()
+
+
+def public(names):
+    return {name for name in names if not name.startswith("_")}
+
+
+def parameters(function):
+    """Names, and whether each has a default, for the positional and the keyword-only ones."""
+    arguments = function.args
+    positional = [each.arg for each in arguments.args if each.arg != "self"]
+    keywords = [each.arg for each in arguments.kwonlyargs]
+    return positional, len(arguments.defaults), keywords, list(map(bool, arguments.kw_defaults))
+
+
+def compare(stub, actual):
+    declared = {}
+    for node in stub.body:
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            declared[node.name] = node
+        elif isinstance(node, ast.Assign) and isinstance(actual, enum.EnumMeta):
+            assert actual[node.targets[0].id].value == node.value.value
+            declared[node.targets[0].id] = node
+    members = actual.__members__ if isinstance(actual, enum.EnumMeta) else vars(actual)
+    assert public(declared) == public(members), actual
+
+    for name, node in declared.items():
+        member = vars(actual).get(name)
+        if isinstance(node, ast.ClassDef) and member is not None:
+            bases = [ast.unparse(base).split(".")[-1] for base in node.bases] or ["object"]
+            assert bases == [base.__name__ for base in member.__bases__]
+            compare(node, member)
+        elif isinstance(node, ast.FunctionDef) and name not in ("__buffer__", "__exit__"):
+            is_property = "property" in map(ast.unparse, node.decorator_list)
+            assert is_property == isinstance(member, property), name
+            if not is_property:
+                signature = re.sub(r"\\=?\d+", "0", member.__nb_signature__[0][0])
+                assert parameters(ast.parse(signature + ": ...").body[0]) == parameters(node), name
+
+
+def test_the_stub_matches_the_module():
+    compare(STUB, _core)
+    assert public(vars(_core)) <= set(memlane.__all__)
+
+
+@pytest.mark.parametrize("frameworks", [False, pytest.param(True, marks=pytest.mark.gpu)])
+def test_the_manual_runs(frameworks, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    if frameworks:
+        pytest.importorskip("torch")
+        pytest.importorskip("cupy")
+    snippets = re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)
+    chosen = [snippet for snippet in snippets if frameworks or "import torch" not in snippet]
+    assert len(chosen) > 5
+    names = {}
+    for snippet in chosen:
+        exec(snippet, names)  # noqa: S102
