@@ -45,7 +45,7 @@ std::pair<int, int> to_pair(nb::handle value, const char* what) {
     const nb::handle given = PyTuple_GET_ITEM(value.ptr(), index);
     const nb::object inner =
         PyLong_Check(given.ptr()) ? nb::object() : find_attribute(given, "value");
-    const std::size_t number = to_size(inner.is_valid() ? inner : given, what);
+    const std::size_t number = to_size(inner.is_valid() ? inner.ptr() : given.ptr(), what);
     return static_cast<int>(std::min<std::size_t>(number, INT_MAX));
   };
   return {item(0), item(1)};

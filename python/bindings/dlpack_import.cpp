@@ -84,14 +84,13 @@ ForeignArray consume(nb::handle capsule) {
                                  : "the capsule does not hold a DLPack tensor");
 }
 
-nb::object request(nb::handle object, const Stream& stream) {
+nb::object request(nb::handle method, const Stream& stream) {
   nb::object handle = nb::none();
   if (stream) {
     // PyTorch refuses the per-thread stream, which follows the legacy one anyway.
     const bool per_thread = stream == Stream::per_thread(stream.device());
     handle = nb::int_(per_thread ? 1 : address_of(stream.native()));
   }
-  const nb::object method = object.attr("__dlpack__");
   try {
     return call(method, {handle, nb::make_tuple(dlpack::kMajor, dlpack::kMinor)},
                 nb::make_tuple("stream", "max_version"));
@@ -105,13 +104,13 @@ nb::object request(nb::handle object, const Stream& stream) {
 
 ForeignArray read_dlpack(nb::handle object, const Purpose& purpose) {
   if (PyCapsule_CheckExact(object.ptr())) return consume(object);
-  if (!find_attribute(object, "__dlpack__").is_valid())
-    fail_type("the array", "one with __dlpack__", object);
+  const nb::object method = find_attribute(object, "__dlpack__");
+  if (!method.is_valid()) fail_type("the array", "one with __dlpack__", object);
   const auto [type, index] =
       to_pair(call(object.attr("__dlpack_device__")), "what __dlpack_device__ gives");
   const Device device = device_at({type, index});
   const Stream stream = is_on_gpu(type) ? purpose.stream_on(device) : Stream();
-  ForeignArray array = consume(request(object, stream));
+  ForeignArray array = consume(request(method, stream));
   if (array.device != device) {
     fail(PyExc_BufferError, "__dlpack_device__ names " + to_string(device) +
                                 ", but __dlpack__ gave memory of " + to_string(array.device));

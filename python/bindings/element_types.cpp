@@ -66,7 +66,7 @@ ElementType to_element_type(nb::handle value) {
   if (nb::isinstance<ElementType>(value)) return nb::cast<ElementType>(value);
   const nb::object named = find_attribute(value, "__name__");
   const nb::object text =
-      checked([&] { return PyObject_Str((named.is_valid() ? named : value).ptr()); });
+      checked([&] { return PyObject_Str(named.is_valid() ? named.ptr() : value.ptr()); });
   const auto given = nb::cast<std::string>(text);
   std::string_view name = given;
   if (name.starts_with("torch.")) name.remove_prefix(std::string_view("torch.").size());

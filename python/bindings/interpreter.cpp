@@ -58,10 +58,20 @@ void postpone(const Release& due) noexcept {
   if (first == nullptr) Py_AddPendingCall(run_postponed, nullptr);
 }
 
-void begin_exit() {
-  exiting = true;
-  const Unlocked scope;
-  while (visitors > 0) std::this_thread::yield();
+/// Other exit handlers may still use memlane, so exit begins only when `atexit` has run them all
+/// and lets go of their arguments. It also does that, without running them, in some forked
+/// children.
+void hook_exit() {
+  static bool handlers_ran = false;
+  const nb::capsule last_word(&handlers_ran, [](void* /*unused*/) noexcept {
+    if (!handlers_ran) return;
+    exiting = true;
+    const Unlocked scope;
+    while (visitors > 0) std::this_thread::yield();
+  });
+  const nb::object handler =
+      nb::cpp_function([](nb::handle /*last_word*/) { handlers_ran = true; });
+  nb::module_::import_("atexit").attr("register")(handler, last_word);
 }
 
 }  // namespace
@@ -69,7 +79,7 @@ void begin_exit() {
 void watch_interpreter() {
   const nb::object main = nb::module_::import_("threading").attr("main_thread")();
   main_thread = nb::cast<unsigned long>(main.attr("ident"));
-  nb::module_::import_("atexit").attr("register")(nb::cpp_function(begin_exit));
+  hook_exit();
   pthread_atfork(nullptr, nullptr, [] {
     visitors = 0;
     main_thread = PyThread_get_thread_ident();

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 import sys
 import weakref
@@ -57,7 +58,8 @@ def _current_streams(device: Device) -> list[Any]:
     if torch is not None and torch.cuda.is_initialized():
         streams.append(torch.cuda.current_stream(device.index()))
     if cupy is not None:
-        streams.append(cupy.cuda.get_current_stream(device.index()))
+        with contextlib.suppress(RuntimeError):  # CuPy's runtime may not suit this driver.
+            streams.append(cupy.cuda.get_current_stream(device.index()))
     return [stream for stream in streams if hasattr(stream, "__cuda_stream__")]
 
 

@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import subprocess
 import sys
 import textwrap
@@ -29,6 +30,7 @@ def stalled():
             stream.enqueue(gate.wait)
             release = gate.set
         else:
+            gc.collect()  # Freeing another test's garbage may wait for the whole GPU.
             release = cuda_driver.stall(stream.native())
         watchdog = threading.Timer(LONGEST_STALL_SECONDS, release)
         watchdog.start()

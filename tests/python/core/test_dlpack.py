@@ -239,6 +239,7 @@ def test_the_free_follows_the_consumers_stream(gpu, consumer_is):
         cuda_driver.delay(consumer)
         cuda_driver.copy(result.data(), buffer.data(), MIB, consumer)
     del buffer, capsule
+    assert consumer_is == "destroyed" or pool.stats().live_bytes == 0
     memlane.DeviceMemory(MIB, pool=pool, stream=stream).fill(0)
     assert eventually(lambda: bytes(result) == contents)
     assert eventually(lambda: pool.stats().live_bytes == 0)

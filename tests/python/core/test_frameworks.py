@@ -10,16 +10,15 @@ import memlane
 VALUES = np.arange(12, dtype="f4").reshape(3, 4)
 
 
-def import_for(name, device):
-    framework = pytest.importorskip(name)
-    if device.type() == memlane.DeviceType.cuda and name == "torch":
-        if not framework.cuda.is_available():
-            pytest.skip("this PyTorch has no CUDA")
-    return framework
+def torch_for(device):
+    torch = pytest.importorskip("torch")
+    if device.type() == memlane.DeviceType.cuda and not torch.cuda.is_available():
+        pytest.skip("this PyTorch has no CUDA")
+    return torch
 
 
 def test_torch_shares_memory_both_ways(device):
-    torch = import_for("torch", device)
+    torch = torch_for(device)
     ours = tensor_of(VALUES, device)
     theirs = torch.from_dlpack(ours[:, 1:])
     assert (theirs.data_ptr(), str(theirs.device)) == (ours.data() + 4, str(device))
@@ -58,7 +57,7 @@ def test_jax_shares_memory_both_ways(device):
 
 @pytest.mark.gpu
 def test_torch_shares_pinned_memory(gpu):
-    torch = import_for("torch", gpu)
+    torch = torch_for(gpu)
     ours = tensor_of(VALUES, gpu, kind=memlane.MemoryKind.pinned)
     assert torch.from_dlpack(ours).data_ptr() == ours.data()
     target = memlane.Tensor(VALUES.shape, "float32", gpu)
@@ -98,7 +97,7 @@ def test_numba_shares_memory_both_ways(gpu):
 
 class TorchSide:
     def __init__(self, gpu):
-        self.module = import_for("torch", gpu)
+        self.module = torch_for(gpu)
         self.stream = self.module.cuda.Stream()
         self.default = self.module.cuda.default_stream()
         self.current = self.module.cuda.stream(self.stream)

@@ -1,5 +1,7 @@
 """Ctrl-C, exit and fork, each in an interpreter of its own."""
 
+import subprocess
+import sys
 import textwrap
 
 import pytest
@@ -89,8 +91,20 @@ def test_exit_with_daemon_threads_inside_the_library(program):
             while True:
                 step()
 
+        class Slow:
+            def __index__(self):
+                time.sleep(0.0001)
+                return 8
+            @property
+            def __dlpack__(self):
+                time.sleep(0.0001)
+                return Producer().__dlpack__
+            __dlpack_device__ = Producer.__dlpack_device__
+
         stream = memlane.Stream("cpu")
         for step in (
+            lambda: memlane.DeviceMemory(Slow(), "cpu"),
+            lambda: memlane.as_tensor(Slow()),
             lambda: bytes(memlane.DeviceMemory(1 << 16, device)),
             lambda: memlane.from_dlpack(Producer()),
             lambda: memoryview(memlane.DeviceMemory(8, "cpu")),
@@ -110,6 +124,23 @@ def test_exit_finishes_writing_files(program, tmp_path):
         buffer.copy_to_file_async({str(path)!r}, stream=late)
     """)
     assert path.read_bytes() == b"\7" * (1 << 20)
+
+
+def test_an_earlier_exit_handler_may_still_await():
+    code = """
+        import asyncio, atexit, time
+
+        async def save():
+            stream = memlane.Stream("cpu")
+            stream.enqueue(lambda: time.sleep(0.02))
+            await memlane.DeviceMemory(4, stream=stream).fill_async(1)
+            print("saved")
+
+        atexit.register(lambda: asyncio.run(save()))
+        import memlane
+    """
+    command = [sys.executable, "-c", textwrap.dedent(code)]
+    assert subprocess.check_output(command, timeout=30) == b"saved\n"
 
 
 def test_a_deleter_may_run_after_python_has_gone(program):

@@ -9,7 +9,7 @@ from samples import buffer_of, tensor_of, values_of
 
 import memlane
 
-NUMPY_TYPES = "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()
+NUMPY_TYPES = ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16"]
 
 
 @pytest.mark.parametrize("dtype", NUMPY_TYPES)
