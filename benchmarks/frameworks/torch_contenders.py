@@ -1,17 +1,12 @@
 """One process for each allocator, all alive at once so that their timings can take turns."""
 
-import contextlib
+import importlib
 import multiprocessing
 import os
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any
-
-# Both must be set before PyTorch loads: nothing may start CUDA ahead of the forks, and cuBLAS is
-# deterministic only with a fixed workspace.
-os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
-os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
 
 import torch
 
@@ -21,25 +16,29 @@ PEERS = ("default", "expandable")
 NAMES = ("memlane", *PEERS)
 
 
-def _choose_allocator(name: str) -> None:
-    if name == "memlane":
-        memlane.torch.install()
-    elif name == "expandable":
-        torch._C._accelerator_setAllocatorSettings("expandable_segments:True")
+def _check_allocator(name: str) -> None:
     probe = torch.empty(1, device="cuda")
-    (segment,) = torch.cuda.memory_snapshot()  # type: ignore[no-untyped-call]
-    found = "expandable" if segment["is_expandable"] else torch.cuda.get_allocator_backend()
+    segments = torch.cuda.memory_snapshot()  # type: ignore[no-untyped-call]
+    found = "expandable" if segments[0]["is_expandable"] else torch.cuda.get_allocator_backend()
     if found != {"default": "native"}.get(name, name):
         raise RuntimeError(f"the allocator is {found}, not {name}, at {probe.data_ptr():#x}")
 
 
 def _serve(name: str, make: Callable[[], object], pipe: Connection) -> None:
+    os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"  # For deterministic mode.
+    if name == "memlane":
+        memlane.torch.install()
+    elif name == "expandable":
+        torch._C._accelerator_setAllocatorSettings("expandable_segments:True")
+    # Importing the models' libraries starts the driver, so it cannot be done before the fork.
+    importlib.import_module("torch_models")
+    pipe.send((None, None))
     subject = None
     while True:
         method, arguments = pipe.recv()
         try:
             if subject is None:
-                _choose_allocator(name)
+                _check_allocator(name)
                 subject = make()
             pipe.send((getattr(subject, method)(*arguments), None))
         except Exception:
@@ -49,8 +48,27 @@ def _serve(name: str, make: Callable[[], object], pipe: Connection) -> None:
 class Contenders:
     """Calls the methods of an object that each process has made for itself."""
 
-    def __init__(self, pipes: dict[str, Connection]) -> None:
-        self._pipes = pipes
+    def __init__(self, make: Callable[[], object], names: tuple[str, ...] = NAMES) -> None:
+        """The processes start at once, and leave the GPU alone until the first call."""
+        memlane.torch.build()
+        context = multiprocessing.get_context("fork")
+        self._pipes: dict[str, Connection] = {}
+        self._processes = []
+        for name in names:
+            self._pipes[name], theirs = context.Pipe()
+            process = context.Process(target=_serve, args=(name, make, theirs), daemon=True)
+            process.start()
+            theirs.close()
+            self._processes.append(process)
+
+    def wait_until_started(self) -> None:
+        for name in self._pipes:
+            self._answer(name)
+
+    def close(self) -> None:
+        for process in self._processes:
+            process.kill()
+            process.join()
 
     def _answer(self, name: str) -> Any:
         result, failure = self._pipes[name].recv()
@@ -71,19 +89,3 @@ class Contenders:
             self._pipes[name].send((method, arguments))
             results[name] = self._answer(name)
         return results
-
-
-@contextlib.contextmanager
-def contenders(make: Callable[[], object], names: tuple[str, ...] = NAMES) -> Iterator[Contenders]:
-    memlane.torch.build()
-    context = multiprocessing.get_context("fork")
-    with contextlib.ExitStack() as running:
-        pipes = {}
-        for name in names:
-            pipes[name], theirs = context.Pipe()
-            process = context.Process(target=_serve, args=(name, make, theirs))
-            process.start()
-            theirs.close()
-            running.callback(process.join)
-            running.callback(process.kill)
-        yield Contenders(pipes)

@@ -1,16 +1,16 @@
 """PyTorch's copies and pinning with memlane, beside its own."""
 
 import argparse
+import contextlib
+import importlib
 import json
 import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-from torch_contenders import contenders  # isort: skip
-
 import torch
-from transformers import LlamaConfig, LlamaForCausalLM
+from torch_contenders import Contenders
 
 GIB = 1 << 30
 NAMES = ("memlane", "default")
@@ -35,11 +35,8 @@ class Copies:
         self._on_gpu = torch.randint(256, (GIB,), dtype=torch.uint8, device="cuda")
         # Made by `clone`, so that both contenders start from the same kind of pages.
         self._on_host = self._on_gpu.cpu().clone()
-        config = LlamaConfig(
-            hidden_size=2560, intermediate_size=6912, num_hidden_layers=24, num_attention_heads=20
-        )
         with torch.device("cuda"):
-            self._model = LlamaForCausalLM(config).bfloat16()
+            self._model = importlib.import_module("torch_models").llama(width=2560, layers=24)
         self._weights = [each.data.cpu().clone() for each in self._model.parameters()]
         self._unload()
 
@@ -71,7 +68,8 @@ def main() -> None:
     parser.add_argument("--json", type=Path)
     options = parser.parse_args()
     results = {}
-    with contenders(Copies, NAMES) as copies:
+    with contextlib.closing(Contenders(Copies, NAMES)) as copies:
+        copies.wait_until_started()
         model_bytes = copies.together("model_bytes")["memlane"]
         print(f"Median ms for 1 GiB, or for a model of {model_bytes / GIB:.2f} GiB")
         print(f"{'':<16}", *(f"{name:>9}" for name in NAMES))

@@ -1,8 +1,5 @@
 """Six kinds of workload on real models, with random weights and inputs of varying size."""
 
-import random
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import peft
@@ -29,12 +26,12 @@ def _between(low: int, high: int, size: float) -> int:
     return round(low + (high - low) * size)
 
 
-def _llama() -> Any:
+def llama(width: int = 2048, layers: int = 8) -> Any:
     config = LlamaConfig(
         vocab_size=32_000,
-        hidden_size=2048,
-        intermediate_size=5632,
-        num_hidden_layers=8,
+        hidden_size=width,
+        intermediate_size=width * 11 // 4,
+        num_hidden_layers=layers,
         num_attention_heads=16,
         num_key_value_heads=8,
     )
@@ -100,7 +97,7 @@ class LoraTuning(Training):
     batch, steps_per_round = 8, 2
 
     def __init__(self) -> None:
-        model = _llama()
+        model = llama()
         model.gradient_checkpointing_enable({"use_reentrant": False, "preserve_rng_state": False})
         adapters = peft.LoraConfig(r=16, target_modules=["q_proj", "k_proj", "v_proj", "o_proj"])
         super().__init__(peft.get_peft_model(model, adapters))
@@ -143,7 +140,7 @@ class Generation(Workload):
     batch, steps_per_round = 16, 1
 
     def __init__(self) -> None:
-        self.model = _llama().eval().requires_grad_(False)
+        self.model = llama().eval().requires_grad_(False)
 
     def _inputs(self, batch: int, size: float) -> Inputs:
         return _tokens(batch, _between(64, 1024, size))
@@ -190,25 +187,3 @@ class Server(Workload):
                 answers.append(self.step(batch, size))
         torch.cuda.synchronize()
         return answers
-
-
-@dataclass(frozen=True)
-class Kind:
-    make: Callable[[], Workload]
-    #: How far memlane's time may be over the better peer's.
-    tolerance: float = 0.01
-
-
-KINDS = {
-    "gpt2_train": Kind(Gpt2Training),
-    "llama_lora": Kind(LoraTuning),
-    "resnet50_train": Kind(ResnetTraining),
-    "gat_train": Kind(GraphTraining),
-    "llama_generate": Kind(Generation),
-    "bert_serve": Kind(Server, tolerance=0.03),
-}
-
-
-def sizes_for(seed: int, count: int) -> list[float]:
-    chooser = random.Random(seed)
-    return [chooser.random() for _ in range(count)]

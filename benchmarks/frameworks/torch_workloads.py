@@ -1,27 +1,42 @@
 """Real models on memlane, beside PyTorch's default allocator and its expandable segments."""
 
 import argparse
+import contextlib
 import functools
 import gc
 import hashlib
+import importlib
 import json
+import random
 import statistics
 import sys
 import time
 from pathlib import Path
 from typing import Any
 
-from torch_contenders import NAMES, PEERS, contenders  # isort: skip
-
 import torch
-from torch_models import KINDS, Workload, sizes_for
+from torch_contenders import NAMES, PEERS, Contenders
 
 import memlane
 
+#: Each workload's class in `torch_models`, and how far memlane's time may be over the better peer's.
+KINDS = {
+    "gpt2_train": ("Gpt2Training", 0.01),
+    "llama_lora": ("LoraTuning", 0.01),
+    "resnet50_train": ("ResnetTraining", 0.01),
+    "gat_train": ("GraphTraining", 0.01),
+    "llama_generate": ("Generation", 0.01),
+    "bert_serve": ("Server", 0.03),
+}
 MIB = 1 << 20
 WARM_ROUNDS = 4
 #: The batch search runs these, so that memory is cut up before the largest input comes.
 SEARCH_SIZES = [0.55, 0.2, 0.8, 1.0]
+
+
+def sizes_for(seed: int, count: int) -> list[float]:
+    chooser = random.Random(seed)
+    return [chooser.random() for _ in range(count)]
 
 
 def _digest(tensors: list[torch.Tensor]) -> str:
@@ -39,10 +54,10 @@ class Trial:
     def __init__(self, kind: str) -> None:
         # cuDNN would build an attention kernel for every new length.
         torch.backends.cuda.enable_cudnn_sdp(False)
-        self._make = KINDS[kind].make
+        self._make = getattr(importlib.import_module("torch_models"), KINDS[kind][0])
         self._workload = self._fresh()
 
-    def _fresh(self) -> Workload:
+    def _fresh(self) -> Any:
         torch.manual_seed(0)
         with torch.device("cuda"):
             return self._make()
@@ -110,11 +125,11 @@ class Trial:
         return {"eager": eager, "graph": _digest(results + weights)}
 
 
-def measure(kind: str, rounds: int, parts: list[str]) -> dict[str, Any]:
+def measure(trials: Contenders, rounds: int, parts: list[str]) -> dict[str, Any]:
     result: dict[str, Any] = {}
-    with contenders(functools.partial(Trial, kind)) as trials:
+    with contextlib.closing(trials):
         for seed in range(WARM_ROUNDS):
-            trials.together("time_round", -1 - seed)
+            trials.together("time_round", rounds + seed)
         times = [trials.in_turn(seed, "time_round", seed) for seed in range(rounds)]
         result["step_s"] = {name: [each[name] for each in times] for name in NAMES}
         result["peaks"] = trials.together("peaks")
@@ -143,7 +158,7 @@ def report(kind: str, result: dict[str, Any]) -> None:
         for peer in PEERS
     )
     means = {name: 1e3 * statistics.mean(steps[name]) for name in NAMES}
-    is_met = ratio <= 1 + KINDS[kind].tolerance
+    is_met = ratio <= 1 + KINDS[kind][1]
     _row("ms a step", means, ".2f", f"median ratio {ratio:.4f}: {_verdict(is_met)}")
 
     peaks = result["peaks"]
@@ -170,17 +185,20 @@ def main() -> int:
     parser.add_argument("--parts", nargs="*", choices=["batch", "bits"], default=["batch", "bits"])
     parser.add_argument("--json", type=Path)
     options = parser.parse_args()
+    trials = {kind: Contenders(functools.partial(Trial, kind)) for kind in options.only}
+    for each in trials.values():
+        each.wait_until_started()
     results = {}
-    for kind in options.only:
+    for kind in trials:
         try:
-            results[kind] = measure(kind, max(1, options.rounds), options.parts)
+            results[kind] = measure(trials[kind], max(1, options.rounds), options.parts)
         except (RuntimeError, EOFError) as error:
             print(f"{kind}: {error or 'a process died'}", file=sys.stderr)
             continue
         report(kind, results[kind])
         if options.json:
             options.json.write_text(json.dumps(results, indent=1))
-    return 0 if len(results) == len(options.only) else 1
+    return 0 if len(results) == len(trials) else 1
 
 
 if __name__ == "__main__":

@@ -64,6 +64,11 @@ class MEMLANE_API Device {
   /// Whether a GPU kernel may touch this device's memory of that kind.
   [[nodiscard]] bool is_device_accessible(MemoryKind kind) const noexcept;
 
+  /// Lets this GPU's kernels reach the pages of all of `peer`'s pools, from now on. False if the
+  /// two are not connected, or one is the CPU. Memory that has no pages follows the contexts' own
+  /// peer access, which this leaves as it is.
+  bool enable_peer_access(const Device& peer) const;  // NOLINT(modernize-use-nodiscard)
+
   bool operator==(const Device&) const noexcept = default;
 
  private:

@@ -48,6 +48,8 @@ void bind_devices(nb::module_& module) {
       .def("index", &Device::index)
       .def("model", &Device::model)
       .def("mem_info", &Device::mem_info, without_gil)
+      .def("enable_peer_access", &Device::enable_peer_access, "peer"_a, without_gil,
+           "Lets this GPU's kernels reach the pages of another's pools, if they are connected.")
       .def("default_stream", &Device::default_stream, without_gil)
       .def("pool", &Device::pool, "kind"_a = MemoryKind::device, without_gil,
            "The pool that buffers of this kind use unless they are given another.")

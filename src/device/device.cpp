@@ -8,6 +8,7 @@
 
 #include "device/access.hpp"
 #include "device/cpu/cpu_backend.hpp"
+#include "device/gpu.hpp"
 #include "device/gpus.hpp"
 #include "device/message.hpp"
 #include "device/settings.hpp"
@@ -93,6 +94,13 @@ bool Device::is_host_accessible(MemoryKind kind) const noexcept {
 
 bool Device::is_device_accessible(MemoryKind kind) const noexcept {
   return type() == DeviceType::cuda && kind != MemoryKind::host;
+}
+
+bool Device::enable_peer_access(const Device& peer) const {
+  detail::Gpu* reached = detail::Gpu::of(*peer.backend_);
+  if (reached == nullptr || type() != DeviceType::cuda) return false;
+  reached->require_usable("Device::enable_peer_access");
+  return reached->open_pages_to(index());
 }
 
 MemoryKind detail::canonical_kind(const Device& device, MemoryKind kind) {

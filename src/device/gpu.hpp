@@ -54,9 +54,9 @@ class Gpu : public Backend {
 
   /// Waits for all its streams. It ruins any capture that is under way.
   virtual void synchronize_device() = 0;
-  /// Lets another GPU's kernels reach this one's pages, those mapped later too. Plain allocations
-  /// follow the contexts' peer access instead.
-  virtual void open_pages_to(int peer) = 0;
+  /// Lets another GPU's kernels reach this one's pages, those mapped later too. False if the
+  /// two are not connected.
+  virtual bool open_pages_to(int peer) = 0;
 
   /// Whether a function given to `enqueue`, on any stream, has yet to run.
   [[nodiscard]] virtual bool has_host_calls() const noexcept = 0;

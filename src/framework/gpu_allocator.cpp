@@ -244,6 +244,4 @@ void GpuAllocator::set_caching(bool is_on) {
   state.is_caching = is_on;
 }
 
-void GpuAllocator::open_to(int peer) { state_->gpu.open_pages_to(Device::cuda(peer).index()); }
-
 }  // namespace memlane::detail::framework

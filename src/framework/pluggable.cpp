@@ -19,12 +19,8 @@ GpuAllocator& open_among_peers(int gpu) {
   if (GpuAllocator* known = GpuAllocator::opened(gpu)) return *known;
   GpuAllocator& fresh = GpuAllocator::of(gpu);
   GpuAllocator::find_owner([&](GpuAllocator& other) {
-    try {
-      other.open_to(gpu);
-      fresh.open_to(other.pool().device().index());
-    } catch (const memlane::DeviceError&) {
-      // They are not connected.
-    }
+    fresh.pool().device().enable_peer_access(other.pool().device());
+    other.pool().device().enable_peer_access(fresh.pool().device());
     return false;
   });
   return fresh;

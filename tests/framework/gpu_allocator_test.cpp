@@ -150,7 +150,8 @@ TEST_F(FrameworkPeers, ReachPagesFromBeforeAndAfterTheyWereLetIn) {
   const Stream peer(Device::cuda(0));
   GpuAllocator allocator{Pool(Device::cuda(1))};
   const BlockInfo before = allocator.allocate(6 * kMiB, lasting(own));
-  allocator.open_to(0);
+  ASSERT_TRUE(Device::cuda(0).enable_peer_access(Device::cuda(1)));
+  EXPECT_FALSE(Device::cuda(0).enable_peer_access(Device::cpu()));
   const BlockInfo after = allocator.allocate(6 * kMiB, lasting(own));
   for (const BlockInfo& block : {before, after}) {
     queue_fill(peer, pointer_of(block), 7, block.size);

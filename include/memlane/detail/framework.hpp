@@ -132,8 +132,6 @@ class MEMLANE_API GpuAllocator {
   [[nodiscard]] double fraction() const;
   /// Off, each new block is a driver allocation of its own.
   void set_caching(bool is_on);
-  /// Lets the kernels of another GPU reach this one's pages.
-  void open_to(int peer);
 
   /// Adds a user to a private pool, which is made if it is new. Its segments are never joined, so
   /// that each can be registered with a network card.

@@ -6,8 +6,12 @@ _opened: dict[int, Device] = {}
 
 
 def open_gpu(index: int) -> Device:
+    """The frameworks do not say when they turn on peer access, so all GPUs in use are given it."""
     if index not in _opened:
-        _opened[index] = Device.cuda(index)
+        gpu = _opened[index] = Device.cuda(index)
+        for other in list(_opened.values()):
+            gpu.enable_peer_access(other)
+            other.enable_peer_access(gpu)
     return _opened[index]
 
 

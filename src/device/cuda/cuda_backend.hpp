@@ -42,7 +42,7 @@ class CudaBackend final : public Gpu {
   [[nodiscard]] const Kernels* kernels() override;
 
   void synchronize_device() override;
-  void open_pages_to(int peer) override { device_memory_.open_to(peer); }
+  bool open_pages_to(int peer) override { return device_memory_.open_to(peer); }
 
   [[nodiscard]] bool has_host_calls() const noexcept override { return host_calls_.any_pending(); }
   [[nodiscard]] bool reaches_pageable_memory() const override;

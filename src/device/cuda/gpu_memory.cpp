@@ -102,25 +102,26 @@ bool GpuMemory::unmap(Address address, std::size_t bytes) noexcept {
   });
 }
 
-void GpuMemory::open_to(int peer) {
+bool GpuMemory::open_to(int peer) {
   const CallScope scope(context_);
   const Driver& driver = context_.driver();
   CUmemAccessDesc grant{{CU_MEM_LOCATION_TYPE_DEVICE, 0}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
   context_.check(driver.cuDeviceGet(&grant.location.id, peer), "cuDeviceGet");
-  if (grant.location.id == context_.device()) return;
+  if (grant.location.id == context_.device()) return true;
   int can_reach = 0;
   context_.check(driver.cuDeviceCanAccessPeer(&can_reach, grant.location.id, context_.device()),
                  "cuDeviceCanAccessPeer");
-  if (can_reach == 0) context_.check(CUDA_ERROR_PEER_ACCESS_UNSUPPORTED, "cuDeviceCanAccessPeer");
+  if (can_reach == 0) return false;
 
   const std::lock_guard guard(mappings_mutex_);
   for (const CUmemAccessDesc& known : peer_grants_) {
-    if (known.location.id == grant.location.id) return;
+    if (known.location.id == grant.location.id) return true;
   }
   for (const auto& [address, bytes] : mappings_) {
     context_.check(driver.cuMemSetAccess(address, bytes, &grant, 1), "cuMemSetAccess");
   }
   peer_grants_.push_back(grant);
+  return true;
 }
 
 const CUmemAllocationProp& GpuMemory::page_properties() const {

@@ -28,8 +28,8 @@ class GpuMemory final : public MemorySource {
   void map(Address address, std::size_t bytes, PageHandle page) override;
   bool unmap(Address address, std::size_t bytes) noexcept override;
 
-  /// Gives another GPU access to every mapping, from now on.
-  void open_to(int peer);
+  /// Gives another GPU access to every mapping, from now on. False if it is not connected.
+  bool open_to(int peer);
 
  private:
   [[nodiscard]] const CUmemAllocationProp& page_properties() const;

@@ -245,7 +245,7 @@ class Allocator final : public caching::CUDAAllocator {
     } else {
       C10_CUDA_CHECK(result);
     }
-    on(reached).open_to(gpu);
+    Device::cuda(gpu).enable_peer_access(Device::cuda(reached));
   }
 
   cudaError_t memcpyAsync(void* to, int to_gpu, const void* from, int from_gpu, std::size_t bytes,
