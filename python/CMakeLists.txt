@@ -46,3 +46,4 @@ target_precompile_headers(_core PRIVATE <nanobind/nanobind.h> <nanobind/stl/stri
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/plugins/CMakeLists.txt)
   add_subdirectory(plugins)
 endif()
+add_subdirectory(trace)

@@ -31,3 +31,5 @@ target_include_directories(memlane PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR
 target_link_libraries(memlane PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 # Stream workers and the driver's callbacks run its code until the process ends.
 target_link_options(memlane PRIVATE LINKER:-z,nodelete)
+
+add_subdirectory(trace)

@@ -1,0 +1,12 @@
+// The parts of `memlane._trace`.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace memlane::trace {
+
+namespace nb = nanobind;
+
+void bind_reading(nb::module_& module);
+
+}  // namespace memlane::trace

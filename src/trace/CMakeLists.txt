@@ -1,0 +1,9 @@
+# Reads, replays and analyses traces, for the command and the benchmarks. It is no part of the
+# installed library, and is built only for a target that links it.
+file(GLOB sources CONFIGURE_DEPENDS *.cpp formats/*.cpp analysis/*.cpp)
+add_library(memlane_trace STATIC EXCLUDE_FROM_ALL ${sources})
+memlane_compile_options(memlane_trace)
+set_target_properties(memlane_trace PROPERTIES POSITION_INDEPENDENT_CODE ON
+                      CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+target_include_directories(memlane_trace PUBLIC ${PROJECT_SOURCE_DIR}/src
+                           ${PROJECT_SOURCE_DIR}/include)

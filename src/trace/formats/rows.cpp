@@ -1,0 +1,154 @@
+#include "trace/formats/rows.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "trace/formats/numbers.hpp"
+#include "trace/formats/wording.hpp"
+#include "trace/limits.hpp"
+
+namespace memlane::trace {
+namespace {
+
+constexpr std::size_t kAbsent = std::string_view::npos;
+
+char lower_case(char letter) noexcept {
+  return letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
+}
+
+std::string_view trim(std::string_view text) {
+  constexpr std::array<std::string_view, 7> kBlanks = {" ",      "\t",   "\u00A0", "\u202F",
+                                                       "\u200B", "\xA0", "\x1A"};
+  const auto is_plain = [](char letter) { return letter > ' ' && letter <= '~'; };
+  if (text.empty() || (is_plain(text.front()) && is_plain(text.back()))) return text;
+  for (std::size_t before = 0; before != text.size();) {
+    before = text.size();
+    for (const std::string_view blank : kBlanks) {
+      if (text.starts_with(blank)) text.remove_prefix(blank.size());
+      if (text.ends_with(blank)) text.remove_suffix(blank.size());
+    }
+  }
+  return text;
+}
+
+/// The first quote from `at` on that is not doubled.
+std::size_t find_closing_quote(std::string_view text, std::size_t at) {
+  at = text.find('"', at);
+  while (at != kAbsent && text.substr(at + 1).starts_with('"')) at = text.find('"', at + 2);
+  return at;
+}
+
+}  // namespace
+
+bool same_word(std::string_view text, std::string_view lower) noexcept {
+  return std::ranges::equal(text, lower, {}, lower_case);
+}
+
+bool Row::split(std::string_view text, char delimiter) {
+  fields_.clear();
+  for (std::size_t start = 0; start < text.size();) {
+    std::size_t end = start;
+    while (end < text.size() && text[end] != delimiter) ++end;
+    std::string_view field = trim(text.substr(start, end - start));
+    if (field.starts_with('"')) {
+      const std::size_t open = field.data() - text.data();
+      const std::size_t close = find_closing_quote(text, open + 1);
+      if (close == kAbsent) return false;
+      end = std::min(text.find(delimiter, close), text.size());
+      field = trim(text.substr(open, end - open));
+      // Text after the closing quote stays in the field, so that it is not taken for a number.
+      if (field.size() == close - open + 1) field = trim(field.substr(1, field.size() - 2));
+    }
+    fields_.push_back(field);
+    start = end + 1;
+  }
+  while (!fields_.empty() && fields_.back().empty()) fields_.pop_back();
+  return true;
+}
+
+std::size_t Row::count(std::string_view word) const noexcept {
+  return std::ranges::count_if(fields_, [&](auto field) { return same_word(field, word); });
+}
+
+Table::Table(LineReader& lines, char delimiter, const Row& header,
+             std::span<const std::string_view> columns, std::size_t required)
+    : lines_(&lines), delimiter_(delimiter), columns_(columns), line_(lines.number()) {
+  for (const std::string_view field : header.fields()) {
+    std::ranges::transform(field, std::back_inserter(header_.emplace_back()), lower_case);
+  }
+  for (const std::string_view name : columns) {
+    const std::size_t count = header.count(name);
+    if (count > 1) throw Flaw("the header has the column " + excerpt(name) + " twice");
+    if (count == 0 && positions_.size() < required) {
+      throw Flaw("the header has no column " + excerpt(name));
+    }
+    positions_.push_back(count == 0 ? kAbsent : std::ranges::find(header_, name) - header_.begin());
+  }
+}
+
+void Table::join_quoted_lines(std::string_view first) {
+  constexpr std::size_t kMostLinesInRow = 1000;
+  joined_ = first;
+  for (std::size_t count = 1; count < kMostLinesInRow; ++count) {
+    const auto more = lines_->next();
+    if (!more || joined_.size() + more->size() > kMostLineBytes) break;
+    joined_.append(" ").append(*more);
+    if (more->find('"') != kAbsent && row_.split(joined_, delimiter_)) return;
+  }
+  throw Flaw("a quote is never closed");
+}
+
+void Table::adopt(std::string_view line) {
+  if (!row_.split(line, delimiter_)) join_quoted_lines(line);
+  if (row_.fields().size() > header_.size()) {
+    throw Flaw("the row has " + std::to_string(row_.fields().size()) + " fields and the header " +
+               std::to_string(header_.size()));
+  }
+}
+
+bool Table::next() {
+  for (std::size_t idle = 0; idle <= kMostIdleLines; ++idle) {
+    line_ = lines_->number() + 1;
+    const auto line = lines_->next();
+    if (!line) return false;
+    if (line->starts_with('#') && !line->substr(1).starts_with(delimiter_)) continue;
+    adopt(*line);
+    if (!row_.fields().empty() && !std::ranges::equal(row_.fields(), header_, same_word)) {
+      return true;
+    }
+  }
+  throw Flaw("more than the limit of " + std::to_string(kMostIdleLines) +
+             " lines in a row hold no event");
+}
+
+std::string_view Table::find(std::size_t column) const noexcept {
+  return positions_[column] < row_.fields().size() ? row_.fields()[positions_[column]] : "";
+}
+
+std::string_view Table::text(std::size_t column) const {
+  const std::string_view value = find(column);
+  if (value.empty()) throw Flaw("the row has no value for " + excerpt(columns_[column]));
+  return value;
+}
+
+std::uint64_t Table::number(std::size_t column) const {
+  const std::string_view value = text(column);
+  const bool is_hexadecimal = same_word(value.substr(0, 2), "0x");
+  if (const auto number = is_hexadecimal ? parse_hexadecimal(value) : parse_whole_number(value)) {
+    return *number;
+  }
+  const bool ambiguous = value.ends_with(".000") || value.ends_with(",000");
+  throw Flaw(std::string(columns_[column]) + " is " + excerpt(value) +
+             (ambiguous ? ", where 000 may be thousands or decimals" : "") +
+             "; write a whole number from 0 to 2^64 - 1 in plain digits");
+}
+
+std::uint64_t Table::handle(std::size_t column) const {
+  const std::string_view value = text(column);
+  if (const auto number = parse_hexadecimal(value)) return *number;
+  if (parse_whole_number(value) == 0) return 0;  // A spreadsheet's "0.00".
+  throw Flaw(std::string(columns_[column]) + " is " + excerpt(value) +
+             "; write a hexadecimal number, such as 0x7f00, or (nil)");
+}
+
+}  // namespace memlane::trace
