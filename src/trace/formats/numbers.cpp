@@ -8,7 +8,8 @@
 namespace memlane::trace {
 namespace {
 
-constexpr std::array<std::string_view, 7> kGroupMarks = {",", ".", " ", "'", "\u00A0", "\u202F", "\u2019"};
+constexpr std::array<std::string_view, 7> kGroupMarks = {",",      ".",      " ",     "'",
+                                                         "\u00A0", "\u202F", "\u2019"};
 
 std::optional<std::uint64_t> parse_digits(std::string_view text, int base = 10) {
   std::uint64_t number = 0;

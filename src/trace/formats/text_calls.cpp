@@ -74,16 +74,15 @@ void TextCalls::check_inherited(const PoolTrace& pool) const {
 
 void TextCalls::check_serial_ids(const PoolTrace& pool) const {
   const auto own = std::span(pool.blocks).subspan(pool.inherited);
-  if (own.empty() || std::ranges::adjacent_find(own, std::ranges::greater_equal(),
-                                                &Block::address) != own.end()) {
+  if (own.empty() ||
+      std::ranges::adjacent_find(own, std::ranges::greater_equal(), &Block::address) != own.end()) {
     return;
   }
   for (const Block& block : std::span(pool.blocks).first(pool.inherited)) {
     if (block.address < own.front().address) continue;
-    reject(pool.lines[block.freed], "free of unknown " + name(block.address) +
-                                        "; the ids rise from " +
-                                        std::to_string(own.front().address) +
-                                        ", so it is not from before the file starts");
+    reject(pool.lines[block.freed],
+           "free of unknown " + name(block.address) + "; the ids rise from " +
+               std::to_string(own.front().address) + ", so it is not from before the file starts");
   }
 }
 
