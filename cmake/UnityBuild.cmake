@@ -1,7 +1,7 @@
 # memlane_unity_build(TARGET [APART FILE...]) compiles the target's sources in each folder as one
 # file. Most of a file's time goes to headers and templates that its neighbours use too, so this
-# takes about half as long. A file stays apart if it defines a macro, or if it is named as APART
-# because a private name of its own clashes with a neighbour's.
+# takes about half as long. A file stays apart if it sets a macro for its headers, or is named as
+# APART because a private name of its own clashes with a neighbour's.
 function(memlane_unity_build target)
   if(MEMLANE_LINT)
     return()  # clang-tidy wants a compile command for every file.
@@ -12,11 +12,11 @@ function(memlane_unity_build target)
   foreach(source IN LISTS sources)
     cmake_path(ABSOLUTE_PATH source BASE_DIRECTORY ${root})
     cmake_path(RELATIVE_PATH source BASE_DIRECTORY ${root} OUTPUT_VARIABLE name)
-    set(macros "")
+    set(directives "")
     if(EXISTS ${source})
-      file(STRINGS ${source} macros REGEX "^#define" LIMIT_COUNT 1)
+      file(STRINGS ${source} directives REGEX "^#(define|include)")
     endif()
-    if(NOT macros AND NOT name IN_LIST arg_APART)
+    if(NOT directives MATCHES "#define.*#include" AND NOT name IN_LIST arg_APART)
       cmake_path(GET name PARENT_PATH folder)
       string(MAKE_C_IDENTIFIER "in_${folder}" group)
       set_source_files_properties(${source} TARGET_DIRECTORY ${target}

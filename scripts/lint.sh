@@ -36,13 +36,27 @@ tidy_one() {
   return 1
 }
 
+# Prints a source that includes the files. A constant that several of them define is renamed in each.
+write_unit() {
+  local definition='^constexpr \S+ \Kk\w+'
+  local file name names clashes number=0
+  clashes=$(grep -HoP "$definition" "$@" | sort -u | cut -d : -f 2 | sort | uniq -d)
+  for file in "$@"; do
+    number=$((number + 1))
+    names=$(grep -oP "$definition" "$file" | grep -xF "$clashes" | sort -u)
+    for name in $names; do echo "#define $name ${name}_$number"; done
+    echo "#include \"$PWD/$file\"  // NOLINT(bugprone-suspicious-include)"
+    for name in $names; do echo "#undef $name"; done
+  done
+}
+
 # Checks the files as one translation unit, with the flags of the first.
 tidy_unified() {
   local folder unit entry status=0
   entry=$(grep -B 2 -F "\"file\": \"$PWD/$1\"" "$database/compile_commands.json" | head -n 2)
   folder=$(mktemp -d "$PWD/$database/unit.XXXXXX")
   unit=$folder/unit.cpp
-  printf '#include "%s"  // NOLINT(bugprone-suspicious-include)\n' "${@/#/$PWD/}" >"$unit"
+  write_unit "$@" >"$unit"
   printf '[{%s "file": "%s"}]\n' "${entry//"$PWD/$1"/"$unit"}" "$unit" \
     >"$folder/compile_commands.json"
   tidy_one -p "$folder" "$no_analyzer" --extra-arg=-ferror-limit=0 "$unit" || status=1
@@ -73,7 +87,7 @@ tidy_together() {
   fi
   return $status
 }
-export -f tidy_one tidy_unified tidy_together
+export -f write_unit tidy_one tidy_unified tidy_together
 
 # A line for each target's part of a folder, the longest first. A file with no compile command gets
 # its own.
