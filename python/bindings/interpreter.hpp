@@ -3,8 +3,7 @@
 
 #include <nanobind/nanobind.h>
 
-#include <cxxabi.h>
-
+#include <exception>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -31,7 +30,8 @@ template <typename Work>
 decltype(auto) outliving_shutdown(Work work) {
   try {
     return work();
-  } catch (const abi::__forced_unwind&) {
+  } catch (...) {
+    if (std::current_exception()) throw;  // That unwinding is not a C++ exception.
     sleep_until_exit();
   }
 }

@@ -49,8 +49,8 @@ Device device_of(const Pool& pool) { return pool.device(); }
 Device device_of(const Arena& arena) { return arena.pool().device(); }
 
 template <typename Source>
-std::uintptr_t allocate(const Source& self, nb::handle size_bytes, nb::handle stream,
-                        nb::handle alignment) {
+std::uintptr_t allocate_block(const Source& self, nb::handle size_bytes, nb::handle stream,
+                              nb::handle alignment) {
   const std::size_t bytes = to_size(size_bytes, "size_bytes");
   const std::size_t multiple = to_size(alignment, "alignment");
   const Stream chosen = to_stream(stream, device_of(self));
@@ -119,7 +119,7 @@ void bind_pools(nb::module_& module) {
       .def("__init__", make_pool, "device"_a = nb::none(), nb::kw_only(), "limit"_a = nb::none(),
            "kind"_a = MemoryKind::device, "move_pages"_a = nb::none(),
            "pass_through"_a = nb::none(), "slack"_a = nb::none(), "on_out_of_memory"_a = nb::none())
-      .def("allocate", allocate<Pool>, "size_bytes"_a, "stream"_a = nb::none(),
+      .def("allocate", allocate_block<Pool>, "size_bytes"_a, "stream"_a = nb::none(),
            "alignment"_a = kDefaultAlignment, "The address of memory for work on `stream`.")
       .def("deallocate", deallocate, "address"_a, "stream"_a = nb::none(),
            "Frees a block from `allocate` once the work queued so far on `stream` has ended.")
@@ -172,7 +172,7 @@ void bind_pools(nb::module_& module) {
 
   nb::class_<Arena>(module, "Arena", nb::is_final(),
                     "A part of a pool whose pages serve no one else and never move.")
-      .def("allocate", allocate<Arena>, "size_bytes"_a, "stream"_a = nb::none(),
+      .def("allocate", allocate_block<Arena>, "size_bytes"_a, "stream"_a = nb::none(),
            "alignment"_a = kDefaultAlignment, "As `Pool.allocate`. The pool frees the block.")
       .def(
           "share_with_capture",

@@ -19,7 +19,7 @@ void make_stream(nb::pointer_and_handle<Stream> self, nb::handle device) {
   new (self.p) Stream(std::move(stream));
 }
 
-Stream borrow(nb::handle device, nb::handle handle, nb::handle owner) {
+Stream borrow_stream(nb::handle device, nb::handle handle, nb::handle owner) {
   void* native = to_address(handle, "handle");
   const Device chosen = to_device(device);
   const std::shared_ptr<void> keeper = owner.is_none() ? nullptr : share(owner);
@@ -33,7 +33,7 @@ void add_end_to_backlog(const Stream& stream) {
 }
 
 // A GPU's stream makes the host wait for a host thread's work, so that wait comes first, here.
-void wait(const Stream& self, nb::handle awaited) {
+void make_wait(const Stream& self, nb::handle awaited) {
   if (nb::isinstance<EventObject>(awaited)) {
     const auto& point = nb::cast<const EventObject&>(awaited);
     if (point.on_cpu && !is_on_cpu(self)) wait_for(point.event);
@@ -85,7 +85,7 @@ void bind_streams(nb::module_& module) {
   nb::class_<Stream>(module, "Stream", nb::is_final(), nb::is_weak_referenceable(),
                      "A queue of work on a device. Dropping it does not wait for that work.")
       .def("__init__", make_stream, "device"_a = nb::none(), "A new non-blocking stream.")
-      .def_static("borrow", borrow, "device"_a, "handle"_a, "owner"_a = nb::none(),
+      .def_static("borrow", borrow_stream, "device"_a, "handle"_a, "owner"_a = nb::none(),
                   "Someone else's stream, by its address. `owner` keeps it alive.")
       .def_static(
           "per_thread", [](nb::handle device) { return Stream::per_thread(to_device(device)); },
@@ -102,7 +102,7 @@ void bind_streams(nb::module_& module) {
             return EventObject{self.record(), is_on_cpu(self)};
           },
           "Marks the end of the work queued so far.")
-      .def("wait", wait, "awaited"_a, "Makes later work wait for an event or a task.")
+      .def("wait", make_wait, "awaited"_a, "Makes later work wait for an event or a task.")
       .def("enqueue", enqueue, "work"_a, "Calls `work` in stream order. Only on the CPU.")
       .def("__cuda_stream__", cuda_stream)
       .def(
