@@ -10,6 +10,7 @@ void bind_devices(nanobind::module_& module);
 void bind_element_types(nanobind::module_& module);
 void bind_streams(nanobind::module_& module);
 void bind_pools(nanobind::module_& module);
+void bind_scopes(nanobind::module_& module);
 void bind_tasks(nanobind::module_& module);
 void bind_buffers(nanobind::module_& module);
 void bind_byte_copies(nanobind::module_& module);

@@ -17,6 +17,7 @@ NB_MODULE(_core, module) {
   bind_element_types(module);
   bind_streams(module);
   bind_pools(module);
+  bind_scopes(module);
   bind_tasks(module);
   bind_buffers(module);
   bind_byte_copies(module);

@@ -40,6 +40,7 @@ from memlane._core import (
     transfer_settings,
 )
 from memlane._paths import get_cmake_dir, get_include, get_library_dir
+from memlane._scope import scope
 
 __all__ = [
     "Arena",
@@ -73,6 +74,7 @@ __all__ = [
     "get_cmake_dir",
     "get_include",
     "get_library_dir",
+    "scope",
     "set_transfer_settings",
     "transfer_settings",
 ]

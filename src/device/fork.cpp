@@ -18,7 +18,7 @@ struct Rank {
   SpinLock lock;
   std::set<ForkParticipant*> participants;  // Sorted, so every fork locks them in one order.
 };
-using Ranks = std::array<Rank, static_cast<std::size_t>(ForkRank::stream) + 1>;
+using Ranks = std::array<Rank, static_cast<std::size_t>(ForkRank::labels) + 1>;
 
 Ranks& ranks() {
   static auto* const instance = new Ranks;  // Never destroyed: statics may outlive it.

@@ -7,7 +7,14 @@
 namespace memlane::detail {
 
 /// Locks are taken in this order, which is also the order in which the library nests them.
-enum class ForkRank : std::uint8_t { pool_registry, pool, stream_registry, stream };
+enum class ForkRank : std::uint8_t {
+  pool_registry,
+  pool,
+  stream_registry,
+  stream,
+  recorder,
+  labels
+};
 
 class ForkParticipant {
  public:

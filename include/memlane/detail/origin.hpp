@@ -1,0 +1,44 @@
+// How the Python package and the plug-ins tell the library where an allocation comes from. This is
+// not public API.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include <memlane/export.hpp>
+#include <memlane/scope.hpp>
+
+namespace memlane::detail {
+
+/// Names a frame and its callers for the life of the process. Zero is none.
+using SiteId = std::uint32_t;
+
+[[nodiscard]] MEMLANE_API SiteId intern_site(SiteId caller, std::string_view file,
+                                             std::string_view function, std::uint32_t line);
+
+/// Gives the calling thread's site, in place of its C++ stack. No lock of memlane's is held.
+using SiteFinder = SiteId (*)();
+MEMLANE_API void set_site_finder(SiteFinder finder) noexcept;
+
+/// Keeps the current scope in a framework's thread-local state, which the framework passes on to
+/// the threads that work for this one.
+struct ScopeCarrier {
+  void (*store)(const ScopeNode* scope) noexcept;
+  const ScopeNode* (*load)() noexcept;
+};
+/// `carrier` lasts as long as the process.
+MEMLANE_API void set_scope_carrier(const ScopeCarrier* carrier) noexcept;
+
+/// While it lives, a thread with no scope of its own takes the one that was carried to it.
+class MEMLANE_API CarriedScope {
+ public:
+  CarriedScope() noexcept;
+  ~CarriedScope();
+  CarriedScope(const CarriedScope&) = delete;
+  CarriedScope& operator=(const CarriedScope&) = delete;
+
+ private:
+  bool is_carried_ = false;
+};
+
+}  // namespace memlane::detail

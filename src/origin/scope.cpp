@@ -1,0 +1,111 @@
+#include <memlane/scope.hpp>
+
+#include <atomic>
+#include <functional>
+#include <stdexcept>
+#include <vector>
+
+#include "device/message.hpp"
+#include "origin/interned.hpp"
+#include "origin/origin.hpp"
+
+namespace memlane {
+namespace detail {
+namespace {
+
+constinit thread_local Scope* innermost = nullptr;
+constinit std::atomic<const ScopeCarrier*> scope_carrier{nullptr};
+/// Until then there is nothing to carry, and asking the framework would be wasted.
+constinit std::atomic<bool> has_had_scope{false};
+
+const ScopeNode* nest(const ScopeNode* parent, std::string_view tag) {
+  return &Interned<ScopeNode>::instance().find_or_add(
+      std::hash<std::string_view>()(tag) ^ std::hash<const void*>()(parent),
+      [&](const ScopeNode& node) { return node.parent == parent && node.tag == tag; },
+      [&](ScopeId id) {
+        return ScopeNode{id, parent, std::string(tag)};
+      });
+}
+
+void make_current(const ScopeNode* scope) noexcept {
+  thread_origin.scope = scope;
+  thread_origin.origin.scope = scope != nullptr ? scope->id : 0;
+}
+
+const ScopeNode* load_carried() noexcept {
+  const ScopeCarrier* carrier = scope_carrier.load(std::memory_order_acquire);
+  return carrier != nullptr ? carrier->load() : nullptr;
+}
+
+void store_carried(const ScopeNode* scope) noexcept {
+  if (const ScopeCarrier* carrier = scope_carrier.load(std::memory_order_acquire)) {
+    carrier->store(scope);
+  }
+}
+
+}  // namespace
+
+std::string ScopeNode::path() const {
+  std::string text = tag;
+  for (const ScopeNode* outer = parent; outer != nullptr; outer = outer->parent) {
+    text.insert(0, outer->tag + '/');
+  }
+  return text;
+}
+
+const ScopeNode& scope_with(ScopeId id) { return Interned<ScopeNode>::instance().at(id); }
+
+void set_scope_carrier(const ScopeCarrier* carrier) noexcept {
+  scope_carrier.store(carrier, std::memory_order_release);
+  if (current_scope() != nullptr) store_carried(current_scope());
+}
+
+CarriedScope::CarriedScope() noexcept
+    : is_carried_(has_had_scope.load(std::memory_order_relaxed) && current_scope() == nullptr) {
+  if (is_carried_) make_current(load_carried());
+}
+
+CarriedScope::~CarriedScope() {
+  if (is_carried_) make_current(nullptr);
+}
+
+}  // namespace detail
+
+Scope::Scope(std::string_view tag) : node_(nullptr), outer_(detail::innermost) {
+  if (tag.empty()) throw std::invalid_argument("Scope: the tag is empty");
+  node_ = detail::nest(outer_ != nullptr ? outer_->node_ : detail::load_carried(), tag);
+  if (!detail::has_had_scope.load(std::memory_order_relaxed)) detail::has_had_scope.store(true);
+  detail::innermost = this;
+  detail::make_current(node_);
+  detail::store_carried(node_);
+}
+
+Scope::~Scope() {
+  const detail::ScopeNode* remaining = node_->parent;
+  Scope** link = &detail::innermost;
+  while (*link != nullptr && *link != this) link = &(*link)->outer_;
+  if (*link == nullptr) return;
+  *link = outer_;
+  // Coroutines leave scopes out of order. Those that were inside this one then lose its tag.
+  try {
+    std::vector<Scope*> inside;
+    for (Scope* each = detail::innermost; each != outer_; each = each->outer_) {
+      inside.push_back(each);
+    }
+    for (auto each = inside.rbegin(); each != inside.rend(); ++each) {
+      remaining = (*each)->node_ = detail::nest(remaining, (*each)->node_->tag);
+    }
+  } catch (...) {
+    detail::report_current_exception("leaving a scope");
+  }
+  detail::make_current(detail::innermost != nullptr ? remaining : nullptr);
+  detail::store_carried(remaining);
+}
+
+std::string Scope::current() {
+  const detail::CarriedScope carried;
+  const detail::ScopeNode* scope = detail::current_scope();
+  return scope != nullptr ? scope->path() : std::string();
+}
+
+}  // namespace memlane
