@@ -38,9 +38,8 @@ def measure(with_memlane: bool) -> dict[str, float]:
     import torch
 
     if with_memlane:
-        import memlane.torch
-
         import memlane.cupy
+        import memlane.torch
 
         memlane.torch.install()
         memlane.cupy.install()

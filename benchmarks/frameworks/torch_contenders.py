@@ -18,7 +18,7 @@ NAMES = ("memlane", *PEERS)
 
 def _check_allocator(name: str) -> None:
     probe = torch.empty(1, device="cuda")
-    segments = torch.cuda.memory_snapshot()  # type: ignore[no-untyped-call]
+    segments = torch.cuda.memory_snapshot()
     found = "expandable" if segments[0]["is_expandable"] else torch.cuda.get_allocator_backend()
     if found != {"default": "native"}.get(name, name):
         raise RuntimeError(f"the allocator is {found}, not {name}, at {probe.data_ptr():#x}")
@@ -41,7 +41,7 @@ def _serve(name: str, make: Callable[[], object], pipe: Connection) -> None:
                 _check_allocator(name)
                 subject = make()
             pipe.send((getattr(subject, method)(*arguments), None))
-        except Exception:
+        except Exception:  # noqa: BLE001 (it is raised in the parent)
             pipe.send((None, traceback.format_exc()))
 
 

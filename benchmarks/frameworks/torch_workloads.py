@@ -189,9 +189,9 @@ def main() -> int:
     for each in trials.values():
         each.wait_until_started()
     results = {}
-    for kind in trials:
+    for kind, contenders in trials.items():
         try:
-            results[kind] = measure(trials[kind], max(1, options.rounds), options.parts)
+            results[kind] = measure(contenders, max(1, options.rounds), options.parts)
         except (RuntimeError, EOFError) as error:
             print(f"{kind}: {error or 'a process died'}", file=sys.stderr)
             continue

@@ -1,13 +1,14 @@
 #include "pool/budget.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "pool/size_index.hpp"
 
 namespace memlane::detail {
 namespace {
 
-constexpr double kLeastSlack = 0.025;
+constexpr double kLeastSlack = 0.01;
 constexpr double kMostSlack = 0.09;
 constexpr double kSlackStep = 0.005;
 /// At this rate moves cost about as much time as the calls themselves.
@@ -23,6 +24,12 @@ Budget::Budget(std::optional<double> fixed_slack) noexcept
     : adapts_(!fixed_slack), slack_(fixed_slack.value_or(kLeastSlack)) {}
 
 void Budget::note_live(std::size_t bytes) noexcept { peak_live_ = std::max(peak_live_, bytes); }
+
+void Budget::note_peak(std::size_t bytes) noexcept {
+  if (std::exchange(pool_peak_, bytes) != bytes) note_live(bytes);
+}
+
+void Budget::forget_above(std::size_t bytes) noexcept { peak_live_ = std::min(peak_live_, bytes); }
 
 void Budget::note_activity(std::uint64_t allocations, std::uint64_t page_moves) noexcept {
   if (!adapts_) return;

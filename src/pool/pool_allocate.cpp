@@ -101,12 +101,14 @@ void* PoolCore::try_allocate(const Request& request, const Caller& caller) {
   Order order = stock_.begin_search(caller);
   Budget& budget = stock_.budget;
   budget.note_activity(large_allocations_, stock_.ledger.page_moves);
-  budget.note_live(live_.peak());
-  budget.expect_live(live_.estimate() + request.bytes);
+  budget.note_peak(live_.peak());
+  const std::size_t live_after = live_.estimate() + request.bytes;
+  budget.expect_live(live_after);
 
   if (request.is_small) {
     const Block* block = stock_.take_small(*caller.lane, request.extent, request.bytes, order);
     if (block == nullptr) return nullptr;
+    budget.note_live(live_after);
     live_.add_small(request.bytes);
     return pointer_to(*block);
   }
@@ -117,6 +119,7 @@ void* PoolCore::try_allocate(const Request& request, const Caller& caller) {
                    : space.choose_large_heap(request.extent.size, stock_.limit);
   Block* block = stock_.take(space, heap, request.extent, order, Stock::Effort::utmost);
   if (block == nullptr) return nullptr;
+  budget.note_live(live_after);
   const Region& region = *block->region;
   if (stock_.backing == Backing::pages && stock_.main.is_coarse(region.heap) &&
       region.size >= large_span_.load(std::memory_order_relaxed) &&

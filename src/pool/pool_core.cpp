@@ -22,6 +22,8 @@ std::size_t PoolCore::trim(std::size_t keep_bytes) {
   const std::size_t before = stock_.ledger.reserved;
   const Caller host(lanes_.host());
   stock_.trim(keep_bytes, stock_.begin_search(host));
+  stock_.budget.note_peak(live_.peak());
+  stock_.budget.forget_above(std::max(keep_bytes, stock_.ledger.reserved));
   const Heap* large = stock_.main.large_heap();
   if (large != nullptr && large->reserved() == 0) {
     // Its addresses went back too, and small blocks may come to have them.
@@ -81,7 +83,7 @@ PoolStats PoolCore::count() {
 
 void PoolCore::reset_peaks() {
   const Guard guard(*this, "reset_peaks");
-  stock_.budget.note_live(live_.peak());
+  stock_.budget.note_peak(live_.peak());
   live_.reset_peak();
   stock_.ledger.peak_reserved = stock_.ledger.reserved;
 }

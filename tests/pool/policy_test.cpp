@@ -174,6 +174,20 @@ TEST_P(Policy, TrimKeepsWhatItIsAskedTo) {
   EXPECT_EQ(pool.trim(8 * kMiB), 0U);
 }
 
+TEST_P(Policy, ASpikeBeforeATrimDoesNotLoosenThePoolAfterIt) {
+  const Pool pool(device());
+  pool.deallocate(pool.allocate(512 * kMiB));
+  device().default_stream().synchronize();
+  pool.trim();
+  std::vector<void*> blocks(4);
+  for (void*& block : blocks) block = pool.allocate(64 * kMiB);
+  pool.deallocate(blocks[0]);
+  pool.deallocate(blocks[2]);
+  device().default_stream().synchronize();
+  EXPECT_NE(pool.allocate(128 * kMiB), nullptr);
+  EXPECT_EQ(pool.stats().reserved_bytes, 256 * kMiB);
+}
+
 TEST_P(Policy, ThePoolLetsGoOfABorrowedStreamsOwner) {
   const Pool pool(device());
   std::weak_ptr<const void> owner;

@@ -72,7 +72,7 @@ def install(*, copies: bool | None = None, pinned: bool | None = None) -> None:
     with _lock:
         if _is_installed or not _has_gpu():
             return
-        if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+        if torch.cuda.is_initialized():
             raise RuntimeError(
                 "memlane.torch.install: it is too late, because PyTorch has already started CUDA. "
                 "Call it right after `import torch`, or start the program with `memlane run`."

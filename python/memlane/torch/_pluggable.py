@@ -28,7 +28,7 @@ def install() -> None:
     pluggable = torch.cuda.memory.CUDAPluggableAllocator(
         path, "memlane_torch_allocate", "memlane_torch_free"
     )
-    hooks: Any = pluggable.allocator()  # type: ignore[no-untyped-call]
+    hooks: Any = pluggable.allocator()
     library = ctypes.CDLL(path)
     for setter, name in _HOOKS.items():
         getattr(hooks, setter)(ctypes.cast(getattr(library, name), ctypes.c_void_p).value)

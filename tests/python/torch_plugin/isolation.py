@@ -24,7 +24,7 @@ def _child(path, name, arguments, installs, answer):
             memlane.torch.install()
             assert torch.cuda.get_allocator_backend() == "memlane"
         inspect.unwrap(getattr(module, name))(**arguments)
-    except BaseException:
+    except BaseException:  # noqa: BLE001 (it is reported by the parent)
         answer.send(traceback.format_exc())
     else:
         answer.send(None)

@@ -1,5 +1,6 @@
 import pickle
 import threading
+import warnings
 
 import pytest
 from isolation import isolated, stall
@@ -194,8 +195,10 @@ def test_without_a_compiler_streams_and_graphs_are_still_safe(tmp_path):
         patch.setenv("MEMLANE_CACHE_DIR", str(tmp_path))
         with pytest.warns(RuntimeWarning, match="cudnn.benchmark") as warned:
             memlane.torch.install()
-            memlane.torch.install()
     assert len(warned) == 1
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        memlane.torch.install()
     check_record_stream(torch.cuda.Stream())
 
     source, graph = block(8, 1), torch.cuda.CUDAGraph()

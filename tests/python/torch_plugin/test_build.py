@@ -34,7 +34,9 @@ assert torch._C._dispatch_has_kernel_for_dispatch_key("aten::copy_", "CUDA")
 os.write(1, b"loaded ")
 os._exit(0)
 """
-    ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    ran = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, check=False
+    )
     assert ran.stdout.split() == ["loaded"] * 4, ran.stderr
     assert log.read_text().count("-shared") == 1
 
