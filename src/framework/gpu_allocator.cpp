@@ -88,7 +88,7 @@ BlockInfo GpuAllocator::allocate(std::size_t bytes, StreamRef stream) {
 }
 
 BlockInfo GpuAllocator::State::allocate_once(std::size_t bytes, StreamRef stream) {
-  const BlockInfo block = unplaced_block(bytes, stream);
+  BlockInfo block = unplaced_block(bytes, stream);
   std::unique_lock lock(mutex);
   for (auto route = routes.rbegin(); route != routes.rend(); ++route) {
     if (!route->filter(stream.handle)) continue;
@@ -96,8 +96,15 @@ BlockInfo GpuAllocator::State::allocate_once(std::size_t bytes, StreamRef stream
     return allocate_private(lock, chosen, shelf_key_of(stream.handle), block);
   }
   if (const Stream* kept = kept_stream(stream)) {
+    if (void* pointer = is_caching ? lingering.reuse(*kept, block.size) : nullptr) {
+      block.address = reinterpret_cast<Address>(pointer);
+      enter({.info = block, .pool = &pool, .stream = kept});
+      return block;
+    }
     const Pool& from = is_caching ? pool : *uncached;
+    const std::vector<Lingering::Block> finished = lingering.take_finished();
     lock.unlock();
+    free_lingering(finished);
     return allocate_shared(from, *kept, block);
   }
   // The driver reuses the handles of dead streams, whose work may still be pending.
@@ -167,7 +174,8 @@ LiveBlock GpuAllocator::State::remove(Address address) noexcept {
   return block;
 }
 
-std::optional<BlockInfo> GpuAllocator::deallocate(void* pointer) noexcept {
+std::optional<BlockInfo> GpuAllocator::deallocate(void* pointer,
+                                                  std::optional<StreamRef> current) noexcept {
   State& state = *state_;
   if (state.gpu.is_lost()) return BlockInfo{};
   std::unique_lock lock(state.mutex);
@@ -180,18 +188,41 @@ std::optional<BlockInfo> GpuAllocator::deallocate(void* pointer) noexcept {
       return info;
     }
     lock.unlock();
-    try {
-      for (const Stream& user : block.users) block.pool->record_use(pointer, user);
-    } catch (const std::exception&) {
-      lock.lock();
-      state.parked.push_back(std::move(block));
-      return info;
-    }
-    block.pool->deallocate(pointer, *block.stream);
+    state.free_shared(std::move(block), current);
   } catch (...) {
     report_current_exception("freeing a framework's block");
   }
   return info;
+}
+
+void GpuAllocator::State::free_shared(LiveBlock block, std::optional<StreamRef> current) {
+  auto* pointer = reinterpret_cast<void*>(block.info.address);
+  try {
+    const Stream user = current ? bare_stream(*current) : Stream{};
+    // A capture has queued nothing yet, and the program keeps what a graph will use.
+    if (user && user != *block.stream && !user.is_capturing()) {
+      if (!block.users.empty() || block.pool != &pool) {
+        add_once(block.users, user);
+      } else if (Event fence = user.record(); !fence.ready()) {
+        const std::lock_guard guard(mutex);
+        lingering.add({pointer, block.info.size, block.stream, std::move(fence)}, user.native());
+        return;
+      }
+    }
+    for (const Stream& each : block.users) block.pool->record_use(pointer, each);
+  } catch (const std::exception&) {
+    const std::lock_guard guard(mutex);
+    parked.push_back(std::move(block));
+    return;
+  }
+  block.pool->deallocate(pointer, *block.stream);
+}
+
+void GpuAllocator::State::free_lingering(const std::vector<Lingering::Block>& blocks) const {
+  for (const Lingering::Block& block : blocks) {
+    block.fence.synchronize();
+    pool.deallocate(block.pointer, *block.own);
+  }
 }
 
 std::optional<BlockInfo> GpuAllocator::find(const void* pointer) const {

@@ -111,6 +111,10 @@ void GpuAllocator::release_cached(PoolId only) {
   State& state = *state_;
   if (state.gpu.is_lost()) return;
   const bool is_all = only == PoolId{};
+  state.free_lingering([&] {
+    const std::lock_guard guard(state.mutex);
+    return state.lingering.take_all();
+  }());
   // A graph's launches may be on any stream, so only an idle device proves its memory unused. The
   // first wait ends the work that holds blocks back, and the second covers the frees in between.
   std::vector<std::pair<std::shared_ptr<PrivatePool>, std::vector<SegmentInfo>>> leaving;

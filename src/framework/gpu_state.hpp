@@ -13,6 +13,7 @@
 #include <memlane/detail/framework.hpp>
 
 #include "device/gpu.hpp"
+#include "framework/lingering.hpp"
 #include "framework/private_pool.hpp"
 
 namespace memlane::detail::framework {
@@ -43,6 +44,9 @@ struct GpuAllocator::State {
                                            const std::shared_ptr<PrivatePool>& from,
                                            std::uint64_t stream_key, const BlockInfo& block);
   [[nodiscard]] std::optional<BlockInfo> borrow(std::size_t bytes, StreamRef stream);
+  void free_shared(LiveBlock block, std::optional<StreamRef> current);
+  /// Waits for those whose fences have not passed.
+  void free_lingering(const std::vector<Lingering::Block>& blocks) const;
   /// Waits for all work on the GPU, unless that could ruin a capture.
   bool wait_for_device();
   void return_segments(const PrivatePool& from, const std::vector<SegmentInfo>& segments);
@@ -84,6 +88,7 @@ struct GpuAllocator::State {
   std::optional<Pool> uncached;
   double fraction = 1;
   bool is_caching = true;
+  Lingering lingering;
   /// Freed, with work pending on a stream that the pool could not follow.
   std::vector<LiveBlock> parked;
   Stats stats;  // Its reserved bytes are those from the users' own sources.

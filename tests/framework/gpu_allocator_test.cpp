@@ -59,6 +59,26 @@ TEST_P(FrameworkBlocks, WaitForWorkQueuedAfterRecordStream) {
   }
 }
 
+TEST_P(FrameworkBlocks, FreedUnderAnotherStreamServeOnlyTheirOwnUntilThatOneIsDone) {
+  const Stream own(device());
+  const Stream current(device());
+  const Stream third(device());
+  GpuAllocator allocator{Pool(device())};
+  const BlockInfo first = allocator.allocate(6 * kMiB, lasting(own));
+  Stall stall(current);
+  queue_fill(current, pointer_of(first), 1, first.size);
+  allocator.deallocate(pointer_of(first), lasting(current));
+  allocator.pool().trim();
+  const BlockInfo second = filled(allocator, third, 2, 6 * kMiB);
+  EXPECT_EQ(allocator.allocate(6 * kMiB, lasting(own)).address, first.address);
+  allocator.deallocate(pointer_of(first), lasting(current));
+  stall.release();
+  current.synchronize();
+  EXPECT_TRUE(holds(third, second, 2));
+  static_cast<void>(allocator.allocate(6 * kMiB, lasting(third)));
+  EXPECT_EQ(allocator.pool().stats().live_bytes, 12 * kMiB);
+}
+
 TEST_P(FrameworkBlocks, OutliveAStreamThatDoesNotLast) {
   GpuAllocator allocator{Pool(device())};
   auto doomed = std::make_optional<ForeignStream>(device());

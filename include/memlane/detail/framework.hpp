@@ -118,8 +118,10 @@ class MEMLANE_API GpuAllocator {
   /// `bytes` is not zero. Throws `OutOfMemory`, after it has tried `release_cached`.
   [[nodiscard]] BlockInfo allocate(std::size_t bytes, StreamRef stream);
   /// Each of these three gives nothing for a pointer that is not the start of a live block. In a
-  /// forked child `deallocate` does nothing, and accepts any pointer.
-  std::optional<BlockInfo> deallocate(void* pointer) noexcept;
+  /// forked child `deallocate` does nothing, and accepts any pointer. Streams other than the
+  /// block's own get it only after the work on `current`, the stream in use at the free.
+  std::optional<BlockInfo> deallocate(void* pointer,
+                                      std::optional<StreamRef> current = std::nullopt) noexcept;
   [[nodiscard]] std::optional<BlockInfo> find(const void* pointer) const;
   /// Holds back the block's reuse for all that `stream` has queued by the time of the free.
   bool record_stream(const void* pointer, StreamRef stream);

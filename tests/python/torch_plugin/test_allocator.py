@@ -74,6 +74,23 @@ def test_record_stream_holds_a_block_back():
 
 
 @isolated
+def test_a_tensor_freed_under_another_stream_does_not_pass_to_a_third():
+    own, third = torch.cuda.Stream(), torch.cuda.Stream()
+    copy = block(24)
+    with torch.cuda.stream(own):
+        source = block(24, 1)
+    torch.cuda.synchronize()
+    stall()
+    copy.copy_(source)
+    del source
+    with torch.cuda.stream(third):
+        later = [block(24, 2) for _ in range(4)]
+    assert not torch.cuda.current_stream().query()
+    torch.cuda.synchronize()
+    assert (int(copy.max()), int(later[0].min())) == (1, 2)
+
+
+@isolated
 def test_a_tensor_outlives_its_external_stream():
     foreign = memlane.Stream(memlane.Device.cuda(0))
     with torch.cuda.stream(torch.cuda.ExternalStream(foreign.__cuda_stream__()[1])):

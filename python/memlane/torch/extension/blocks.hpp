@@ -46,6 +46,8 @@ class Blocks {
 
   [[nodiscard]] void* allocate(std::size_t bytes, framework::StreamRef stream) {
     if (bytes == 0) return nullptr;
+    // Made after PyTorch's table of current streams, and so destroyed before it.
+    static thread_local const Witness witness;
     GpuAllocator& allocator = on(stream.gpu);
     BlockInfo block;
     try {
@@ -78,7 +80,7 @@ class Blocks {
       if (const auto live = history.is_on() ? each.find(pointer) : std::nullopt) {
         history.note_free(each.pool().device().index(), *live);
       }
-      const std::optional<BlockInfo> block = each.deallocate(pointer);
+      const std::optional<BlockInfo> block = each.deallocate(pointer, current_stream(each));
       if (block && block->size != 0) profile(each, *block, -1);
       return block.has_value();
     });
@@ -95,6 +97,19 @@ class Blocks {
 
  private:
   static constexpr int kMostGpus = std::numeric_limits<c10::DeviceIndex>::max();
+
+  /// Tensors can be freed while their thread ends, when its current streams are gone.
+  struct Witness {
+    Witness() noexcept { has_streams = true; }
+    ~Witness() { has_streams = false; }
+    static inline thread_local bool has_streams = false;
+  };
+
+  static framework::StreamRef current_stream(const GpuAllocator& allocator) {
+    const c10::DeviceIndex gpu = device_of(allocator).index();
+    return Witness::has_streams ? stream_ref(c10::cuda::getCurrentCUDAStream(gpu))
+                                : framework::StreamRef{gpu};
+  }
 
   static c10::Device device_of(const GpuAllocator& allocator) {
     return {c10::kCUDA, static_cast<c10::DeviceIndex>(allocator.pool().device().index())};

@@ -1,0 +1,47 @@
+#include "framework/lingering.hpp"
+
+namespace memlane::detail::framework {
+
+void Lingering::add(Block block, NativeStream current) {
+  Queue& queue = queues_[current];
+  Queue one{{std::move(block), &queue, {}}};
+  Entry& entry = one.front();
+  entry.place = by_fit_.emplace(std::pair(entry.block.own, entry.block.size), one.begin());
+  queue.splice(queue.end(), one);
+}
+
+void* Lingering::reuse(const Stream& own, std::size_t size) noexcept {
+  const auto found = by_fit_.find({&own, size});
+  if (found == by_fit_.end()) return nullptr;
+  void* pointer = found->second->block.pointer;
+  erase(found->second);
+  return pointer;
+}
+
+template <typename Leaves>
+std::vector<Lingering::Block> Lingering::take_while(Leaves leaves) {
+  std::vector<Block> blocks;
+  for (auto& [current, queue] : queues_) {
+    while (!queue.empty() && leaves(queue.front().block)) {
+      blocks.push_back(queue.front().block);
+      erase(queue.begin());
+    }
+  }
+  std::erase_if(queues_, [](const auto& entry) { return entry.second.empty(); });
+  return blocks;
+}
+
+std::vector<Lingering::Block> Lingering::take_finished() {
+  return take_while([](const Block& block) { return block.fence.ready(); });
+}
+
+std::vector<Lingering::Block> Lingering::take_all() {
+  return take_while([](const Block& /*block*/) { return true; });
+}
+
+void Lingering::erase(Queue::iterator entry) noexcept {
+  by_fit_.erase(entry->place);
+  entry->queue->erase(entry);
+}
+
+}  // namespace memlane::detail::framework
