@@ -7,12 +7,13 @@
 
 namespace memlane::detail {
 
-PoolCore::PoolCore(const Device& device, PoolOptions options)
+PoolCore::PoolCore(const Device& device, PoolOptions options, std::shared_ptr<MemorySource> source)
     : backend_(Access::backend(device)),
       settings_(device, options),
       is_cpu_(device.type() == DeviceType::cpu),
+      own_source_(std::move(source)),
       default_stream_(device.default_stream()),
-      stock_(backend_.memory(settings_.kind), settings_, lanes_) {
+      stock_(own_source_ ? *own_source_ : backend_.memory(settings_.kind), settings_, lanes_) {
   set_callback(std::move(options.on_out_of_memory));
   if (is_cpu_) fork_registration_.emplace(static_cast<ForkParticipant&>(*this), ForkRank::pool);
 }

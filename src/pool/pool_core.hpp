@@ -33,9 +33,12 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
                        public StreamObserver,
                        private ForkParticipant {
  public:
-  PoolCore(const Device& device, PoolOptions options);
+  PoolCore(const Device& device, PoolOptions options, std::shared_ptr<MemorySource> source);
 
   [[nodiscard]] static PoolCore& of(const Pool& pool) noexcept { return *pool.core_; }
+  [[nodiscard]] static Pool handle_to(std::shared_ptr<PoolCore> core) noexcept {
+    return Pool(std::move(core));
+  }
 
   [[nodiscard]] bool has_pages() const noexcept { return stock_.backing == Backing::pages; }
   [[nodiscard]] Backend& backend() const noexcept { return backend_; }
@@ -149,6 +152,7 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   Backend& backend_;
   const PoolSettings settings_;
   const bool is_cpu_;
+  const std::shared_ptr<MemorySource> own_source_;  ///< Null but for a dry pool.
   const Stream default_stream_;
   /// Where large blocks lately were. Only a hint of which table to look in first.
   std::atomic<Address> large_base_{0};

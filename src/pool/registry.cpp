@@ -44,10 +44,11 @@ void retire(PoolCore* pool, bool may_wait) noexcept {
 
 }  // namespace
 
-std::shared_ptr<PoolCore> open_pool(const Device& device, PoolOptions options) {
+std::shared_ptr<PoolCore> open_pool(const Device& device, PoolOptions options,
+                                    std::shared_ptr<MemorySource> source) {
   Access::backend(device).require_usable("Pool");
   reap_pools();
-  std::shared_ptr<PoolCore> pool(new PoolCore(device, std::move(options)),
+  std::shared_ptr<PoolCore> pool(new PoolCore(device, std::move(options), std::move(source)),
                                  [](PoolCore* last) { retire(last, true); });
   Registry& registry = Registry::instance();
   const std::lock_guard guard(registry.lock);

@@ -5,10 +5,14 @@
 
 #include <memlane/pool.hpp>
 
+#include "device/memory_source.hpp"
+
 namespace memlane::detail {
 
 /// When its last owner goes, the pool is destroyed as soon as its memory is known to be unused.
-[[nodiscard]] std::shared_ptr<PoolCore> open_pool(const Device& device, PoolOptions options);
+/// With a `source`, it takes its memory from there and not from the device.
+[[nodiscard]] std::shared_ptr<PoolCore> open_pool(const Device& device, PoolOptions options,
+                                                  std::shared_ptr<MemorySource> source = nullptr);
 
 /// Destroys the ownerless pools that are no longer needed. No lock may be held.
 void reap_pools() noexcept;
