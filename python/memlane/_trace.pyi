@@ -1,4 +1,7 @@
+from collections.abc import Callable
 from typing import Protocol
+
+from memlane._core import Device
 
 class BadTrace(ValueError): ...
 
@@ -11,6 +14,7 @@ class _Source(Protocol):
 
 class PoolTrace:
     device: str
+    kind: str
     label: str
     streams: int
     events: int
@@ -19,6 +23,8 @@ class PoolTrace:
     peak_live_bytes: int
     peak_reserved_bytes: int | None
     failed_requests: list[int]
+    def describe_event(self, event: int, /) -> str: ...
+    def line_of(self, event: int, /) -> int | None: ...
 
 class Trace:
     file: str
@@ -27,4 +33,25 @@ class Trace:
     notes: list[str]
     pools: list[PoolTrace]
 
+class ReplayFailure:
+    event: int
+    requested_bytes: int
+    live_bytes: int
+    reserved_bytes: int
+
+class ReplayResult:
+    used_device: bool
+    peak_live_bytes: int
+    peak_reserved_bytes: int
+    page_moves: int
+    driver_calls: int
+    seconds: float
+    failure: ReplayFailure | None
+
 def read(source: _Source, file: str, /) -> Trace: ...
+def replay(
+    pool: PoolTrace, device: Device, limit: int | None, show: Callable[[int], None], /
+) -> ReplayResult: ...
+def find_least_limit(
+    pool: PoolTrace, device: Device, show: Callable[[int], None], /
+) -> int | None: ...

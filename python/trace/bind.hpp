@@ -8,5 +8,6 @@ namespace memlane::trace {
 namespace nb = nanobind;
 
 void bind_reading(nb::module_& module);
+void bind_replaying(nb::module_& module);
 
 }  // namespace memlane::trace

@@ -39,6 +39,12 @@ void bind_reading(nb::module_& module) {
 
   nb::class_<PoolTrace>(module, "PoolTrace")
       .def_ro("device", &PoolTrace::device)
+      .def("describe_event", &PoolTrace::describe_event)
+      .def("line_of",
+           [](const PoolTrace& pool, std::size_t event) {
+             return event < pool.lines.size() ? std::optional(pool.lines[event]) : std::nullopt;
+           })
+      .def_ro("kind", &PoolTrace::kind)
       .def_ro("label", &PoolTrace::label)
       .def_ro("streams", &PoolTrace::streams)
       .def_ro("inherited_blocks", &PoolTrace::inherited)

@@ -5,5 +5,5 @@ add_library(memlane_trace STATIC EXCLUDE_FROM_ALL ${sources})
 memlane_compile_options(memlane_trace)
 set_target_properties(memlane_trace PROPERTIES POSITION_INDEPENDENT_CODE ON
                       CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
-target_include_directories(memlane_trace PUBLIC ${PROJECT_SOURCE_DIR}/src
-                           ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(memlane_trace PUBLIC ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(memlane_trace PUBLIC memlane::memlane)

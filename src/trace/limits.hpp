@@ -22,6 +22,21 @@ inline constexpr std::size_t kMostLineBytes = std::size_t{1} << 20;
 inline constexpr std::size_t kMostLinesAboveHeader = 10'000;
 /// Blank lines, comments and repeated headers, one after another.
 inline constexpr std::size_t kMostIdleLines = 2'000'000;
-inline constexpr std::size_t kMostStackFrames = 100'000;
+
+/// Of all different names and call stacks together.
+inline constexpr std::size_t kMostOriginBytes = std::size_t{512} << 20;
+/// Beyond these two, the outer frames and the inner scopes are dropped.
+inline constexpr std::size_t kMostStackFrames = 1024;
+inline constexpr std::size_t kMostScopeBytes = 4096;
+
+/// A snapshot nests seven deep, and takes about three times its size in memory.
+inline constexpr std::size_t kMostNesting = 64;
+inline constexpr std::size_t kMostPickleStack = 1'000'000;
+inline constexpr std::uint64_t kMostPickleMemory = std::uint64_t{8} << 30;
+inline constexpr std::uint64_t kMostPickleGrowth = 8;
+inline constexpr std::uint64_t kFreePickleMemory = std::uint64_t{32} << 20;
+/// Values visited in a pickle, where one that is shared counts each time.
+inline constexpr std::uint64_t kMostItemsPerByte = 8;
+inline constexpr std::uint64_t kFreeItems = 1'000'000;
 
 }  // namespace memlane::trace

@@ -17,11 +17,12 @@ Block* PoolBuilder::find(std::uint64_t key) {
 }
 
 std::uint16_t PoolBuilder::number_stream(std::uint64_t stream) {
-  const std::uint16_t number = streams_.try_emplace(stream, streams_.size()).first->second;
+  const auto [entry, is_new] = streams_.try_emplace(stream, streams_.size());
+  if (is_new) handles_.push_back(stream);
   if (streams_.size() > kMostStreams) {
     throw Flaw("more than the limit of " + std::to_string(kMostStreams) + " different streams");
   }
-  return number;
+  return entry->second;
 }
 
 std::uint32_t PoolBuilder::add_event(Action action, std::uint32_t block, const Call& call) {
@@ -80,6 +81,14 @@ void PoolBuilder::reserve(std::uint64_t bytes) {
   if (bytes > kMostLiveBytes) throw Flaw("more than 2^56 bytes are reserved");
   if (!pool_.reserved.empty() && pool_.reserved.back().bytes == bytes) return;
   pool_.reserved.push_back({static_cast<std::uint32_t>(pool_.events.size()), bytes});
+}
+
+std::vector<std::uint64_t> PoolBuilder::live_keys() const {
+  std::vector<std::uint64_t> keys;
+  keys.reserve(live_.size());
+  for (const auto& [key, index] : live_) keys.push_back(key);
+  std::ranges::sort(keys);
+  return keys;
 }
 
 std::uint32_t PoolBuilder::line_of(const Block& block) const {

@@ -34,7 +34,10 @@ class PoolBuilder {
   /// What the original allocator reserves from now on.
   void reserve(std::uint64_t bytes);
 
-  /// The line that allocated a block that `find` gave.
+  /// In rising order.
+  [[nodiscard]] std::vector<std::uint64_t> live_keys() const;
+  /// The stream and the line that allocated a block that `find` gave.
+  [[nodiscard]] std::uint64_t stream_of(const Block& block) const { return handles_[block.stream]; }
   [[nodiscard]] std::uint32_t line_of(const Block& block) const;
   [[nodiscard]] bool empty() const noexcept { return pool_.events.empty() && inherited_.empty(); }
 
@@ -55,6 +58,7 @@ class PoolBuilder {
   std::vector<std::uint32_t> inherited_lines_;
   std::unordered_map<std::uint64_t, std::uint32_t> live_;
   std::unordered_map<std::uint64_t, std::uint16_t> streams_;
+  std::vector<std::uint64_t> handles_;  ///< Of each stream, by its number.
   /// Counts inherited blocks as never freed, so it bounds the live bytes at every event.
   std::uint64_t inherited_bytes_ = 0;
   std::uint64_t live_bytes_ = 0;

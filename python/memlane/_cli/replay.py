@@ -1,0 +1,162 @@
+"""`memlane replay`: what the pool would reserve for a trace."""
+
+import dataclasses
+import os
+from typing import Annotated
+
+import typer
+
+import memlane
+from memlane import _trace
+from memlane._cli.tables import JsonOption, print_json, print_table
+from memlane._cli.text import CommandError, format_bytes, one_line
+from memlane._cli.trace_files import TraceArgument, load_trace, print_notes, progress_bar
+
+_ALLOCATORS = {"memlane": "the recorded run", "torch": "PyTorch"}
+
+
+@dataclasses.dataclass
+class _Outcome:
+    pool: _trace.PoolTrace
+    limit: int | None
+    result: _trace.ReplayResult
+    least_limit: int | None = None
+
+    def describe_failure(self) -> str | None:
+        failure = self.result.failure
+        if failure is None:
+            return None
+        place = self.pool.describe_event(failure.event)
+        bound = "no limit" if self.limit is None else f"limit {format_bytes(self.limit)}"
+        return (
+            f"{self.pool.label}{': ' if self.pool.label else ''}out of memory at {place}: "
+            f"requested {failure.requested_bytes} bytes; live {format_bytes(failure.live_bytes)}, "
+            f"reserved {format_bytes(failure.reserved_bytes)}, {bound}"
+        )
+
+    def as_json(self, device: memlane.Device) -> dict[str, object]:
+        pool, result, failure = self.pool, self.result, self.result.failure
+        return {
+            "label": pool.label,
+            "replayed_on": str(device) if result.used_device else "cpu",
+            "events": pool.events,
+            "streams": pool.streams,
+            "inherited_blocks": pool.inherited_blocks,
+            "limit": self.limit,
+            "completed": failure is None,
+            "peak_live_bytes": result.peak_live_bytes,
+            "peak_reserved_bytes": result.peak_reserved_bytes,
+            "page_moves": result.page_moves,
+            "driver_calls": result.driver_calls,
+            "seconds": result.seconds,
+            "least_limit_bytes": self.least_limit,
+            "original": {
+                "peak_live_bytes": pool.peak_live_bytes,
+                "peak_reserved_bytes": pool.peak_reserved_bytes,
+                "failed_requests": pool.failed_requests,
+            },
+            "failure": failure
+            and {
+                "event": max(failure.event - pool.inherited_blocks + 1, 0),
+                "line": pool.line_of(failure.event),
+                "requested_bytes": failure.requested_bytes,
+                "live_bytes": failure.live_bytes,
+                "reserved_bytes": failure.reserved_bytes,
+                "message": self.describe_failure(),
+            },
+        }
+
+
+def _parse_limit(text: str | None) -> int | None:
+    """The library reads sizes, and the variable is the option's default."""
+    if text is None:
+        return memlane.Pool(memlane.Device.cpu()).limit()
+    if not text.strip():
+        raise CommandError("--limit: expected a size such as 4096, 512MiB or 8GB", 2)
+    os.environ["MEMLANE_LIMIT"] = text
+    try:
+        return _parse_limit(None)
+    except ValueError as error:
+        raise CommandError(str(error).replace("MEMLANE_LIMIT", "--limit"), 2) from None
+
+
+def _replay_pool(
+    pool: _trace.PoolTrace, device: memlane.Device, limit: int | None, search: bool
+) -> _Outcome:
+    if pool.kind in ("pinned", "managed"):
+        limit = None  # As with MEMLANE_LIMIT.
+    total = pool.events + pool.inherited_blocks
+    with progress_bar("Replaying", total) as show:
+        outcome = _Outcome(pool, limit, _trace.replay(pool, device, limit, show))
+    if search:
+        with progress_bar("Trying limits", total) as show:
+            outcome.least_limit = _trace.find_least_limit(pool, device, show)
+    return outcome
+
+
+def _size(size: int, peak_live: int) -> list[str]:
+    return [format_bytes(size), f"{size / peak_live:.2f}" if peak_live else ""]
+
+
+def _print_outcome(outcome: _Outcome, original: str, search: bool) -> None:
+    pool, result = outcome.pool, outcome.result
+    live = result.peak_live_bytes
+    rows = [
+        ["Events", f"{pool.events:,}", ""],
+        ["Streams", f"{pool.streams:,}", ""],
+        ["Peak live", format_bytes(live), ""],
+        ["Peak reserved by memlane", *_size(result.peak_reserved_bytes, live)],
+    ]
+    if (theirs := pool.peak_reserved_bytes) is not None:
+        rows.append([f"Peak reserved by {original}", *_size(theirs, pool.peak_live_bytes)])
+    if outcome.limit is not None:
+        rows.append(["Limit", *_size(outcome.limit, pool.peak_live_bytes)])
+    if search:
+        least = outcome.least_limit
+        cells = ["none", ""] if least is None else _size(least, pool.peak_live_bytes)
+        rows.append(["Least limit that completes", *cells])
+    rows.append(["Page moves", f"{result.page_moves:,}", ""])
+    rows.append(["Time", f"{result.seconds * 1e3:,.1f} ms", ""])
+    title = pool.label + (" (up to the failure)" if result.failure else "")
+    print_table([one_line(title), "", "/ peak live"], rows, figures=2)
+    if failed := pool.failed_requests:
+        print(
+            f"Not replayed, having failed in the original run: {len(failed):,} "
+            f"{'request' if len(failed) == 1 else 'requests, the last'} "
+            f"of {format_bytes(failed[-1])}."
+        )
+
+
+def replay(
+    file: TraceArgument,
+    device_name: Annotated[
+        str,
+        typer.Option(
+            "--device", metavar="DEVICE", help="cpu, which needs no memory for it, or cuda:N."
+        ),
+    ] = "cpu",
+    limit: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="The most that each pool reserves: 8GiB.")
+    ] = None,
+    search: Annotated[
+        bool, typer.Option("--search", help="Also find the least limit that completes.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Run a trace on the pool, and show what it reserves."""
+    limit_bytes = _parse_limit(limit)
+    device = memlane.Device.parse(device_name)
+    trace = load_trace(file)
+    print_notes(trace)
+    outcomes = [_replay_pool(pool, device, limit_bytes, search) for pool in trace.pools]
+
+    if as_json:
+        pools = [outcome.as_json(device) for outcome in outcomes]
+        header = {"file": str(file), "format": trace.format, "device": str(device)}
+        print_json(header | {"notes": trace.notes, "pools": pools})
+    else:
+        print(f"{trace.file}, replayed on {device}")
+        for outcome in outcomes:
+            _print_outcome(outcome, _ALLOCATORS.get(trace.format, ""), search)
+    if failures := [text for outcome in outcomes if (text := outcome.describe_failure())]:
+        raise CommandError(f"{trace.file}: {'; '.join(failures)}")
