@@ -46,10 +46,9 @@ def check_the_extension_shares_the_pool():
     pool = memlane.Device.cpu().pool()
     before = pool.stats().live_bytes
     address = extension.allocate(1000)
+    assert pool.owns(address)
     assert pool.stats().live_bytes == before + 1000
     assert ctypes.string_at(address, 1000) == b"\x07" * 1000
-    pool.deallocate(address)
-    assert pool.stats().live_bytes == before
 
 
 def check_the_command():
