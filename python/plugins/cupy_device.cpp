@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include <memlane/detail/framework.hpp>
 #include <memlane/error.hpp>
 
 #include "gil.hpp"
@@ -40,7 +41,7 @@ CupyDevice::CupyDevice(const Device& device, int index, CupyCurrent current, nb:
       streams_(device, std::move(owns_handle)) {}
 
 Pool CupyDevice::pool(MemoryKind kind) const {
-  return kind == MemoryKind::device ? pool_ : device_.pool(kind);
+  return kind == MemoryKind::device ? pool_ : detail::framework::inherited_pinned_pool(device_);
 }
 
 const std::shared_ptr<const CupyStream>& CupyDevice::current_stream() {

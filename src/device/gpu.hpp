@@ -58,6 +58,12 @@ class Gpu : public Backend {
   /// two are not connected.
   virtual bool open_pages_to(int peer) = 0;
 
+  /// Pinned memory that no program ever sees, and so no forked child needs.
+  [[nodiscard]] virtual MemorySource& staging_memory() noexcept = 0;
+  /// Makes the pinned memory that pools get from now on shared with forked children, as the
+  /// driver's own is. It then has no huge pages, and is slower to get.
+  virtual void share_pinned_with_children() noexcept = 0;
+
   /// Whether a function given to `enqueue`, on any stream, has yet to run.
   [[nodiscard]] virtual bool has_host_calls() const noexcept = 0;
   /// Whether the driver copies pageable memory at full speed, so that staging it wins nothing.

@@ -8,6 +8,7 @@
 #include <memlane/detail/framework.hpp>
 #include <memlane/error.hpp>
 
+#include "device/gpu.hpp"
 #include "device/message.hpp"
 #include "framework/gauges.hpp"
 #include "framework/stream_ref.hpp"
@@ -20,6 +21,11 @@ namespace {
 constexpr std::size_t kLeastStranded = 256 * kMiB;
 
 }  // namespace
+
+Pool inherited_pinned_pool(const Device& device) {
+  if (Gpu* gpu = Gpu::of(Access::backend(device))) gpu->share_pinned_with_children();
+  return device.pool(MemoryKind::pinned);
+}
 
 struct PinnedAllocator::State {
   struct Block {
@@ -61,7 +67,7 @@ PinnedAllocator::~PinnedAllocator() = default;
 
 void* PinnedAllocator::allocate(std::size_t bytes, int gpu) {
   State& state = *state_;
-  const Pool pool = state.pool_of ? state.pool_of(gpu) : Device::cuda(gpu).pool(MemoryKind::pinned);
+  const Pool pool = state.pool_of ? state.pool_of(gpu) : inherited_pinned_pool(Device::cuda(gpu));
   const std::size_t reserved_before = reserved_by(pool).current;
   state.some_gpu.store(&Access::backend(pool.device()));
   void* pointer = pool.allocate(bytes);

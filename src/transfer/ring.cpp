@@ -19,7 +19,7 @@ using Berths = std::array<Berth, 2>;
 }  // namespace
 
 Ring::Ring(Gpu& gpu, std::size_t bytes)
-    : source_(gpu.memory(MemoryKind::pinned)), size_(bytes), stream_(Access::device(gpu)) {
+    : source_(gpu.staging_memory()), size_(bytes), stream_(Access::device(gpu)) {
   for (Flight& flight : flights_) flight.event = gpu.create_event();
   memory_ = reinterpret_cast<std::byte*>(source_.allocate_chunk(bytes));
 }

@@ -4,6 +4,7 @@
 #include <memlane/error.hpp>
 
 #include "framework/fixture.hpp"
+#include "kit/process.hpp"
 #include "kit/throws.hpp"
 
 namespace memlane::testing {
@@ -180,6 +181,20 @@ TEST_F(FrameworkPeers, ReachPagesFromBeforeAndAfterTheyWereLetIn) {
   }
 }
 
+const Program kForksWithPinnedMemory("forks_with_pinned_memory", [] {
+  detail::framework::PinnedAllocator allocator;
+  auto* block = static_cast<std::uint8_t*>(allocator.allocate(kMiB, 0));
+  block[kMiB - 1] = 7;
+  const Outcome child = run_forked([&] {
+    EXPECT_EQ(block[kMiB - 1], 7);
+    allocator.deallocate(block);
+  });
+  const Stream stream = Device::cuda(0).default_stream();
+  block[0] = 1;
+  queue_fill(stream, block, 9, kMiB);
+  return is_clean(child) && holds(stream, block, 9, kMiB) ? 0 : 1;
+});
+
 class FrameworkPinned : public BackendTest {};
 
 TEST_P(FrameworkPinned, IsReusedAtOnceUnlessAStreamWasNoted) {
@@ -207,6 +222,10 @@ TEST_P(FrameworkPinned, IsReusedAtOnceUnlessAStreamWasNoted) {
     allocator.release_cached();
     EXPECT_EQ(allocator.stats().reserved_bytes.current, 0U);
   }
+}
+
+TEST_P(FrameworkPinned, CanBeReadInAForkedChild) {
+  EXPECT_TRUE(is_clean(kForksWithPinnedMemory.run()));
 }
 
 TEST_P(FrameworkPinned, DoesNotHoardWhenRequestsKeepGrowing) {

@@ -169,6 +169,10 @@ class MEMLANE_API GpuAllocator {
   std::unique_ptr<State> state_;
 };
 
+/// The device's default pool of pinned memory. What it gets from now on can be used in forked
+/// children, such as a data loader's workers, as a framework's own pinned memory can.
+[[nodiscard]] MEMLANE_API Pool inherited_pinned_pool(const Device& device);
+
 /// Pinned memory on PyTorch's terms: a freed block is ready at once, unless a stream was noted on
 /// it. It is thread-safe.
 class MEMLANE_API PinnedAllocator {

@@ -30,6 +30,7 @@ class GpuMemory final : public MemorySource {
 
   /// Gives another GPU access to every mapping, from now on. False if it is not connected.
   bool open_to(int peer);
+  void share_with_children() noexcept { pinned_chunks_.share_with_children(); }
 
  private:
   [[nodiscard]] const CUmemAllocationProp& page_properties() const;

@@ -38,18 +38,18 @@ void require_host_room(const Backend& gpu, std::size_t bytes) {
 }
 
 /// Null if the system refuses.
-Mapping map_huge_pages(std::size_t bytes) noexcept {
+Mapping map_pages(std::size_t bytes, bool is_shared) noexcept {
   const std::size_t length = (bytes + page_bytes() - 1) / page_bytes() * page_bytes();
   void* padded = mmap(nullptr, length + kHugePageBytes, PROT_READ | PROT_WRITE,
-                      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+                      (is_shared ? MAP_SHARED : MAP_PRIVATE) | MAP_ANONYMOUS, -1, 0);
   if (padded == MAP_FAILED) return {};
   const std::size_t lead = -reinterpret_cast<Address>(padded) % kHugePageBytes;
   std::byte* start = static_cast<std::byte*>(padded) + lead;
   if (lead != 0) munmap(padded, lead);
   munmap(start + length, kHugePageBytes - lead);
   madvise(start, length, MADV_HUGEPAGE);
-  // After a fork, a write could otherwise move the host to a copy of the page that the GPU holds.
-  madvise(start, length, MADV_DONTFORK);
+  // After a fork, a write to a private page could move the host to a copy that the GPU lacks.
+  if (!is_shared) madvise(start, length, MADV_DONTFORK);
   return {start, Unmap{length}};
 }
 
@@ -67,7 +67,7 @@ void touch(std::byte* start, std::size_t bytes) {
 Address PinnedChunks::allocate(std::size_t bytes) {
   require_host_room(context_.owner(), bytes);
   if (pinning_keeps_addresses(context_)) {
-    if (Mapping mapping = map_huge_pages(bytes)) {
+    if (Mapping mapping = map_pages(bytes, is_shared_.load())) {
       touch(mapping.get(), bytes);
       if (try_pin_range(context_, mapping.get(), bytes)) {
         return reinterpret_cast<Address>(mapping.release());
@@ -78,7 +78,7 @@ Address PinnedChunks::allocate(std::size_t bytes) {
 }
 
 void PinnedChunks::free(Address address, std::size_t bytes) noexcept {
-  // A forked child did not inherit the mapping, and may have put another in its place.
+  // A forked child may not have inherited the mapping, and have put another in its place.
   if (context_.owner().is_lost()) return;
   auto* pointer = reinterpret_cast<void*>(address);
   if (forget(address)) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <mutex>
 #include <unordered_set>
@@ -19,12 +20,16 @@ class PinnedChunks {
   [[nodiscard]] Address allocate(std::size_t bytes);
   void free(Address address, std::size_t bytes) noexcept;
 
+  /// As `Gpu::share_pinned_with_children`.
+  void share_with_children() noexcept { is_shared_.store(true); }
+
  private:
   [[nodiscard]] Address allocate_from_driver(std::size_t bytes);
   /// Whether the driver had allocated it.
   [[nodiscard]] bool forget(Address address) noexcept;
 
   const Context& context_;
+  std::atomic<bool> is_shared_{false};
   std::mutex mutex_;
   std::unordered_set<Address> from_driver_;
 };
