@@ -19,8 +19,8 @@ list(REMOVE_ITEM sources ${writers})
 add_library(memlane_replay_parts STATIC ${sources})
 memlane_compile_options(memlane_replay_parts)
 target_compile_definitions(memlane_replay_parts PRIVATE MEMLANE_VERSION_TEXT="${PROJECT_VERSION}")
-target_link_libraries(memlane_replay_parts PUBLIC memlane_bench_writers ZLIB::ZLIB Threads::Threads
-                      ${CMAKE_DL_LIBS})
+target_link_libraries(memlane_replay_parts PUBLIC memlane_bench_writers memlane_trace ZLIB::ZLIB
+                      Threads::Threads ${CMAKE_DL_LIBS})
 
 # The programs, the modules and the tests share one folder, under every generator.
 set(replay_folder ${CMAKE_CURRENT_BINARY_DIR})

@@ -1,6 +1,7 @@
 #include "program/benchmark.hpp"
 
 #include <chrono>
+#include <iostream>
 #include <ostream>
 #include <stdexcept>
 
@@ -55,6 +56,7 @@ Results plan_benchmark(const Options& options) {
                   .settings = options.settings};
   for (const std::filesystem::path& file : options.traces) {
     const Trace trace = read_trace(file);
+    for (const std::string& note : trace.notes) std::cerr << file.string() << ": " << note << '\n';
     results.traces.push_back({.name = trace.name,
                               .file = file,
                               .events = trace.events,

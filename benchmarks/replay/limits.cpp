@@ -1,9 +1,11 @@
 #include "replay/limits.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <new>
 
 #include "replay/replayer.hpp"
+#include "trace/search.hpp"
 
 namespace memlane::bench {
 namespace {
@@ -48,18 +50,12 @@ std::optional<double> find_least_limit(const AllocatorLibrary& library, const Al
     return !failure_under_limit(library, setup, passes, 1, limit_at(steps));
   };
 
-  std::size_t too_few = kSearchStepsPerPeak - 1;
-  std::size_t enough = kSearchStepsPerPeak + kFirstMargin;
-  while (!completes(enough)) {
-    if (limit_at(enough) > setup.device.mem_info().total) return std::nullopt;
-    too_few = enough;
-    enough += enough - kSearchStepsPerPeak;
-  }
-  while (enough - too_few > 1) {
-    const std::size_t middle = too_few + (enough - too_few) / 2;
-    (completes(middle) ? enough : too_few) = middle;
-  }
-  return static_cast<double>(enough) / kSearchStepsPerPeak;
+  const auto total = static_cast<double>(setup.device.mem_info().total);
+  const auto most = std::max(static_cast<std::size_t>(total / peak * kSearchStepsPerPeak),
+                             kSearchStepsPerPeak + kFirstMargin);
+  const auto enough = trace::find_least(kSearchStepsPerPeak, kFirstMargin, most, completes);
+  if (!enough) return std::nullopt;
+  return static_cast<double>(*enough) / kSearchStepsPerPeak;
 }
 
 }  // namespace memlane::bench

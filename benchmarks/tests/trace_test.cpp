@@ -3,7 +3,7 @@
 #include <tuple>
 
 #include "tests/samples.hpp"
-#include "trace/csv.hpp"
+#include "trace/formats/numbers.hpp"
 #include "trace/passes.hpp"
 
 namespace memlane::bench {
@@ -94,7 +94,7 @@ TEST(TraceReader, RejectsFilesThatCannotBeReadWhole) {
 TEST(TraceReader, NeverGuessesAtANumber) {
   for (const char* text :
        {"1.000", "1.5", "1.25e1", "0.125", "12,34", "18446744073709551616", "4k"}) {
-    EXPECT_EQ(parse_whole_number(text), std::nullopt) << text;
+    EXPECT_EQ(trace::parse_whole_number(text), std::nullopt) << text;
   }
 }
 

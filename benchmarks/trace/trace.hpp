@@ -8,9 +8,12 @@
 #include <string_view>
 #include <vector>
 
-#include "trace/text_file.hpp"
+#include "trace/model.hpp"
+#include "trace/source.hpp"
 
 namespace memlane::bench {
+
+using trace::BadTrace;
 
 /// One call. Kept to 16 bytes, so that reading it costs little beside the call.
 struct Step {
@@ -24,15 +27,17 @@ struct Trace {
   std::string name;  ///< The file's name without its extensions.
   /// The file's events, then a free for each block that it leaves live.
   std::vector<Step> steps;
-  std::vector<std::uint32_t> lines;  ///< Of each step; for an added free, of its allocation.
-  std::size_t events = 0;            ///< How many of the steps are the file's.
+  std::vector<std::uint32_t> sources;  ///< Each step's event; for an added free, its allocation.
+  std::size_t events = 0;              ///< How many of the steps are the file's.
   std::size_t slots = 0;
   std::size_t streams = 0;
+  trace::PoolTrace recorded;
+  std::vector<std::string> notes;
 };
 
-/// Reads CSV with the columns op, id, bytes and stream. Throws `BadTrace`.
+/// Reads any format; of several pools, the one with the highest peak. Throws `BadTrace`.
 [[nodiscard]] Trace read_trace(const std::filesystem::path& file);
-/// The same for text in memory, with "\n" for line ends; `file` names it in messages.
+/// The same for bytes in memory; `file` names it in messages.
 [[nodiscard]] Trace parse_trace(std::string_view text, const std::filesystem::path& file);
 
 /// For messages: "event 12 (line 13, alloc)".

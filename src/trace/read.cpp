@@ -35,7 +35,7 @@ Trace read_trace(ByteSource& source, const std::string& file) {
     const std::string_view start = input.peek(kRecordingMark.size());
     if (start.starts_with(kRecordingMark)) {
       read_recording(input, trace);
-    } else if (start.starts_with('\x80')) {
+    } else if (start.size() > 1 && start[0] == '\x80' && start[1] < '\t') {  // And a protocol.
       read_snapshot(input, trace);
     } else {
       refuse_other_packaging(start);

@@ -17,8 +17,8 @@ char lower_case(char letter) noexcept {
 }
 
 std::string_view trim(std::string_view text) {
-  constexpr std::array<std::string_view, 7> kBlanks = {" ",      "\t",   "\u00A0", "\u202F",
-                                                       "\u200B", "\xA0", "\x1A"};
+  constexpr std::array<std::string_view, 8> kBlanks = {" ",      "\t",     "\u00A0", "\u202F",
+                                                       "\u200B", "\uFEFF", "\xA0",   "\x1A"};
   const auto is_plain = [](char letter) { return letter > ' ' && letter <= '~'; };
   if (text.empty() || (is_plain(text.front()) && is_plain(text.back()))) return text;
   for (std::size_t before = 0; before != text.size();) {
@@ -62,6 +62,7 @@ bool Row::split(std::string_view text, char delimiter) {
     fields_.push_back(field);
     start = end + 1;
   }
+  width_ = fields_.size() + (text.ends_with(delimiter) ? 1 : 0);
   while (!fields_.empty() && fields_.back().empty()) fields_.pop_back();
   return true;
 }
@@ -72,7 +73,11 @@ std::size_t Row::count(std::string_view word) const noexcept {
 
 Table::Table(LineReader& lines, char delimiter, const Row& header,
              std::span<const std::string_view> columns, std::size_t required)
-    : lines_(&lines), delimiter_(delimiter), columns_(columns), line_(lines.number()) {
+    : lines_(&lines),
+      delimiter_(delimiter),
+      columns_(columns),
+      width_(header.width()),
+      line_(lines.number()) {
   for (const std::string_view field : header.fields()) {
     std::ranges::transform(field, std::back_inserter(header_.emplace_back()), lower_case);
   }
@@ -100,10 +105,23 @@ void Table::join_quoted_lines(std::string_view first) {
 
 void Table::adopt(std::string_view line) {
   if (!row_.split(line, delimiter_)) join_quoted_lines(line);
-  if (row_.fields().size() > header_.size()) {
+  if (row_.fields().size() > width_) {
     throw Flaw("the row has " + std::to_string(row_.fields().size()) + " fields and the header " +
-               std::to_string(header_.size()));
+               std::to_string(width_));
   }
+}
+
+bool Table::is_comment(std::string_view line) {
+  const std::string_view first = line.substr(0, line.find(delimiter_));
+  if (first.find(' ') != kAbsent || !row_.split(line, delimiter_)) return true;
+  if (row_.fields().size() != header_.size()) return true;
+  // What a spreadsheet puts in a cell that it cannot work out or fit.
+  const bool is_cell = first == "#N/A" || first.ends_with('!') || first.ends_with('?') ||
+                       first.find_first_not_of('#') == kAbsent;
+  if (is_cell) return false;
+  if (std::ranges::count(positions_, 0) != 0) return true;
+  throw Flaw(excerpt(first) +
+             " may start a row or a comment; remove the '#', or put a space after it");
 }
 
 bool Table::next() {
@@ -111,7 +129,7 @@ bool Table::next() {
     line_ = lines_->number() + 1;
     const auto line = lines_->next();
     if (!line) return false;
-    if (line->starts_with('#') && !line->substr(1).starts_with(delimiter_)) continue;
+    if (line->starts_with('#') && is_comment(*line)) continue;
     adopt(*line);
     if (!row_.fields().empty() && !std::ranges::equal(row_.fields(), header_, same_word)) {
       return true;

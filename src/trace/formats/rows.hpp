@@ -21,10 +21,13 @@ class Row {
 
   /// Unquoted and trimmed, without the empty ones at the end.
   [[nodiscard]] std::span<const std::string_view> fields() const noexcept { return fields_; }
+  /// The number of fields, with those empty ones.
+  [[nodiscard]] std::size_t width() const noexcept { return width_; }
   [[nodiscard]] std::size_t count(std::string_view word) const noexcept;
 
  private:
   std::vector<std::string_view> fields_;
+  std::size_t width_ = 0;
 };
 
 /// The rows below a header.
@@ -53,10 +56,13 @@ class Table {
 
  private:
   void join_quoted_lines(std::string_view first);
+  /// For a line that starts with "#".
+  bool is_comment(std::string_view line);
 
   LineReader* lines_;
   char delimiter_;
   std::span<const std::string_view> columns_;
+  std::size_t width_;
   std::vector<std::size_t> positions_;
   std::vector<std::string> header_;
   Row row_;

@@ -1,5 +1,6 @@
 #include "trace/formats/wording.hpp"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <charconv>
@@ -37,14 +38,18 @@ std::string valid_utf8(std::string_view text) {
 
 std::string excerpt(std::string_view text) {
   constexpr std::size_t kLongest = 40;
+  std::size_t length = 0;
+  while (length < std::min(text.size(), kLongest)) {
+    length += std::max(first_character_bytes(text.substr(length)), std::size_t{1});
+  }
   std::string quoted = "'";
-  for (const char letter : valid_utf8(text.substr(0, kLongest))) {
+  for (const char letter : valid_utf8(text.substr(0, length))) {
     const auto byte = static_cast<unsigned char>(letter);
     const bool high_control = quoted.back() == '\xC2' && byte < 0xA0;
     if (high_control) quoted.pop_back();
     quoted += byte < ' ' || byte == 0x7F || high_control ? '?' : letter;
   }
-  return quoted.append(text.size() > kLongest ? "...'" : "'");
+  return quoted.append(text.size() > length ? "...'" : "'");
 }
 
 std::string hexadecimal(std::uint64_t number) {

@@ -1,0 +1,96 @@
+"""Time and peak memory of `memlane replay`, on traces of one and ten million events.
+
+Each trace is a real one, run again and again with new ids.
+"""
+
+import argparse
+import csv
+import gzip
+import itertools
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+Call = tuple[bool, int, int, int]
+
+WORKLOAD = Path(__file__).with_name("traces") / "gpt2_train_varlen.csv.gz"
+
+
+def endless_calls(workload: Path) -> Iterator[Call]:
+    with gzip.open(workload, "rt") as file:
+        calls = [
+            (row["op"] == "alloc", int(row["id"]), int(row["bytes"]), int(row["stream"]))
+            for row in csv.DictReader(file)
+        ]
+    freed = {block for allocates, block, _, _ in calls if not allocates}
+    calls += [(False, *call[1:]) for call in calls if call[1] not in freed]
+    ids = 1 + max(block for _, block, _, _ in calls)
+    for first in itertools.count(0, ids):
+        for allocates, block, size, stream in calls:
+            yield allocates, first + block, size, stream
+
+
+def write_csv(path: Path, calls: Iterator[Call]) -> None:
+    with path.open("w") as file:
+        file.write("op,id,bytes,stream\n")
+        file.writelines(
+            f"{'alloc' if allocates else 'free'},{block},{size},{stream}\n"
+            for allocates, block, size, stream in calls
+        )
+
+
+def write_rmm_log(path: Path, calls: Iterator[Call]) -> None:
+    with path.open("w") as file:
+        file.write("Thread,Time,Action,Pointer,Size,Stream\n")
+        file.writelines(
+            f"4182,12:00:{at // 1_000_000 % 60:02}.{at % 1_000_000:06},"
+            f"{'allocate' if allocates else 'free'},{0x7F << 40 | block << 8:#x},{size},{stream}\n"
+            for at, (allocates, block, size, stream) in enumerate(calls)
+        )
+
+
+def make_traces(folder: Path, workload: Path, events: int) -> Iterator[tuple[str, Path]]:
+    plain, packed, log = folder / "trace.csv", folder / "trace.csv.gz", folder / "rmm.log"
+    write_csv(plain, itertools.islice(endless_calls(workload), events))
+    yield "CSV", plain
+    with plain.open("rb") as source, gzip.open(packed, "wb", compresslevel=1) as target:
+        shutil.copyfileobj(source, target)
+    yield "CSV, gzipped", packed
+    write_rmm_log(log, itertools.islice(endless_calls(workload), events))
+    yield "RMM's log", log
+
+
+def measure(trace: Path, events: int) -> str:
+    start = time.perf_counter()
+    command = [sys.executable, "-m", "memlane", "replay", "--json", str(trace)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as child:
+        output = child.stdout.read() if child.stdout else b""
+        _, status, usage = os.wait4(child.pid, 0)
+    wall = time.perf_counter() - start
+    if status != 0 or json.loads(output)["pools"][0]["events"] != events:
+        sys.exit(f"{trace.name}: the replay failed, or missed events")
+    cpu = usage.ru_utime + usage.ru_stime
+    return f"{trace.stat().st_size >> 20} | {wall:.2f} | {cpu:.2f} | {usage.ru_maxrss >> 10}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--events", type=int, nargs="+", default=[1_000_000, 10_000_000])
+    parser.add_argument("--workload", type=Path, default=WORKLOAD, help="a gzipped CSV trace")
+    options = parser.parse_args()
+    print("| Format | Events | File, MiB | Wall, s | CPU, s | Peak memory, MiB |")
+    print("| --- | ---: | ---: | ---: | ---: | ---: |")
+    for events in options.events:
+        with tempfile.TemporaryDirectory() as folder:
+            for name, trace in make_traces(Path(folder), options.workload, events):
+                print(f"| {name} | {events:,} | {measure(trace, events)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
