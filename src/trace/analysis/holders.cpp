@@ -1,0 +1,70 @@
+#include "trace/analysis/holders.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace memlane::trace {
+
+Holder total_at(const PoolTrace& pool, std::size_t moment) {
+  Holder total;
+  for (const Block& block : pool.blocks) {
+    if (!is_live(block, moment)) continue;
+    total.bytes += block.bytes;
+    ++total.blocks;
+  }
+  return total;
+}
+
+std::vector<Holder> holders_at(const PoolTrace& pool, const Labels& labels, std::size_t moment,
+                               std::size_t most, std::optional<By> by) {
+  if (labels.size() == 1) return {};
+  std::vector<Holder> holders(labels.size());
+  for (const Block& block : pool.blocks) {
+    if (!is_live(block, moment)) continue;
+    const std::uint32_t label = by ? labels.of(block.origin, *by) : labels.owner_of(block.origin);
+    Holder& holder = holders[label];
+    holder = {label, holder.bytes + block.bytes, holder.blocks + 1};
+  }
+  std::erase_if(holders, [](const Holder& holder) { return holder.label == 0; });
+  const auto end = holders.begin() + static_cast<std::ptrdiff_t>(std::min(most, holders.size()));
+  std::partial_sort(holders.begin(), end, holders.end(), [](const Holder& a, const Holder& b) {
+    return std::pair(a.bytes, b.label) > std::pair(b.bytes, a.label);
+  });
+  return {holders.begin(), end};
+}
+
+std::optional<std::uint64_t> reserved_at(const PoolTrace& pool, std::size_t event) {
+  const auto after =
+      std::partition_point(pool.reserved.begin(), pool.reserved.end(),
+                           [event](const Reservation& each) { return each.event <= event; });
+  if (after == pool.reserved.begin()) return std::nullopt;
+  return std::prev(after)->bytes;
+}
+
+std::optional<std::uint64_t> largest_gap_at(const PoolTrace& pool, std::size_t moment) {
+  if (pool.segments.empty() || (!pool.reserved.empty() && pool.reserved.back().event > moment)) {
+    return std::nullopt;
+  }
+  std::vector<std::pair<std::uint64_t, std::uint64_t>> taken;
+  for (const Block& block : pool.blocks) {
+    if (is_live(block, moment)) taken.emplace_back(block.address, block.bytes);
+  }
+  std::sort(taken.begin(), taken.end());
+
+  std::uint64_t largest = 0;
+  auto next = taken.begin();
+  for (const Segment& segment : pool.segments) {
+    std::uint64_t free_from = 0;
+    for (; next != taken.end(); ++next) {
+      if (next->first < segment.address) continue;
+      const std::uint64_t offset = next->first - segment.address;
+      if (offset >= segment.bytes) break;
+      if (offset > free_from) largest = std::max(largest, offset - free_from);
+      free_from = std::max(free_from, offset + next->second);
+    }
+    if (segment.bytes > free_from) largest = std::max(largest, segment.bytes - free_from);
+  }
+  return largest;
+}
+
+}  // namespace memlane::trace

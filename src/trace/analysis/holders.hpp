@@ -1,0 +1,41 @@
+// Who holds the memory at one moment. A moment is a count of a pool's events that have happened.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "trace/analysis/labels.hpp"
+#include "trace/model.hpp"
+
+namespace memlane::trace {
+
+struct Holder {
+  std::uint32_t label = 0;
+  std::uint64_t bytes = 0;
+  std::uint64_t blocks = 0;
+};
+
+[[nodiscard]] inline bool is_live(const Block& block, std::size_t moment) {
+  return block.allocated < moment && block.freed >= moment;
+}
+
+/// All that is live, under the empty label.
+[[nodiscard]] Holder total_at(const PoolTrace& pool, std::size_t moment);
+
+/// The `most` largest, largest first: by owner, unless `by` says otherwise. Blocks without such a
+/// label are left out.
+[[nodiscard]] std::vector<Holder> holders_at(const PoolTrace& pool, const Labels& labels,
+                                             std::size_t moment, std::size_t most,
+                                             std::optional<By> by = std::nullopt);
+
+/// What the original allocator held when the event with this index happened, if the file says.
+[[nodiscard]] std::optional<std::uint64_t> reserved_at(const PoolTrace& pool, std::size_t event);
+
+/// The longest free range in one of the original allocator's segments. The file gives those of its
+/// end alone, so there is no answer for a moment after which they changed.
+[[nodiscard]] std::optional<std::uint64_t> largest_gap_at(const PoolTrace& pool,
+                                                          std::size_t moment);
+
+}  // namespace memlane::trace

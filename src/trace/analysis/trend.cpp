@@ -1,0 +1,124 @@
+#include "trace/analysis/trend.hpp"
+
+#include <algorithm>
+#include <unordered_map>
+#include <utility>
+
+namespace memlane::trace {
+namespace {
+
+constexpr std::size_t kIntervals = 128;
+// One that is not among so many holds less than a hundredth of the memory.
+constexpr std::size_t kMostGroupsOfAKind = 100;
+constexpr std::size_t kAll = 0;
+
+void add_sizes(const PoolTrace& pool, std::size_t moment, std::vector<Group>& groups) {
+  std::vector<std::uint64_t> sizes;
+  for (const Block& block : pool.blocks) {
+    if (is_live(block, moment)) sizes.push_back(block.bytes);
+  }
+  std::sort(sizes.begin(), sizes.end());
+
+  std::vector<std::pair<std::uint64_t, std::uint64_t>> totals;  // With the size.
+  for (auto first = sizes.begin(); first != sizes.end();) {
+    const auto end = std::upper_bound(first, sizes.end(), *first);
+    const auto count = static_cast<std::uint64_t>(end - first);
+    if (*first > 0 && count > 1) totals.emplace_back(*first * count, *first);
+    first = end;
+  }
+  std::sort(totals.rbegin(), totals.rend());
+  totals.resize(std::min(totals.size(), kMostGroupsOfAKind));
+  for (const auto& [bytes, size] : totals) {
+    groups.push_back({.held = {0, bytes, bytes / size}, .block_bytes = size});
+  }
+}
+
+/// Finds the groups that a block is in.
+class Membership {
+ public:
+  Membership(const std::vector<Group>& groups, const Labels& labels)
+      : labels_(&labels), by_owner_(labels.size(), kAll) {
+    for (std::size_t place = kAll + 1; place < groups.size(); ++place) {
+      const Group& group = groups[place];
+      (group.block_bytes ? by_size_[*group.block_bytes] : by_owner_[group.held.label]) = place;
+    }
+  }
+
+  /// `kAll` where the owner or the size has no group.
+  [[nodiscard]] std::size_t by_owner(const Block& block) const {
+    return by_owner_[labels_->owner_of(block.origin)];
+  }
+  [[nodiscard]] std::size_t by_size(const Block& block) const {
+    const auto found = by_size_.find(block.bytes);
+    return found == by_size_.end() ? kAll : found->second;
+  }
+
+ private:
+  const Labels* labels_;
+  std::vector<std::size_t> by_owner_;
+  std::unordered_map<std::uint64_t, std::size_t> by_size_;
+};
+
+void mark_alike(const PoolTrace& pool, const Labels& labels, const Membership& membership,
+                Trend& trend) {
+  std::vector<std::optional<std::uint32_t>> stacks(trend.groups.size());
+  for (const Block& block : pool.blocks) {
+    const std::size_t place = membership.by_owner(block);
+    if (place == kAll || !is_live(block, trend.moments.back())) continue;
+    const std::uint32_t stack = labels.stack_of(block.origin);
+    bool& alike = trend.groups[place].alike;
+    alike = stacks[place] ? alike && stacks[place] == stack : labels.has_whole_stacks();
+    stacks[place] = stack;
+  }
+}
+
+void measure_floors(const PoolTrace& pool, const Membership& membership, Trend& trend) {
+  std::vector<std::uint64_t> live(trend.groups.size());
+  std::vector<std::uint64_t> lowest = live;
+  double freed = 0;
+  std::size_t done = 0;
+  for (const std::size_t moment : trend.moments) {
+    for (; done < moment; ++done) {
+      const Event& event = pool.events[done];
+      if (event.action != Action::allocate && event.action != Action::free) continue;
+      const Block& block = pool.blocks[event.block];
+      const auto apply = [&](std::size_t place) {
+        live[place] += event.action == Action::allocate ? block.bytes : -block.bytes;
+        lowest[place] = std::min(lowest[place], live[place]);
+      };
+      apply(kAll);
+      for (const std::size_t place : {membership.by_owner(block), membership.by_size(block)}) {
+        if (place != kAll) apply(place);
+      }
+      if (event.action == Action::free) freed += static_cast<double>(block.bytes);
+    }
+    trend.freed.push_back(freed);
+    for (std::size_t place = 0; place < live.size(); ++place) {
+      std::vector<std::uint64_t>& floor = trend.groups[place].floor;
+      for (std::uint64_t& earlier : floor) earlier = std::min(earlier, lowest[place]);
+      floor.push_back(live[place]);
+    }
+    lowest = live;
+  }
+}
+
+}  // namespace
+
+Trend trend_until(const PoolTrace& pool, const Labels& labels, std::size_t last) {
+  Trend trend;
+  for (std::size_t step = 0; step <= kIntervals; ++step) {
+    trend.moments.push_back(pool.inherited + (last - pool.inherited) * step / kIntervals);
+  }
+  trend.groups.push_back({.held = total_at(pool, last)});
+  for (const Holder& owner : holders_at(pool, labels, last, kMostGroupsOfAKind)) {
+    trend.groups.push_back({.held = owner});
+  }
+  add_sizes(pool, last, trend.groups);
+
+  const Membership membership(trend.groups, labels);
+  mark_alike(pool, labels, membership, trend);
+  measure_floors(pool, membership, trend);
+  return trend;
+}
+
+}  // namespace memlane::trace
