@@ -123,8 +123,10 @@ async function show(place) {
     button.setAttribute("aria-pressed", each === place);
   });
   const device = devices[place];
-  if (device) await drawTimeline(sections[place].querySelector(".timeline"), device);
-  if (device?.map) await drawMap(sections[place].querySelector(".map"), device);
+  const timeline = sections[place].querySelector(".timeline");
+  const map = sections[place].querySelector(".map");
+  if (timeline) await drawTimeline(timeline, device);
+  if (map) await drawMap(map, device);
   document.body.dataset.drawn = place;
 }
 

@@ -15,6 +15,18 @@ Holder total_at(const PoolTrace& pool, std::size_t moment) {
   return total;
 }
 
+std::uint64_t peak_until(const PoolTrace& pool, std::size_t moment) {
+  std::uint64_t live = 0;
+  std::uint64_t peak = 0;
+  for (std::size_t done = 0; done < moment; ++done) {
+    const Event& event = pool.events[done];
+    if (event.action == Action::allocate) live += pool.blocks[event.block].bytes;
+    if (event.action == Action::free) live -= pool.blocks[event.block].bytes;
+    peak = std::max(peak, live);
+  }
+  return peak;
+}
+
 std::vector<Holder> holders_at(const PoolTrace& pool, const Labels& labels, std::size_t moment,
                                std::size_t most, std::optional<By> by) {
   if (labels.size() == 1) return {};

@@ -24,6 +24,9 @@ struct Holder {
 /// All that is live, under the empty label.
 [[nodiscard]] Holder total_at(const PoolTrace& pool, std::size_t moment);
 
+/// The most that was live up to the moment.
+[[nodiscard]] std::uint64_t peak_until(const PoolTrace& pool, std::size_t moment);
+
 /// The `most` largest, largest first: by owner, unless `by` says otherwise. Blocks without such a
 /// label are left out.
 [[nodiscard]] std::vector<Holder> holders_at(const PoolTrace& pool, const Labels& labels,

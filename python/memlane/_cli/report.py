@@ -1,0 +1,97 @@
+"""`memlane report`: where the memory went."""
+
+import os
+import secrets
+import stat
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from memlane import _trace
+from memlane._cli.tables import JsonOption, print_json, print_table
+from memlane._cli.text import CommandError, format_bytes, one_line
+from memlane._cli.trace_files import TraceArgument, load_trace, print_notes, progress_bar
+from memlane._report import page
+from memlane._report.diagnosis import diagnose
+from memlane._report.finding import Finding, as_json, put_in_words
+from memlane._report.wording import name_of
+
+_MOST_ROWS = 5
+
+
+def _check_output(output: Path, trace: Path) -> None:
+    """Before the long work, so that a slip costs no wait."""
+    if output.is_dir():
+        raise CommandError(f"{output}: is a folder; give the page's name, as report.html", 2)
+    if output.exists() and trace.exists() and output.samefile(trace):
+        raise CommandError(f"{output}: is the trace itself; give the page another name", 2)
+    if not output.parent.is_dir():
+        raise CommandError(f"{output}: there is no such folder", 2)
+
+
+def _write_whole(output: Path, content: bytes) -> None:
+    """Leaves either the new file or what was there before."""
+    if output.exists() and not output.is_file():  # A pipe or a device is not ours to replace.
+        output.write_bytes(content)
+        return
+    target = Path(os.path.realpath(output))
+    draft = target.with_name(f".memlane-{secrets.token_hex(6)}")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                draft.chmod(stat.S_IMODE(target.stat().st_mode))
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _print_finding(finding: Finding) -> None:
+    print(finding.sentence)
+    for line in finding.details:
+        print(f"  {line}")
+    if owners := finding.diagnosis.at_peak.owners[:_MOST_ROWS]:
+        rows = ([name_of(each), format_bytes(each.bytes), f"{each.blocks:,}"] for each in owners)
+        print_table(["Holder at the peak", "Size", "Blocks"], rows, figures=2)
+
+
+def report(
+    file: TraceArgument,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="PAGE", readable=False, help="Also write a page: report.html."
+        ),
+    ] = None,
+    wants_json: JsonOption = False,
+) -> None:
+    """Say where the memory went: a leak, fragmentation, or too large."""
+    if output:
+        _check_output(output, file)
+    trace = load_trace(file)
+    print_notes(trace)
+    analysis = _trace.Analysis(trace)
+    diagnoses = []
+    for pool in trace.pools:
+        with progress_bar("Analysing", pool.events + pool.inherited_blocks) as show:
+            diagnoses.append(diagnose(analysis, pool, show))
+    findings = put_in_words(trace, diagnoses)
+
+    if output:
+        content = page.render(trace, findings).encode()
+        try:
+            _write_whole(output, content)
+        except OSError as error:
+            raise CommandError(f"{output}: {error.strerror}") from None
+    if wants_json:
+        print_json({"file": str(file)} | as_json(trace, findings))
+        return
+    for place, finding in enumerate(findings):
+        if place:
+            print()
+        _print_finding(finding)
+    if output:
+        print(f"\nWrote {one_line(str(output))}")
