@@ -2,6 +2,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from memlane._core import Device
+from memlane._report import measures
 
 class BadTrace(ValueError): ...
 
@@ -48,6 +49,7 @@ class ReplayResult:
     seconds: float
     failure: ReplayFailure | None
 
+def Analysis(trace: Trace, /) -> measures.Analysis: ...
 def read(source: _Source, file: str, /) -> Trace: ...
 def replay(
     pool: PoolTrace, device: Device, limit: int | None, show: Callable[[int], None], /

@@ -38,7 +38,8 @@ class Analysis {
   [[nodiscard]] nb::object landmarks(const PoolTrace& pool) const {
     const std::size_t last = pool.blocks.empty() ? 0 : pool.blocks.back().allocated + 1;
     return record("peak"_a = outward(pool, pool.events_to_peak),
-                  "last_allocation"_a = outward(pool, last), "segments"_a = pool.segments.size(), "failure"_a = failure(pool));
+                  "last_allocation"_a = outward(pool, last), "segments"_a = pool.segments.size(),
+                  "failure"_a = failure(pool));
   }
 
   [[nodiscard]] nb::object holders(const PoolTrace& pool, std::size_t event,
@@ -67,10 +68,11 @@ class Analysis {
       each.attr("block_bytes") = group.block_bytes.value_or(0);
       each.attr("alike") = group.alike;
       each.attr("floor") = group.floor;
+      each.attr("block_floor") = group.block_floor;
       groups.append(each);
     }
     return record("events"_a = outward(pool, trend.moments), "freed"_a = trend.freed,
-                  "groups"_a = groups);
+                  "range"_a = trend.range, "groups"_a = groups);
   }
 
   [[nodiscard]] nb::object picture(
@@ -118,16 +120,17 @@ class Analysis {
   [[nodiscard]] nb::object failure(const PoolTrace& pool) const {
     if (pool.failures.empty()) return nb::none();
     const Failure& last = pool.failures.back();
-    const auto later = std::count_if(pool.blocks.begin(), pool.blocks.end(),
-                                     [&](const Block& each) { return each.allocated > last.event; });
+    const auto later =
+        std::count_if(pool.blocks.begin(), pool.blocks.end(),
+                      [&](const Block& each) { return each.allocated > last.event; });
     const std::uint32_t site = labels_.of(last.origin, By::site);
-    return record("event"_a = outward(pool, last.event + 1), "bytes"_a = last.bytes,
-                  "site"_a = labels_.describe(site).text,
-                  "live"_a = total_at(pool, last.event).bytes,
-                  "earlier_peak"_a = peak_until(pool, last.event),
-                  "reserved"_a = reserved_at(pool, last.event),
-                  "device_free"_a = last.device_free_bytes, "limit"_a = last.limit,
-                  "largest_gap"_a = largest_gap_at(pool, last.event), "later_allocations"_a = later);
+    return record(
+        "event"_a = outward(pool, last.event + 1), "bytes"_a = last.bytes,
+        "site"_a = labels_.describe(site).text, "live"_a = total_at(pool, last.event).bytes,
+        "earlier_peak"_a = peak_until(pool, last.event),
+        "reserved"_a = reserved_at(pool, last.event), "device_free"_a = last.device_free_bytes,
+        "limit"_a = last.limit, "largest_gap"_a = largest_gap_at(pool, last.event),
+        "later_allocations"_a = later);
   }
 
   const Trace* trace_;

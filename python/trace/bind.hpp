@@ -9,5 +9,6 @@ namespace nb = nanobind;
 
 void bind_reading(nb::module_& module);
 void bind_replaying(nb::module_& module);
+void bind_analysis(nb::module_& module);
 
 }  // namespace memlane::trace

@@ -7,4 +7,5 @@ NB_MODULE(_trace, module) {
   nb::module_::import_("memlane._core");  // For `Device` and the exceptions.
   bind_reading(module);
   bind_replaying(module);
+  bind_analysis(module);
 }

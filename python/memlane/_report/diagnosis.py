@@ -12,6 +12,9 @@ _MOST_LAYERS = 6  # The page has as many colours.
 # Growth is the finding once it is this share of the peak, or this large.
 _NOTABLE_SHARE = 1 / 100
 _NOTABLE_BYTES = 64 << 20
+# A run that ends by itself is not within a forward pass, so a holder that kept adding this many
+# blocks is suspect, however little else was freed.
+_MANY_BLOCKS = 32
 # With no failure, an allocator is called fragmented once it wastes both this share and this much.
 _WASTEFUL_RATIO = 1.5
 _WASTEFUL_BYTES = 256 << 20
@@ -70,24 +73,26 @@ def _judge_failure(failure: Failure, growth: list[Growth]) -> Verdict:
     room = room_at(failure)
     # Growth is to blame if the request would have fit without it, and it outweighs the gaps.
     needed = room if room >= failure.bytes else failure.bytes - room
-    if sum(each.bytes for each in growth) >= needed and growth:
-        if growth[0].in_a_loop:
+    if sum(each.excess for each in growth) >= needed and growth:
+        if growth[0].in_a_loop and growth[0].piles_up:
             return Verdict.LEAK
-        if growth[0].uniform:
+        if growth[0].in_a_loop or growth[0].uniform:
             return Verdict.GROWTH
     return Verdict.FRAGMENTATION if room >= failure.bytes else Verdict.TOO_LARGE
 
 
 def _is_notable(growth: list[Growth], pool: PoolTrace) -> bool:
     least = min(pool.peak_live_bytes * _NOTABLE_SHARE, _NOTABLE_BYTES)
-    return bool(growth) and sum(each.bytes for each in growth) >= least
+    return bool(growth) and sum(each.excess for each in growth) >= least
 
 
 def _judge_run(pool: PoolTrace, growth: list[Growth], freed_at_end: bool) -> Verdict:
     if _is_notable(growth, pool):
-        if growth[0].in_a_loop and not freed_at_end:
+        if growth[0].in_a_loop and growth[0].piles_up and not freed_at_end:
             return Verdict.LEAK
-        if growth[0].in_a_loop or growth[0].uniform:
+        first = growth[0]
+        hoards = first.amid_work and first.group.label and first.group.blocks >= _MANY_BLOCKS
+        if first.in_a_loop or first.uniform or hoards:
             return Verdict.GROWTH
     live, reserved = pool.peak_live_bytes, pool.peak_reserved_bytes or 0
     if reserved >= max(live * _WASTEFUL_RATIO, live + _WASTEFUL_BYTES):

@@ -26,14 +26,16 @@ class Holders(Protocol):
 
 class Group(Holder, Protocol):
     block_bytes: int  # 0 unless it is a group by size.
-    alike: bool  # Whether one operation is known to have made all that it holds.
+    alike: bool  # Whether the blocks that it holds are all of one size.
     floor: list[int]  # For each of the trend's events, the least that it holds from then on.
+    block_floor: list[int]  # The same, in blocks.
 
 
 class Trend(Protocol):
     events: list[int]
     freed: list[float]
-    groups: list[Group]
+    range: list[tuple[int, int]]  # The least and the most that was live since the event before.
+    groups: list[Group]  # The first is that of all blocks.
 
 
 class Failure(Protocol):

@@ -42,7 +42,7 @@ function layoutFor(device, power) {
       ...axis, showgrid: false, range: [0, device.events * 1.005],
       title: { text: "Time, in events", standoff: 6 },
     },
-    yaxis: { ...axis, rangemode: "tozero", ticksuffix: ` ${UNITS[power]}` },
+    yaxis: { ...axis, rangemode: "tozero", ticklabelstandoff: 4, ticksuffix: ` ${UNITS[power]}` },
   };
 }
 
@@ -74,7 +74,8 @@ async function drawTimeline(element, device) {
   });
   const layers = device.layers.map((layer) => ({
     ...series(layer), stackgroup: "live", fillcolor: colour(`holder-${layer.colour}`),
-    line: { width: 0, shape: "hv" },
+    // The outline keeps a peak in sight that is narrower than a pixel.
+    line: { width: 0.8, color: colour(`holder-${layer.colour}`), shape: "hv" },
   }));
   const lines = device.lines.map((line) => ({
     ...series(line),
@@ -104,7 +105,7 @@ async function drawMap(element, device) {
   const dy = rowBytes / 1024 ** power;
   const map = {
     type: "heatmap", z, x0: dx / 2, dx, y0: dy / 2, dy, zmin: -0.5, zmax: colours.length - 0.5,
-    colorscale, showscale: false, hoverinfo: "none",
+    colorscale, showscale: false, zsmooth: "fast", hoverinfo: "none",
   };
   await Plotly.react(element, [map], layoutFor(device, power), CONFIG);
   showOnHover(element, ({ pointIndex: [row, column] }) => {

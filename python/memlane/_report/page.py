@@ -76,7 +76,7 @@ def _chart_cards(diagnosis: Diagnosis, lines: list[charts.Line]) -> str:
         )
         cards += (
             f'<div class="card"><h2>Addresses</h2><p class="note">{whose}. Ranges that were '
-            "never used are left out. Gaps between long-lived blocks are fragmentation.</p>"
+            "never used are left out.</p>"
             f'<div class="legend">{"".join(keys)}</div>'
             f'<div class="chart map"></div>{_READOUT}</div>'
         )

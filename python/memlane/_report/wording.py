@@ -64,13 +64,19 @@ def _headline(diagnosis: Diagnosis, allocator: str) -> tuple[str, str]:
             left = f" and only {room} left" if known else ""
             return "Too large", f"{request} with {size(failure.live)} in use{left}"
         if known:
-            return "Fragmentation", f"{request} although {room} was free, in pieces it could not use"
+            return (
+                "Fragmentation",
+                f"{request} although {room} was free, in pieces it could not use",
+            )
         return "Probably fragmentation", f"{request} although {room} more had been in use before"
 
     peak = size(pool.peak_live_bytes)
     if verdict is Verdict.FRAGMENTATION:
         reserved = size(pool.peak_reserved_bytes or 0)
-        return "Fragmentation", f"nothing failed, but {allocator} reserved {reserved} to hold {peak}"
+        return (
+            "Fragmentation",
+            f"nothing failed, but {allocator} reserved {reserved} to hold {peak}",
+        )
     if verdict is Verdict.EMPTY:
         return "Nothing to report", "no memory was allocated"
     if not pool.events:
@@ -94,8 +100,8 @@ def _about_growth(diagnosis: Diagnosis) -> list[str]:
         if first.in_a_loop:
             return [f"There may also be a smaller leak: {_growing(first)}."]
         return [
-            "Memory rose steadily and little was freed, as when a model loads or a forward pass "
-            "keeps its activations. If this was a loop of many steps, it is a leak."
+            f"Over events {first.since + 1:,} to {first.until:,}, {_growing(first)}. That is normal "
+            "while a model loads or takes its first steps, and a leak if these were many steps."
         ]
 
     if first.group.by == "site":
@@ -105,7 +111,9 @@ def _about_growth(diagnosis: Diagnosis) -> list[str]:
     else:
         advice = "To find the line, record the run with call sites"
     span = f"events {first.since + 1:,} to {first.until:,}"
-    lines = [f"It gained about {size(first.gained)} over {span}. {advice}."]
+    lines = [f"The history shows about {size(first.gained)} of that growth, over {span}. {advice}."]
+    if first.group.by == "all":
+        lines = [f"It grew over {span}. {advice}."]
     if diagnosis.verdict is Verdict.GROWTH:
         lines.append("That is a leak unless the program means to keep all of it, as in a cache.")
     if others:
@@ -156,8 +164,10 @@ def _about_failure(diagnosis: Diagnosis, failure: Failure, allocator: str) -> li
         if diagnosis.memlane_serves and allocator != _ALLOCATORS["memlane"]:
             lines.append("In a replay with the same memory, memlane serves this request.")
     elif failure.event == diagnosis.growth[0].until:
-        rest = failure.live + failure.bytes - sum(each.bytes for each in diagnosis.growth)
-        lines.append(f"Without the growth, about {size(rest)} would have been enough at that point.")
+        rest = failure.live + failure.bytes - sum(each.excess for each in diagnosis.growth)
+        lines.append(
+            f"Without the growth, about {size(rest)} would have been enough at that point."
+        )
 
     if (failures := len(diagnosis.pool.failed_requests)) > 1:
         lines.append(f"This is the last of {failures:,} requests that failed.")

@@ -39,7 +39,8 @@ class DryRun {
   }
 
   void request(const Failure& failure) {
-    static_cast<void>(pool_.allocate(failure.bytes, streams_[trace_->events[failure.event].stream]));
+    static_cast<void>(
+        pool_.allocate(failure.bytes, streams_[trace_->events[failure.event].stream]));
   }
 
   [[nodiscard]] Comparison take() { return std::move(seen_); }

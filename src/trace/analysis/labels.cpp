@@ -83,7 +83,8 @@ void Labels::label_sites() {
   std::map<Frame, Rank> ranks;
   const auto choose = [&](const Stack& stack) {
     if (stack.empty()) return Frame{};
-    if (!has_whole_stacks()) return stack.front();
+    // Only PyTorch's stacks go on into the framework.
+    if (trace_->format != Format::torch) return stack.front();
     std::pair<Rank, Frame> best{Rank::useless, {}};
     for (const Frame& frame : stack) {
       const auto [known, is_new] = ranks.try_emplace(frame);

@@ -29,12 +29,6 @@ class Labels {
   /// The site, or else the name, or else the scope. Names and scopes that differ only in their
   /// numbers have one owner, as "batch #".
   [[nodiscard]] std::uint32_t owner_of(std::uint32_t origin) const { return owners_[origin]; }
-  [[nodiscard]] std::uint32_t stack_of(std::uint32_t origin) const {
-    return trace_->origins[origin].stack;
-  }
-
-  /// Whether stacks go on into the framework. If not, they stop at the user's line.
-  [[nodiscard]] bool has_whole_stacks() const { return trace_->format == Format::torch; }
 
   [[nodiscard]] std::size_t size() const { return entries_.size(); }
   [[nodiscard]] Label describe(std::uint32_t label) const;

@@ -59,22 +59,46 @@ class Membership {
   std::unordered_map<std::uint64_t, std::size_t> by_size_;
 };
 
-void mark_alike(const PoolTrace& pool, const Labels& labels, const Membership& membership,
-                Trend& trend) {
-  std::vector<std::optional<std::uint32_t>> stacks(trend.groups.size());
+void mark_alike(const PoolTrace& pool, const Membership& membership, Trend& trend) {
   for (const Block& block : pool.blocks) {
-    const std::size_t place = membership.by_owner(block);
-    if (place == kAll || !is_live(block, trend.moments.back())) continue;
-    const std::uint32_t stack = labels.stack_of(block.origin);
-    bool& alike = trend.groups[place].alike;
-    alike = stacks[place] ? alike && stacks[place] == stack : labels.has_whole_stacks();
-    stacks[place] = stack;
+    if (!is_live(block, trend.moments.back())) continue;
+    for (const std::size_t place : {kAll, membership.by_owner(block)}) {
+      Group& group = trend.groups[place];
+      group.alike = group.alike && block.bytes == group.held.bytes / group.held.blocks;
+    }
   }
 }
 
+/// A figure that goes up and down, and its range since it was last noted.
+class Level {
+ public:
+  [[nodiscard]] std::pair<std::uint64_t, std::uint64_t> range() const {
+    return {lowest_, highest_};
+  }
+
+  void add(std::uint64_t amount) {
+    now_ += amount;
+    highest_ = std::max(highest_, now_);
+  }
+  void take(std::uint64_t amount) {
+    now_ -= amount;
+    lowest_ = std::min(lowest_, now_);
+  }
+  void note_in(std::vector<std::uint64_t>& floor) {
+    for (std::uint64_t& earlier : floor) earlier = std::min(earlier, lowest_);
+    floor.push_back(now_);
+    lowest_ = highest_ = now_;
+  }
+
+ private:
+  std::uint64_t now_ = 0;
+  std::uint64_t lowest_ = 0;
+  std::uint64_t highest_ = 0;
+};
+
 void measure_floors(const PoolTrace& pool, const Membership& membership, Trend& trend) {
-  std::vector<std::uint64_t> live(trend.groups.size());
-  std::vector<std::uint64_t> lowest = live;
+  std::vector<Level> bytes(trend.groups.size());
+  std::vector<Level> blocks(trend.groups.size());
   double freed = 0;
   std::size_t done = 0;
   for (const std::size_t moment : trend.moments) {
@@ -82,9 +106,10 @@ void measure_floors(const PoolTrace& pool, const Membership& membership, Trend& 
       const Event& event = pool.events[done];
       if (event.action != Action::allocate && event.action != Action::free) continue;
       const Block& block = pool.blocks[event.block];
+      const auto change = event.action == Action::allocate ? &Level::add : &Level::take;
       const auto apply = [&](std::size_t place) {
-        live[place] += event.action == Action::allocate ? block.bytes : -block.bytes;
-        lowest[place] = std::min(lowest[place], live[place]);
+        (bytes[place].*change)(block.bytes);
+        (blocks[place].*change)(1);
       };
       apply(kAll);
       for (const std::size_t place : {membership.by_owner(block), membership.by_size(block)}) {
@@ -93,12 +118,11 @@ void measure_floors(const PoolTrace& pool, const Membership& membership, Trend& 
       if (event.action == Action::free) freed += static_cast<double>(block.bytes);
     }
     trend.freed.push_back(freed);
-    for (std::size_t place = 0; place < live.size(); ++place) {
-      std::vector<std::uint64_t>& floor = trend.groups[place].floor;
-      for (std::uint64_t& earlier : floor) earlier = std::min(earlier, lowest[place]);
-      floor.push_back(live[place]);
+    trend.range.push_back(bytes[kAll].range());
+    for (std::size_t place = 0; place < trend.groups.size(); ++place) {
+      bytes[place].note_in(trend.groups[place].floor);
+      blocks[place].note_in(trend.groups[place].block_floor);
     }
-    lowest = live;
   }
 }
 
@@ -116,7 +140,7 @@ Trend trend_until(const PoolTrace& pool, const Labels& labels, std::size_t last)
   add_sizes(pool, last, trend.groups);
 
   const Membership membership(trend.groups, labels);
-  mark_alike(pool, labels, membership, trend);
+  mark_alike(pool, membership, trend);
   measure_floors(pool, membership, trend);
   return trend;
 }

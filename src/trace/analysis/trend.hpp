@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "trace/analysis/holders.hpp"
@@ -14,16 +15,18 @@ namespace memlane::trace {
 struct Group {
   Holder held;  ///< At the trend's last moment. The label is 0 unless this is an owner.
   std::optional<std::uint64_t> block_bytes = std::nullopt;
-  /// Whether what it holds is known to come from one operation, by its whole call stack.
-  bool alike = false;
+  bool alike = true;  ///< Whether the blocks that it holds are all of one size.
   /// For each moment, the least that the group holds from then to the last moment.
   std::vector<std::uint64_t> floor = {};
+  std::vector<std::uint64_t> block_floor = {};  ///< The same, in blocks.
 };
 
 struct Trend {
   std::vector<std::size_t> moments;  ///< Evenly spaced, from the start of the file's own events.
   std::vector<double> freed;         ///< All the bytes freed before each moment.
-  std::vector<Group> groups;         ///< All blocks, and the owners and sizes that hold most.
+  /// The least and the most that was live from the moment before each, up to it.
+  std::vector<std::pair<std::uint64_t, std::uint64_t>> range;
+  std::vector<Group> groups;  ///< All blocks, then the owners and sizes that hold most.
 };
 
 /// `last` is not before the file's own events start.

@@ -128,7 +128,9 @@ def snapshot(program, history=10**9):
         segment(call.address, call.size, "active_allocated", frames(call))
         for call in program.live.values()
     ]
-    segments += [segment((2 << 40) + at, MIB, "inactive", []) for at in range(0, program.slack, MIB)]
+    segments += [
+        segment((2 << 40) + at, MIB, "inactive", []) for at in range(0, program.slack, MIB)
+    ]
     calls = program.calls[max(len(program.calls) - history, 0) :]
     trace = [entry for call in calls for entry in entries(call)]
     return pickle.dumps({"segments": segments, "device_traces": [trace]})

@@ -7,6 +7,7 @@ import pytest
 from programs import MIB, Program, leaking, recording, rmm_log, snapshot, training
 
 TRACES = Path(__file__).parents[3] / "benchmarks" / "traces"
+SNAPSHOT = Path(__file__).parents[1] / "trace" / "torch_snapshot_oom.pickle"
 HEALTHY = [
     "bert_serve_streams",
     "gnn_minibatch",
@@ -23,7 +24,7 @@ def growth_in(found):
 
 
 def test_a_real_snapshot_names_the_leaking_line(report):
-    found = report(next(TRACES.parents[1].glob("tests/**/torch_snapshot_oom.pickle*")).read_bytes())
+    found = report(SNAPSHOT.read_bytes())
     assert found["finding"].startswith("Leak: train.py:15 ")
     assert growth_in(found) == [("train.py:15", 2_105_540_608, 39)]
     (pool,) = found["pools"]
@@ -35,7 +36,7 @@ def test_a_real_snapshot_names_the_leaking_line(report):
 
 
 @pytest.mark.parametrize("name", HEALTHY)
-def test_real_healthy_runs_have_no_leak_wherever_they_stop(report, name):
+def test_real_healthy_runs_have_no_leak_whole_or_cut_short(report, name):
     lines = gzip.decompress((TRACES / f"{name}.csv.gz").read_bytes()).splitlines(keepends=True)
     assert report(b"".join(lines))["finding"].startswith("No problem found")
     for share in (0.23, 0.41):
@@ -90,16 +91,15 @@ def test_numbered_names_and_scopes_leak_as_one(report, label, start):
     assert report(recording(program))["finding"].startswith(start)
 
 
-def test_a_buffer_that_is_replaced_by_ever_larger_ones_is_a_leak(report):
+def test_a_buffer_that_is_replaced_by_ever_larger_ones_is_a_possible_leak(report):
     kept = []
 
     def concatenate(program, step):
         kept.append(program.allocate((step + 1) * 7 * MIB, 15))
         program.free(*kept[-2:-1])
 
-    assert growth_in(report(recording(training(30, concatenate)))) == [
-        ("train.py:15", 210 * MIB, 1)
-    ]
+    found = report(recording(training(30, concatenate)))
+    assert (found["verdict"], growth_in(found)) == ("growth", [("train.py:15", 210 * MIB, 1)])
 
 
 @in_each_format
@@ -184,3 +184,26 @@ def test_traces_with_next_to_nothing(report):
     assert report(rmm_log(Program().fail(MIB)), page=True)["verdict"] == "too_large"
     assert report(b"op,id,bytes,stream\nalloc,1,0,0\n", page=True)["verdict"] == "empty"
     assert report(b"op,id,bytes,stream\nalloc,1,5,0\n", page=True)["verdict"] == "healthy"
+
+
+@pytest.mark.parametrize("name", ["gpt2_train_varlen", "resnet50_multiscale"])
+def test_real_training_that_fails_in_its_first_steps_has_no_leak(report, name):
+    rows = gzip.decompress((TRACES / f"{name}.csv.gz").read_bytes()).decode().splitlines()[1:]
+    for percent in (2, 4, 7, 10, 14):
+        program, addresses = Program(), {}
+        for row in rows[: len(rows) * percent // 100]:
+            operation, block, size, _ = row.split(",")
+            if operation == "alloc":
+                addresses[block] = program.allocate(int(size))
+            else:
+                program.free(addresses.pop(block))
+        found = report(rmm_log(program.fail(MIB)))
+        assert found["verdict"] in ("too_large", "fragmentation"), percent
+
+
+def test_a_line_that_keeps_most_of_what_it_makes_is_a_possible_leak(report):
+    program = Program()
+    for step in range(200):
+        program.free(program.allocate(MIB, 14))
+        program.allocate((1 + step % 3) * MIB, 15)
+    assert report(recording(program))["finding"].startswith("Possible leak: train.py:15 ")
