@@ -27,6 +27,7 @@ class Verdict(enum.Enum):
     TOO_LARGE = "too_large"
     FRAGMENTATION = "fragmentation"
     GROWTH = "growth"
+    UNKNOWN = "unknown"
     HEALTHY = "healthy"
     EMPTY = "empty"
 
@@ -97,7 +98,9 @@ def _judge_run(pool: PoolTrace, growth: list[Growth], freed_at_end: bool) -> Ver
     live, reserved = pool.peak_live_bytes, pool.peak_reserved_bytes or 0
     if reserved >= max(live * _WASTEFUL_RATIO, live + _WASTEFUL_BYTES):
         return Verdict.FRAGMENTATION
-    return Verdict.HEALTHY if live else Verdict.EMPTY
+    if not live:
+        return Verdict.EMPTY
+    return Verdict.HEALTHY if pool.events else Verdict.UNKNOWN
 
 
 def _choose_layers(growth: list[Growth], holders: Holders) -> list[Holder]:

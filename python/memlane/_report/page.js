@@ -97,7 +97,7 @@ async function drawMap(element, device) {
   const columns = device.event.length;
   const z = Array.from({ length: rows }, (_, row) =>
     Uint8Array.from({ length: columns }, (_, column) => cells[column * rows + row]));
-  const colours = [colour("paper"), ...device.layers.map((l) => colour(`holder-${l.colour}`))];
+  const colours = ["paper", ...device.layers.map((each) => `holder-${each.colour}`)].map(colour);
   const colorscale = colours.flatMap((each, place) =>
     [[place / colours.length, each], [(place + 1) / colours.length, each]]);
   const power = powerOf(rows * rowBytes / 2);

@@ -17,9 +17,10 @@ def allocator_of(trace_format: str) -> str:
 
 def plain(text: str) -> str:
     """A trace's text as one harmless line. A long one loses its middle."""
+    text = one_line(text)
     if len(text) > _LONGEST_LABEL:
         text = f"{text[: _LONGEST_LABEL // 4]}...{text[-_LONGEST_LABEL * 3 // 4 :]}"
-    return one_line(text)
+    return text
 
 
 def count(number: int, noun: str) -> str:
@@ -79,7 +80,7 @@ def _headline(diagnosis: Diagnosis, allocator: str) -> tuple[str, str]:
         )
     if verdict is Verdict.EMPTY:
         return "Nothing to report", "no memory was allocated"
-    if not pool.events:
+    if verdict is Verdict.UNKNOWN:
         return "No history", f"{peak} is in use, but the file does not say how it came to be"
     if diagnosis.growth and not diagnosis.freed_at_end:
         return "No clear problem", f"no request failed, and live memory peaked at {peak}"
@@ -96,13 +97,12 @@ def _about_growth(diagnosis: Diagnosis) -> list[str]:
     if not diagnosis.growth:
         return []
     first, *others = diagnosis.growth
+    span = f"events {first.since + 1:,} to {first.until:,}"
     if diagnosis.verdict not in (Verdict.LEAK, Verdict.GROWTH):
         if first.in_a_loop:
             return [f"There may also be a smaller leak: {_growing(first)}."]
-        return [
-            f"Over events {first.since + 1:,} to {first.until:,}, {_growing(first)}. That is normal "
-            "while a model loads or takes its first steps, and a leak if these were many steps."
-        ]
+        doubt = "That is normal while a model loads or takes its first steps, and else a leak"
+        return [f"Over {span}, {_growing(first)}. {doubt}."]
 
     if first.group.by == "site":
         advice = "Look for a list, a cache or an autograd graph that keeps what this line makes"
@@ -110,7 +110,6 @@ def _about_growth(diagnosis: Diagnosis) -> list[str]:
         advice = "Look for what keeps these buffers"
     else:
         advice = "To find the line, record the run with call sites"
-    span = f"events {first.since + 1:,} to {first.until:,}"
     lines = [f"The history shows about {size(first.gained)} of that growth, over {span}. {advice}."]
     if first.group.by == "all":
         lines = [f"It grew over {span}. {advice}."]

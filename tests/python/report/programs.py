@@ -139,8 +139,8 @@ def snapshot(program, history=10**9):
 def rmm_log(program):
     actions = {"allocate": "allocate", "free": "free", "fail": "allocate failure"}
     rows = [
-        f"1,10:00:00.{at:06},{actions[call.action]},{hex(call.address) if call.address else '(nil)'}"
-        f",{call.size},0x0"
+        f"1,10:00:00.{at:06},{actions[call.action]},"
+        f"{hex(call.address) if call.address else '(nil)'},{call.size},0x0"
         for at, call in enumerate(program.calls)
     ]
     return "\n".join(["Thread,Time,Action,Pointer,Size,Stream", *rows, ""]).encode()

@@ -65,7 +65,7 @@ def test_a_short_history_counts_what_leaked_before_it(report):
 
 def test_a_snapshot_without_history_claims_nothing(report):
     found = report(snapshot(leaking(), history=0), page=True)
-    assert found["finding"].startswith("No history")
+    assert found["verdict"] == "unknown"
     assert found["pools"][0]["holders_at_peak"]["site"][0]["label"] == "train.py:15"
 
 
