@@ -109,7 +109,7 @@ def _about_growth(diagnosis: Diagnosis) -> list[str]:
     elif first.group.by in ("name", "scope"):
         advice = "Look for what keeps these buffers"
     else:
-        advice = "To find the line, record the run with call sites"
+        advice = "To find the line, record it with memlane run --trace and --call-sites"
     lines = [f"The history shows about {size(first.gained)} of that growth, over {span}. {advice}."]
     if first.group.by == "all":
         lines = [f"It grew over {span}. {advice}."]
