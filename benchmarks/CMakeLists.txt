@@ -30,6 +30,7 @@ add_executable(memlane_replay main.cpp)
 memlane_compile_options(memlane_replay)
 target_link_libraries(memlane_replay PRIVATE memlane_replay_parts)
 
+add_subdirectory(diagnostics)
 add_subdirectory(gpu)
 add_subdirectory(transfers)
 if(MEMLANE_BUILD_TESTS)

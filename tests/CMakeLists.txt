@@ -1,6 +1,6 @@
 find_package(GTest REQUIRED)
 
-set(MEMLANE_TEST_FOLDERS device pool memory transfer framework smem scenarios adaptors
+set(MEMLANE_TEST_FOLDERS device pool memory transfer framework diagnostics smem scenarios adaptors
     CACHE STRING "The folders of tests to build")
 
 set(folders kit ${MEMLANE_TEST_FOLDERS})

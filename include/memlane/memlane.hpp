@@ -12,6 +12,7 @@
 #include <memlane/pattern.hpp>
 #include <memlane/pool.hpp>
 #include <memlane/raw.hpp>
+#include <memlane/recording.hpp>
 #include <memlane/scope.hpp>
 #include <memlane/scoped_pin.hpp>
 #include <memlane/stream.hpp>

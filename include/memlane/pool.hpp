@@ -6,6 +6,8 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <string>
+#include <vector>
 
 #include <memlane/device.hpp>
 #include <memlane/export.hpp>
@@ -25,6 +27,13 @@ inline constexpr std::size_t kDefaultAlignment = 256;
 /// that the request is tried again. No lock is held, so it may use the pool.
 using OutOfMemoryCallback = std::function<bool(std::size_t bytes)>;
 
+/// How a pool looks for writes outside its blocks. Either way it is many times slower.
+enum class GuardMode : std::uint8_t {
+  off,
+  on,      ///< Red zones round each block, poison in fresh and freed memory, and a quarantine.
+  strict,  ///< Each block also ends at an unmapped page, and is unmapped once freed.
+};
+
 /// A field that is left unset is read from the variable named beside it.
 struct PoolOptions {
   /// The most that the pool may reserve. `MEMLANE_LIMIT`, which covers only a device's own memory.
@@ -40,6 +49,21 @@ struct PoolOptions {
   /// `MEMLANE_SLACK`; by default it adapts to how often pages move.
   std::optional<double> slack = std::nullopt;
   OutOfMemoryCallback on_out_of_memory = nullptr;
+  /// `MEMLANE_GUARD`; off by default.
+  std::optional<GuardMode> guard = std::nullopt;
+  /// True prints the blocks that are still live when the pool or the process ends.
+  /// `MEMLANE_REPORT_LEAKS`; false by default.
+  std::optional<bool> report_leaks = std::nullopt;
+};
+
+/// A live block.
+struct Allocation {
+  void* pointer = nullptr;
+  std::size_t size_bytes = 0;  ///< As requested.
+  std::string name;            ///< Its buffer's, if it has one.
+  std::string scope;           ///< As `Scope::current` gave it.
+  /// Innermost first, from the user's own code. Empty unless call sites were on.
+  std::vector<std::string> call_stack;
 };
 
 struct PoolStats {
@@ -99,6 +123,14 @@ class MEMLANE_API Pool {
   [[nodiscard]] PoolStats stats() const;
   /// Sets both peaks to the current figures.
   void reset_peaks() const;
+  /// The live blocks, largest first.
+  [[nodiscard]] std::vector<Allocation> snapshot() const;
+
+  [[nodiscard]] GuardMode guard() const noexcept;
+  /// Waits for the work on freed blocks, checks every red zone and all poison, and gives the faults
+  /// found since the last call, up to 100. Each was printed too. Throws `std::logic_error` unless
+  /// the pool is in guard mode.
+  [[nodiscard]] std::vector<std::string> check_guards() const;
 
   [[nodiscard]] std::optional<std::size_t> limit() const;
   /// A limit below what is reserved trims the pool and stops its growth; live blocks stay.

@@ -55,6 +55,14 @@ void* to_address(nb::handle value, const char* what) {
   return reinterpret_cast<void*>(to_size(value, what));
 }
 
+std::filesystem::path to_path(nb::handle file) {
+  const nb::object encoded = checked([&] {
+    PyObject* bytes = nullptr;
+    return PyUnicode_FSConverter(file.ptr(), &bytes) != 0 ? bytes : nullptr;
+  });
+  return PyBytes_AS_STRING(encoded.ptr());
+}
+
 Device to_device(nb::handle value) {
   if (nb::isinstance<Device>(value)) return nb::cast<Device>(value);
   if (value.is_none()) return unlocked(Device::best);

@@ -4,6 +4,7 @@
 #include <nanobind/stl/string.h>
 
 #include <cstddef>
+#include <filesystem>
 #include <optional>
 #include <string>
 
@@ -26,6 +27,7 @@ using namespace nb::literals;
 [[nodiscard]] std::optional<bool> to_optional_bool(nb::handle value, const char* what);
 [[nodiscard]] std::pair<int, int> to_pair(nb::handle value, const char* what);
 [[nodiscard]] void* to_address(nb::handle value, const char* what);
+[[nodiscard]] std::filesystem::path to_path(nb::handle file);
 
 /// A `Device` or its name; None is `Device::best()`.
 [[nodiscard]] Device to_device(nb::handle value);

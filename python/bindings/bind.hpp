@@ -9,6 +9,7 @@ void bind_errors(nanobind::module_& module);
 void bind_devices(nanobind::module_& module);
 void bind_element_types(nanobind::module_& module);
 void bind_streams(nanobind::module_& module);
+void bind_diagnostics(nanobind::module_& module);
 void bind_pools(nanobind::module_& module);
 void bind_scopes(nanobind::module_& module);
 void bind_tasks(nanobind::module_& module);
@@ -16,5 +17,8 @@ void bind_buffers(nanobind::module_& module);
 void bind_byte_copies(nanobind::module_& module);
 void bind_tensors(nanobind::module_& module);
 void bind_pins(nanobind::module_& module);
+
+/// Makes call sites name lines of Python.
+void watch_call_sites();
 
 }  // namespace memlane::python

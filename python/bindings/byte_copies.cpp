@@ -87,14 +87,6 @@ nb::object fill(Call call, const BytesObject& self, nb::handle value, nb::handle
   });
 }
 
-std::filesystem::path to_path(nb::handle file) {
-  const nb::object encoded = checked([&] {
-    PyObject* bytes = nullptr;
-    return PyUnicode_FSConverter(file.ptr(), &bytes) != 0 ? bytes : nullptr;
-  });
-  return PyBytes_AS_STRING(encoded.ptr());
-}
-
 template <Transfer::File Use>
 nb::object copy_file(Call call, const BytesObject& self, nb::handle file, nb::handle file_offset,
                      nb::handle offset, nb::handle size_bytes, nb::handle stream) {

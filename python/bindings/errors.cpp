@@ -55,7 +55,9 @@ void translate(const std::exception_ptr& thrown, void* /*unused*/) {
                {"live_bytes", nb::int_(figures.live_bytes)},
                {"reserved_bytes", nb::int_(figures.reserved_bytes)},
                {"free_bytes", nb::int_(figures.free_bytes)},
-               {"limit", int_or_none(figures.limit)}});
+               {"limit", int_or_none(figures.limit)},
+               {"largest_request_bytes", nb::int_(figures.largest_request_bytes)},
+               {"outside_bytes", nb::int_(figures.outside_bytes)}});
   } catch (const InvalidPointer& error) {
     set_error(types.invalid_pointer, error);
   } catch (const DeviceUnavailable& error) {

@@ -7,6 +7,7 @@ NB_MODULE(_core, module) {
   // What is still in use at exit is left alone on purpose.
   nb::set_leak_warnings(false);
   watch_interpreter();
+  watch_call_sites();
 
   // Types take their module's name, which reprs and pickles then show.
   const nb::object own_name = module.attr("__name__");
@@ -16,6 +17,7 @@ NB_MODULE(_core, module) {
   bind_devices(module);
   bind_element_types(module);
   bind_streams(module);
+  bind_diagnostics(module);
   bind_pools(module);
   bind_scopes(module);
   bind_tasks(module);

@@ -6,6 +6,7 @@
 
 #include "arguments.hpp"
 #include "bind.hpp"
+#include "diagnostics.hpp"
 
 namespace memlane::python {
 namespace {
@@ -32,13 +33,15 @@ OutOfMemoryCallback to_callback(nb::handle callback) {
 
 void make_pool(Pool* self, nb::handle device, nb::handle limit, MemoryKind kind,
                nb::handle move_pages, nb::handle pass_through, nb::handle slack,
-               nb::handle on_out_of_memory) {
+               nb::handle on_out_of_memory, nb::handle guard, nb::handle report_leaks) {
   const Device chosen = to_device(device);
   PoolOptions options{.limit = to_optional_size(limit, "limit"),
                       .kind = kind,
                       .move_pages = to_optional_bool(move_pages, "move_pages"),
                       .pass_through = to_optional_bool(pass_through, "pass_through"),
-                      .on_out_of_memory = to_callback(on_out_of_memory)};
+                      .on_out_of_memory = to_callback(on_out_of_memory),
+                      .guard = to_guard_mode(guard),
+                      .report_leaks = to_optional_bool(report_leaks, "report_leaks")};
   if (!slack.is_none() && !nb::try_cast(slack, options.slack.emplace())) {
     fail_type("slack", "a number", slack);
   }
@@ -118,7 +121,8 @@ void bind_pools(nb::module_& module) {
   nb::class_<Pool>(module, "Pool", nb::is_final(), "One kind of memory on one device.")
       .def("__init__", make_pool, "device"_a = nb::none(), nb::kw_only(), "limit"_a = nb::none(),
            "kind"_a = MemoryKind::device, "move_pages"_a = nb::none(),
-           "pass_through"_a = nb::none(), "slack"_a = nb::none(), "on_out_of_memory"_a = nb::none())
+           "pass_through"_a = nb::none(), "slack"_a = nb::none(), "on_out_of_memory"_a = nb::none(),
+           "guard"_a = nb::none(), "report_leaks"_a = nb::none())
       .def("allocate", allocate_block<Pool>, "size_bytes"_a, "stream"_a = nb::none(),
            "alignment"_a = kDefaultAlignment, "The address of memory for work on `stream`.")
       .def("deallocate", deallocate, "address"_a, "stream"_a = nb::none(),
@@ -142,6 +146,10 @@ void bind_pools(nb::module_& module) {
       .def("create_arena", &Pool::create_arena, without_gil)
       .def("stats", &Pool::stats, without_gil)
       .def("reset_peaks", &Pool::reset_peaks, without_gil)
+      .def("snapshot", snapshot_of, "The live blocks, largest first.")
+      .def("guard", &Pool::guard)
+      .def("check_guards", check_guards_of,
+           "Checks all red zones and poison, and gives the faults found since the last call.")
       .def("limit",
            [](const Pool& self) { return int_or_none(unlocked([&] { return self.limit(); })); })
       .def(

@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from memlane._core import (
+    Allocation,
     Arena,
     Cancelled,
     CaptureError,
@@ -18,6 +19,7 @@ from memlane._core import (
     DeviceUnavailable,
     ElementType,
     Event,
+    GuardMode,
     InvalidPointer,
     MemInfo,
     MemoryKind,
@@ -36,13 +38,17 @@ from memlane._core import (
     copy_batch,
     copy_batch_async,
     from_dlpack,
+    set_call_sites,
     set_transfer_settings,
+    start_recording,
+    stop_recording,
     transfer_settings,
 )
 from memlane._paths import get_cmake_dir, get_include, get_library_dir
 from memlane._scope import scope
 
 __all__ = [
+    "Allocation",
     "Arena",
     "Cancelled",
     "CaptureError",
@@ -53,6 +59,7 @@ __all__ = [
     "DeviceUnavailable",
     "ElementType",
     "Event",
+    "GuardMode",
     "InvalidPointer",
     "MemInfo",
     "MemoryKind",
@@ -75,7 +82,10 @@ __all__ = [
     "get_include",
     "get_library_dir",
     "scope",
+    "set_call_sites",
     "set_transfer_settings",
+    "start_recording",
+    "stop_recording",
     "transfer_settings",
 ]
 

@@ -47,8 +47,9 @@ class CupyAllocator {
     const int index = current_.device();
     if (requested == 0) return pointers_.make(0, 0, nb::none(), index);
 
-    const std::size_t bytes = (requested + kCupyUnit - 1) / kCupyUnit * kCupyUnit;
-    std::unique_ptr<CupyBlock> block = device_at(index).allocate(bytes, kind_);
+    CupyDevice& device = device_at(index);
+    const std::size_t bytes = device.size_for(requested);
+    std::unique_ptr<CupyBlock> block = device.allocate(bytes, kind_);
     if (!block) return fail_(bytes);
     const auto address = reinterpret_cast<std::intptr_t>(block->pointer);
     return pointers_.make(address, bytes, make_owner(std::move(block)), index);

@@ -72,8 +72,10 @@ bool CupyDevice::try_allocate(CupyBlock& block) {
   try {
     without_gil([&] {
       // The host writes to pinned memory at once, so that must have no pending work.
-      block.pointer = on_device ? allocate_aligned(pool_, block.bytes, block.stream->stream)
-                                : pool(block.kind).allocate(block.bytes);
+      const Stream& stream = block.stream->stream;
+      block.pointer = !on_device    ? pool(block.kind).allocate(block.bytes)
+                      : is_guarded_ ? pool_.allocate(block.bytes, stream, kCupyUnit)
+                                    : allocate_aligned(pool_, block.bytes, stream);
     });
     return true;
   } catch (const OutOfMemory&) {

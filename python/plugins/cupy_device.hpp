@@ -42,7 +42,11 @@ class CupyDevice {
   CupyDevice(const CupyDevice&) = delete;
   CupyDevice& operator=(const CupyDevice&) = delete;
 
-  /// Null if memory runs out, even after collecting garbage. `bytes` is a multiple of `kCupyUnit`.
+  /// Rounded as CuPy does, unless a guard should see the true end.
+  [[nodiscard]] std::size_t size_for(std::size_t requested) const noexcept {
+    return is_guarded_ ? requested : (requested + kCupyUnit - 1) / kCupyUnit * kCupyUnit;
+  }
+  /// Null if memory runs out, even after collecting garbage. `bytes` comes from `size_for`.
   [[nodiscard]] std::unique_ptr<CupyBlock> allocate(std::size_t bytes, MemoryKind kind);
   void free(std::unique_ptr<CupyBlock> block) noexcept;
 
@@ -67,6 +71,7 @@ class CupyDevice {
 
   Device device_;
   Pool pool_;
+  bool is_guarded_ = pool_.guard() != GuardMode::off;
   int index_;
   CupyCurrent current_;
   nb::object synchronize_;

@@ -14,16 +14,19 @@ std::string count_bytes(std::size_t bytes) {
   return std::to_string(bytes) + (bytes == 1 ? " byte" : " bytes");
 }
 
-std::string describe_bytes(std::size_t bytes) {
+std::string round_bytes(std::size_t bytes) {
   constexpr std::array kUnits = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
-  std::string text = count_bytes(bytes);
-  if (bytes < 1024) return text;
+  if (bytes < 1024) return count_bytes(bytes);
   double value = static_cast<double>(bytes) / 1024;
   std::size_t unit = 0;
   for (; value >= 1024; value /= 1024) ++unit;
   std::array<char, 32> rounded{};
-  std::snprintf(rounded.data(), rounded.size(), " (%.2f %s)", value, kUnits.at(unit));
-  return text + rounded.data();
+  std::snprintf(rounded.data(), rounded.size(), "%.2f %s", value, kUnits.at(unit));
+  return rounded.data();
+}
+
+std::string describe_bytes(std::size_t bytes) {
+  return bytes < 1024 ? count_bytes(bytes) : count_bytes(bytes) + " (" + round_bytes(bytes) + ")";
 }
 
 std::string describe_pointer(const void* pointer) {
@@ -32,19 +35,21 @@ std::string describe_pointer(const void* pointer) {
   return text.data();
 }
 
-std::string quote(std::string_view text) {
+std::string escape(std::string_view text) {
   constexpr std::string_view kDigits = "0123456789abcdef";
-  std::string quoted = "'";
+  std::string escaped;
   for (const char character : text) {
     const auto byte = static_cast<unsigned char>(character);
     if (byte < 0x20 || byte == 0x7f) {
-      quoted += {'\\', 'x', kDigits[byte / 16], kDigits[byte % 16]};
+      escaped += {'\\', 'x', kDigits[byte / 16], kDigits[byte % 16]};
     } else {
-      quoted += character;
+      escaped += character;
     }
   }
-  return quoted + "'";
+  return escaped;
 }
+
+std::string quote(std::string_view text) { return '\'' + escape(text) + '\''; }
 
 void rethrow_within(const std::string& context) {
   const auto extend = [&](const std::exception& error) { return context + ": " + error.what(); };

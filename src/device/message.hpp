@@ -10,12 +10,17 @@ namespace memlane::detail {
 /// "1 byte" or "2048 bytes".
 [[nodiscard]] std::string count_bytes(std::size_t bytes);
 
+/// "512 bytes", or "3.00 MiB".
+[[nodiscard]] std::string round_bytes(std::size_t bytes);
+
 /// "512 bytes", or "3145728 bytes (3.00 MiB)".
 [[nodiscard]] std::string describe_bytes(std::size_t bytes);
 
 [[nodiscard]] std::string describe_pointer(const void* pointer);
 
-/// Someone else's text in single quotes, with control characters escaped.
+/// Someone else's text, with control characters escaped.
+[[nodiscard]] std::string escape(std::string_view text);
+/// The same, in single quotes.
 [[nodiscard]] std::string quote(std::string_view text);
 
 /// Throws the exception being handled again, as the same type, with `context` before its message.

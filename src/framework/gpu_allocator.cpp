@@ -117,13 +117,15 @@ BlockInfo GpuAllocator::State::allocate_once(std::size_t bytes, StreamRef stream
 BlockInfo GpuAllocator::State::allocate_shared(const Pool& from, const Stream& stream,
                                                BlockInfo block) {
   // Asking for the alignment would pass over exact fits. It comes by itself unless others use the
-  // pool too.
-  void* pointer = from.allocate(block.size, stream);
+  // pool too. A guard should see the true end.
+  void* pointer = from.guard() != GuardMode::off ? from.allocate(block.requested, stream, kGrain)
+                                                 : from.allocate(block.size, stream);
   if (reinterpret_cast<Address>(pointer) % kGrain != 0) {
     from.deallocate(pointer, stream);
     pointer = from.allocate(block.size, stream, kGrain);
   }
   block.address = reinterpret_cast<Address>(pointer);
+  block.is_shared = true;
   try {
     const std::lock_guard guard(mutex);
     enter({.info = block, .pool = &from, .stream = &stream});

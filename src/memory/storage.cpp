@@ -13,6 +13,7 @@
 #include "device/message.hpp"
 #include "device/striped_lock.hpp"
 #include "memory/describe.hpp"
+#include "pool/pool_core.hpp"
 #include "transfer/outlast.hpp"
 
 namespace memlane::detail {
@@ -85,7 +86,8 @@ Storage::Storage(std::size_t bytes, const Device& device, BufferOptions&& option
     stream_ = bind(std::move(options.stream), device);
     stream_thread_ = thread_of(stream_);
     const Stream none;
-    data_ = pool_->allocate(bytes, for_host_at_once ? none : stream_, alignment_);
+    data_ = PoolCore::of(*pool_).allocate(bytes, for_host_at_once ? none : stream_, alignment_,
+                                          nullptr, {thread_origin.origin.scope, 0, &name_});
   } catch (...) {
     rethrow_within("DeviceMemory: cannot make " + describe("a buffer", name_, bytes, device));
   }
@@ -118,6 +120,7 @@ Storage::~Storage() {
     if (pool_) pool_->deallocate(data_, ordering_stream_unlocked());
   } catch (...) {
     report_current_exception("a buffer could not be freed");
+    if (pool_) PoolCore::of(*pool_).forget_name(data_, name_);
   }
 }
 
@@ -139,8 +142,11 @@ std::string Storage::name() const {
 }
 
 void Storage::set_name(std::string name) {
-  const std::lock_guard guard(striped_lock(this));
-  name_.swap(name);
+  const auto change = [&] {
+    const std::lock_guard guard(striped_lock(this));
+    name_.swap(name);
+  };
+  pool_ ? PoolCore::of(*pool_).rename(data_, name, change) : change();
 }
 
 Stream Storage::stream() const {

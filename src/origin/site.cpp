@@ -94,8 +94,11 @@ SiteId intern_site(SiteId caller, std::string_view file, std::string_view functi
     return site.caller == caller && site.line == line && site.file == file &&
            site.function == function;
   };
+  if (const Site* known = Interned<Site>::instance().find(hash, matches)) return known->id;
+  const SiteId alone = caller != 0 ? intern_site(0, file, function, line) : 0;
   const auto make = [&](SiteId id) {
-    return Site{id, caller, line, std::string(file), std::string(function)};
+    return Site{
+        id, caller, alone != 0 ? alone : id, line, std::string(file), std::string(function)};
   };
   return Interned<Site>::instance().find_or_add(hash, matches, make).id;
 }

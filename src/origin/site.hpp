@@ -12,6 +12,7 @@ namespace memlane::detail {
 struct Site {
   SiteId id = 0;
   SiteId caller = 0;
+  SiteId same_line = 0;    ///< This frame with no caller.
   std::uint32_t line = 0;  ///< Zero in C++, where `file` is a binary and an offset.
   std::string file;
   std::string function;

@@ -16,6 +16,7 @@
 #include <memlane/pool.hpp>
 
 #include "device/memory_source.hpp"
+#include "origin/origin.hpp"
 
 namespace memlane::detail {
 
@@ -71,6 +72,7 @@ struct Block {
   BlockState state = BlockState::taken;
   std::uint16_t bin = 0;
   std::size_t requested = 0;
+  Origin origin;  ///< Of a live block.
   /// Free: the work that last used it. Live: what was still pending when it was handed out.
   Stamp stamp;
   /// Free: the stamp covers only the part between these, which may reach outside the block.

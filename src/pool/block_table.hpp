@@ -47,6 +47,13 @@ class BlockTable {
     --size_;
   }
 
+  template <typename Visit>
+  void for_each(Visit visit) const {
+    for (const Entry& entry : entries_) {
+      if (entry.block != nullptr) visit(*entry.block);
+    }
+  }
+
  private:
   static constexpr std::size_t kFirstCapacity = 256;
   /// Sparse, because a second probe costs a mispredicted branch.

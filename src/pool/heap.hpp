@@ -1,6 +1,7 @@
 // A heap: ranges, and the memory behind them.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <optional>
 #include <vector>
@@ -35,6 +36,13 @@ class Heap {
 
   [[nodiscard]] Ranges& ranges() noexcept { return ranges_; }
   [[nodiscard]] std::size_t reserved() const noexcept { return reserved_; }
+  /// How much of a free block could go back to the source.
+  [[nodiscard]] std::size_t releasable(const Block& block) const noexcept {
+    if (page_bytes_ == 0) return block.is_alone() ? block.size : 0;
+    const std::size_t offset = block.address - block.region->base;
+    const std::size_t end = align_down(offset + block.size, page_bytes_);
+    return end - std::min(end, align_up(offset, page_bytes_));
+  }
 
   /// A block that needs no driver call and no wait, or null. Constant time.
   [[nodiscard]] Block* take_ready(Extent extent, const Timeline& timeline) {
@@ -88,7 +96,7 @@ class Heap {
   }
   void drop_reserved(std::size_t bytes) noexcept {
     reserved_ -= bytes;
-    ledger_.reserved -= bytes;
+    ledger_.drop_reserved(bytes);
   }
 
   Ledger& ledger_;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "device/memory_source.hpp"
+#include "recording/recorder.hpp"
 
 namespace memlane::detail {
 
@@ -32,11 +33,17 @@ class Ledger {
   std::uint64_t page_moves = 0;
   std::uint64_t driver_calls = 0;
   Discards discards;
+  recording::Subject subject;  ///< Needs no lock.
 
   void add_reserved(std::size_t bytes) noexcept {
     reserved += bytes;
     ever_reserved += bytes;
     if (reserved > peak_reserved) peak_reserved = reserved;
+    if (bytes != 0) recording::note_reserved(subject, reserved);
+  }
+  void drop_reserved(std::size_t bytes) noexcept {
+    reserved -= bytes;
+    if (bytes != 0) recording::note_reserved(subject, reserved);
   }
 
  private:

@@ -30,7 +30,7 @@ Pool::Pool(const Device& device, PoolOptions options)
 Pool::Pool(std::shared_ptr<detail::PoolCore> core) noexcept : core_(std::move(core)) {}
 
 void* Pool::allocate(std::size_t bytes, const Stream& stream, std::size_t alignment) const {
-  return core_->allocate(bytes, stream, alignment, nullptr);
+  return core_->allocate(bytes, stream, alignment, nullptr, detail::thread_origin.origin);
 }
 
 void Pool::deallocate(void* pointer, const Stream& stream) const {
@@ -54,6 +54,12 @@ PoolStats Pool::stats() const { return core_->stats(); }
 
 void Pool::reset_peaks() const { core_->reset_peaks(); }
 
+std::vector<Allocation> Pool::snapshot() const { return core_->snapshot(); }
+
+GuardMode Pool::guard() const noexcept { return core_->guard(); }
+
+std::vector<std::string> Pool::check_guards() const { return core_->check_guards(); }
+
 std::optional<std::size_t> Pool::limit() const { return core_->limit(); }
 
 void Pool::set_limit(std::optional<std::size_t> limit) const { core_->set_limit(limit); }
@@ -70,7 +76,8 @@ Arena::Arena(const Pool& pool, std::shared_ptr<detail::ArenaState> state) noexce
     : pool_(pool), state_(std::move(state)) {}
 
 void* Arena::allocate(std::size_t bytes, const Stream& stream, std::size_t alignment) const {
-  return pool_.core_->allocate(bytes, stream, alignment, state_.get());
+  return pool_.core_->allocate(bytes, stream, alignment, state_.get(),
+                               detail::thread_origin.origin);
 }
 
 void Arena::share_with_capture(const Stream& stream) const {

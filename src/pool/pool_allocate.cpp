@@ -9,6 +9,7 @@
 #include <memlane/error.hpp>
 
 #include "device/message.hpp"
+#include "device/profiler_range.hpp"
 #include "pool/pool_core.hpp"
 #include "pool/registry.hpp"
 
@@ -28,8 +29,8 @@ void* pointer_to(const Block& block) noexcept { return reinterpret_cast<void*>(b
 
 }  // namespace
 
-void* PoolCore::allocate(std::size_t bytes, const Stream& stream, std::size_t alignment,
-                         ArenaState* arena) {
+void* PoolCore::allocate_plainly(std::size_t bytes, const Stream& stream, std::size_t alignment,
+                                 ArenaState* arena, const Origin& origin) {
   backend_.require_usable("allocate");
   if (!std::has_single_bit(alignment)) reject_alignment(bytes, alignment);
   if ((bytes | alignment) >= kLargestRequest) fail(bytes, alignment);
@@ -42,13 +43,14 @@ void* PoolCore::allocate(std::size_t bytes, const Stream& stream, std::size_t al
                                                  : stock_.main;
   if (settings_.pass_through) {
     extent.size = std::max(bytes, std::size_t{1});  // A sanitizer should see the true end.
-    return allocate_slowly({bytes, extent, space, false}, caller);
+    return allocate_slowly({bytes, extent, space, false, origin}, caller);
   }
 
   const bool is_small = extent.padded() < StreamCache::kSizeBound && &space == &stock_.main;
   if (is_small) {
     const std::lock_guard guard(caller.lane->cache.lock());
-    if (const Block* block = caller.lane->cache.allocate(extent, bytes)) {
+    if (Block* block = caller.lane->cache.allocate(extent, bytes)) {
+      block->origin = origin;
       live_.add_small(bytes);
       return pointer_to(*block);
     }
@@ -59,15 +61,17 @@ void* PoolCore::allocate(std::size_t bytes, const Stream& stream, std::size_t al
     if (Block* block =
             heap != nullptr ? heap->take_ready(extent, caller.lane->timeline) : nullptr) {
       stock_.note_user(*caller.lane);
-      return hand_out(*block, bytes, caller);
+      return hand_out(*block, bytes, caller, origin);
     }
   }
-  return allocate_slowly({bytes, extent, space, is_small}, caller);
+  return allocate_slowly({bytes, extent, space, is_small, origin}, caller);
 }
 
-inline void* PoolCore::hand_out(Block& block, std::size_t bytes, const Caller& caller) noexcept {
+inline void* PoolCore::hand_out(Block& block, std::size_t bytes, const Caller& caller,
+                                const Origin& origin) noexcept {
   if (caller.kind == Caller::Kind::captured) block.stamp = caller.stamp(false);
   block.requested = bytes;
+  block.origin = origin;
   large_blocks_.insert(block);
   live_.add_large(bytes);
   ++large_allocations_;
@@ -78,14 +82,20 @@ void* PoolCore::allocate_slowly(const Request& request, const Caller& caller) {
   if (request.extent.padded() > stock_.ledger.traits.capacity) {
     fail(request.bytes, request.extent.alignment);
   }
-  if (void* pointer = try_allocate(request, caller)) return pointer;
+  const ProfilerRange range("allocate", request.bytes);
+  const auto attempt = [&] {
+    void* pointer = try_allocate(request, caller);
+    const bool has_more = pointer == nullptr && sentry_ && sentry_->drain(true) != 0;
+    return has_more ? try_allocate(request, caller) : pointer;
+  };
+  if (void* pointer = attempt()) return pointer;
   for (bool progress = true; progress;) {
     const std::size_t live_before = stats().live_bytes;
     const bool retry = ask_callback(request.bytes);
     // A callback that says it freed something, and did not, is not asked again.
     progress = retry && stats().live_bytes < live_before;
     if (retry) {
-      if (void* pointer = try_allocate(request, caller)) return pointer;
+      if (void* pointer = attempt()) return pointer;
     }
     if (!could_fit(request.bytes)) continue;
     if (void* pointer = wait_for_memory(request, caller)) return pointer;
@@ -106,9 +116,10 @@ void* PoolCore::try_allocate(const Request& request, const Caller& caller) {
   budget.expect_live(live_after);
 
   if (request.is_small) {
-    const Block* block = stock_.take_small(*caller.lane, request.extent, request.bytes, order);
+    Block* block = stock_.take_small(*caller.lane, request.extent, request.bytes, order);
     if (block == nullptr) return nullptr;
     budget.note_live(live_after);
+    block->origin = request.origin;  // Whoever reads another's origin holds the pool's lock.
     live_.add_small(request.bytes);
     return pointer_to(*block);
   }
@@ -127,7 +138,7 @@ void* PoolCore::try_allocate(const Request& request, const Caller& caller) {
     large_base_.store(region.base, std::memory_order_relaxed);
     large_span_.store(region.size, std::memory_order_relaxed);
   }
-  return hand_out(*block, request.bytes, caller);
+  return hand_out(*block, request.bytes, caller, request.origin);
 }
 
 bool PoolCore::could_fit(std::size_t bytes) {
@@ -151,6 +162,7 @@ bool PoolCore::ask_callback(std::size_t bytes) {
 }
 
 void* PoolCore::wait_for_memory(const Request& request, const Caller& caller) {
+  const ProfilerRange range("wait for memory", request.bytes);
   Events pending;
   bool device_is_full = false;
   {
@@ -177,22 +189,11 @@ void* PoolCore::wait_for_memory(const Request& request, const Caller& caller) {
 }
 
 void PoolCore::fail(std::size_t bytes, std::size_t alignment) {
-  OutOfMemory::Figures figures{.requested_bytes = bytes, .free_bytes = stock_.ledger.available()};
   {
     const Guard guard(*this);
     ++failed_allocations_;
-    figures.live_bytes = count().live_bytes;
-    figures.reserved_bytes = stock_.ledger.reserved;
-    figures.limit = stock_.limit;
   }
-  const std::string aligned =
-      alignment > kDefaultAlignment ? " aligned to " + std::to_string(alignment) : "";
-  throw OutOfMemory(
-      "allocate: out of memory on " + describe() + ": requested " + describe_bytes(bytes) +
-          aligned + "; live " + describe_bytes(figures.live_bytes) + ", reserved " +
-          describe_bytes(figures.reserved_bytes) + ", free " + describe_bytes(figures.free_bytes) +
-          ", " + (figures.limit ? "limit " + describe_bytes(*figures.limit) : "no limit"),
-      figures);
+  throw out_of_memory(bytes, alignment);
 }
 
 }  // namespace memlane::detail

@@ -5,6 +5,10 @@
 #include <unordered_map>
 #include <utility>
 
+#include "device/cpu/shadow.hpp"
+#include "device/profiler_range.hpp"
+#include "pool/diagnostics.hpp"
+
 namespace memlane::detail {
 
 PoolCore::PoolCore(const Device& device, PoolOptions options, std::shared_ptr<MemorySource> source)
@@ -12,14 +16,28 @@ PoolCore::PoolCore(const Device& device, PoolOptions options, std::shared_ptr<Me
       settings_(device, options),
       is_cpu_(device.type() == DeviceType::cpu),
       own_source_(std::move(source)),
+      tells_sanitizer_(is_cpu_ && !own_source_ && has_address_sanitizer()),
+      own_watchers_(tells_sanitizer_ || settings_.guard != GuardMode::off ? 1 : 0),
       default_stream_(device.default_stream()),
       stock_(own_source_ ? *own_source_ : backend_.memory(settings_.kind), settings_, lanes_) {
   set_callback(std::move(options.on_out_of_memory));
   if (is_cpu_) fork_registration_.emplace(static_cast<ForkParticipant&>(*this), ForkRank::pool);
+  if (settings_.guard == GuardMode::off) return;
+  sentry_ = std::make_unique<Sentry>(backend_, kind(), describe(),
+                                     [this](const Plot& plot) { take_back_plot(plot); });
+  check_guards_at_exit(backend_.type());
+}
+
+PoolCore::~PoolCore() {
+  recording::note_close(stock_.ledger.subject);
+  stock_.ledger.subject.introduced_to.store(0);  // The heaps have yet to return their memory.
 }
 
 std::size_t PoolCore::trim(std::size_t keep_bytes) {
-  const Guard guard(*this, "trim");
+  backend_.require_usable("trim");
+  const ProfilerRange range("trim", keep_bytes);
+  if (sentry_) sentry_->drain(false);
+  const Guard guard(*this);
   const std::size_t before = stock_.ledger.reserved;
   const Caller host(lanes_.host());
   stock_.trim(keep_bytes, stock_.begin_search(host));
@@ -48,9 +66,14 @@ std::size_t PoolCore::reserved_by(const ArenaState& arena) {
 }
 
 PoolStats PoolCore::stats() {
-  const Guard guard(*this, "stats");
+  backend_.require_usable("stats");
+  const Sentry::Totals guarded = sentry_ ? sentry_->totals() : Sentry::Totals{};
+  const Guard guard(*this);
   live_.gather();
-  return count();
+  PoolStats stats = count();
+  stats.live_bytes += guarded.live_bytes - std::min(stats.live_bytes, guarded.plot_bytes);
+  stats.live_blocks += guarded.live_blocks - std::min(stats.live_blocks, guarded.pooled_plots);
+  return stats;
 }
 
 Reservations PoolCore::reservations() {
@@ -99,6 +122,7 @@ void PoolCore::set_limit(std::optional<std::size_t> limit) {
     const Guard guard(*this, "set_limit");
     stock_.limit = limit;
   }
+  if (is_watching(Watcher::recorder)) recording::note_facts(stock_.ledger.subject, facts());
   if (limit) trim(*limit);
 }
 
@@ -132,7 +156,13 @@ bool PoolCore::find_pending(Events& events) {
 }
 
 bool PoolCore::wind_down(bool may_wait) noexcept {
+  report_leaks();
   try {
+    if (sentry_ && !backend_.is_lost()) {
+      sentry_->drain(may_wait);
+      if (may_wait) check_guards_at_end();
+      if (sentry_->has_freed_blocks()) return false;
+    }
     Events events;
     bool complete = false;
     {

@@ -1,21 +1,29 @@
 // The state behind a `Pool`. Its calls are defined by topic: `pool_core.cpp` (life and
-// statistics), `pool_callers.cpp`, `pool_allocate.cpp` and `pool_deallocate.cpp`.
+// statistics), `pool_callers.cpp`, `pool_allocate.cpp`, `pool_deallocate.cpp`, `pool_watched.cpp`,
+// `pool_guarded.cpp` and `pool_report.cpp`.
 #pragma once
 
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include <memlane/error.hpp>
 #include <memlane/pool.hpp>
 
 #include "device/access.hpp"
 #include "device/fork.hpp"
 #include "device/stream_state.hpp"
+#include "origin/watchers.hpp"
 #include "pool/block_table.hpp"
+#include "pool/guard/sentry.hpp"
+#include "pool/holders.hpp"
 #include "pool/live_gauge.hpp"
 #include "pool/stock.hpp"
 
@@ -34,6 +42,7 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
                        private ForkParticipant {
  public:
   PoolCore(const Device& device, PoolOptions options, std::shared_ptr<MemorySource> source);
+  ~PoolCore();
 
   [[nodiscard]] static PoolCore& of(const Pool& pool) noexcept { return *pool.core_; }
   [[nodiscard]] static Pool handle_to(std::shared_ptr<PoolCore> core) noexcept {
@@ -43,15 +52,32 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   [[nodiscard]] bool has_pages() const noexcept { return stock_.backing == Backing::pages; }
   [[nodiscard]] Backend& backend() const noexcept { return backend_; }
   [[nodiscard]] MemoryKind kind() const noexcept { return settings_.kind; }
+  [[nodiscard]] GuardMode guard() const noexcept { return settings_.guard; }
 
   [[nodiscard]] void* allocate(std::size_t bytes, const Stream& stream, std::size_t alignment,
-                               ArenaState* arena);
-  void deallocate(void* pointer, const Stream& stream);
+                               ArenaState* arena, const Origin& origin) {
+    if (is_watched()) [[unlikely]] {
+      return allocate_watched(bytes, stream, alignment, arena, origin);
+    }
+    return allocate_plainly(bytes, stream, alignment, arena, origin);
+  }
+  void deallocate(void* pointer, const Stream& stream) {
+    if (is_watched()) [[unlikely]] {
+      return deallocate_watched(pointer, stream, false);
+    }
+    deallocate_plainly(pointer, stream);
+  }
   /// For a block with no work pending but what `record_use` was told of.
-  void deallocate_idle(void* pointer);
+  void deallocate_idle(void* pointer) {
+    is_watched() ? deallocate_watched(pointer, {}, true) : deallocate_idle_plainly(pointer);
+  }
   void record_use(const void* pointer, const Stream& stream);
   [[nodiscard]] bool owns(const void* pointer);
   std::size_t trim(std::size_t keep_bytes);
+  /// Runs `change`, which gives a block's buffer that name, under the lock that guards the block.
+  void rename(const void* pointer, std::string_view name, const std::function<void()>& change);
+  /// For a block that outlives its buffer's name.
+  void forget_name(const void* pointer, const std::string& name) noexcept;
 
   [[nodiscard]] std::shared_ptr<ArenaState> create_arena();
   void share_with_capture(ArenaState& arena, const Stream& stream);
@@ -63,6 +89,15 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   [[nodiscard]] std::optional<std::size_t> limit();
   void set_limit(std::optional<std::size_t> limit);
   void set_callback(OutOfMemoryCallback callback);
+
+  [[nodiscard]] std::vector<Allocation> snapshot();
+  [[nodiscard]] std::vector<std::string> check_guards();
+  /// Waits for nothing, and only prints.
+  void check_guards_at_end() noexcept;
+  /// If the settings ask for it, and only once.
+  void report_leaks() noexcept;
+  /// Tells the recording of this pool and its live blocks, unless it knows them.
+  void introduce() noexcept;
 
   /// For a pool with no handle left: true if it may now be destroyed. With `may_wait` it first
   /// waits for the work on its memory. A graph that is alive keeps it.
@@ -96,6 +131,14 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
     Extent extent;
     Space& space;
     bool is_small;  ///< Served by a stream's cache.
+    const Origin& origin;
+  };
+  struct Holding {
+    Address address;
+    std::size_t bytes;
+    ScopeId scope;
+    SiteId site;
+    std::string name;
   };
   using Events = std::vector<std::shared_ptr<NativeEvent>>;
 
@@ -120,14 +163,48 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   void identify_for_free(Caller& caller, const Stream& stream);
   void stream_closing(std::uint64_t serial) noexcept override;
 
+  [[nodiscard]] bool is_watched() const noexcept {
+    return (watchers.load(std::memory_order_relaxed) | own_watchers_) != 0;
+  }
+  [[nodiscard]] bool is_recorded();
+  [[nodiscard]] recording::PoolFacts facts();
+  [[nodiscard]] void* allocate_watched(std::size_t bytes, const Stream& stream,
+                                       std::size_t alignment, ArenaState* arena,
+                                       const Origin& given);
+  void deallocate_watched(void* pointer, const Stream& stream, bool is_idle);
+  /// True if the block is a guarded one, so that there is no more to do.
+  [[nodiscard]] bool record_use_watched(Address address, Backend& backend, const Stream& stream);
+  void show_sanitizer(Address address, std::size_t bytes, const Stream& stream);
+  void hide_from_sanitizer(Address address, const Stream& stream);
+
+  /// Null for a request that is not to be guarded.
+  [[nodiscard]] void* allocate_guarded(std::size_t bytes, const Stream& stream,
+                                       std::size_t alignment, const Origin& origin);
+  [[nodiscard]] Plot map_plot(std::size_t least_bytes, std::size_t alignment);
+  void take_back_plot(const Plot& plot);
+  /// False if the block is not a guarded one.
+  [[nodiscard]] bool release_guarded(Address address, const Stream& stream);
+
+  void for_each_block(bool with_small, const BlockVisitor& visit);
+  /// Largest first.
+  [[nodiscard]] std::vector<Holding> holdings();
+  [[nodiscard]] Holders holders(bool with_small);
+  [[nodiscard]] OutOfMemory out_of_memory(std::size_t bytes, std::size_t alignment);
+
+  [[nodiscard]] void* allocate_plainly(std::size_t bytes, const Stream& stream,
+                                       std::size_t alignment, ArenaState* arena,
+                                       const Origin& origin);
   [[nodiscard]] void* allocate_slowly(const Request& request, const Caller& caller);
   [[nodiscard]] void* try_allocate(const Request& request, const Caller& caller);
-  [[nodiscard]] void* hand_out(Block& block, std::size_t bytes, const Caller& caller) noexcept;
+  [[nodiscard]] void* hand_out(Block& block, std::size_t bytes, const Caller& caller,
+                               const Origin& origin) noexcept;
   [[nodiscard]] bool could_fit(std::size_t bytes);
   [[nodiscard]] bool ask_callback(std::size_t bytes);
   [[nodiscard]] void* wait_for_memory(const Request& request, const Caller& caller);
   [[noreturn]] void fail(std::size_t bytes, std::size_t alignment);
 
+  void deallocate_plainly(void* pointer, const Stream& stream);
+  void deallocate_idle_plainly(void* pointer);
   [[nodiscard]] bool free_in_cache(Lane& owner, Address address, Stamp stamp);
   void take_back_surplus(Lane& owner) noexcept;
   void free_under_lock(Address address, const Caller& caller, Stamp stamp);
@@ -153,6 +230,8 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   const PoolSettings settings_;
   const bool is_cpu_;
   const std::shared_ptr<MemorySource> own_source_;  ///< Null but for a dry pool.
+  const bool tells_sanitizer_;
+  const std::uint8_t own_watchers_;  // Not zero if every call must take the watched path.
   const Stream default_stream_;
   /// Where large blocks lately were. Only a hint of which table to look in first.
   std::atomic<Address> large_base_{0};
@@ -168,7 +247,23 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   std::uint64_t large_allocations_ = 0;
   std::uint64_t failed_allocations_ = 0;
   std::uint64_t host_waits_ = 0;
+  std::atomic<bool> has_reported_leaks_{false};
+  const std::string plot_name_;     // Its address marks the blocks that hold guarded ones.
+  std::unique_ptr<Sentry> sentry_;  // Null unless in guard mode.
   std::optional<ForkRegistration> fork_registration_;  // A child cannot use a GPU's pool anyway.
 };
+
+template <typename Visit>
+bool PoolCore::with_block(Address address, Visit visit) {
+  const Guard guard(*this);
+  Block* block = large_blocks_.find(address).block;
+  std::unique_lock<SpinLock> cache_guard;
+  if (Lane* owner = block == nullptr ? stock_.lane_at(address) : nullptr) {
+    cache_guard = std::unique_lock(owner->cache.lock());
+    block = owner->cache.find(address);
+  }
+  if (block != nullptr) visit(*block);
+  return block != nullptr;
+}
 
 }  // namespace memlane::detail

@@ -49,7 +49,7 @@ std::unique_ptr<std::vector<Stamp>> pending_uses(const Block& block, const Calle
 
 }  // namespace
 
-void PoolCore::deallocate(void* pointer, const Stream& stream) {
+void PoolCore::deallocate_plainly(void* pointer, const Stream& stream) {
   if (pointer == nullptr || backend_.is_lost()) return;
   const auto address = reinterpret_cast<Address>(pointer);
   Caller caller;
@@ -64,7 +64,7 @@ void PoolCore::deallocate(void* pointer, const Stream& stream) {
   free_under_lock(address, caller, stamp);
 }
 
-void PoolCore::deallocate_idle(void* pointer) {
+void PoolCore::deallocate_idle_plainly(void* pointer) {
   if (backend_.is_lost()) return;
   const auto address = reinterpret_cast<Address>(pointer);
   if (free_in_cache(lanes_.host(), address, {})) return;
@@ -157,19 +157,6 @@ inline void PoolCore::free_large(BlockTable::Entry& entry, const Caller& caller,
   }
 }
 
-template <typename Visit>
-bool PoolCore::with_block(Address address, Visit visit) {
-  const Guard guard(*this);
-  Block* block = large_blocks_.find(address).block;
-  std::unique_lock<SpinLock> cache_guard;
-  if (Lane* owner = block == nullptr ? stock_.lane_at(address) : nullptr) {
-    cache_guard = std::unique_lock(owner->cache.lock());
-    block = owner->cache.find(address);
-  }
-  if (block != nullptr) visit(*block);
-  return block != nullptr;
-}
-
 void PoolCore::record_use(const void* pointer, const Stream& stream) {
   backend_.require_usable("record_use");
   if (pointer == nullptr) return;
@@ -178,9 +165,10 @@ void PoolCore::record_use(const void* pointer, const Stream& stream) {
   backend.require_usable("record_use");
   Caller caller;
   identify(backend, caller, user, "record_use", nullptr);
+  const auto address = reinterpret_cast<Address>(pointer);
+  if (is_watched() && record_use_watched(address, backend, user)) return;
   const Stamp stamp = caller.kind == Caller::Kind::kept ? Stamp{&caller.lane->timeline, kTickAtFree}
                                                         : caller.stamp(true);
-  const auto address = reinterpret_cast<Address>(pointer);
   const bool found = with_block(address, [&](Block& block) {
     add_use(block, work_before_capture(block, caller));
     if (caller.kind != Caller::Kind::kept) forget_open_use(block, stamp.timeline);
@@ -191,7 +179,9 @@ void PoolCore::record_use(const void* pointer, const Stream& stream) {
 
 bool PoolCore::owns(const void* pointer) {
   backend_.require_usable("owns");
-  return with_block(reinterpret_cast<Address>(pointer), [](const Block& /*block*/) {});
+  const auto address = reinterpret_cast<Address>(pointer);
+  return (sentry_ && sentry_->with_block(address, [](Origin& /*origin*/) {})) ||
+         with_block(address, [](const Block& /*block*/) {});
 }
 
 void PoolCore::reject(const char* operation, Address address) const {

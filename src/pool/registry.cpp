@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "pool/diagnostics.hpp"
 #include "pool/pool_core.hpp"
 
 namespace memlane::detail {
@@ -47,6 +48,7 @@ void retire(PoolCore* pool, bool may_wait) noexcept {
 std::shared_ptr<PoolCore> open_pool(const Device& device, PoolOptions options,
                                     std::shared_ptr<MemorySource> source) {
   Access::backend(device).require_usable("Pool");
+  read_diagnostic_settings();
   reap_pools();
   std::shared_ptr<PoolCore> pool(new PoolCore(device, std::move(options), std::move(source)),
                                  [](PoolCore* last) { retire(last, true); });
@@ -69,8 +71,7 @@ void reap_pools() noexcept {
   for (PoolCore* pool : ownerless) retire(pool, false);
 }
 
-void trim_pools_beside(const PoolCore& pool) {
-  reap_pools();
+void for_each_pool(const std::function<void(PoolCore&)>& visit) {
   std::vector<std::weak_ptr<PoolCore>> owned;
   {
     Registry& registry = Registry::instance();
@@ -78,12 +79,17 @@ void trim_pools_beside(const PoolCore& pool) {
     owned = registry.owned;
   }
   for (const auto& entry : owned) {
-    const std::shared_ptr<PoolCore> other = entry.lock();
-    if (other && other.get() != &pool && &other->backend() == &pool.backend() &&
-        other->kind() == pool.kind()) {
-      other->trim(0);
-    }
+    if (const std::shared_ptr<PoolCore> pool = entry.lock()) visit(*pool);
   }
+}
+
+void trim_pools_beside(const PoolCore& pool) {
+  reap_pools();
+  for_each_pool([&](PoolCore& other) {
+    if (&other != &pool && &other.backend() == &pool.backend() && other.kind() == pool.kind()) {
+      other.trim(0);
+    }
+  });
 }
 
 }  // namespace memlane::detail

@@ -1,6 +1,7 @@
 // The pools of the process: those in use, and those that only a graph or pending work keeps alive.
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include <memlane/pool.hpp>
@@ -19,5 +20,8 @@ void reap_pools() noexcept;
 
 /// Has the other pools of the same device and kind release their idle memory. No lock may be held.
 void trim_pools_beside(const PoolCore& pool);
+
+/// Visits the pools that have a handle, with no lock held.
+void for_each_pool(const std::function<void(PoolCore&)>& visit);
 
 }  // namespace memlane::detail

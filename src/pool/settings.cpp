@@ -14,6 +14,17 @@ bool flag(std::optional<bool> given, const char* variable, bool fallback) {
   return given ? *given : flag_setting(variable).value_or(fallback);
 }
 
+GuardMode guard_setting() {
+  constexpr const char* kVariable = "MEMLANE_GUARD";
+  const std::string text = text_setting(kVariable).value_or("");
+  if (normalize(text) == "strict") return GuardMode::strict;
+  try {
+    return flag_setting(kVariable).value_or(false) ? GuardMode::on : GuardMode::off;
+  } catch (const std::invalid_argument& error) {
+    throw std::invalid_argument(std::string(error.what()) + ", or strict");
+  }
+}
+
 }  // namespace
 
 PoolSettings::PoolSettings(const Device& device, const PoolOptions& options)
@@ -21,7 +32,10 @@ PoolSettings::PoolSettings(const Device& device, const PoolOptions& options)
       limit(options.limit),
       slack(options.slack ? options.slack : share_setting("MEMLANE_SLACK")),
       move_pages(flag(options.move_pages, "MEMLANE_MOVE_PAGES", true)),
-      pass_through(flag(options.pass_through, "MEMLANE_PASS_THROUGH", false)) {
+      pass_through(flag(options.pass_through, "MEMLANE_PASS_THROUGH", false)),
+      guard(options.guard ? *options.guard : guard_setting()),
+      report_leaks(flag(options.report_leaks, "MEMLANE_REPORT_LEAKS", false)) {
+  if (guard > GuardMode::strict) throw std::invalid_argument("Pool: the guard mode is unknown");
   if (!limit && kind == canonical_kind(device, MemoryKind::device)) {
     limit = bytes_setting("MEMLANE_LIMIT");
   }

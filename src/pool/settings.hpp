@@ -16,6 +16,8 @@ struct PoolSettings {
   std::optional<double> slack;
   bool move_pages;
   bool pass_through;
+  GuardMode guard;
+  bool report_leaks;
 };
 
 }  // namespace memlane::detail

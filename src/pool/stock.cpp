@@ -139,6 +139,28 @@ void Stock::release_down_to(std::size_t keep_bytes, const Order& order, Effort e
   main.for_each_heap(release);
 }
 
+std::size_t Stock::largest_request(std::size_t available, const Order& order) {
+  take_back_all_segments(order);
+  std::size_t in_place = 0;
+  std::size_t idle = 0;
+  main.for_each_heap([&](Heap& heap) {
+    heap.ranges().for_each_anchor(0, [&](const Block& block) {
+      if (block.state != BlockState::free) return;
+      // A graph's work cannot be waited for.
+      if (!is_known_over(block.stamp) && block.stamp.timeline->backend() == nullptr) return;
+      in_place = std::max(in_place, block.size);
+      idle += heap.releasable(block);
+    });
+  });
+  const std::size_t ceiling = std::min(limit.value_or(SIZE_MAX), ledger.reserved + available);
+  const std::size_t room = ceiling - std::min(ceiling, ledger.reserved - idle);
+  const bool takes_pages = backing == Backing::pages || !limit || *limit != ceiling;
+  // A limit may have been set below what is reserved.
+  if (ledger.reserved > ceiling || backing == Backing::pass_through) in_place = 0;
+  return std::max(in_place,
+                  align_down(room, takes_pages ? ledger.traits.granularity : kDefaultAlignment));
+}
+
 void Stock::for_each_pending(const Order& order, const std::function<void(const Stamp&)>& visit) {
   const auto is_over = [&](const Stamp& stamp) {
     if (order.is_over(stamp)) return true;

@@ -39,6 +39,10 @@ class Stock {
   /// Releases what is idle and over until at most `keep_bytes` are reserved.
   void trim(std::size_t keep_bytes, const Order& order);
 
+  /// A size that `take` can serve, after waits and a trim, if the source has `available` bytes
+  /// left.
+  [[nodiscard]] std::size_t largest_request(std::size_t available, const Order& order);
+
   /// Visits the stamps that keep unused memory out of reach.
   void for_each_pending(const Order& order, const std::function<void(const Stamp&)>& visit);
 

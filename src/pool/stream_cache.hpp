@@ -51,6 +51,13 @@ class StreamCache {
     return block != nullptr && block->state == BlockState::taken ? block : nullptr;
   }
 
+  template <typename Visit>
+  void for_each_live(Visit visit) const {
+    known_.for_each([&](const Block& block) {
+      if (block.state == BlockState::taken) visit(block);
+    });
+  }
+
   /// Frees a live block with no `uses`, after this stream's work up to `tick`.
   void free(Block& block, std::uint64_t tick) noexcept {
     live_bytes_ -= block.requested;

@@ -2,6 +2,7 @@
 
 #include "device/access.hpp"
 #include "device/host_lane.hpp"
+#include "device/profiler_range.hpp"
 
 namespace memlane::detail {
 
@@ -20,6 +21,7 @@ void finish_conflicting_tasks(std::span<const Use> uses) {
 // The caller is about to block anyway, so the host waits for everything but the stream that takes
 // the operation: that is cheaper than an event, and works between any two devices.
 void perform(Operation& operation, const Request& request) {
+  const ProfilerRange range(*request.name != 0 ? request.name : "transfer", operation.size());
   const Streams streams(operation.gpu(), request);
   const Stream* runner = nullptr;
   streams.for_each([&](const Stream& stream) {

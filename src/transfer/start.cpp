@@ -7,6 +7,7 @@
 #include "device/access.hpp"
 #include "device/backoff.hpp"
 #include "device/host_lane.hpp"
+#include "device/profiler_range.hpp"
 #include "transfer/capture.hpp"
 #include "transfer/prerequisites.hpp"
 #include "transfer/side_stream.hpp"
@@ -35,6 +36,7 @@ class HostRun {
       poll_until([&] { return task_->is_known_ended() || !before_.any_left(); });
       claimed = task_->claim();
       if (!claimed) return;
+      const ProfilerRange range("task", operation_->size());
       const std::size_t done = operation_->run(
           {operation_->is_divisible() ? stop_ : std::stop_token(), task_->progress()});
       operation_.reset();
@@ -124,6 +126,7 @@ Task hand_to_thread(std::unique_ptr<Operation> operation, const Request& request
 }  // namespace
 
 Task start(std::unique_ptr<Operation> operation, const Request& request) {
+  const ProfilerRange range(request.name, operation->size());
   const Streams streams(operation->gpu(), request);
   const Stream& stream = streams.own();
   Backend& backend = *Access::backend(stream);

@@ -71,6 +71,7 @@ struct BlockInfo {
   std::size_t requested = 0;  ///< Zero for a range that is not live.
   NativeStream stream = nullptr;
   PoolId pool;
+  bool is_shared = false;  ///< It lies in the shared pool, which has no segments.
 };
 
 /// A private pool's run of addresses, or a run of neighbouring live blocks in the shared pool.
@@ -82,6 +83,28 @@ struct SegmentInfo {
   bool is_small = false;
   std::vector<BlockInfo> blocks = {};  ///< They tile it.
 };
+
+struct BlockEvent {
+  bool is_allocation = false;
+  BlockInfo block;
+  std::size_t reserved = 0;  ///< By the shared pool, after an allocation.
+};
+
+struct SegmentEvent {
+  std::size_t position = 0;  ///< It comes before the block event with this index.
+  bool is_new = false;
+  SegmentInfo segment;
+};
+
+struct SegmentStory {
+  std::vector<SegmentEvent> events;
+  std::vector<SegmentInfo> segments;  ///< At the end. They add up to what is reserved.
+};
+
+/// Segments that account for the shared pool's blocks, through a history that ends with `live`.
+[[nodiscard]] MEMLANE_API SegmentStory tell_segments(const std::vector<BlockEvent>& events,
+                                                     const std::vector<BlockInfo>& live,
+                                                     std::size_t reserved);
 
 /// The user's own source of a private pool's memory. Both are called with no lock held.
 struct SegmentSource {

@@ -4,7 +4,9 @@ Arguments, input, signals and the exit status therefore need no passing on. `sta
 rest, in every Python process that inherits the environment.
 """
 
+import contextlib
 import enum
+import fcntl
 import os
 import shutil
 import signal
@@ -57,17 +59,45 @@ def _command_for(program: str, is_module: bool) -> list[str]:
     return [found]
 
 
-def _check_settings(limit: str | None) -> None:
-    """A bad one would otherwise show only at the program's first allocation."""
-    if limit is not None:
-        if not limit.strip():
-            raise CommandError("--limit: expected a size such as 4096, 512MiB or 8GB", 2)
-        os.environ["MEMLANE_LIMIT"] = limit
+def _set_sizes(limit: str | None, ring: str | None) -> None:
+    """A bad setting would otherwise show only at the program's first allocation."""
+    given = [("--limit", "MEMLANE_LIMIT", limit), ("--ring", "MEMLANE_TRACE_RING", ring)]
+    options = {}
+    for option, variable, size in given:
+        if size is None:
+            continue
+        if not size.strip():
+            raise CommandError(f"{option}: expected a size such as 4096, 512MiB or 8GB", 2)
+        os.environ[variable] = size
+        options[variable] = option
     try:
         memlane.Pool(memlane.Device.cpu())
     except ValueError as error:
-        message = str(error) if limit is None else str(error).replace("MEMLANE_LIMIT", "--limit")
+        message = str(error)
+        for variable, option in options.items():
+            message = message.replace(variable, option)
         raise CommandError(message, 2) from None
+
+
+def _prepare_trace(path: Path, program: list[str]) -> None:
+    """Empties the file. The first process to allocate takes it, and the others write beside it."""
+    shown = repr(str(path))
+    with contextlib.suppress(OSError):
+        if any(os.path.exists(part) and path.samefile(part) for part in program):
+            raise CommandError(f"--trace: {shown} is the program or one of its arguments", 2)
+    try:
+        if path.is_file() or path.is_dir() or not path.exists():
+            with path.open("ab") as file:
+                try:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    raise CommandError(f"--trace: another process is writing {shown}", 2) from None
+                except OSError:
+                    pass  # The file system has no locks.
+                file.truncate(0)
+    except OSError as error:
+        raise CommandError(f"--trace: cannot write {shown}: {error.strerror}", 2) from None
+    os.environ["MEMLANE_TRACE"] = os.environ["_MEMLANE_RUN_TRACE"] = str(path.absolute())
 
 
 def run(
@@ -88,10 +118,29 @@ def run(
         typer.Option(metavar="NAME", help="Leave torch, cupy, numba, rmm or jax as it is."),
     ] = None,
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print no summary.")] = False,
+    trace: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", readable=False, help="Record every allocation, for report and replay."
+        ),
+    ] = None,
+    ring: Annotated[
+        str | None,
+        typer.Option(metavar="SIZE", help="Record only about this much of the latest: 16MiB."),
+    ] = None,
+    call_sites: Annotated[
+        bool, typer.Option("--call-sites", help="Note the line that each allocation comes from.")
+    ] = False,
 ) -> None:
     """Run a program with memlane under the frameworks that it imports."""
     arguments = [*_command_for(command[0], is_module), *command[1:]]
-    _check_settings(limit)
+    if ring is not None and trace is None:
+        raise CommandError("--ring: it needs --trace FILE", 2)
+    _set_sizes(limit, ring)
+    if trace is not None:
+        _prepare_trace(trace, arguments)
+    if call_sites:
+        os.environ["MEMLANE_CALL_SITES"] = "1"
 
     inherited = os.environ.get("PYTHONPATH")
     folders = inherited.split(os.pathsep) if inherited else []

@@ -10,6 +10,7 @@
 #include <memlane/error.hpp>
 
 #include "device/cpu/host_memory_info.hpp"
+#include "device/cpu/shadow.hpp"
 #include "device/message.hpp"
 
 namespace memlane::detail {
@@ -58,6 +59,7 @@ class HostMemory final : public MemorySource {
 
   void free_chunk(Address address, std::size_t bytes) noexcept override {
     if (bytes >= kSmallestMappedChunk) return unreserve(address, bytes);
+    allow_access(address, bytes);
     std::free(pointer_to(address));
   }
 
@@ -70,6 +72,7 @@ class HostMemory final : public MemorySource {
   }
 
   void unreserve(Address address, std::size_t bytes) noexcept override {
+    allow_access(address, bytes);
     munmap(pointer_to(address), bytes);
   }
 
@@ -85,6 +88,7 @@ class HostMemory final : public MemorySource {
   }
 
   bool unmap(Address address, std::size_t bytes) noexcept override {
+    allow_access(address, bytes);
     return mmap(pointer_to(address), bytes, PROT_NONE, kReservationFlags | MAP_FIXED, -1, 0) !=
            MAP_FAILED;
   }

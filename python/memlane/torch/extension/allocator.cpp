@@ -155,7 +155,7 @@ class Allocator final : public caching::CUDAAllocator {
       // PyTorch gives these blocks to their tensors by address, and then drops the delta.
       auto* pointer = reinterpret_cast<void*>(block.address);
       delta.dataptrs_allocd.push_back(owning(pointer, gpu));
-      if (history.is_on()) history.note_allocation(gpu, block);
+      if (history.is_on()) history.note_allocation(gpu, block, 0);
     }
     return delta;
   }
@@ -185,15 +185,13 @@ class Allocator final : public caching::CUDAAllocator {
 
   caching::SnapshotInfo snapshot(MempoolId_t pool, bool include_traces) override {
     caching::SnapshotInfo snapshot{};
-    for_each_opened([&](GpuAllocator& each) {
-      for (const framework::SegmentInfo& segment : each.segments()) {
-        if (pool != MempoolId_t{} && segment.pool != pool) continue;
-        snapshot.segments.push_back(
-            blocks_.history.describe(each.pool().device().index(), segment));
-      }
-    });
     snapshot.device_traces.resize(static_cast<std::size_t>(device_count_.load()));
-    if (include_traces) blocks_.history.add_traces(snapshot);
+    for_each_opened(
+        [&](GpuAllocator& each) { blocks_.history.add_to(snapshot, each, include_traces); });
+    std::erase_if(snapshot.segments, [&](const caching::SegmentInfo& segment) {
+      return pool != MempoolId_t{} && segment.owner_private_pool_id != pool;
+    });
+    if (include_traces) blocks_.history.add_annotations(snapshot);
     return snapshot;
   }
 
@@ -311,5 +309,6 @@ extern "C" const char* memlane_install_allocator() {
     auto* ours = new Allocator(*caching::get());
     caching::allocator.store(ours);
     c10::SetAllocator(c10::kCUDA, ours);
+    ScopeInState::install();
   });
 }

@@ -15,6 +15,7 @@
 
 #include "bridge.hpp"
 #include "history.hpp"
+#include "scopes.hpp"
 
 namespace memlane::torch_plugin {
 
@@ -49,6 +50,7 @@ class Blocks {
     // Made after PyTorch's table of current streams, and so destroyed before it.
     static thread_local const Witness witness;
     GpuAllocator& allocator = on(stream.gpu);
+    const detail::CarriedScope scope;
     BlockInfo block;
     try {
       block = allocator.allocate(bytes, stream);
@@ -60,7 +62,8 @@ class Blocks {
         fail(bytes, stream, again);
       }
     }
-    if (history.is_on()) history.note_allocation(stream.gpu, block);
+    if (history.is_on())
+      history.note_allocation(stream.gpu, block, allocator.stats().reserved_bytes.current);
     if (const auto* sanitizer = c10::impl::GPUTrace::get_trace()) {
       (*sanitizer)->trace_gpu_memory_allocation(c10::kCUDA, block.address);
     }

@@ -53,12 +53,14 @@ class History {
     trackers_.push_back(std::move(tracker));
   }
 
-  void note_allocation(int gpu, const framework::BlockInfo& block) {
+  /// `reserved` counts the private pools too.
+  void note_allocation(int gpu, const framework::BlockInfo& block, std::size_t reserved) {
     const Context context = gather(caching::RecordContext::STATE);
     const std::lock_guard guard(mutex_);
     if (is_on()) contexts_[block.address] = context;
     const bool is_traced = settings_.when >= caching::RecordContext::ALLOC;
-    append(entry_for(Action::ALLOC, gpu, block, is_traced ? context : nullptr));
+    append(entry_for(Action::ALLOC, gpu, block, is_traced ? context : nullptr), block.is_shared,
+           reserved - std::min(reserved, private_bytes_[gpu]));
   }
 
   void note_free(int gpu, const framework::BlockInfo& block) {
@@ -69,7 +71,7 @@ class History {
       context = allocated.mapped();
     }
     append(entry_for(Action::FREE_REQUESTED, gpu, block, context));
-    append(entry_for(Action::FREE_COMPLETED, gpu, block, context));
+    append(entry_for(Action::FREE_COMPLETED, gpu, block, context), block.is_shared);
   }
 
   void note_failure(framework::StreamRef stream, std::size_t bytes, std::size_t free_bytes) {
@@ -79,10 +81,9 @@ class History {
   }
 
   void note_segment(int gpu, const framework::SegmentInfo& segment, bool is_new) {
-    const caching::TraceEntry entry =
-        entry_for(is_new ? Action::SEGMENT_ALLOC : Action::SEGMENT_FREE, gpu,
-                  {segment.address, 0, segment.size, segment.stream, segment.pool}, nullptr);
+    const caching::TraceEntry entry = entry_for(gpu, segment, is_new);
     std::unique_lock lock(mutex_);
+    private_bytes_[gpu] += is_new ? segment.size : 0 - segment.size;
     append(entry);
     const std::vector<caching::AllocatorTraceTracker> trackers = trackers_;
     lock.unlock();
@@ -104,6 +105,47 @@ class History {
     const auto found = contexts_.find(address);
     return found != contexts_.end() ? found->second : nullptr;
   }
+
+  /// Adds one GPU's segments and, if asked, its trace.
+  void add_to(caching::SnapshotInfo& snapshot, const framework::GpuAllocator& allocator,
+              bool with_trace) {
+    const int gpu = allocator.pool().device().index();
+    std::size_t reserved = allocator.stats().reserved_bytes.current;
+    std::vector<framework::BlockInfo> shared;
+    for (const framework::SegmentInfo& segment : allocator.segments()) {
+      if (!segment.blocks.empty() && segment.blocks.front().is_shared) {
+        shared.insert(shared.end(), segment.blocks.begin(), segment.blocks.end());
+      } else {
+        reserved -= std::min(reserved, segment.size);
+        snapshot.segments.push_back(describe(gpu, segment));
+      }
+    }
+    std::unique_lock lock(mutex_);
+    const std::deque<Noted> trace = with_trace ? traces_[gpu] : std::deque<Noted>();
+    const Settings settings = settings_;
+    lock.unlock();
+
+    const framework::SegmentStory story = tell_segments(block_events(trace), shared, reserved);
+    for (const auto& segment : story.segments) snapshot.segments.push_back(describe(gpu, segment));
+    if (trace.empty()) return;
+    snapshot.device_traces.at(static_cast<std::size_t>(gpu)) = weave(trace, story, settings);
+  }
+
+  void add_annotations(caching::SnapshotInfo& snapshot) {
+    const std::lock_guard guard(mutex_);
+    snapshot.external_annotations.assign(annotations_.begin(), annotations_.end());
+  }
+
+  /// What this thread's entries are marked with.
+  static inline thread_local std::string user_metadata;
+  static inline thread_local std::vector<std::string> compile_contexts;
+
+ private:
+  struct Noted {
+    caching::TraceEntry entry;
+    bool is_shared;        ///< It begins or ends a block of the shared pool.
+    std::size_t reserved;  ///< By that pool.
+  };
 
   [[nodiscard]] caching::SegmentInfo describe(int gpu, const framework::SegmentInfo& from) {
     caching::SegmentInfo segment;
@@ -127,19 +169,42 @@ class History {
     return segment;
   }
 
-  void add_traces(caching::SnapshotInfo& snapshot) {
-    const std::lock_guard guard(mutex_);
-    for (const auto& [gpu, trace] : traces_) {
-      snapshot.device_traces.at(static_cast<std::size_t>(gpu)).assign(trace.begin(), trace.end());
+  [[nodiscard]] static std::vector<framework::BlockEvent> block_events(
+      const std::deque<Noted>& trace) {
+    std::vector<framework::BlockEvent> events;
+    for (const auto& [entry, is_shared, reserved] : trace) {
+      if (!is_shared) continue;
+      const framework::BlockInfo block{
+          entry.addr_, 0, entry.size_, static_cast<cudaStream_t>(entry.stream_), {}};
+      events.push_back({entry.action_ == Action::ALLOC, block, reserved});
     }
-    snapshot.external_annotations.assign(annotations_.begin(), annotations_.end());
+    return events;
   }
 
-  /// What this thread's entries are marked with.
-  static inline thread_local std::string user_metadata;
-  static inline thread_local std::vector<std::string> compile_contexts;
+  /// The trace, with the story's events in their places.
+  [[nodiscard]] static std::vector<caching::TraceEntry> weave(const std::deque<Noted>& trace,
+                                                              const framework::SegmentStory& story,
+                                                              const Settings& settings) {
+    std::vector<caching::TraceEntry> entries;
+    auto event = story.events.begin();
+    std::size_t position = 0;
+    const auto add_segments_beside = [&](const caching::TraceEntry& cause) {
+      for (; event != story.events.end() && event->position == position; ++event) {
+        caching::TraceEntry entry = entry_for(cause.device_, event->segment, event->is_new);
+        entry.time_ = cause.time_;
+        entry.context_ = cause.context_;
+        if (std::ranges::count(settings.skipped, entry.action_) == 0) entries.push_back(entry);
+      }
+      ++position;
+    };
+    for (const Noted& noted : trace) {
+      if (noted.is_shared) add_segments_beside(noted.entry);
+      entries.push_back(noted.entry);
+    }
+    add_segments_beside(trace.back().entry);
+    return entries;
+  }
 
- private:
   [[nodiscard]] static time_t now() noexcept {
     const auto since_epoch = std::chrono::system_clock::now().time_since_epoch();
     return std::chrono::duration_cast<std::chrono::microseconds>(since_epoch).count();
@@ -156,6 +221,12 @@ class History {
     return entry;
   }
 
+  [[nodiscard]] static caching::TraceEntry entry_for(int gpu, const framework::SegmentInfo& segment,
+                                                     bool is_new) {
+    return entry_for(is_new ? Action::SEGMENT_ALLOC : Action::SEGMENT_FREE, gpu,
+                     {segment.address, 0, segment.size, segment.stream, segment.pool}, nullptr);
+  }
+
   [[nodiscard]] Context gather(caching::RecordContext least) {
     std::unique_lock lock(mutex_);
     const auto function = is_on() && settings_.when >= least ? settings_.gather : nullptr;
@@ -164,9 +235,9 @@ class History {
   }
 
   // These need the lock.
-  void append(const caching::TraceEntry& entry) {
+  void append(const caching::TraceEntry& entry, bool is_shared = false, std::size_t reserved = 0) {
     if (std::ranges::count(settings_.skipped, entry.action_) != 0) return;
-    push_bounded(traces_[entry.device_], entry);
+    push_bounded(traces_[entry.device_], {entry, is_shared, reserved});
   }
   template <typename Entry>
   void push_bounded(std::deque<Entry>& entries, const Entry& entry) {
@@ -179,7 +250,8 @@ class History {
   std::mutex mutex_;
   Settings settings_;
   std::unordered_map<std::uintptr_t, Context> contexts_;  // Of live blocks.
-  std::map<int, std::deque<caching::TraceEntry>> traces_;
+  std::map<int, std::deque<Noted>> traces_;
+  std::map<int, std::size_t> private_bytes_;
   std::deque<c10::CachingDeviceAllocator::AnnotationEntry> annotations_;
   std::vector<caching::AllocatorTraceTracker> trackers_;
 };

@@ -1,0 +1,82 @@
+#include "pool/diagnostics.hpp"
+
+#include <atomic>
+#include <cstdlib>
+#include <stdexcept>
+
+#include <memlane/recording.hpp>
+
+#include "device/message.hpp"
+#include "device/settings.hpp"
+#include "origin/watchers.hpp"
+#include "pool/pool_core.hpp"
+#include "pool/registry.hpp"
+#include "recording/writer.hpp"
+
+namespace memlane {
+namespace detail {
+namespace {
+
+constinit std::atomic<bool> has_read_settings{false};
+constinit std::atomic<bool> has_chosen_call_sites{false};
+
+/// It runs after the program's own statics are destroyed, whose blocks are no leaks.
+[[gnu::destructor]] void finish_diagnostics() noexcept {
+  recording::stop_at_exit();
+  if (has_read_settings.load()) for_each_pool([](PoolCore& pool) { pool.report_leaks(); });
+}
+
+}  // namespace
+
+void read_diagnostic_settings() {
+  if (has_read_settings.load()) return;
+  const std::optional<bool> call_sites = flag_setting("MEMLANE_CALL_SITES");
+  const std::optional<std::size_t> ring_bytes = bytes_setting("MEMLANE_TRACE_RING");
+  if (call_sites && !has_chosen_call_sites.load()) set_watching(Watcher::call_sites, *call_sites);
+  if (const std::optional<std::string> path = text_setting("MEMLANE_TRACE")) {
+    // `memlane run` has emptied the file, so whatever is there belongs to this run.
+    const bool is_of_a_run = text_setting("_MEMLANE_RUN_TRACE") == path;
+    std::error_code failure;
+    const std::filesystem::path whole = std::filesystem::absolute(*path, failure);
+    recording::start_when_needed(
+        {failure ? std::filesystem::path(*path) : whole,
+         is_of_a_run ? recording::Claim::unused_or_beside : recording::Claim::or_beside,
+         ring_bytes.value_or(0)});
+  }
+  has_read_settings.store(true);
+}
+
+void check_guards_at_exit(DeviceType type) noexcept {
+  static constinit std::atomic<bool> has_cpu{false};
+  static constinit std::atomic<bool> has_gpu{false};
+  if ((type == DeviceType::cpu ? has_cpu : has_gpu).exchange(true)) return;
+  std::atexit([] { for_each_pool([](PoolCore& pool) { pool.check_guards_at_end(); }); });
+}
+
+}  // namespace detail
+
+void start_recording(const std::filesystem::path& path, const RecordingOptions& options) {
+  try {
+    detail::read_diagnostic_settings();
+    detail::recording::start({path, detail::recording::Claim::or_fail, options.ring_bytes});
+  } catch (...) {
+    detail::rethrow_within("start_recording");
+  }
+  detail::for_each_pool([](detail::PoolCore& pool) { pool.introduce(); });
+}
+
+void stop_recording() {
+  try {
+    detail::read_diagnostic_settings();
+    detail::recording::stop();
+  } catch (...) {
+    detail::rethrow_within("stop_recording");
+  }
+}
+
+void set_call_sites(bool is_on) {
+  detail::has_chosen_call_sites.store(true);
+  detail::set_watching(detail::Watcher::call_sites, is_on);
+}
+
+}  // namespace memlane

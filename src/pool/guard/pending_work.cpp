@@ -1,0 +1,66 @@
+#include "pool/guard/pending_work.hpp"
+
+#include <algorithm>
+
+#include <memlane/error.hpp>
+
+#include "device/access.hpp"
+
+namespace memlane::detail {
+
+void PendingWork::add(Backend& backend, const Stream& stream) {
+  const CaptureStatus status = backend.capture_status(stream.native());
+  if (status == CaptureStatus::active) {
+    const auto token = std::make_shared<char>();
+    graphs_.push_back(token);
+    backend.retain_in_graph(stream.native(), token);
+  }
+  const bool is_default = backend.is_default(stream.native());
+  if (is_default || Access::state(stream) != nullptr) {
+    const Stream kept = is_default ? Access::device(backend).default_stream() : stream;
+    if (std::ranges::count(kept_, kept, &Kept::stream) == 0) kept_.push_back({kept});
+  } else if (status != CaptureStatus::active) {
+    std::erase_if(fences_, [](const auto& event) { return event->ready(); });
+    is_endless_ = !fence(backend, stream.native()) || is_endless_;
+  }
+}
+
+bool PendingWork::fence(Backend& backend, NativeStream stream) {
+  if (backend.capture_status(stream) != CaptureStatus::none) return false;
+  auto event = backend.create_event();
+  try {
+    event->record(stream);
+  } catch (const CaptureError&) {
+    return false;
+  }
+  // Another thread may have begun a capture meanwhile, and the event would then be the graph's.
+  if (backend.capture_status(stream) != CaptureStatus::none) return false;
+  fences_.push_back(std::move(event));
+  return true;
+}
+
+void PendingWork::fence_kept() {
+  for (Kept& each : kept_) {
+    each.is_fenced = each.is_fenced || fence(*Access::backend(each.stream), each.stream.native());
+  }
+}
+
+void PendingWork::close() {
+  fence_kept();
+  std::erase_if(kept_, [](const Kept& each) { return each.is_fenced; });
+}
+
+bool PendingWork::is_all_on(const Stream& stream) const noexcept {
+  return !is_endless_ && fences_.empty() && graphs_.empty() &&
+         std::ranges::all_of(kept_, [&](const Kept& each) { return each.stream == stream; });
+}
+
+bool PendingWork::is_over() {
+  fence_kept();
+  std::erase_if(fences_, [](const auto& event) { return event->ready(); });
+  std::erase_if(graphs_, [](const auto& token) { return token.expired(); });
+  return !is_endless_ && fences_.empty() && graphs_.empty() &&
+         std::ranges::all_of(kept_, &Kept::is_fenced);
+}
+
+}  // namespace memlane::detail

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include <memlane/stream.hpp>
+
+#include "device/backend.hpp"
+
+namespace memlane::detail {
+
+/// The work that may still use a guarded block. It may hold a stream's last handle, so it is
+/// destroyed with no lock held.
+class PendingWork {
+ public:
+  /// Adds the work so far on a stream of `backend`. A stream that memlane can keep alive counts
+  /// until `close`, as it does in the pool.
+  void add(Backend& backend, const Stream& stream);
+  /// Fences the streams that counted until now, and lets them go. No lock may be held.
+  void close();
+
+  /// Whether all of it, if any, is on that stream.
+  [[nodiscard]] bool is_all_on(const Stream& stream) const noexcept;
+  /// After `close`.
+  [[nodiscard]] bool is_over();
+  [[nodiscard]] const std::vector<std::shared_ptr<NativeEvent>>& fences() const noexcept {
+    return fences_;
+  }
+
+ private:
+  struct Kept {
+    Stream stream;
+    bool is_fenced = false;
+  };
+
+  /// False if a capture stands in the way.
+  [[nodiscard]] bool fence(Backend& backend, NativeStream stream);
+  void fence_kept();
+
+  std::vector<Kept> kept_;
+  std::vector<std::shared_ptr<NativeEvent>> fences_;
+  std::vector<std::weak_ptr<const void>> graphs_;
+  bool is_endless_ = false;  // Nothing will ever prove it over.
+};
+
+}  // namespace memlane::detail

@@ -1,0 +1,108 @@
+// Guard mode. A guarded block lies between two red zones, in a plot: a larger block of the pool, or
+// pages of its own. Once freed it waits for its work, has its zones checked, lies in quarantine,
+// has its poison checked, and only then goes back.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "device/fork.hpp"
+#include "device/spin_lock.hpp"
+#include "pool/guard/fenced_pages.hpp"
+#include "pool/guard/paint.hpp"
+#include "pool/guard/pending_work.hpp"
+#include "pool/holders.hpp"
+
+namespace memlane::detail {
+
+struct Plot {
+  Span span;
+  std::unique_ptr<FencedPages> pages;  ///< Null for a block of the pool.
+};
+
+/// Its lock and the pool's are never held together.
+class Sentry final : private ForkParticipant {
+ public:
+  /// What the pool's own counts must lose and gain to show the blocks as they were asked for.
+  struct Totals {
+    std::size_t plot_bytes = 0;
+    std::size_t pooled_plots = 0;
+    std::size_t live_bytes = 0;
+    std::size_t live_blocks = 0;
+  };
+
+  /// A multiple of `kDefaultAlignment`. The zone behind a block also takes its rounding.
+  static constexpr std::size_t kRedZone = 512;
+
+  /// `give_back` gets each plot that is done with, its pages unmapped, with no lock held. `place`
+  /// names the pool in reports.
+  Sentry(Backend& backend, MemoryKind kind, std::string place,
+         std::function<void(const Plot&)> give_back);
+
+  /// Makes `block` live, in a plot with no pending work. If it throws, the plot has gone back.
+  void admit(Span block, Plot plot, const Origin& origin);
+  /// These three return false for an address that is not a live guarded block. With no stream, only
+  /// the recorded uses are pending.
+  bool release(Address address, const Stream& stream);
+  bool record_use(Address address, Backend& backend, const Stream& stream);
+  /// Calls `visit` under the lock.
+  bool with_block(Address address, const std::function<void(Origin&)>& visit);
+  void for_each_block(const BlockVisitor& visit);
+  [[nodiscard]] Totals totals();
+
+  /// Gives back every freed block whose work is over, or with `may_wait` can be waited for. Returns
+  /// how many there were.
+  std::size_t drain(bool may_wait);
+  [[nodiscard]] bool has_freed_blocks();
+  /// Checks all that can be checked, and prints what it finds.
+  void check(bool may_wait);
+  /// The faults since the last call.
+  [[nodiscard]] std::vector<std::string> take_faults();
+
+ private:
+  struct Guarded {
+    Span block;
+    Plot plot;
+    Origin origin;
+    std::string name = {};  // A copy, once it is freed.
+    PendingWork work = {};
+    bool is_poisoned = false;
+  };
+  using Queue = std::deque<std::unique_ptr<Guarded>>;
+
+  /// Moves freed blocks along. It looks at up to `most` of those that wait for their work.
+  std::size_t advance(std::size_t most, bool empties_quarantine);
+  void wait_for_freed();
+
+  // These need the lock.
+  void settle(Guarded& guarded);
+  void inspect(const Guarded& guarded, bool is_freed);
+  void inspect(const Guarded& guarded, Span span, Paint paint, const char* fault);
+  void uncount(const Plot& plot) noexcept;
+
+  void before_fork() noexcept override { lock_.lock(); }
+  void after_fork(bool /*in_child*/) noexcept override { lock_.unlock(); }
+
+  Backend& backend_;
+  const std::string place_;
+  const std::function<void(const Plot&)> give_back_;
+
+  SpinLock lock_;  // For the rest.
+  Painter painter_;
+  std::unordered_map<Address, std::unique_ptr<Guarded>> live_;
+  Queue waiting_;
+  Queue quarantine_;
+  std::size_t quarantined_bytes_ = 0;
+  std::deque<std::unique_ptr<FencedPages>> unmapped_;
+  Totals totals_;
+  std::vector<std::string> faults_;
+  ForkRegistration registration_{*this, ForkRank::pool};
+};
+
+}  // namespace memlane::detail

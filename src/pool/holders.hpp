@@ -1,0 +1,40 @@
+// Who holds a pool's memory, in words.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "device/memory_source.hpp"
+#include "origin/origin.hpp"
+
+namespace memlane::detail {
+
+/// Sees a live block under the lock that guards it.
+using BlockVisitor = std::function<void(Address address, std::size_t bytes, const Origin& origin)>;
+
+/// "'weights' in scope 'load' from train.py:12 in main", or the parts that it has.
+[[nodiscard]] std::string describe_origin(const Origin& origin);
+
+/// Sums blocks by their origin.
+class Holders {
+ public:
+  void add(std::size_t bytes, const Origin& origin);
+
+  /// A phrase each for the largest, such as "1.50 GiB in 3 blocks of 'weights'".
+  [[nodiscard]] std::vector<std::string> describe(std::size_t most) const;
+  [[nodiscard]] std::size_t size() const noexcept { return sums_.size(); }
+
+ private:
+  struct Sum {
+    std::size_t bytes = 0;
+    std::size_t blocks = 0;
+  };
+
+  std::map<std::tuple<ScopeId, SiteId, std::string>, Sum, std::less<>> sums_;
+};
+
+}  // namespace memlane::detail

@@ -1,0 +1,140 @@
+// Saying what is live: in a snapshot, in the error for a failed request, and as leaks.
+#include <algorithm>
+#include <cstdio>
+#include <mutex>
+
+#include <memlane/error.hpp>
+
+#include "device/message.hpp"
+#include "origin/site.hpp"
+#include "pool/pool_core.hpp"
+
+namespace memlane::detail {
+namespace {
+
+constexpr std::size_t kHoldersInError = 3;
+constexpr std::size_t kHoldersInLeakReport = 20;
+/// Small blocks can be very many, so the error passes over them when they are under this share.
+constexpr std::size_t kLivePerSmallByte = 16;
+
+}  // namespace
+
+void PoolCore::for_each_block(bool with_small, const BlockVisitor& visit) {
+  const auto visit_block = [&](const Block& block) {
+    if (block.origin.name != &plot_name_) visit(block.address, block.requested, block.origin);
+  };
+  if (sentry_) sentry_->for_each_block(visit);
+  const Guard guard(*this);
+  large_blocks_.for_each(visit_block);
+  if (!with_small) return;
+  for (Lane& lane : lanes_.all()) {
+    const std::lock_guard cache_guard(lane.cache.lock());
+    lane.cache.for_each_live(visit_block);
+  }
+}
+
+std::vector<PoolCore::Holding> PoolCore::holdings() {
+  std::vector<Holding> blocks;
+  for_each_block(true, [&](Address address, std::size_t bytes, const Origin& origin) {
+    blocks.push_back({address, bytes, origin.scope, origin.site,
+                      origin.name != nullptr ? *origin.name : std::string()});
+  });
+  std::ranges::sort(blocks, [](const Holding& left, const Holding& right) {
+    return left.bytes != right.bytes ? left.bytes > right.bytes : left.address < right.address;
+  });
+  return blocks;
+}
+
+std::vector<Allocation> PoolCore::snapshot() {
+  backend_.require_usable("snapshot");
+  std::vector<Allocation> allocations;
+  for (Holding& block : holdings()) {
+    Allocation& allocation = allocations.emplace_back();
+    allocation.pointer = reinterpret_cast<void*>(block.address);
+    allocation.size_bytes = block.bytes;
+    allocation.name = std::move(block.name);
+    if (block.scope != 0) allocation.scope = scope_with(block.scope).path();
+    for (SiteId site = block.site; site != 0; site = site_with(site).caller) {
+      allocation.call_stack.push_back(site_with(site).describe());
+    }
+  }
+  return allocations;
+}
+
+Holders PoolCore::holders(bool with_small) {
+  Holders sums;
+  for_each_block(with_small, [&](Address /*address*/, std::size_t bytes, const Origin& origin) {
+    sums.add(bytes, origin);
+  });
+  return sums;
+}
+
+OutOfMemory PoolCore::out_of_memory(std::size_t bytes, std::size_t alignment) {
+  OutOfMemory::Figures figures{.requested_bytes = bytes,
+                               .live_bytes = stats().live_bytes,
+                               .free_bytes = stock_.ledger.available()};
+  {
+    const Guard guard(*this);
+    figures.reserved_bytes = stock_.ledger.reserved;
+    figures.limit = stock_.limit;
+    const Caller host(lanes_.host());
+    figures.largest_request_bytes =
+        stock_.largest_request(figures.free_bytes, stock_.begin_search(host));
+  }
+  const MemoryTraits& traits = stock_.ledger.traits;
+  if (sentry_) {
+    const std::size_t zones = settings_.guard == GuardMode::strict
+                                  ? traits.granularity
+                                  : 2 * Sentry::kRedZone + kDefaultAlignment;
+    figures.largest_request_bytes -= std::min(figures.largest_request_bytes, zones);
+  }
+  if (traits.bounded) {
+    figures.outside_bytes =
+        traits.capacity - std::min(traits.capacity, figures.free_bytes + figures.reserved_bytes);
+  }
+
+  const std::string aligned =
+      alignment > kDefaultAlignment ? " aligned to " + std::to_string(alignment) : "";
+  std::string message =
+      "allocate: out of memory on " + describe() + ": requested " + describe_bytes(bytes) +
+      aligned + "; live " + describe_bytes(figures.live_bytes) + ", reserved " +
+      describe_bytes(figures.reserved_bytes) + ", free " + describe_bytes(figures.free_bytes) +
+      ", " + (figures.limit ? "limit " + describe_bytes(*figures.limit) : "no limit") +
+      ". The largest request that would succeed is " +
+      describe_bytes(figures.largest_request_bytes) + ".";
+  if (traits.bounded) {
+    message += " Outside this pool, other pools, libraries and processes hold " +
+               round_bytes(figures.outside_bytes) + " of the device.";
+  }
+  const std::size_t small = figures.live_bytes - std::min(figures.live_bytes, live_.large());
+  const char* separator = " Largest holders: ";
+  for (const std::string& holder :
+       holders(small >= figures.live_bytes / kLivePerSmallByte).describe(kHoldersInError)) {
+    message.append(std::exchange(separator, "; ")).append(holder);
+  }
+  return {message, figures};
+}
+
+void PoolCore::report_leaks() noexcept {
+  if (!settings_.report_leaks || backend_.is_lost() || has_reported_leaks_.exchange(true)) return;
+  try {
+    const PoolStats figures = stats();
+    if (figures.live_blocks == 0) return;
+    std::string report = "memlane: " + round_bytes(figures.live_bytes) + " in " +
+                         std::to_string(figures.live_blocks) +
+                         (figures.live_blocks == 1 ? " block" : " blocks") + " never freed on " +
+                         describe() + ":\n";
+    const Holders sums = holders(true);
+    for (const std::string& holder : sums.describe(kHoldersInLeakReport)) {
+      report.append("  ").append(holder).append("\n");
+    }
+    if (sums.size() > kHoldersInLeakReport) {
+      report += "  and " + std::to_string(sums.size() - kHoldersInLeakReport) + " more holders\n";
+    }
+    std::fputs(report.c_str(), stderr);
+  } catch (...) {
+    report_current_exception("the report of leaks");
+  }
+}
+
+}  // namespace memlane::detail

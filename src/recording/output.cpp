@@ -1,0 +1,100 @@
+#include "recording/output.hpp"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <csignal>
+#include <string>
+#include <utility>
+
+#include <memlane/error.hpp>
+
+#include "device/message.hpp"
+
+namespace memlane::detail::recording {
+namespace {
+
+constexpr int kOpenFlags = O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC;
+constexpr mode_t kFileMode = 0666;
+
+/// Returns zero, or the `errno`.
+int write_without_signals(int descriptor, std::string_view bytes) noexcept {
+  sigset_t raised;
+  sigset_t before;
+  sigemptyset(&raised);
+  sigaddset(&raised, SIGPIPE);
+  sigaddset(&raised, SIGXFSZ);
+  pthread_sigmask(SIG_BLOCK, &raised, &before);
+  int code = 0;
+  while (code == 0 && !bytes.empty()) {
+    const ssize_t written = ::write(descriptor, bytes.data(), bytes.size());
+    if (written > 0) {
+      bytes.remove_prefix(static_cast<std::size_t>(written));
+    } else if (written == 0 || errno != EINTR) {
+      code = written == 0 ? EIO : errno;
+    }
+  }
+  const timespec at_once{};
+  if (code == EPIPE || code == EFBIG) sigtimedwait(&raised, nullptr, &at_once);
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  return code;
+}
+
+}  // namespace
+
+Output::Output(std::filesystem::path path, Claim claim) : path_(std::move(path)) {
+  if (path_.native().find('\0') != std::string::npos) fail("open", EINVAL);
+  descriptor_ = open(path_.c_str(), kOpenFlags, kFileMode);
+  if (descriptor_ < 0) fail("open", errno);
+  if (!take(claim)) {
+    close(descriptor_);
+    if (claim == Claim::or_fail) fail("share", EBUSY);
+    open_beside();
+  }
+}
+
+Output::~Output() { close(descriptor_); }
+
+// The lock lasts until the file is closed, however the process ends.
+bool Output::take(Claim claim) {
+  struct stat status {};
+  if (fstat(descriptor_, &status) == 0 && S_ISCHR(status.st_mode)) return true;
+  // On a file system with no locks, only a name of this process's own is safe to assume.
+  if (flock(descriptor_, LOCK_EX | LOCK_NB) != 0) {
+    return errno != EWOULDBLOCK && claim == Claim::or_fail;
+  }
+  return claim != Claim::unused_or_beside || lseek(descriptor_, 0, SEEK_END) <= 0;
+}
+
+void Output::open_beside() {
+  const std::string stem = path_.stem().string() + '.' + std::to_string(getpid());
+  const std::string extension = path_.extension().string();
+  // Ids repeat between containers and between runs.
+  for (int repeat = 1;; ++repeat) {
+    const std::string count = repeat == 1 ? "" : '-' + std::to_string(repeat);
+    path_.replace_filename(std::string(stem).append(count).append(extension));
+    descriptor_ = open(path_.c_str(), kOpenFlags | O_EXCL, kFileMode);
+    if (descriptor_ >= 0) return;
+    if (errno != EEXIST) fail("open", errno);
+  }
+}
+
+void Output::write(std::string_view bytes) {
+  if (const int code = write_without_signals(descriptor_, bytes)) fail("write", code);
+}
+
+void Output::restart() {
+  if (ftruncate(descriptor_, 0) != 0 && errno != EINVAL) fail("empty", errno);
+}
+
+void Output::fail(const char* action, int code) const {
+  const std::error_code error(code, std::generic_category());
+  throw FileError(std::string("cannot ") + action + " the recording " + quote(path_.native()) +
+                      ": " + (code == EBUSY ? "another process is writing it" : error.message()),
+                  error);
+}
+
+}  // namespace memlane::detail::recording

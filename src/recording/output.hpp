@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string_view>
+
+namespace memlane::detail::recording {
+
+/// What to do about a file that another process has.
+enum class Claim : std::uint8_t {
+  or_fail,           ///< Fail if it is still recording there.
+  or_beside,         ///< In that case, put this process's id before the file's extension.
+  unused_or_beside,  ///< Do so too if the file is not empty.
+};
+
+/// A recording's file, which no other process writes. Every failure throws `FileError`.
+class Output {
+ public:
+  Output(std::filesystem::path path, Claim claim);
+  ~Output();
+  Output(const Output&) = delete;
+  Output& operator=(const Output&) = delete;
+
+  /// A closed pipe or a limit on the file's size raises no signal.
+  void write(std::string_view bytes);
+  /// Empties the file, unless it is a pipe or a device.
+  void restart();
+
+ private:
+  [[nodiscard]] bool take(Claim claim);
+  void open_beside();
+  [[noreturn]] void fail(const char* action, int code) const;
+
+  std::filesystem::path path_;
+  int descriptor_ = -1;
+};
+
+}  // namespace memlane::detail::recording
