@@ -174,13 +174,15 @@ def test_history_and_the_profiler_see_allocations(tmp_path):
     block(5)
     torch.cuda.memory._dump_snapshot(tmp_path / "snapshot")
     snapshot = pickle.loads((tmp_path / "snapshot").read_bytes())
-    assert [(entry["action"], entry["size"]) for entry in snapshot["device_traces"][0]] == [
+    trace = [entry for entry in snapshot["device_traces"][0] if "segment" not in entry["action"]]
+    assert [(entry["action"], entry["size"]) for entry in trace] == [
         ("alloc", 3 * MIB),
         ("alloc", 5 * MIB),
         ("free_requested", 5 * MIB),
         ("free_completed", 5 * MIB),
     ]
-    (live,) = (each for segment in snapshot["segments"] for each in segment["blocks"])
+    blocks = [each for segment in snapshot["segments"] for each in segment["blocks"]]
+    (live,) = (each for each in blocks if each["state"] == "active_allocated")
     assert live["address"] == kept.data_ptr()
     assert live["frames"][0]["name"] == "block"
 

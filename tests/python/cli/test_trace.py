@@ -1,0 +1,121 @@
+"""Recordings of whole processes, read by a decoder that knows only the documented format."""
+
+import collections
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+PROCESS, SITE, ALLOCATE, FREE, FAIL, LIVE, END = 1, 4, 7, 8, 10, 13, 15
+START = "import memlane, os, sys\npool = memlane.Pool('cpu', limit=1 << 24)\n"
+
+
+def records(path):
+    data = path.read_bytes()
+    assert data[:12] == b"\x89memlane\r\n\x1a\x01"
+    found = collections.defaultdict(list)
+    at = 12
+    while (end := at + 3 + int.from_bytes(data[at + 1 : at + 3], "little")) <= len(data):
+        found[data[at]].append(data[at + 3 : end])
+        at = end
+    return found
+
+
+def test_each_process_of_a_run_has_its_own_file(shell):
+    (shell.folder / "run.trace").write_text("an earlier run")
+    shell.write("other.py", START + "for _ in range(3): pool.allocate(1)")
+    shell.write(
+        "train.py",
+        START
+        + "import subprocess\n"
+        + "subprocess.run([sys.executable, 'other.py'])\n"
+        + "pool.allocate(1)\n"
+        + "if os.fork() == 0: pool.allocate(1); pool.allocate(1); sys.exit()\n"
+        + "os.wait()\n"
+        + "if os.fork() == 0: sys.exit()\n"
+        + "os.wait()\n",
+    )
+    done = shell.memlane("run", "-q", "--trace", "run.trace", "--call-sites", "train.py")
+    assert done.returncode == 0, done.stderr
+    files = [records(path) for path in shell.folder.glob("run*.trace")]
+    assert sorted((len(file[ALLOCATE]), len(file[LIVE]), len(file[END])) for file in files) == [
+        (1, 0, 1),
+        (2, 1, 1),
+        (3, 0, 1),
+    ]
+    assert b"other.py" in records(shell.folder / "run.trace")[SITE][0]
+
+
+def test_a_killed_process_leaves_what_it_had_done(shell):
+    path = shell.folder / "killed.trace"
+    code = START + "for _ in range(20000): pool.deallocate(pool.allocate(1))\nsys.stdin.read()"
+    environment = shell.environment | {"MEMLANE_TRACE": str(path)}
+    with subprocess.Popen(
+        [sys.executable, "-c", code], env=environment, stdin=subprocess.PIPE
+    ) as process:
+        deadline = time.monotonic() + 60
+        while not (path.exists() and path.stat().st_size and len(records(path)[FREE]) == 20000):
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+        refused = shell.memlane("run", "--trace", path, "-")
+        assert (refused.returncode, "another process" in refused.stderr) == (2, True)
+        process.kill()
+        assert process.wait() == -signal.SIGKILL
+    found = records(path)
+    assert (len(found[ALLOCATE]), len(found[END])) == (20000, 0)
+
+
+def test_a_ring_keeps_the_last_failure(shell):
+    code = START + (
+        "for _ in range(3):\n    try: pool.allocate(1 << 30)\n    except MemoryError: pass\n"
+    )
+    done = shell.memlane("run", "-q", "--trace", "ring", "--ring", "1MiB", "-", stdin=code)
+    assert (done.returncode, done.stderr) == (0, "")
+    found = records(shell.folder / "ring")
+    assert (len(found[PROCESS]), len(found[FAIL]), len(found[END])) == (1, 3, 1)
+
+
+@pytest.mark.parametrize(("path", "cause"), [("no/folder", "No such file"), ("full", "too large")])
+def test_a_failed_recording_is_one_warning(shell, path, cause):
+    code = (
+        "import resource, signal\n"
+        "signal.signal(signal.SIGXFSZ, signal.SIG_DFL)\n"
+        + START
+        + "resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))\n"
+        "for _ in range(20000): pool.deallocate(pool.allocate(1))\n"
+        "print(pool.stats().allocations)"
+    )
+    done = shell.python("-c", code, MEMLANE_TRACE=path)
+    assert (done.returncode, done.stdout) == (0, "20000\n")
+    (warning,) = done.stderr.splitlines()
+    assert warning.startswith("memlane: warning: ")
+    assert cause in warning
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--trace", "no/folder"], "--trace: cannot write"),
+        (["--trace", "train.py"], "is the program"),
+        (["--trace", "file", "--ring", "much"], "--ring"),
+    ],
+)
+def test_bad_options_stop_the_run_and_lose_nothing(shell, options, cause):
+    script = shell.write("train.py", "print('ran')")
+    done = shell.memlane("run", *options, "train.py")
+    assert (done.returncode, done.stdout, script.read_text()) == (2, "", "print('ran')")
+    assert cause in done.stderr
+
+
+def test_leaks_and_overruns_are_reported_at_exit(shell):
+    code = (
+        "import ctypes, memlane\n"
+        "pool = memlane.Device.cpu().pool()\n"
+        "ctypes.memset(pool.allocate(100), 0, 101)\n"
+    )
+    settings = dict.fromkeys(["MEMLANE_GUARD", "MEMLANE_REPORT_LEAKS", "MEMLANE_CALL_SITES"], "1")
+    overrun, _, leak = shell.python("-c", code, **settings).stderr.splitlines()
+    assert overrun.startswith("memlane: guard: overrun of unnamed memory from <string>:3 in ")
+    assert leak == "  100 bytes in 1 block of unnamed memory from <string>:3 in <module>"
