@@ -15,8 +15,9 @@
 
 namespace {
 
-constexpr int kRounds = 7;
-constexpr std::size_t kRingBytes = std::size_t{1} << 20;
+constexpr int kRounds = 40;
+/// Small, so that it is full for nearly all of a round.
+constexpr std::size_t kRingBytes = std::size_t{64} << 10;
 
 struct Case {
   const char* name;
@@ -47,12 +48,12 @@ void measure(const std::filesystem::path& file) {
   const memlane::Stream stream(device);
   std::optional<memlane::Scope> scope;
   std::vector<Case> cases = {
-      {"switched off", 500'000, [] {}},
-      {"in a scope", 500'000, [&] { scope.emplace("benchmark"); }},
-      {"recording", 500'000, [&] { memlane::start_recording(file); }},
-      {"recording to a ring", 500'000, [&] { memlane::start_recording(file, {kRingBytes}); }},
-      {"with call sites", 10'000, [] { memlane::set_call_sites(true); }},
-      {"guard mode", 200, [] {}, memlane::GuardMode::on},
+      {"switched off", 100'000, [] {}},
+      {"in a scope", 100'000, [&] { scope.emplace("benchmark"); }},
+      {"recording", 100'000, [&] { memlane::start_recording(file); }},
+      {"recording to a ring", 100'000, [&] { memlane::start_recording(file, {kRingBytes}); }},
+      {"with call sites", 2'000, [] { memlane::set_call_sites(true); }},
+      {"guard mode", 32, [] {}, memlane::GuardMode::on},
   };
   // The cases take turns, so that a busy moment of the machine spoils no case's every round.
   for (int round = 0; round != kRounds; ++round) {

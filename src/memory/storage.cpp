@@ -13,7 +13,7 @@
 #include "device/message.hpp"
 #include "device/striped_lock.hpp"
 #include "memory/describe.hpp"
-#include "pool/pool_core.hpp"
+#include "pool/named_blocks.hpp"
 #include "transfer/outlast.hpp"
 
 namespace memlane::detail {
@@ -86,8 +86,7 @@ Storage::Storage(std::size_t bytes, const Device& device, BufferOptions&& option
     stream_ = bind(std::move(options.stream), device);
     stream_thread_ = thread_of(stream_);
     const Stream none;
-    data_ = PoolCore::of(*pool_).allocate(bytes, for_host_at_once ? none : stream_, alignment_,
-                                          nullptr, {thread_origin.origin.scope, 0, &name_});
+    data_ = allocate_named(*pool_, bytes, for_host_at_once ? none : stream_, alignment_, name_);
   } catch (...) {
     rethrow_within("DeviceMemory: cannot make " + describe("a buffer", name_, bytes, device));
   }
@@ -120,7 +119,7 @@ Storage::~Storage() {
     if (pool_) pool_->deallocate(data_, ordering_stream_unlocked());
   } catch (...) {
     report_current_exception("a buffer could not be freed");
-    if (pool_) PoolCore::of(*pool_).forget_name(data_, name_);
+    if (pool_) forget_name(*pool_, data_, name_);
   }
 }
 
@@ -146,7 +145,7 @@ void Storage::set_name(std::string name) {
     const std::lock_guard guard(striped_lock(this));
     name_.swap(name);
   };
-  pool_ ? PoolCore::of(*pool_).rename(data_, name, change) : change();
+  pool_ ? rename_block(*pool_, data_, name, change) : change();
 }
 
 Stream Storage::stream() const {

@@ -74,10 +74,10 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   void record_use(const void* pointer, const Stream& stream);
   [[nodiscard]] bool owns(const void* pointer);
   std::size_t trim(std::size_t keep_bytes);
-  /// Runs `change`, which gives a block's buffer that name, under the lock that guards the block.
-  void rename(const void* pointer, std::string_view name, const std::function<void()>& change);
-  /// For a block that outlives its buffer's name.
-  void forget_name(const void* pointer, const std::string& name) noexcept;
+  /// Runs `visit` under the lock that guards a live block. False if there is none, or in a forked
+  /// child that has lost the device.
+  bool with_origin(const void* pointer, const std::function<void(Origin&)>& visit);
+  void note_rename(const void* pointer, std::string_view name);
 
   [[nodiscard]] std::shared_ptr<ArenaState> create_arena();
   void share_with_capture(ArenaState& arena, const Stream& stream);

@@ -179,9 +179,7 @@ void PoolCore::record_use(const void* pointer, const Stream& stream) {
 
 bool PoolCore::owns(const void* pointer) {
   backend_.require_usable("owns");
-  const auto address = reinterpret_cast<Address>(pointer);
-  return (sentry_ && sentry_->with_block(address, [](Origin& /*origin*/) {})) ||
-         with_block(address, [](const Block& /*block*/) {});
+  return with_origin(pointer, [](Origin& /*origin*/) {});
 }
 
 void PoolCore::reject(const char* operation, Address address) const {

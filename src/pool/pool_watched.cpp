@@ -92,23 +92,16 @@ bool PoolCore::record_use_watched(Address address, Backend& backend, const Strea
   return sentry_ && sentry_->record_use(address, backend, stream);
 }
 
-void PoolCore::rename(const void* pointer, std::string_view name,
-                      const std::function<void()>& change) {
-  if (backend_.is_lost()) return change();
-  const auto address = reinterpret_cast<Address>(pointer);
-  if (is_recorded()) recording::note_rename(stock_.ledger.subject, address, name);
-  if (sentry_ && sentry_->with_block(address, [&](Origin& /*origin*/) { change(); })) return;
-  if (!with_block(address, [&](const Block& /*block*/) { change(); })) change();
+void PoolCore::note_rename(const void* pointer, std::string_view name) {
+  if (backend_.is_lost() || !is_recorded()) return;
+  recording::note_rename(stock_.ledger.subject, reinterpret_cast<Address>(pointer), name);
 }
 
-void PoolCore::forget_name(const void* pointer, const std::string& name) noexcept {
-  if (backend_.is_lost()) return;
+bool PoolCore::with_origin(const void* pointer, const std::function<void(Origin&)>& visit) {
+  if (backend_.is_lost()) return false;
   const auto address = reinterpret_cast<Address>(pointer);
-  const auto forget = [&name](Origin& origin) {
-    if (origin.name == &name) origin.name = nullptr;
-  };
-  if (sentry_) sentry_->with_block(address, forget);
-  with_block(address, [&](Block& block) { forget(block.origin); });
+  return (sentry_ && sentry_->with_block(address, visit)) ||
+         with_block(address, [&](Block& block) { visit(block.origin); });
 }
 
 // Work that was queued before a block's free may still run after it, and after the block's reuse.

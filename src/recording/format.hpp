@@ -100,9 +100,7 @@ template <typename AnyRecord, typename Fields>
       fields.text(record.text);
       fields.text(record.detail);
       return true;
-    case Kind::time:
-      fields.number(record.time_ns);
-      return true;
+    case Kind::time: fields.number(record.time_ns); return true;
     case Kind::context:
       fields.number(record.pool);
       fields.number(record.thread);
@@ -115,23 +113,18 @@ template <typename AnyRecord, typename Fields>
       request();
       return true;
     case Kind::free:
-    case Kind::use:
-      fields.address(record.address);
-      return true;
+    case Kind::use: fields.address(record.address); return true;
     case Kind::fail:
       request();
       fields.number(record.available);
       return true;
-    case Kind::reserved:
-      fields.number(record.bytes);
-      return true;
+    case Kind::reserved: fields.number(record.bytes); return true;
     case Kind::rename:
       fields.address(record.address);
       fields.text(record.text);
       return true;
     case Kind::close:
-    case Kind::end:
-      return true;
+    case Kind::end: return true;
   }
   return false;
 }

@@ -15,10 +15,6 @@ void RecentPast::add(std::string_view piece) {
   }
 }
 
-RecentPast::PoolBefore& RecentPast::pool_before(std::uint64_t id) {
-  return pools_.try_emplace(id, &nodes_).first->second;
-}
-
 void RecentPast::forget(std::string_view piece) {
   Decoder decoder;
   const Record& record = decoder.record();
@@ -27,30 +23,53 @@ void RecentPast::forget(std::string_view piece) {
        from = piece) {
     const std::string_view bytes = from.substr(0, from.size() - piece.size());
     if (record.kind == Kind::pool) {
-      pool_before(record.id).definition = bytes;
+      pools_[record.id].definition = bytes;
     } else if (record.kind == Kind::scope || record.kind == Kind::site) {
       labels_ += bytes;
     } else if (record.kind == Kind::context) {
-      pool = &pool_before(record.pool);
-    } else if (pool == nullptr) {
-      continue;
-    } else if (record.kind == Kind::allocate || record.kind == Kind::live) {
-      pool->blocks.insert_or_assign(record.address,
-                                    Held{record.bytes, record.alignment, record.scope, record.site,
-                                         record.thread, record.stream, std::string(record.text)});
-    } else if (record.kind == Kind::free) {
-      pool->blocks.erase(record.address);
-    } else if (record.kind == Kind::reserved) {
-      pool->reserved = record.bytes;
-    } else if (record.kind == Kind::rename) {
-      const auto block = pool->blocks.find(record.address);
-      if (block != pool->blocks.end()) block->second.name = record.text;
+      pool = &pools_[record.pool];
     } else if (record.kind == Kind::close) {
+      settle_all();
       pools_.erase(record.pool);
       pool = nullptr;
+    } else if (pool != nullptr) {
+      apply(record, *pool);
     }
   }
+  settle_all();
   time_ns_ = record.time_ns;
+}
+
+inline void RecentPast::apply(const Record& event, PoolBefore& pool) {
+  constexpr std::uint64_t kMixer = 0x9e3779b97f4a7c15;
+  Young& young = young_[event.address * kMixer >> (64 - kYoungBits)];
+  if (event.kind == Kind::allocate || event.kind == Kind::live) {
+    settle(young);
+    young = {&pool,
+             event.address,
+             {event.bytes, event.alignment, event.scope, event.site, event.thread, event.stream},
+             event.text};
+  } else if (event.kind == Kind::free && young.pool == &pool && young.address == event.address) {
+    young.pool = nullptr;
+  } else if (event.kind == Kind::free) {
+    pool.blocks.erase(event.address);
+  } else if (event.kind == Kind::reserved) {
+    pool.reserved = event.bytes;
+  } else if (event.kind == Kind::rename) {
+    settle(young);
+    const auto block = pool.blocks.find(event.address);
+    if (block != pool.blocks.end()) block->second.name = event.text;
+  }
+}
+
+inline void RecentPast::settle(Young& young) {
+  if (young.pool == nullptr) return;
+  std::exchange(young.pool, nullptr)->blocks[young.address] = {young.facts,
+                                                               std::string(young.name)};
+}
+
+void RecentPast::settle_all() {
+  for (Young& young : young_) settle(young);
 }
 
 void RecentPast::dump(Output& output) const {
@@ -66,7 +85,8 @@ void RecentPast::dump(Output& output) const {
     Record context{.pool = id};
     append(Kind::context, context);
     append(Kind::reserved, {.bytes = pool.reserved});
-    for (const auto& [address, block] : pool.blocks) {
+    for (const auto& [address, held] : pool.blocks) {
+      const Facts& block = held.facts;
       if (block.thread != context.thread || block.stream != context.stream) {
         context = {.pool = id, .thread = block.thread, .stream = block.stream};
         append(Kind::context, context);
@@ -76,7 +96,7 @@ void RecentPast::dump(Output& output) const {
                           .alignment = block.alignment,
                           .scope = block.scope,
                           .site = block.site,
-                          .text = block.name});
+                          .text = held.name});
     }
   }
   output.write(before);

@@ -1,10 +1,10 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
 #include <map>
-#include <memory_resource>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -25,21 +25,32 @@ class RecentPast {
   void dump(Output& output) const;
 
  private:
-  struct Held {
+  struct Facts {
     std::uint64_t bytes, alignment, scope, site, thread, stream;
+  };
+  struct Held {
+    Facts facts;
     std::string name;
   };
   struct PoolBefore {
-    explicit PoolBefore(std::pmr::memory_resource* nodes) : blocks(nodes) {}
-
     std::string definition;
     std::uint64_t reserved = 0;
-    std::pmr::unordered_map<std::uint64_t, Held> blocks;
+    std::unordered_map<std::uint64_t, Held> blocks;
   };
+  /// Most blocks are freed within the piece that allocates them, and so never enter a map.
+  struct Young {
+    PoolBefore* pool;  ///< Null for none.
+    std::uint64_t address;
+    Facts facts;
+    std::string_view name;
+  };
+  static constexpr unsigned kYoungBits = 9;
 
   /// Moves the start of the ring past a piece.
   void forget(std::string_view piece);
-  [[nodiscard]] PoolBefore& pool_before(std::uint64_t id);
+  void apply(const Record& event, PoolBefore& pool);
+  static void settle(Young& young);
+  void settle_all();
 
   std::size_t capacity_;
   std::size_t size_ = 0;
@@ -47,7 +58,7 @@ class RecentPast {
 
   std::uint64_t time_ns_ = 0;
   std::string labels_;  // The records of scopes and sites.
-  std::pmr::unsynchronized_pool_resource nodes_;
+  std::array<Young, std::size_t{1} << kYoungBits> young_{};
   std::map<std::uint64_t, PoolBefore> pools_;
 };
 

@@ -1,0 +1,26 @@
+#include "pool/named_blocks.hpp"
+
+#include "pool/pool_core.hpp"
+
+namespace memlane::detail {
+
+void* allocate_named(const Pool& pool, std::size_t bytes, const Stream& stream,
+                     std::size_t alignment, const std::string& name) {
+  return PoolCore::of(pool).allocate(bytes, stream, alignment, nullptr,
+                                     {.scope = thread_origin.origin.scope, .name = &name});
+}
+
+void rename_block(const Pool& pool, const void* pointer, std::string_view name,
+                  const std::function<void()>& change) {
+  PoolCore& core = PoolCore::of(pool);
+  core.note_rename(pointer, name);
+  if (!core.with_origin(pointer, [&](Origin& /*origin*/) { change(); })) change();
+}
+
+void forget_name(const Pool& pool, const void* pointer, const std::string& name) noexcept {
+  PoolCore::of(pool).with_origin(pointer, [&name](Origin& origin) {
+    if (origin.name == &name) origin.name = nullptr;
+  });
+}
+
+}  // namespace memlane::detail
