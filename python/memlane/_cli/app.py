@@ -29,6 +29,9 @@ def _top(
     if version or context.invoked_subcommand is None:
         print(f"memlane {memlane.__version__}" if version else context.get_help())
         raise typer.Exit
+    if context.invoked_subcommand in ("replay", "report"):
+        # Their own pools would otherwise record over the very file that they were given.
+        os.environ.pop("MEMLANE_TRACE", None)
 
 
 def run_app() -> None:

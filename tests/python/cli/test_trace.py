@@ -69,10 +69,12 @@ def test_a_killed_process_leaves_what_it_had_done(shell):
 
 def test_a_ring_keeps_the_last_failure(shell):
     code = START + (
+        "pool.allocate(1)\n"
         "for _ in range(3):\n    try: pool.allocate(1 << 30)\n    except MemoryError: pass\n"
     )
     done = shell.memlane("run", "-q", "--trace", "ring", "--ring", "1MiB", "-", stdin=code)
     assert (done.returncode, done.stderr) == (0, "")
+    assert shell.memlane("replay", "ring", MEMLANE_TRACE="ring").returncode == 0
     found = records(shell.folder / "ring")
     assert (len(found[PROCESS]), len(found[FAIL]), len(found[END])) == (1, 3, 1)
 

@@ -8,6 +8,12 @@ from memlane._trace import BadTrace
 EVERY_RECORD = (SAMPLES / "every_record.memlane").read_bytes()
 
 
+def test_a_file_from_the_first_writer_reads():
+    trace = read((SAMPLES / "version_1.memlane").read_bytes())
+    assert figures(trace) == [(50, 3, 31 * MIB + 1000, [3 * MIB])]
+    assert (trace.pools[0].peak_reserved_bytes, trace.pools[0].inherited_blocks) == (32 * MIB, 1)
+
+
 def test_every_kind_of_record_reads():
     trace = read(EVERY_RECORD)
     assert figures(trace) == [(4, 2, 5 * MIB, [1 << 33]), (2, 1, 4096, [])]
