@@ -26,6 +26,10 @@ class PythonSource final : public ByteSource {
     }
   }
   [[nodiscard]] std::uint64_t stored_bytes() const override { return stored_bytes_; }
+  void check_interrupt() override {
+    const nb::gil_scoped_acquire gil;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  }
 
  private:
   nb::handle source_;

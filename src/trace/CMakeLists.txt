@@ -3,8 +3,8 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp formats/*.cpp analysis/*.cpp)
 add_library(memlane_trace STATIC EXCLUDE_FROM_ALL ${sources})
 memlane_compile_options(memlane_trace)
-file(GLOB analysis RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} analysis/*.cpp)
-memlane_unity_build(memlane_trace APART ${analysis})
+memlane_unity_build(memlane_trace)
+set_property(TARGET memlane_trace PROPERTY PRECOMPILE_HEADERS)
 set_target_properties(memlane_trace PROPERTIES POSITION_INDEPENDENT_CODE ON
                       CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 target_include_directories(memlane_trace PUBLIC ${PROJECT_SOURCE_DIR}/src)

@@ -32,6 +32,8 @@ class ByteSource {
   virtual std::size_t read(std::span<char> into) = 0;
   /// How much of the file has been read, before decompression.
   [[nodiscard]] virtual std::uint64_t stored_bytes() const = 0;
+  /// Called often while the reader works without reading. What it throws passes through.
+  virtual void check_interrupt() {}
 };
 
 class BytesInMemory final : public ByteSource {

@@ -21,6 +21,7 @@ class Input {
   /// Passes bytes that `peek` gave.
   void skip(std::size_t count) noexcept { window_.remove_prefix(count); }
 
+  void check_interrupt() { source_->check_interrupt(); }
   [[nodiscard]] std::uint64_t offset() const noexcept { return total_ - window_.size(); }
 
  private:

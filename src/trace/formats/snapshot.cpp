@@ -222,7 +222,7 @@ void read_snapshot(Input& input, Trace& trace) {
   trace.format = Format::torch;
   trace.has_addresses = true;
   const Pickle pickle = load(input, trace.file);
-  SnapshotData data(pickle, input.offset(), trace);
+  SnapshotData data(pickle, input, trace);
 
   Items segments;
   Items histories;

@@ -7,10 +7,15 @@
 
 namespace memlane::trace {
 
-SnapshotData::SnapshotData(const Pickle& pickle, std::uint64_t file_bytes, Trace& trace)
-    : pickle_(&pickle), origins_(trace), items_left_(kMostItemsPerByte * file_bytes + kFreeItems) {}
+SnapshotData::SnapshotData(const Pickle& pickle, Input& input, Trace& trace)
+    : pickle_(&pickle),
+      input_(&input),
+      origins_(trace),
+      items_left_(kMostItemsPerByte * input.offset() + kFreeItems) {}
 
 SnapshotData::Items SnapshotData::open(Value value, Pickle::Type type, std::string_view what) {
+  constexpr std::uint64_t kOpenedPerCheck = 4096;
+  if (++opened_ % kOpenedPerCheck == 0) input_->check_interrupt();
   if (pickle_->type(value) != type) {
     throw Flaw(std::string(what) + " is not a " + (type == Pickle::Type::list ? "list" : "dict"));
   }

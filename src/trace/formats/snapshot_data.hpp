@@ -21,7 +21,8 @@ class SnapshotData {
     Items items;
   };
 
-  SnapshotData(const Pickle& pickle, std::uint64_t file_bytes, Trace& trace);
+  /// `input` is at the pickle's end.
+  SnapshotData(const Pickle& pickle, Input& input, Trace& trace);
 
   [[nodiscard]] Dict dict(Value value, std::string_view what);
   [[nodiscard]] Items list(Value value, std::string_view what);
@@ -42,7 +43,9 @@ class SnapshotData {
   Frame frame(Value value);
 
   const Pickle* pickle_;
+  Input* input_;
   Origins origins_;
+  std::uint64_t opened_ = 0;
   /// A small pickle can name one large list many times over.
   std::uint64_t items_left_;
   std::unordered_map<Value, std::uint32_t> texts_;

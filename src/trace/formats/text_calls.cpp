@@ -92,11 +92,11 @@ void TextCalls::finish() && {
   if (pool.inherited == 0) return;
   check_inherited(pool);
   if (!trace_->has_addresses) check_serial_ids(pool);
-  trace_->notes.push_back("The file starts mid-run: it frees " + counted(pool.inherited, "block") +
-                          " that it never allocates, the first on line " +
-                          std::to_string(pool.lines[0]) +
-                          ". They count as live from the start; older blocks that it never frees "
-                          "are missing from the figures.");
+  trace_->notes.push_back(
+      "The file starts mid-run: it frees " + counted(pool.inherited, "block") +
+      " that it never allocates, the first on line " + std::to_string(pool.lines[0]) +
+      ". Such blocks count as live from the start; older blocks that it never frees "
+      "are missing from the figures.");
 }
 
 }  // namespace memlane::trace
