@@ -19,8 +19,7 @@ std::string describe_origin(const Origin& origin) {
 void Holders::add(std::size_t bytes, const Origin& origin) {
   // One line is one holder, whatever called it.
   const SiteId line = origin.site != 0 ? site_with(origin.site).same_line : 0;
-  const std::tuple key(origin.scope, line,
-                       origin.name != nullptr ? *origin.name : std::string_view());
+  const KeyView key(origin.scope, line, origin.name != nullptr ? *origin.name : std::string_view());
   auto sum = sums_.find(key);
   if (sum == sums_.end()) sum = sums_.emplace(key, Sum{}).first;
   sum->second.bytes += bytes;
@@ -28,8 +27,7 @@ void Holders::add(std::size_t bytes, const Origin& origin) {
 }
 
 std::vector<std::string> Holders::describe(std::size_t most) const {
-  std::vector<std::pair<std::tuple<ScopeId, SiteId, std::string>, Sum>> largest(
-      std::min(most, sums_.size()));
+  std::vector<std::pair<Key, Sum>> largest(std::min(most, sums_.size()));
   std::partial_sort_copy(
       sums_.begin(), sums_.end(), largest.begin(), largest.end(),
       [](const auto& left, const auto& right) { return left.second.bytes > right.second.bytes; });

@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 #include <string>
+#include <string_view>
 #include <tuple>
 #include <vector>
 
@@ -33,8 +34,15 @@ class Holders {
     std::size_t bytes = 0;
     std::size_t blocks = 0;
   };
+  using Key = std::tuple<ScopeId, SiteId, std::string>;
+  using KeyView = std::tuple<ScopeId, SiteId, std::string_view>;
+  /// Lets a key be looked up without a copy of its name.
+  struct Before {
+    using is_transparent = void;  // NOLINT(readability-identifier-naming): the standard's name
+    bool operator()(const KeyView& left, const KeyView& right) const { return left < right; }
+  };
 
-  std::map<std::tuple<ScopeId, SiteId, std::string>, Sum, std::less<>> sums_;
+  std::map<Key, Sum, Before> sums_;
 };
 
 }  // namespace memlane::detail
