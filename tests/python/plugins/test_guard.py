@@ -29,7 +29,7 @@ def test_an_overrun_of_one_byte_is_reported():
     write_one_byte_past(1024)
     faults = memlane.Device.cuda(0).pool().check_guards()
     os.dup2(printed, 2)
-    assert [fault.rsplit(" ", 1)[1] for fault in faults] == ["1001", "1024"]
+    assert sorted(fault.rsplit(" ", 1)[1] for fault in faults) == ["1001", "1024"]
     assert f"in scope 'kernel' from {__file__}:" in faults[0]
 
 

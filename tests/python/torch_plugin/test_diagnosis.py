@@ -59,6 +59,12 @@ def undo_history(snapshot):
             (segments if event["action"] == "segment_free" else blocks)[event["addr"]] = event[
                 "size"
             ]
+        elif event["action"] == "segment_map":
+            start = max(at for at in segments if at <= event["addr"])
+            end, part_end = start + segments.pop(start), event["addr"] + event["size"]
+            assert part_end <= end
+            rest = {start: event["addr"] - start, part_end: end - part_end}
+            segments.update({at: size for at, size in rest.items() if size})
         for address, size in blocks.items():
             assert any(at <= address <= at + length - size for at, length in segments.items())
     return blocks
@@ -68,7 +74,7 @@ def undo_history(snapshot):
 def test_a_snapshot_suits_each_of_pytorchs_views(tmp_path):
     from torch.cuda import _memory_viz
 
-    older = [block(30 * MIB), block(1000)]
+    older = [block(31 * MIB), block(1000)]
     at_start = {tensor.data_ptr(): tensor.numel() for tensor in older}
     torch.cuda.memory._record_memory_history(stacks="python")
     del older[0]
@@ -77,7 +83,7 @@ def test_a_snapshot_suits_each_of_pytorchs_views(tmp_path):
         kept[step % 3] = block((step * 7 % 11 + 1) * (5 * MIB if step % 2 else 999))
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        kept.append(block(3 * MIB).fill_(1))
+        kept += [block(3 * MIB).fill_(1), block(5 * MIB).fill_(2)]
     with pytest.raises(torch.OutOfMemoryError):
         block(1 << 40)
     block(200 * MIB)

@@ -10,6 +10,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <string>
 #include <unordered_map>
 #include <utility>
@@ -128,7 +129,9 @@ class History {
     const framework::SegmentStory story = tell_segments(block_events(trace), shared, reserved);
     for (const auto& segment : story.segments) snapshot.segments.push_back(describe(gpu, segment));
     if (trace.empty()) return;
-    snapshot.device_traces.at(static_cast<std::size_t>(gpu)) = weave(trace, story, settings);
+    auto& entries = snapshot.device_traces.at(static_cast<std::size_t>(gpu));
+    entries = weave(trace, story, settings);
+    mark_joined(entries, snapshot.segments);
   }
 
   void add_annotations(caching::SnapshotInfo& snapshot) {
@@ -179,6 +182,20 @@ class History {
       events.push_back({entry.action_ == Action::ALLOC, block, reserved});
     }
     return events;
+  }
+
+  /// A graph's pool joins its segments. The viewers know such a part as one that was mapped.
+  static void mark_joined(std::vector<caching::TraceEntry>& entries,
+                          const std::vector<caching::SegmentInfo>& at_end) {
+    std::set<std::pair<std::size_t, std::size_t>> whole;
+    for (const auto& segment : at_end) whole.emplace(segment.address, segment.total_size);
+    for (auto entry = entries.rbegin(); entry != entries.rend(); ++entry) {
+      const std::pair range(entry->addr_, entry->size_);
+      if (entry->action_ == Action::SEGMENT_FREE) whole.insert(range);
+      if (entry->action_ == Action::SEGMENT_ALLOC && whole.erase(range) == 0) {
+        entry->action_ = Action::SEGMENT_MAP;
+      }
+    }
   }
 
   /// The trace, with the story's events in their places.
