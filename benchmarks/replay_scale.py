@@ -4,6 +4,7 @@ Each trace is a real one, run again and again with new ids.
 """
 
 import argparse
+import collections
 import csv
 import gzip
 import itertools
@@ -16,6 +17,8 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+
+import memlane
 
 Call = tuple[bool, int, int, int]
 
@@ -55,6 +58,20 @@ def write_rmm_log(path: Path, calls: Iterator[Call]) -> None:
         )
 
 
+def write_recording(path: Path, calls: Iterator[Call]) -> None:
+    """The CPU's pool does not touch its blocks either."""
+    pool = memlane.Pool(memlane.Device.cpu())
+    streams = collections.defaultdict[int, memlane.Stream](lambda: memlane.Stream(pool.device()))
+    addresses = {}
+    memlane.start_recording(path)
+    for allocates, block, size, stream in calls:
+        if allocates:
+            addresses[block] = pool.allocate(size, streams[stream])
+        else:
+            pool.deallocate(addresses.pop(block), streams[stream])
+    memlane.stop_recording()
+
+
 def make_traces(folder: Path, workload: Path, events: int) -> Iterator[tuple[str, Path]]:
     plain, packed, log = folder / "trace.csv", folder / "trace.csv.gz", folder / "rmm.log"
     write_csv(plain, itertools.islice(endless_calls(workload), events))
@@ -64,6 +81,8 @@ def make_traces(folder: Path, workload: Path, events: int) -> Iterator[tuple[str
     yield "CSV, gzipped", packed
     write_rmm_log(log, itertools.islice(endless_calls(workload), events))
     yield "RMM's log", log
+    write_recording(folder / "recording", itertools.islice(endless_calls(workload), events))
+    yield "Recording", folder / "recording"
 
 
 def measure(trace: Path, events: int) -> str:

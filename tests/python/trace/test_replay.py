@@ -126,7 +126,7 @@ def test_80_gib_replay_from_a_pipe_in_an_address_space_of_2():
     done = subprocess.run(
         [sys.executable, "-m", "memlane", "replay", "--json", "/dev/stdin"],
         input=gzip.compress((HEADER + rows).encode()),
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30)),  # noqa: PLW1509
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30)),
         capture_output=True,
         check=True,
     )
