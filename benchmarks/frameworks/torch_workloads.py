@@ -75,7 +75,12 @@ class Trial:
     def peaks(self) -> dict[str, int]:
         stats = torch.cuda.memory_stats()
         is_ours = memlane.torch.is_installed()
+        free_before = torch.cuda.mem_get_info()[0]
+        torch.cuda.empty_cache()
+        released = stats["reserved_bytes.all.current"] - torch.cuda.memory_reserved()
         return {
+            # What the allocator says that it gave back, less what the driver saw come back.
+            "unconfirmed": released - (torch.cuda.mem_get_info()[0] - free_before),
             "live": stats["requested_bytes.all.peak"],
             "reserved": stats["reserved_bytes.all.peak"],
             "page_moves": memlane.Device.cuda(0).pool().stats().page_moves if is_ours else 0,
@@ -132,7 +137,7 @@ def measure(trials: Contenders, rounds: int, parts: list[str]) -> dict[str, Any]
             trials.together("time_round", rounds + seed)
         times = [trials.in_turn(seed, "time_round", seed) for seed in range(rounds)]
         result["step_s"] = {name: [each[name] for each in times] for name in NAMES}
-        result["peaks"] = trials.together("peaks")
+        result["peaks"] = trials.in_turn(0, "peaks")
         if "batch" in parts:
             result["limit"] = result["peaks"]["default"]["live"] * 3 // 2 // MIB * MIB
             result["largest_batch"] = trials.together("largest_batch", result["limit"])
@@ -158,8 +163,10 @@ def report(kind: str, result: dict[str, Any]) -> None:
         for peer in PEERS
     )
     means = {name: 1e3 * statistics.mean(steps[name]) for name in NAMES}
-    is_met = ratio <= 1 + KINDS[kind][1]
-    _row("ms a step", means, ".2f", f"median ratio {ratio:.4f}: {_verdict(is_met)}")
+    # The median would hide rare stalls, which the total shows.
+    total = means["memlane"] / min(means[peer] for peer in PEERS)
+    is_met = max(ratio, total) <= 1 + KINDS[kind][1]
+    _row("ms a step", means, ".2f", f"ratio {total:.4f}, median {ratio:.4f}: {_verdict(is_met)}")
 
     peaks = result["peaks"]
     live = peaks["memlane"]["live"]
@@ -168,6 +175,7 @@ def report(kind: str, result: dict[str, Any]) -> None:
     _row("peak live, MiB", {name: peaks[name]["live"] / MIB for name in NAMES}, ".0f", "")
     moves = f"{peaks['memlane']['page_moves']} page moves"
     _row("reserved, MiB", reserved, ".0f", f"{excess:+.1%}, {moves}: {_verdict(excess <= 0.01)}")
+    _row("unconfirmed, MiB", {name: peaks[name]["unconfirmed"] / MIB for name in NAMES}, ".0f", "")
 
     if batches := result.get("largest_batch"):
         is_met = batches["memlane"] == max(batches.values())

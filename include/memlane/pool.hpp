@@ -54,6 +54,9 @@ struct PoolOptions {
   /// True prints the blocks that are still live when the pool or the process ends.
   /// `MEMLANE_REPORT_LEAKS`; false by default.
   std::optional<bool> report_leaks = std::nullopt;
+  /// False makes the pool grow rather than have one stream wait for another's freed memory, unless
+  /// the request would fail. `MEMLANE_STREAM_WAITS`; true by default.
+  std::optional<bool> stream_waits = std::nullopt;
 };
 
 /// A live block.

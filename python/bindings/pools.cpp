@@ -33,7 +33,8 @@ OutOfMemoryCallback to_callback(nb::handle callback) {
 
 void make_pool(Pool* self, nb::handle device, nb::handle limit, MemoryKind kind,
                nb::handle move_pages, nb::handle pass_through, nb::handle slack,
-               nb::handle on_out_of_memory, nb::handle guard, nb::handle report_leaks) {
+               nb::handle on_out_of_memory, nb::handle guard, nb::handle report_leaks,
+               nb::handle stream_waits) {
   const Device chosen = to_device(device);
   PoolOptions options{.limit = to_optional_size(limit, "limit"),
                       .kind = kind,
@@ -41,7 +42,8 @@ void make_pool(Pool* self, nb::handle device, nb::handle limit, MemoryKind kind,
                       .pass_through = to_optional_bool(pass_through, "pass_through"),
                       .on_out_of_memory = to_callback(on_out_of_memory),
                       .guard = to_guard_mode(guard),
-                      .report_leaks = to_optional_bool(report_leaks, "report_leaks")};
+                      .report_leaks = to_optional_bool(report_leaks, "report_leaks"),
+                      .stream_waits = to_optional_bool(stream_waits, "stream_waits")};
   if (!slack.is_none() && !nb::try_cast(slack, options.slack.emplace())) {
     fail_type("slack", "a number", slack);
   }
@@ -122,7 +124,7 @@ void bind_pools(nb::module_& module) {
       .def("__init__", make_pool, "device"_a = nb::none(), nb::kw_only(), "limit"_a = nb::none(),
            "kind"_a = MemoryKind::device, "move_pages"_a = nb::none(),
            "pass_through"_a = nb::none(), "slack"_a = nb::none(), "on_out_of_memory"_a = nb::none(),
-           "guard"_a = nb::none(), "report_leaks"_a = nb::none())
+           "guard"_a = nb::none(), "report_leaks"_a = nb::none(), "stream_waits"_a = nb::none())
       .def("allocate", allocate_block<Pool>, "size_bytes"_a, "stream"_a = nb::none(),
            "alignment"_a = kDefaultAlignment, "The address of memory for work on `stream`.")
       .def("deallocate", deallocate, "address"_a, "stream"_a = nb::none(),

@@ -171,6 +171,7 @@ class Pool:
         on_out_of_memory: Callable[[int], object] | None = None,
         guard: GuardMode | bool | None = None,
         report_leaks: bool | None = None,
+        stream_waits: bool | None = None,
     ) -> None: ...
     def allocate(
         self,

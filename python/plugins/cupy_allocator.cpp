@@ -3,6 +3,8 @@
 #include <limits>
 #include <stdexcept>
 
+#include <memlane/detail/framework.hpp>
+
 #include "cupy_device.hpp"
 
 namespace memlane::plugins {
@@ -36,7 +38,9 @@ class CupyAllocator {
         current_(std::move(current)),
         open_device_(std::move(open_device)),
         pointers_(std::move(memory_type), std::move(pointer_type)),
-        fail_(std::move(fail)) {}
+        fail_(std::move(fail)) {
+    if (kind == MemoryKind::pinned) detail::framework::share_pinned_with_children();
+  }
 
   nb::object allocate(nb::handle size) {
     const std::size_t requested = PyLong_AsSize_t(checked(PyNumber_Index(size.ptr())).ptr());

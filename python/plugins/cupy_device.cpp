@@ -2,7 +2,6 @@
 
 #include <atomic>
 
-#include <memlane/detail/framework.hpp>
 #include <memlane/error.hpp>
 
 #include "gil.hpp"
@@ -41,7 +40,7 @@ CupyDevice::CupyDevice(const Device& device, int index, CupyCurrent current, nb:
       streams_(device, std::move(owns_handle)) {}
 
 Pool CupyDevice::pool(MemoryKind kind) const {
-  return kind == MemoryKind::device ? pool_ : detail::framework::inherited_pinned_pool(device_);
+  return kind == MemoryKind::device ? pool_ : device_.pool(kind);
 }
 
 const std::shared_ptr<const CupyStream>& CupyDevice::current_stream() {

@@ -1,6 +1,7 @@
 // What transfers need from a GPU, beyond what every device offers.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <span>
 
@@ -8,6 +9,10 @@
 #include "device/kernel_arguments.hpp"
 
 namespace memlane::detail {
+
+/// Whether the pinned memory that pools get is shared with forked children, as the driver's own is.
+/// It then has no huge pages, and is slower to get.
+inline constinit std::atomic<bool> children_share_pinned{false};
 
 /// One end of a copy.
 struct Location {
@@ -60,9 +65,6 @@ class Gpu : public Backend {
 
   /// Pinned memory that no program ever sees, and so no forked child needs.
   [[nodiscard]] virtual MemorySource& staging_memory() noexcept = 0;
-  /// Makes the pinned memory that pools get from now on shared with forked children, as the
-  /// driver's own is. It then has no huge pages, and is slower to get.
-  virtual void share_pinned_with_children() noexcept = 0;
 
   /// Whether a function given to `enqueue`, on any stream, has yet to run.
   [[nodiscard]] virtual bool has_host_calls() const noexcept = 0;

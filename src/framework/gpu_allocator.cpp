@@ -44,7 +44,9 @@ GpuAllocator::State::State(const Pool& shared_pool)
       default_stream(pool.device().default_stream()),
       has_pages(PoolCore::of(pool).has_pages()),
       first_limit(pool.limit()),
-      transient(std::make_shared<PrivatePool>(PoolId{}, has_pages, SegmentSource{})) {}
+      transient(std::make_shared<PrivatePool>(PoolId{}, has_pages, SegmentSource{})) {
+  PoolCore::of(pool).set_reclaimer(reclaimer);
+}
 
 GpuAllocator::GpuAllocator(const Pool& pool) : state_(std::make_unique<State>(pool)) {}
 
@@ -73,32 +75,32 @@ BlockInfo GpuAllocator::allocate(std::size_t bytes, StreamRef stream) {
   State& state = *state_;
   state.gpu.require_usable("allocate");
   try {
-    return state.allocate_once(bytes, stream);
-  } catch (const OutOfMemory&) {
-    if (const auto lent = state.borrow(bytes, stream)) return *lent;
-  }
-  release_cached();
-  try {
-    return state.allocate_once(bytes, stream);
+    return state.allocate(bytes, stream);
   } catch (const OutOfMemory&) {
     const std::lock_guard guard(state.mutex);
+    if (const auto lent = state.borrow(bytes, stream)) return *lent;
     ++state.stats.failures;
     throw;
   }
 }
 
-BlockInfo GpuAllocator::State::allocate_once(std::size_t bytes, StreamRef stream) {
+std::shared_ptr<PrivatePool> GpuAllocator::State::route_of(NativeStream stream) const {
+  const auto route = std::find_if(routes.rbegin(), routes.rend(),
+                                  [&](const Route& each) { return each.filter(stream); });
+  return route != routes.rend() ? route->pool : nullptr;
+}
+
+BlockInfo GpuAllocator::State::allocate(std::size_t bytes, StreamRef stream) {
   BlockInfo block = unplaced_block(bytes, stream);
   std::unique_lock lock(mutex);
-  for (auto route = routes.rbegin(); route != routes.rend(); ++route) {
-    if (!route->filter(stream.handle)) continue;
-    const std::shared_ptr<PrivatePool> chosen = route->pool;
+  if (const std::shared_ptr<PrivatePool> chosen = route_of(stream.handle)) {
     return allocate_private(lock, chosen, shelf_key_of(stream.handle), block);
   }
   if (const Stream* kept = kept_stream(stream)) {
-    if (void* pointer = is_caching ? lingering.reuse(*kept, block.size) : nullptr) {
-      block.address = reinterpret_cast<Address>(pointer);
-      enter({.info = block, .pool = &pool, .stream = kept});
+    if (auto again = is_caching ? lingering.reuse(*kept, block.size) : std::nullopt) {
+      block.address = reinterpret_cast<Address>(again->pointer);
+      block.is_shared = true;
+      enter({.info = block, .pool = &pool, .stream = kept, .fences = std::move(again->fences)});
       return block;
     }
     const Pool& from = is_caching ? pool : *uncached;
@@ -137,8 +139,7 @@ BlockInfo GpuAllocator::State::allocate_shared(const Pool& from, const Stream& s
 }
 
 std::optional<BlockInfo> GpuAllocator::State::borrow(std::size_t bytes, StreamRef stream) {
-  const std::lock_guard guard(mutex);
-  ++stats.retries;
+  if (route_of(stream.handle)) return std::nullopt;  // Its blocks must lie in that very pool.
   // A graph would go on using the block after the lender had it back.
   if (gpu.capture_status(bare_stream(stream).native()) != CaptureStatus::none) return std::nullopt;
   for (const auto& [id, lender] : private_pools) {
@@ -189,29 +190,35 @@ std::optional<BlockInfo> GpuAllocator::deallocate(void* pointer,
       block.owner->put(block.shelf, {info.address, info.size}, std::move(block.users));
       return info;
     }
+    // Any other stream may have been destroyed while it was current.
+    const Stream* kept = current ? state.kept_stream(*current) : nullptr;
     lock.unlock();
-    state.free_shared(std::move(block), current);
+    state.free_shared(std::move(block), kept != nullptr ? *kept : Stream{});
   } catch (...) {
     report_current_exception("freeing a framework's block");
   }
   return info;
 }
 
-void GpuAllocator::State::free_shared(LiveBlock block, std::optional<StreamRef> current) {
+void GpuAllocator::State::free_shared(LiveBlock block, const Stream& current) {
   auto* pointer = reinterpret_cast<void*>(block.info.address);
   try {
-    const Stream user = current ? bare_stream(*current) : Stream{};
     // A capture has queued nothing yet, and the program keeps what a graph will use.
-    if (user && user != *block.stream && !user.is_capturing()) {
-      if (!block.users.empty() || block.pool != &pool) {
-        add_once(block.users, user);
-      } else if (Event fence = user.record(); !fence.ready()) {
-        const std::lock_guard guard(mutex);
-        lingering.add({pointer, block.info.size, block.stream, std::move(fence)}, user.native());
-        return;
+    if (current && current != *block.stream && !current.is_capturing()) {
+      if (block.pool == &pool && pool.guard() == GuardMode::off) {
+        block.fences.push_back(current.record());
+      } else {
+        add_once(block.users, current);
       }
     }
     for (const Stream& each : block.users) block.pool->record_use(pointer, each);
+    std::erase_if(block.fences, [](const Event& fence) { return fence.ready(); });
+    if (!block.fences.empty()) {
+      const std::lock_guard guard(mutex);
+      lingering.add({pointer, block.info.size, block.users.empty(), block.stream, block.fences},
+                    current.native());
+      return;
+    }
   } catch (const std::exception&) {
     const std::lock_guard guard(mutex);
     parked.push_back(std::move(block));
@@ -222,7 +229,7 @@ void GpuAllocator::State::free_shared(LiveBlock block, std::optional<StreamRef> 
 
 void GpuAllocator::State::free_lingering(const std::vector<Lingering::Block>& blocks) const {
   for (const Lingering::Block& block : blocks) {
-    block.fence.synchronize();
+    for (const Event& fence : block.fences) fence.synchronize();
     pool.deallocate(block.pointer, *block.own);
   }
 }

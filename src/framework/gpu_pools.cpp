@@ -81,15 +81,14 @@ void GpuAllocator::State::announce(const SegmentInfo& segment, bool is_new) {
   if (current) current(segment, is_new);
 }
 
-bool GpuAllocator::State::wait_for_device() {
+void GpuAllocator::State::wait_for_device() {
   const std::lock_guard gate(route_gate);
   {
     const std::lock_guard guard(mutex);
-    if (!routes.empty()) return false;
+    if (!routes.empty()) return;
     ++stats.device_waits;
   }
   gpu.synchronize_device();
-  return true;
 }
 
 void GpuAllocator::State::return_segments(const PrivatePool& from,
@@ -107,41 +106,64 @@ void GpuAllocator::State::return_segments(const PrivatePool& from,
   }
 }
 
+std::size_t GpuAllocator::State::dissolve_unused(PoolId only) {
+  std::vector<std::pair<std::shared_ptr<PrivatePool>, std::vector<SegmentInfo>>> leaving;
+  std::vector<LiveBlock> unparked;
+  std::size_t bytes = 0;
+  {
+    const std::lock_guard gate(route_gate);
+    std::unique_lock lock(mutex);
+    if (!routes.empty()) return 0;
+    const auto empty_out = [&](const std::shared_ptr<PrivatePool>& each) {
+      if (each->users != 0 || (only != PoolId{} && each->id() != only)) return false;
+      const bool may_gain_a_segment = each.use_count() != 1;
+      for (const SegmentInfo& segment :
+           leaving.emplace_back(each, each->remove_free_segments()).second) {
+        bytes += segment.size;
+      }
+      return !may_gain_a_segment && each->is_empty();
+    };
+    empty_out(transient);
+    std::erase_if(private_pools, [&](const auto& entry) { return empty_out(entry.second); });
+    if (only == PoolId{}) unparked.swap(parked);
+    if (bytes == 0 && unparked.empty()) return 0;
+    ++stats.device_waits;
+    lock.unlock();
+    // A graph's launches may be on any stream, so only an idle device proves its memory unused.
+    gpu.synchronize_device();
+  }
+  for (const auto& [from, segments] : leaving) return_segments(*from, segments);
+  for (const LiveBlock& block : unparked) {
+    block.pool->deallocate(reinterpret_cast<void*>(block.info.address), *block.stream);
+  }
+  return bytes;
+}
+
+void GpuAllocator::State::reclaim(bool in_capture) {
+  std::unique_lock lock(mutex);
+  ++stats.retries;
+  const std::vector<Lingering::Block> blocks = lingering.take_all();
+  lock.unlock();
+  free_lingering(blocks);
+  if (!in_capture) dissolve_unused({});
+}
+
 void GpuAllocator::release_cached(PoolId only) {
   State& state = *state_;
   if (state.gpu.is_lost()) return;
-  const bool is_all = only == PoolId{};
+  if (only != PoolId{}) {
+    // A trim takes from the arenas first.
+    const std::size_t bytes = state.dissolve_unused(only);
+    const std::size_t reserved = reserved_by(state.pool).current;
+    if (bytes != 0) state.pool.trim(reserved - std::min(reserved, bytes));
+    return;
+  }
+  state.wait_for_device();
   state.free_lingering([&] {
     const std::lock_guard guard(state.mutex);
-    return state.lingering.take_all();
+    return state.lingering.take_finished();
   }());
-  // A graph's launches may be on any stream, so only an idle device proves its memory unused. The
-  // first wait ends the work that holds blocks back, and the second covers the frees in between.
-  std::vector<std::pair<std::shared_ptr<PrivatePool>, std::vector<SegmentInfo>>> leaving;
-  std::vector<LiveBlock> parked;
-  if (state.wait_for_device()) {
-    const std::lock_guard gate(state.route_gate);
-    std::unique_lock lock(state.mutex);
-    if (state.routes.empty()) {
-      const auto empty_out = [&](const std::shared_ptr<PrivatePool>& pool) {
-        const bool is_chosen = pool->users == 0 && (is_all || pool->id() == only);
-        // A pool that is in use elsewhere may be about to gain a segment.
-        const bool is_unused = pool.use_count() == 1;
-        if (is_chosen) leaving.emplace_back(pool, pool->remove_free_segments());
-        return is_chosen && is_unused && pool->is_empty();
-      };
-      empty_out(state.transient);
-      std::erase_if(state.private_pools,
-                    [&](const auto& entry) { return empty_out(entry.second); });
-      parked.swap(state.parked);
-      lock.unlock();
-      state.gpu.synchronize_device();
-    }
-  }
-  for (const auto& [pool, segments] : leaving) state.return_segments(*pool, segments);
-  for (const LiveBlock& block : parked) {
-    block.pool->deallocate(reinterpret_cast<void*>(block.info.address), *block.stream);
-  }
+  state.dissolve_unused({});
   state.pool.trim();
 }
 

@@ -15,6 +15,7 @@
 #include "device/gpu.hpp"
 #include "framework/lingering.hpp"
 #include "framework/private_pool.hpp"
+#include "pool/pool_core.hpp"
 
 namespace memlane::detail::framework {
 
@@ -26,6 +27,7 @@ struct LiveBlock {
   PrivatePool* owner = nullptr;
   PrivatePool::ShelfKey shelf = {};
   std::vector<Stream> users = {};  ///< Other than its own stream.
+  std::vector<Event> fences = {};  ///< Those that it still had when it was taken from `lingering`.
 };
 
 /// The pool may block and call the user's code, so it is never called under `mutex`.
@@ -38,21 +40,26 @@ struct GpuAllocator::State {
 
   explicit State(const Pool& shared_pool);
 
-  [[nodiscard]] BlockInfo allocate_once(std::size_t bytes, StreamRef stream);
+  [[nodiscard]] BlockInfo allocate(std::size_t bytes, StreamRef stream);
   [[nodiscard]] BlockInfo allocate_shared(const Pool& from, const Stream& stream, BlockInfo block);
   [[nodiscard]] BlockInfo allocate_private(std::unique_lock<std::mutex>& lock,
                                            const std::shared_ptr<PrivatePool>& from,
                                            std::uint64_t stream_key, const BlockInfo& block);
-  [[nodiscard]] std::optional<BlockInfo> borrow(std::size_t bytes, StreamRef stream);
-  void free_shared(LiveBlock block, std::optional<StreamRef> current);
+  void free_shared(LiveBlock block, const Stream& current);
   /// Waits for those whose fences have not passed.
   void free_lingering(const std::vector<Lingering::Block>& blocks) const;
   /// Waits for all work on the GPU, unless that could ruin a capture.
-  bool wait_for_device();
+  void wait_for_device();
+  /// Gives the shared pool what is free in the private pools that have no user, or in one of them.
+  /// If there is any, this waits for the device. Returns the bytes.
+  std::size_t dissolve_unused(PoolId only);
+  void reclaim(bool in_capture);
   void return_segments(const PrivatePool& from, const std::vector<SegmentInfo>& segments);
   void announce(const SegmentInfo& segment, bool is_new);
 
   // These need `mutex`.
+  [[nodiscard]] std::optional<BlockInfo> borrow(std::size_t bytes, StreamRef stream);
+  [[nodiscard]] std::shared_ptr<PrivatePool> route_of(NativeStream stream) const;
   /// Null for a stream that is not known to last.
   [[nodiscard]] const Stream* kept_stream(StreamRef stream);
   [[nodiscard]] std::optional<BlockInfo> take_from(PrivatePool& from, std::uint64_t stream_key,
@@ -73,6 +80,9 @@ struct GpuAllocator::State {
   /// Whether neighbouring segments of the pool may be used as one.
   const bool has_pages;
   const std::optional<std::size_t> first_limit;
+
+  const std::shared_ptr<const PoolCore::Reclaimer> reclaimer =
+      std::make_shared<const PoolCore::Reclaimer>([this](bool in_capture) { reclaim(in_capture); });
 
   /// Taken before `mutex`, to begin a route or to wait for the device.
   std::mutex route_gate;

@@ -1,21 +1,25 @@
 #include "framework/lingering.hpp"
 
+#include <algorithm>
+
 namespace memlane::detail::framework {
 
 void Lingering::add(Block block, NativeStream current) {
   Queue& queue = queues_[current];
   Queue one{{std::move(block), &queue, {}}};
   Entry& entry = one.front();
-  entry.place = by_fit_.emplace(std::pair(entry.block.own, entry.block.size), one.begin());
+  entry.place = by_fit_.emplace(
+      std::pair(entry.block.is_reusable ? entry.block.own : nullptr, entry.block.size),
+      one.begin());
   queue.splice(queue.end(), one);
 }
 
-void* Lingering::reuse(const Stream& own, std::size_t size) noexcept {
+std::optional<Lingering::Block> Lingering::reuse(const Stream& own, std::size_t size) noexcept {
   const auto found = by_fit_.find({&own, size});
-  if (found == by_fit_.end()) return nullptr;
-  void* pointer = found->second->block.pointer;
+  if (found == by_fit_.end()) return std::nullopt;
+  Block block = std::move(found->second->block);
   erase(found->second);
-  return pointer;
+  return block;
 }
 
 template <typename Leaves>
@@ -32,7 +36,10 @@ std::vector<Lingering::Block> Lingering::take_while(Leaves leaves) {
 }
 
 std::vector<Lingering::Block> Lingering::take_finished() {
-  return take_while([](const Block& block) { return block.fence.ready(); });
+  return take_while([](const Block& block) {
+    return std::all_of(block.fences.begin(), block.fences.end(),
+                       [](const Event& fence) { return fence.ready(); });
+  });
 }
 
 std::vector<Lingering::Block> Lingering::take_all() {

@@ -22,13 +22,14 @@ class Lingering {
   struct Block {
     void* pointer;
     std::size_t size;
+    bool is_reusable;  ///< By its own stream, which has nothing else to wait for.
     const Stream* own;
-    Event fence;  ///< On the stream that was current.
+    std::vector<Event> fences;  ///< On the streams that were current.
   };
 
   void add(Block block, NativeStream current);
-  /// A block of just that size, or null.
-  [[nodiscard]] void* reuse(const Stream& own, std::size_t size) noexcept;
+  /// A block of just that size. Its fences still hold for everyone else.
+  [[nodiscard]] std::optional<Block> reuse(const Stream& own, std::size_t size) noexcept;
   /// Removes the blocks whose fences have passed.
   [[nodiscard]] std::vector<Block> take_finished();
   [[nodiscard]] std::vector<Block> take_all();

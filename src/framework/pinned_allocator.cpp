@@ -16,16 +16,21 @@
 namespace memlane::detail::framework {
 namespace {
 
-/// Pinned chunks cannot be joined, so requests that keep growing would strand one after another.
-/// Releasing them waits for the device, so it starts only at this much over twice the peak.
 constexpr std::size_t kLeastStranded = 256 * kMiB;
+
+/// Pinned chunks cannot be joined, so requests that keep growing would strand one after another,
+/// and releasing those would wait for the whole device. One larger chunk serves many of them.
+void grow_ahead(const Pool& pool, std::size_t bytes) {
+  try {
+    PoolCore::of(pool).deallocate_idle(pool.allocate(bytes));
+  } catch (const OutOfMemory&) {
+    // The request at hand has its memory.
+  }
+}
 
 }  // namespace
 
-Pool inherited_pinned_pool(const Device& device) {
-  if (Gpu* gpu = Gpu::of(Access::backend(device))) gpu->share_pinned_with_children();
-  return device.pool(MemoryKind::pinned);
-}
+void share_pinned_with_children() noexcept { children_share_pinned.store(true); }
 
 struct PinnedAllocator::State {
   struct Block {
@@ -61,20 +66,22 @@ struct PinnedAllocator::State {
 PinnedAllocator::PinnedAllocator(std::function<Pool(int)> pool_of)
     : state_(std::make_unique<State>()) {
   state_->pool_of = std::move(pool_of);
+  share_pinned_with_children();
 }
 
 PinnedAllocator::~PinnedAllocator() = default;
 
 void* PinnedAllocator::allocate(std::size_t bytes, int gpu) {
   State& state = *state_;
-  const Pool pool = state.pool_of ? state.pool_of(gpu) : inherited_pinned_pool(Device::cuda(gpu));
+  const Pool pool = state.pool_of ? state.pool_of(gpu) : Device::cuda(gpu).pool(MemoryKind::pinned);
   const std::size_t reserved_before = reserved_by(pool).current;
   state.some_gpu.store(&Access::backend(pool.device()));
   void* pointer = pool.allocate(bytes);
   try {
-    if (const std::size_t reserved = reserved_by(pool).current; reserved > reserved_before) {
-      const std::size_t peak = pool.stats().peak_live_bytes;
-      if (reserved > 2 * peak + kLeastStranded) pool.trim(peak);
+    const std::size_t reserved = reserved_by(pool).current;
+    if (reserved > reserved_before &&
+        reserved > 2 * pool.stats().peak_live_bytes + kLeastStranded) {
+      grow_ahead(pool, 2 * bytes);
     }
     const std::lock_guard guard(state.mutex);
     state.pools.emplace(gpu, pool);

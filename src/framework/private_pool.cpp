@@ -71,9 +71,9 @@ std::size_t PrivatePool::segment_size_for(const Shelf& shelf, std::size_t size, 
   return align_up(size - std::min(at_hand, size - 1), kSegmentGrain);
 }
 
-void PrivatePool::add_segment(Shelf& shelf, Range segment) const {
+void PrivatePool::add_segment(Shelf& shelf, Range segment) {
   if (!joins_segments_ || !splits || shelf.is_small) shelf.free.add_wall(segment.address);
-  shelf.segments.emplace(segment.address, segment.size);
+  shelf.segments.emplace(segment.address, Shelf::Segment{segment.size, segments_added_++});
   shelf.free.put(segment);
   shelf.newest_end = segment.end();
 }
@@ -84,7 +84,7 @@ std::vector<SegmentInfo> PrivatePool::remove_free_segments() {
   for (auto& entry : shelves_) {
     Shelf& shelf = entry.second;
     std::erase_if(shelf.segments, [&](const auto& start_and_size) {
-      const Range segment{start_and_size.first, start_and_size.second};
+      const Range segment{start_and_size.first, start_and_size.second.size};
       if (!shelf.free.covers(segment)) return false;
       removed.push_back({segment.address, segment.size, shelf.stream, id_, shelf.is_small});
       shelf.free.take(segment);
@@ -99,12 +99,12 @@ std::vector<SegmentInfo> PrivatePool::remove_free_segments() {
 void PrivatePool::list_segments(std::vector<SegmentInfo>& segments) const {
   for (const auto& [key, shelf] : shelves_) {
     Address end = 0;
-    for (const auto& [address, size] : shelf.segments) {
+    for (const auto& [address, segment] : shelf.segments) {
       if (address != end || shelf.free.has_wall(address)) {
-        segments.push_back({address, 0, shelf.stream, id_, shelf.is_small});
+        segments.push_back({address, 0, shelf.stream, id_, shelf.is_small, {}, segment.number});
       }
-      segments.back().size += size;
-      end = address + size;
+      segments.back().size += segment.size;
+      end = address + segment.size;
     }
   }
 }

@@ -17,10 +17,15 @@ namespace memlane::detail::framework {
 
 /// The blocks of one stream and one size class.
 struct Shelf {
+  struct Segment {
+    std::size_t size;
+    int number;
+  };
+
   NativeStream stream = nullptr;
   bool is_small = false;
   FreeRanges free;
-  std::map<Address, std::size_t> segments;
+  std::map<Address, Segment> segments;
   Address newest_end = 0;
   /// One of its own keeps the segments of a shelf next to each other.
   std::optional<Arena> arena;
@@ -55,7 +60,7 @@ class PrivatePool {
   /// newest one.
   [[nodiscard]] std::size_t segment_size_for(const Shelf& shelf, std::size_t size,
                                              bool extend) const;
-  void add_segment(Shelf& shelf, Range segment) const;
+  void add_segment(Shelf& shelf, Range segment);
   [[nodiscard]] std::vector<SegmentInfo> remove_free_segments();
   /// With no blocks in them. Joined segments are listed as one.
   void list_segments(std::vector<SegmentInfo>& segments) const;
@@ -78,6 +83,7 @@ class PrivatePool {
   const bool joins_segments_;
   const SegmentSource source_;
   Shelves shelves_;
+  int segments_added_ = 0;
   std::vector<Held> held_;
 };
 

@@ -100,6 +100,9 @@ void* PoolCore::allocate_slowly(const Request& request, const Caller& caller) {
     if (!could_fit(request.bytes)) continue;
     if (void* pointer = wait_for_memory(request, caller)) return pointer;
   }
+  if (reclaim(caller) && could_fit(request.bytes)) {
+    if (void* pointer = wait_for_memory(request, caller)) return pointer;
+  }
   fail(request.bytes, request.extent.alignment);
 }
 
@@ -139,6 +142,15 @@ void* PoolCore::try_allocate(const Request& request, const Caller& caller) {
     large_span_.store(region.size, std::memory_order_relaxed);
   }
   return hand_out(*block, request.bytes, caller, request.origin);
+}
+
+bool PoolCore::reclaim(const Caller& caller) {
+  const std::shared_ptr<const Reclaimer> reclaimer = [&] {
+    const Guard guard(*this);
+    return reclaimer_.lock();
+  }();
+  if (reclaimer) (*reclaimer)(caller.kind == Caller::Kind::captured);
+  return reclaimer != nullptr;
 }
 
 bool PoolCore::could_fit(std::size_t bytes) {

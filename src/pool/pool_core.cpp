@@ -132,6 +132,11 @@ void PoolCore::set_callback(OutOfMemoryCallback callback) {
   callback_.swap(held);
 }
 
+void PoolCore::set_reclaimer(std::weak_ptr<const Reclaimer> reclaimer) {
+  const Guard guard(*this);
+  reclaimer_.swap(reclaimer);
+}
+
 bool PoolCore::find_pending(Events& events) {
   // The first and the last of each stream: the first may be enough, and the last is all there is.
   std::unordered_map<Timeline*, std::pair<std::uint64_t, std::uint64_t>> spans;

@@ -89,6 +89,10 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   [[nodiscard]] std::optional<std::size_t> limit();
   void set_limit(std::optional<std::size_t> limit);
   void set_callback(OutOfMemoryCallback callback);
+  /// Gives back blocks that a layer above has cached. It is told whether the request that is about
+  /// to fail is part of a capture. No lock is held.
+  using Reclaimer = std::function<void(bool in_capture)>;
+  void set_reclaimer(std::weak_ptr<const Reclaimer> reclaimer);
 
   [[nodiscard]] std::vector<Allocation> snapshot();
   [[nodiscard]] std::vector<std::string> check_guards();
@@ -198,6 +202,7 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   [[nodiscard]] void* try_allocate(const Request& request, const Caller& caller);
   [[nodiscard]] void* hand_out(Block& block, std::size_t bytes, const Caller& caller,
                                const Origin& origin) noexcept;
+  [[nodiscard]] bool reclaim(const Caller& caller);
   [[nodiscard]] bool could_fit(std::size_t bytes);
   [[nodiscard]] bool ask_callback(std::size_t bytes);
   [[nodiscard]] void* wait_for_memory(const Request& request, const Caller& caller);
@@ -244,6 +249,7 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   BlockTable large_blocks_;
   Lane* failed_lane_ = nullptr;  // Never settles: it takes the frees on a device that has failed.
   std::shared_ptr<const OutOfMemoryCallback> callback_;
+  std::weak_ptr<const Reclaimer> reclaimer_;
   std::uint64_t large_allocations_ = 0;
   std::uint64_t failed_allocations_ = 0;
   std::uint64_t host_waits_ = 0;

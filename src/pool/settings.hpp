@@ -18,6 +18,7 @@ struct PoolSettings {
   bool pass_through;
   GuardMode guard;
   bool report_leaks;
+  bool stream_waits;
 };
 
 }  // namespace memlane::detail

@@ -43,7 +43,8 @@ Stock::Stock(MemorySource& source, const PoolSettings& settings, Lanes& lanes)
       budget(settings.slack),
       main(ledger, backing, true),
       arenas(ledger, backing, lanes),
-      lanes_(lanes) {}
+      lanes_(lanes),
+      ordinary_patience_(settings.stream_waits ? Patience::prompt : Patience::none) {}
 
 Order Stock::begin_search(const Caller& caller) noexcept {
   lanes_.release_closed(ledger.discards);
@@ -83,11 +84,11 @@ Block* Stock::escalate(Search& search) {
   }
   // Within the budget: grow or move idle pages, else wait for another stream, which costs overlap.
   if (Block* block = place(search, heap, Patience::none, false)) return block;
-  if (Block* block = place(search, heap, Patience::prompt, false)) return block;
+  if (Block* block = place(search, heap, ordinary_patience_, false)) return block;
 
   // Past it: grow by no more than is lacking, and give back what lies idle elsewhere.
   take_back_all_segments(search.order);
-  const std::size_t growth = heap.plan(search.extent, 0, search.order, Patience::prompt).growth;
+  const std::size_t growth = heap.plan(search.extent, 0, search.order, ordinary_patience_).growth;
   const std::size_t tolerance = std::max(kLeastTolerance, budget.bytes() / kBudgetPerTolerance);
   const std::size_t bound =
       std::min(std::max(budget.bytes() + tolerance, ledger.peak_reserved), search.ceiling);
@@ -95,7 +96,7 @@ Block* Stock::escalate(Search& search) {
     release_down_to(bound - std::min(bound, growth), search.order, Effort::ordinary,
                     backing == Backing::pages ? &heap : nullptr);
   }
-  if (Block* block = place(search, heap, Patience::prompt, true)) return block;
+  if (Block* block = place(search, heap, ordinary_patience_, true)) return block;
   if (search.effort == Effort::ordinary) return nullptr;
 
   // At the ceiling: wait for anything that a stream can wait for, and take memory of either heap.

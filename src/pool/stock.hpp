@@ -102,6 +102,7 @@ class Stock {
                                            Order& order);
 
   Lanes& lanes_;
+  const Patience ordinary_patience_;
   std::map<Address, Segment> segments_;
   std::size_t segment_bytes_ = 0;
   std::size_t peak_segment_bytes_ = 0;

@@ -69,15 +69,31 @@ TEST_P(FrameworkBlocks, FreedUnderAnotherStreamServeOnlyTheirOwnUntilThatOneIsDo
   Stall stall(current);
   queue_fill(current, pointer_of(first), 1, first.size);
   allocator.deallocate(pointer_of(first), lasting(current));
+  EXPECT_EQ(allocator.allocate(6 * kMiB, lasting(own)).address, first.address);
+  allocator.deallocate(pointer_of(first), lasting(own));
   allocator.pool().trim();
   const BlockInfo second = filled(allocator, third, 2, 6 * kMiB);
-  EXPECT_EQ(allocator.allocate(6 * kMiB, lasting(own)).address, first.address);
-  allocator.deallocate(pointer_of(first), lasting(current));
+  third.synchronize();
   stall.release();
   current.synchronize();
   EXPECT_TRUE(holds(third, second, 2));
   static_cast<void>(allocator.allocate(6 * kMiB, lasting(third)));
   EXPECT_EQ(allocator.pool().stats().live_bytes, 12 * kMiB);
+}
+
+TEST_P(FrameworkBlocks, ThatAreCachedGoBackBeforeAnotherUserRunsOut) {
+  const Stream own(device());
+  const Stream current(device());
+  GpuAllocator allocator(Pool(device(), {.limit = 64 * kMiB}));
+  const BlockInfo lingering = allocator.allocate(24 * kMiB, lasting(own));
+  allocator.begin_route({0, 1}, [](NativeStream /*stream*/) { return true; });
+  allocator.deallocate(pointer_of(allocator.allocate(24 * kMiB, lasting(own))));
+  allocator.end_route({0, 1});
+  allocator.release_pool({0, 1});
+  Stall stall(current);
+  allocator.deallocate(pointer_of(lingering), lasting(current));
+  stall.release();
+  EXPECT_NE(allocator.pool().allocate(60 * kMiB, current), nullptr);
 }
 
 TEST_P(FrameworkBlocks, OutliveAStreamThatDoesNotLast) {
@@ -86,7 +102,9 @@ TEST_P(FrameworkBlocks, OutliveAStreamThatDoesNotLast) {
   Stall stall(doomed->handle());
   const BlockInfo first = allocator.allocate(6 * kMiB, {0, doomed->handle()});
   queue_fill(doomed->handle(), pointer_of(first), 1, first.size);
+  const StreamRef dead{0, doomed->handle()};
   doomed.reset();
+  EXPECT_TRUE(allocator.deallocate(pointer_of(allocator.allocate(kKiB, {})), dead));
   EXPECT_TRUE(allocator.deallocate(pointer_of(first)));
 
   // The driver gives it the same handle.
@@ -231,10 +249,13 @@ TEST_P(FrameworkPinned, CanBeReadInAForkedChild) {
 TEST_P(FrameworkPinned, DoesNotHoardWhenRequestsKeepGrowing) {
   const Pool pool(device(), {.kind = MemoryKind::pinned});
   detail::framework::PinnedAllocator allocator([&](int) { return Pool(pool); });
-  for (std::size_t bytes = 32 * kMiB; bytes <= 62 * kMiB; bytes += 2 * kMiB) {
+  const Stream busy(device());
+  const Stall stall(busy);
+  for (std::size_t bytes = 48 * kMiB; bytes <= 100 * kMiB; bytes += 2 * kMiB) {
     allocator.deallocate(allocator.allocate(bytes, 0));
   }
-  EXPECT_LT(pool.stats().peak_reserved_bytes, 450 * kMiB);
+  EXPECT_TRUE(stall.is_holding());
+  EXPECT_LT(pool.stats().peak_reserved_bytes, 600 * kMiB);  // A chunk for each would take 1998.
 }
 
 MEMLANE_TEST_ON(FrameworkPinned, gpu_only());

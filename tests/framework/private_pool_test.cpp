@@ -136,11 +136,25 @@ TEST_P(PrivatePools, TakeSegmentsFromTheUsersSourceAndAnnounceThem) {
   allocator.deallocate(pointer_of(first));
   allocator.release_cached();
   EXPECT_EQ(theirs.stats().live_blocks, 2U);
+  EXPECT_NE(allocator.segments().front().number, allocator.segments().back().number);
   allocator.release_pool(kPool);
   allocator.release_cached(kPool);
   EXPECT_EQ(theirs.stats().live_blocks, 1U);
   EXPECT_TRUE(holds(stream, second, 2));
   EXPECT_EQ(announced, (std::vector{true, true, false}));
+}
+
+TEST_P(PrivatePools, GoWithoutEmptyingTheSharedPool) {
+  const Stream stream(device());
+  GpuAllocator allocator{Pool(device())};
+  const BlockInfo shared = allocator.allocate(40 * kMiB, lasting(stream));
+  allocator.begin_route(kPool, every_stream);
+  allocator.deallocate(pointer_of(allocator.allocate(kBlock, lasting(stream))));
+  allocator.end_route(kPool);
+  allocator.release_pool(kPool);
+  allocator.deallocate(pointer_of(shared));
+  allocator.release_cached(kPool);
+  EXPECT_EQ(allocator.pool().stats().reserved_bytes, 40 * kMiB);
 }
 
 TEST_P(PrivatePools, GiveWayWhenMemoryRunsOutOnlyIfLendingOrReleased) {
@@ -153,6 +167,9 @@ TEST_P(PrivatePools, GiveWayWhenMemoryRunsOutOnlyIfLendingOrReleased) {
   EXPECT_TRUE(throws<OutOfMemory>(request));
 
   allocator.set_lends(kPool, true);
+  allocator.begin_route({0, 2}, every_stream);
+  EXPECT_TRUE(throws<OutOfMemory>(request));
+  allocator.end_route({0, 2});
   const BlockInfo lent = request();
   EXPECT_EQ(lent.pool, kPool);
   allocator.deallocate(pointer_of(lent));

@@ -56,6 +56,21 @@ TEST_P(Policy, AStreamWaitsForAnotherRatherThanGrowPastTheSlack) {
   pool.deallocate(block, second);
 }
 
+TEST_P(Policy, WithoutStreamWaitsThePoolGrowsUpToItsLimitFirst) {
+  const Pool pool(device(), {.limit = 80 * kMiB, .stream_waits = false});
+  const Stream first(device());
+  const Stream second(device());
+  pool.deallocate(pool.allocate(kMiB, second), second);
+  void* block = pool.allocate(32 * kMiB, first);
+  const Stall stall(first);
+  pool.deallocate(block, first);
+  queue_fill(second, pool.allocate(32 * kMiB, second), 2, 32 * kMiB);
+  second.synchronize();
+  EXPECT_TRUE(stall.is_holding());
+  EXPECT_NE(pool.allocate(32 * kMiB, second), nullptr);
+  EXPECT_EQ(pool.stats().stream_waits, 1U);
+}
+
 TEST_P(Policy, ABlockFreedUnusedOnAnotherStreamKeepsItsEarlierWork) {
   const Pool pool(device(), {.limit = 2 * kMiB});
   const Stream first(device());

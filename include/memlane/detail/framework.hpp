@@ -82,6 +82,8 @@ struct SegmentInfo {
   PoolId pool;
   bool is_small = false;
   std::vector<BlockInfo> blocks = {};  ///< They tile it.
+  int number =
+      0;  ///< Counts a private pool's segments as they came, so ranks can agree on an order.
 };
 
 struct BlockEvent {
@@ -138,7 +140,8 @@ class MEMLANE_API GpuAllocator {
 
   [[nodiscard]] const Pool& pool() const noexcept;
 
-  /// `bytes` is not zero. Throws `OutOfMemory`, after it has tried `release_cached`.
+  /// `bytes` is not zero. Throws `OutOfMemory`. What this has cached goes back before anyone's
+  /// request to the pool fails.
   [[nodiscard]] BlockInfo allocate(std::size_t bytes, StreamRef stream);
   /// Each of these three gives nothing for a pointer that is not the start of a live block. In a
   /// forked child `deallocate` does nothing, and accepts any pointer. Streams other than the
@@ -192,12 +195,12 @@ class MEMLANE_API GpuAllocator {
   std::unique_ptr<State> state_;
 };
 
-/// The device's default pool of pinned memory. What it gets from now on can be used in forked
-/// children, such as a data loader's workers, as a framework's own pinned memory can.
-[[nodiscard]] MEMLANE_API Pool inherited_pinned_pool(const Device& device);
+/// Makes the pinned memory that pools get from now on usable in forked children, such as a data
+/// loader's workers, as a framework's own is.
+MEMLANE_API void share_pinned_with_children() noexcept;
 
 /// Pinned memory on PyTorch's terms: a freed block is ready at once, unless a stream was noted on
-/// it. It is thread-safe.
+/// it. Making one calls `share_pinned_with_children`. It is thread-safe.
 class MEMLANE_API PinnedAllocator {
  public:
   struct Stats {

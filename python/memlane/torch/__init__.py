@@ -8,7 +8,7 @@ import warnings
 import torch
 
 from memlane.torch import _pluggable
-from memlane.torch._build import build
+from memlane.torch._build import build, find_or_build
 from memlane.torch._compiler import BuildError
 
 __all__ = ["BuildError", "build", "install", "is_installed"]
@@ -16,9 +16,10 @@ __all__ = ["BuildError", "build", "install", "is_installed"]
 _ON = ("1", "true", "yes", "on")
 _OFF = ("0", "false", "no", "off")
 _NCCL_REGISTERS_ALL = "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"
+_RANK_COUNTS = ("WORLD_SIZE", "SLURM_NTASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
 
 _lock = threading.Lock()
-_is_installed = False
+_installed_parts: dict[str, bool] = {}
 
 
 def _switch(argument: bool | None, variable: str) -> bool:
@@ -41,8 +42,12 @@ def _has_gpu() -> bool:
     return True
 
 
+def _is_one_of_many_ranks() -> bool:
+    return any(os.environ.get(name, "1").strip() not in ("", "1") for name in _RANK_COUNTS)
+
+
 def _load() -> ctypes.CDLL:
-    path = build()
+    path = find_or_build(retries=False)
     try:
         return ctypes.CDLL(str(path))
     except OSError as error:
@@ -63,14 +68,19 @@ def install(*, copies: bool | None = None, pinned: bool | None = None) -> None:
     from memlane's pool. Both are on unless `MEMLANE_TORCH_COPIES` or `MEMLANE_TORCH_PINNED` is 0.
     A second call does nothing, and so does one on a machine without a GPU.
     """
-    global _is_installed
     parts = {
         "allocator": True,
         "copies": _switch(copies, "MEMLANE_TORCH_COPIES"),
         "pinned": _switch(pinned, "MEMLANE_TORCH_PINNED"),
     }
     with _lock:
-        if _is_installed or not _has_gpu():
+        if _installed_parts:
+            for part, argument in (("copies", copies), ("pinned", pinned)):
+                if argument not in (None, _installed_parts[part]):
+                    message = f"memlane is installed already, so {part}={argument} has no effect"
+                    warnings.warn(message, RuntimeWarning, stacklevel=2)
+            return
+        if not _has_gpu():
             return
         if torch.cuda.is_initialized():
             raise RuntimeError(
@@ -96,8 +106,11 @@ def install(*, copies: bool | None = None, pinned: bool | None = None) -> None:
         else:
             for part in (name for name, is_wanted in parts.items() if is_wanted):
                 _install_part(extension, part)
-        _is_installed = True
+        if _is_one_of_many_ranks():
+            # A stream may be waiting for another rank, which may be waiting for this one.
+            os.environ.setdefault("MEMLANE_STREAM_WAITS", "0")
+        _installed_parts.update(parts)
 
 
 def is_installed() -> bool:
-    return _is_installed
+    return bool(_installed_parts)

@@ -8,6 +8,7 @@ import platform
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -19,6 +20,8 @@ from memlane.torch._compiler import SOURCE_FOLDER, BuildError, find_compiler, re
 
 _LIBRARY_NAME = "memlane_torch.so"
 _ERROR_LINES = 20
+#: Long enough that the ranks and workers of one job do not each fail in turn.
+_FAILURE_HOLDS_S = 600
 
 
 def _cache_root() -> Path:
@@ -47,6 +50,10 @@ def _locked(folder: Path) -> Iterator[None]:
         with contextlib.suppress(OSError):
             fcntl.flock(file, fcntl.LOCK_EX)
         yield
+
+
+def _age_s(path: Path) -> float:
+    return time.time() - path.stat().st_mtime
 
 
 def _run_together(commands: list[list[str]], log: Path) -> None:
@@ -88,21 +95,34 @@ def _compile(target: Path, compiler: list[str]) -> None:
         linked.replace(target)
 
 
-def build() -> Path:
-    """Compiles the plug-in for the installed PyTorch, unless it is cached, and gives its path.
-
-    It needs no GPU. Raises `BuildError`.
-    """
+def find_or_build(*, retries: bool) -> Path:
+    """Without `retries`, a compile that failed a short while ago is not tried again."""
     folder = _cache_root() / f"torch-{torch.__version__}-{_fingerprint()}"
     target = folder / _LIBRARY_NAME
     try:
         if target.is_file():
             return target
         compiler = find_compiler()
+        failure = folder / f"failed-{hashlib.sha256(repr(compiler).encode()).hexdigest()[:8]}"
         folder.mkdir(parents=True, exist_ok=True)
         with _locked(folder):
-            if not target.is_file():
+            if target.is_file():
+                return target
+            if not retries and failure.is_file() and _age_s(failure) < _FAILURE_HOLDS_S:
+                raise BuildError(f"{failure.read_text()}\n`memlane build` tries again.")
+            try:
                 _compile(target, compiler)
+            except BuildError as error:
+                failure.write_text(str(error))
+                raise
     except OSError as error:
         raise BuildError(f"cannot build in {folder} (set MEMLANE_CACHE_DIR): {error}") from error
     return target
+
+
+def build() -> Path:
+    """Compiles the plug-in for the installed PyTorch, unless it is cached, and gives its path.
+
+    It needs no GPU. Raises `BuildError`.
+    """
+    return find_or_build(retries=True)

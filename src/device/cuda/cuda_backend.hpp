@@ -45,7 +45,6 @@ class CudaBackend final : public Gpu {
   bool open_pages_to(int peer) override { return device_memory_.open_to(peer); }
 
   [[nodiscard]] MemorySource& staging_memory() noexcept override { return staging_memory_; }
-  void share_pinned_with_children() noexcept override { pinned_memory_.share_with_children(); }
 
   [[nodiscard]] bool has_host_calls() const noexcept override { return host_calls_.any_pending(); }
   [[nodiscard]] bool reaches_pageable_memory() const override;
@@ -57,7 +56,7 @@ class CudaBackend final : public Gpu {
   Context context_;
   GpuMemory device_memory_{context_, MemoryKind::device};
   GpuMemory pinned_memory_{context_, MemoryKind::pinned};
-  GpuMemory staging_memory_{context_, MemoryKind::pinned};
+  GpuMemory staging_memory_{context_, MemoryKind::pinned, true};
   GpuMemory managed_memory_{context_, MemoryKind::managed};
   HostCalls host_calls_;
   CudaKernels kernels_{context_};

@@ -14,7 +14,8 @@ namespace memlane::detail::cuda {
 /// Device, pinned or managed memory. Only device memory has pages.
 class GpuMemory final : public MemorySource {
  public:
-  GpuMemory(const Context& context, MemoryKind kind) noexcept : context_(context), kind_(kind) {}
+  GpuMemory(const Context& context, MemoryKind kind, bool is_for_staging = false) noexcept
+      : context_(context), kind_(kind), pinned_chunks_(context, is_for_staging) {}
 
   [[nodiscard]] MemoryTraits traits() const override;
   [[nodiscard]] std::size_t available() const override;
@@ -30,14 +31,13 @@ class GpuMemory final : public MemorySource {
 
   /// Gives another GPU access to every mapping, from now on. False if it is not connected.
   bool open_to(int peer);
-  void share_with_children() noexcept { pinned_chunks_.share_with_children(); }
 
  private:
   [[nodiscard]] const CUmemAllocationProp& page_properties() const;
 
   const Context& context_;
   MemoryKind kind_;
-  PinnedChunks pinned_chunks_{context_};
+  PinnedChunks pinned_chunks_;
   mutable Immortal<CUmemAllocationProp> page_properties_;
 
   std::mutex mappings_mutex_;  // For both of these.

@@ -9,6 +9,7 @@
 #include "device/cpu/host_memory_info.hpp"
 #include "device/cpu/team.hpp"
 #include "device/cuda/pinning.hpp"
+#include "device/gpu.hpp"
 #include "device/message.hpp"
 
 namespace memlane::detail::cuda {
@@ -67,7 +68,7 @@ void touch(std::byte* start, std::size_t bytes) {
 Address PinnedChunks::allocate(std::size_t bytes) {
   require_host_room(context_.owner(), bytes);
   if (pinning_keeps_addresses(context_)) {
-    if (Mapping mapping = map_pages(bytes, is_shared_.load())) {
+    if (Mapping mapping = map_pages(bytes, !is_for_staging_ && children_share_pinned.load())) {
       touch(mapping.get(), bytes);
       if (try_pin_range(context_, mapping.get(), bytes)) {
         return reinterpret_cast<Address>(mapping.release());

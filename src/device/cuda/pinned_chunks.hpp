@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <cstddef>
 #include <mutex>
 #include <unordered_set>
@@ -14,14 +13,12 @@ namespace memlane::detail::cuda {
 /// is several times faster than the driver's own allocator, which serves where registering cannot.
 class PinnedChunks {
  public:
-  explicit PinnedChunks(const Context& context) noexcept : context_(context) {}
+  PinnedChunks(const Context& context, bool is_for_staging) noexcept
+      : context_(context), is_for_staging_(is_for_staging) {}
 
   /// As `MemorySource::allocate_chunk` and `free_chunk`.
   [[nodiscard]] Address allocate(std::size_t bytes);
   void free(Address address, std::size_t bytes) noexcept;
-
-  /// As `Gpu::share_pinned_with_children`.
-  void share_with_children() noexcept { is_shared_.store(true); }
 
  private:
   [[nodiscard]] Address allocate_from_driver(std::size_t bytes);
@@ -29,7 +26,7 @@ class PinnedChunks {
   [[nodiscard]] bool forget(Address address) noexcept;
 
   const Context& context_;
-  std::atomic<bool> is_shared_{false};
+  const bool is_for_staging_;
   std::mutex mutex_;
   std::unordered_set<Address> from_driver_;
 };

@@ -1,3 +1,4 @@
+import os
 import pickle
 import threading
 import warnings
@@ -196,6 +197,23 @@ def test_history_and_the_profiler_see_allocations(tmp_path):
 def test_sharing_with_another_process_is_refused_clearly():
     with pytest.raises(RuntimeError, match="cannot share a CUDA tensor"):
         block(1).untyped_storage()._share_cuda_()
+
+
+@isolated(installs=False)
+def test_one_of_many_ranks_does_not_wait_for_its_other_streams():
+    os.environ.update(WORLD_SIZE="2", PYTORCH_CUDA_ALLOC_CONF="backend:native")
+    memlane.torch.install()
+    with pytest.warns(RuntimeWarning, match="copies=False has no effect"):
+        memlane.torch.install(copies=False)
+    first, second = torch.cuda.Stream(), torch.cuda.Stream()
+    block(2)
+    with torch.cuda.stream(first):
+        stall(1000)
+        block(64)
+    with torch.cuda.stream(second):
+        block(64)
+    second.synchronize()
+    assert not first.query()
 
 
 @isolated(installs=False)

@@ -23,6 +23,7 @@ def test_many_processes_share_one_build_that_then_needs_no_compiler(tmp_path, mo
     real = shutil.which(os.environ.get("CXX", "c++"))
     monkeypatch.setenv("CXX", compiler(tmp_path, f'echo "$*" >>"{log}"; exec {real} "$@" -O0'))
     monkeypatch.setenv("MEMLANE_CACHE_DIR", str(tmp_path / "a cache"))
+    monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", "backend:native")
     program = """
 import os, torch, memlane.torch as plugin
 children = os.fork(), os.fork()
@@ -30,6 +31,7 @@ extension = plugin._load()
 for part in ("allocator", "copies", "pinned"):
     plugin._install_part(extension, part)
 assert torch.cuda.get_allocator_backend() == "memlane"
+torch._C._accelerator_setAllocatorSettings("pinned_num_register_threads:2")
 assert torch._C._dispatch_has_kernel_for_dispatch_key("aten::copy_", "CUDA")
 os.write(1, b"loaded ")
 os._exit(0)
@@ -54,6 +56,18 @@ def test_a_failed_build_names_the_cause_and_caches_nothing(tmp_path, monkeypatch
     with pytest.raises(plugin.BuildError, match=words):
         plugin.build()
     assert not list(tmp_path.rglob("*.so"))
+
+
+def test_only_an_explicit_build_repeats_one_that_failed(tmp_path, monkeypatch):
+    log = tmp_path / "calls"
+    monkeypatch.setenv("CXX", compiler(tmp_path, f'echo >>"{log}"; echo "error: full"; exit 1'))
+    monkeypatch.setenv("MEMLANE_CACHE_DIR", str(tmp_path / "cache"))
+    calls = []
+    for attempt in (plugin._load, plugin._load, plugin.build):
+        with pytest.raises(plugin.BuildError, match="full"):
+            attempt()
+        calls.append(len(log.read_text()))
+    assert calls[0] == calls[1] < calls[2]
 
 
 def test_a_cache_that_cannot_be_made_names_its_setting(tmp_path, monkeypatch):

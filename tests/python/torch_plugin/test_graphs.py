@@ -169,5 +169,13 @@ def test_nccl_reduces_eagerly_and_in_a_graph(tmp_path):
         distributed.all_gather_into_tensor(gathered, source * 3)
     graph.replay()
     assert float(gathered.min()) == 6
-    del graph
+    backend = distributed.group.WORLD._get_backend(gpu)
+    for pool in (torch.cuda.MemPool(backend.mem_allocator), torch.cuda.MemPool()):
+        with torch.cuda.use_mem_pool(pool):
+            registered = [floats(4, 5), floats(4, 0)]
+        backend.register_mem_pool(pool)
+        distributed.all_gather_into_tensor(registered[1], registered[0])
+        assert float(registered[1].min()) == 5
+        backend.deregister_mem_pool(pool)
+    del graph, registered, pool
     distributed.destroy_process_group()

@@ -261,7 +261,7 @@ class Allocator final : public caching::CUDAAllocator {
   caching::ShareableHandle shareIpcHandle(void* /*pointer*/) override {
     TORCH_CHECK(false,
                 "memlane cannot share a CUDA tensor with another process: send a copy on the CPU, "
-                "or run without memlane's allocator");
+                "or keep PyTorch's own allocator (memlane run --skip torch)");
   }
   std::shared_ptr<void> getIpcDevPtr(std::string handle) override {
     return replaced_.getIpcDevPtr(std::move(handle));
@@ -306,6 +306,8 @@ extern "C" const char* memlane_install_allocator() {
   using namespace memlane::torch_plugin;  // NOLINT(google-build-using-namespace)
   return failure_of([] {
     TORCH_CHECK(!caching::get()->initialized(), "PyTorch has already started CUDA");
+    // PyTorch reads its settings at their first use, and checks them against the allocator's name.
+    static_cast<void>(caching::CUDAAllocatorConfig::instance());
     auto* ours = new Allocator(*caching::get());
     caching::allocator.store(ours);
     c10::SetAllocator(c10::kCUDA, ours);

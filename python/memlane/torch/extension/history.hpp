@@ -153,6 +153,7 @@ class History {
   [[nodiscard]] caching::SegmentInfo describe(int gpu, const framework::SegmentInfo& from) {
     caching::SegmentInfo segment;
     segment.device = static_cast<c10::DeviceIndex>(gpu);
+    segment.registration_counter = from.number;
     segment.address = from.address;
     segment.total_size = from.size;
     segment.stream = from.stream;

@@ -115,6 +115,8 @@ class Pinned final : public at::HostAllocator {
 
 extern "C" const char* memlane_install_pinned() {
   using memlane::torch_plugin::Pinned;
-  return memlane::torch_plugin::failure_of(
-      [] { at::setHostAllocator(at::kCUDA, new Pinned(*at::getHostAllocator(at::kCUDA)), 1); });
+  return memlane::torch_plugin::failure_of([] {
+    static_cast<void>(memlane::torch_plugin::blocks());
+    at::setHostAllocator(at::kCUDA, new Pinned(*at::getHostAllocator(at::kCUDA)), 1);
+  });
 }
