@@ -1,0 +1,96 @@
+#include "pool/residency.hpp"
+
+#include <iterator>
+#include <map>
+#include <mutex>
+#include <stdexcept>
+#include <string>
+
+#include "device/immortal.hpp"
+#include "device/message.hpp"
+#include "device/striped_lock.hpp"
+
+namespace memlane::detail {
+namespace {
+
+using IntervalEnds = std::map<Address, Address>;
+
+/// Under `residency_lock`.
+struct Residency {
+  IntervalEnds paused;
+  std::multimap<Address, Address> forbidden;
+};
+
+Residency& residency() {
+  static constinit Immortal<Residency> instance;
+  return instance.get([] { return new Residency; });
+}
+
+auto& residency_lock() noexcept { return striped_lock(&paused_interval_count); }
+
+bool meets(const IntervalEnds& intervals, Interval wanted) noexcept {
+  const auto above = intervals.lower_bound(wanted.end);
+  return wanted.begin < wanted.end && above != intervals.begin() &&
+         std::prev(above)->second > wanted.begin;
+}
+
+Interval interval_at(const void* pointer, std::size_t bytes) noexcept {
+  const auto begin = reinterpret_cast<Address>(pointer);
+  return {begin, begin + bytes};
+}
+
+std::string memory_at(Interval interval) {
+  return "the memory at " + describe_pointer(reinterpret_cast<const void*>(interval.begin)) +
+         ", of " + describe_bytes(interval.end - interval.begin) + ",";
+}
+
+[[noreturn]] void reject_paused(Interval interval) {
+  throw std::logic_error(memory_at(interval) + " is paused; resume it first");
+}
+
+}  // namespace
+
+bool is_paused(Interval interval) noexcept {
+  if (!is_anything_paused()) return false;
+  const std::lock_guard guard(residency_lock());
+  return meets(residency().paused, interval);
+}
+
+void require_unpaused(const void* pointer, std::size_t bytes) {
+  if (is_paused(interval_at(pointer, bytes))) reject_paused(interval_at(pointer, bytes));
+}
+
+std::shared_ptr<const void> forbid_pausing(const void* pointer, std::size_t bytes) {
+  const Interval interval = interval_at(pointer, bytes);
+  Residency& all = residency();
+  std::unique_lock guard(residency_lock());
+  if (meets(all.paused, interval)) reject_paused(interval);
+  const auto entry = all.forbidden.emplace(interval.begin, interval.end);
+  guard.unlock();
+  return {&all, [entry](Residency* owner) {
+            const std::lock_guard erasing(residency_lock());
+            owner->forbidden.erase(entry);
+          }};
+}
+
+void mark_paused(const std::vector<Interval>& intervals) {
+  IntervalEnds fresh;
+  for (const Interval& interval : intervals) fresh.emplace(interval.begin, interval.end);
+  Residency& all = residency();
+  const std::lock_guard guard(residency_lock());
+  for (const auto& [begin, end] : all.forbidden) {
+    if (meets(fresh, {begin, end})) {
+      throw std::logic_error(memory_at({begin, end}) + " is shared with another process");
+    }
+  }
+  all.paused.merge(fresh);
+  paused_interval_count.store(all.paused.size());
+}
+
+void unmark_paused(Interval interval) noexcept {
+  const std::lock_guard guard(residency_lock());
+  residency().paused.erase(interval.begin);
+  paused_interval_count.store(residency().paused.size());
+}
+
+}  // namespace memlane::detail
