@@ -1,7 +1,8 @@
 # The code is compiled once, into objects. The shared library exports the public API from them;
 # the tests link them directly, to reach the parts inside.
 file(GLOB sources CONFIGURE_DEPENDS device/*.cpp device/cpu/*.cpp pool/*.cpp pool/guard/*.cpp transfer/*.cpp
-     memory/*.cpp framework/*.cpp origin/*.cpp recording/*.cpp)
+     memory/*.cpp framework/*.cpp origin/*.cpp recording/*.cpp
+     sharing/*.cpp)
 if(MEMLANE_HAS_CUDA)
   file(GLOB gpu_sources CONFIGURE_DEPENDS device/cuda/*.cpp)
   include(${PROJECT_SOURCE_DIR}/cmake/Kernels.cmake)

@@ -1,7 +1,7 @@
 find_package(GTest REQUIRED)
 
 set(MEMLANE_TEST_FOLDERS device pool memory transfer framework diagnostics smem scenarios adaptors
-    CACHE STRING "The folders of tests to build")
+    sharing CACHE STRING "The folders of tests to build")
 
 set(folders kit ${MEMLANE_TEST_FOLDERS})
 if(MEMLANE_HAS_CUDA)

@@ -21,12 +21,13 @@ struct Access;
 
 enum class DeviceType { cpu, cuda };
 
-/// Where memory lives. On the CPU every kind is ordinary host memory.
+/// Where memory lives. On the CPU every kind but `shared` is ordinary host memory.
 enum class MemoryKind {
   device,   ///< The device's own memory.
   host,     ///< Pageable host memory.
   pinned,   ///< Page-locked host memory, which every GPU can reach.
   managed,  ///< Memory that the driver migrates between the host and the GPU.
+  shared,   ///< Pageable host memory that other processes can open.
 };
 
 struct MemInfo {

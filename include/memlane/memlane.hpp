@@ -15,6 +15,7 @@
 #include <memlane/recording.hpp>
 #include <memlane/scope.hpp>
 #include <memlane/scoped_pin.hpp>
+#include <memlane/sharing.hpp>
 #include <memlane/stream.hpp>
 #include <memlane/strided_view.hpp>
 #include <memlane/task.hpp>

@@ -53,7 +53,7 @@ class MEMLANE_API MemoryRange {
 
   /// The device that the memory was made for; the CPU if there is no memory.
   [[nodiscard]] Device device() const noexcept;
-  /// On the CPU, `MemoryKind::host` whichever kind was asked for.
+  /// On the CPU, `MemoryKind::host` unless `shared` was asked for.
   [[nodiscard]] MemoryKind kind() const noexcept;
   [[nodiscard]] bool is_host_accessible() const noexcept;
   [[nodiscard]] bool is_device_accessible() const noexcept;

@@ -30,7 +30,7 @@ struct Access {
   }
 };
 
-/// The one name for memory that several kinds describe: on the CPU, all of them are `host`.
+/// The one name for memory that several kinds describe: on the CPU, all but `shared` are `host`.
 /// Throws `std::invalid_argument` for a value outside the enumeration.
 [[nodiscard]] MemoryKind canonical_kind(const Device& device, MemoryKind kind);
 

@@ -93,7 +93,7 @@ bool Device::is_host_accessible(MemoryKind kind) const noexcept {
 }
 
 bool Device::is_device_accessible(MemoryKind kind) const noexcept {
-  return type() == DeviceType::cuda && kind != MemoryKind::host;
+  return type() == DeviceType::cuda && kind != MemoryKind::host && kind != MemoryKind::shared;
 }
 
 bool Device::enable_peer_access(const Device& peer) const {
@@ -104,10 +104,10 @@ bool Device::enable_peer_access(const Device& peer) const {
 }
 
 MemoryKind detail::canonical_kind(const Device& device, MemoryKind kind) {
-  if (kind < MemoryKind::device || kind > MemoryKind::managed) {
+  if (kind < MemoryKind::device || kind > MemoryKind::shared) {
     throw std::invalid_argument("unknown memory kind " + std::to_string(static_cast<int>(kind)));
   }
-  return device.type() == DeviceType::cpu ? MemoryKind::host : kind;
+  return device.type() == DeviceType::cpu && kind != MemoryKind::shared ? MemoryKind::host : kind;
 }
 
 std::string to_string(const Device& device) { return detail::Access::backend(device).name(); }
@@ -120,6 +120,7 @@ std::string to_string(MemoryKind kind) {
     case MemoryKind::host: return "host";
     case MemoryKind::pinned: return "pinned";
     case MemoryKind::managed: return "managed";
+    case MemoryKind::shared: return "shared";
   }
   return "unknown";
 }

@@ -10,6 +10,8 @@
 
 namespace memlane::detail {
 
+class PageExchange;
+
 /// Whether the pinned memory that pools get is shared with forked children, as the driver's own is.
 /// It then has no huge pages, and is slower to get.
 inline constinit std::atomic<bool> children_share_pinned{false};
@@ -62,6 +64,7 @@ class Gpu : public Backend {
   /// Lets another GPU's kernels reach this one's pages, those mapped later too. False if the
   /// two are not connected.
   virtual bool open_pages_to(int peer) = 0;
+  [[nodiscard]] virtual PageExchange& page_exchange() noexcept = 0;
 
   /// Pinned memory that no program ever sees, and so no forked child needs.
   [[nodiscard]] virtual MemorySource& staging_memory() noexcept = 0;

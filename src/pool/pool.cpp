@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "device/per_process.hpp"
 #include "pool/pool_core.hpp"
 #include "pool/registry.hpp"
 
@@ -13,13 +14,17 @@ Pool Device::pool(MemoryKind kind) const {
   using Owner = std::shared_ptr<detail::PoolCore>;
   constexpr std::size_t kMostDevices = 256;
   constexpr auto kKinds = static_cast<std::size_t>(MemoryKind::managed) + 1;
-  static constinit std::array<std::array<detail::Immortal<Owner>, kKinds>, kMostDevices> pools;
+  using Slot = detail::Immortal<Owner>;
+  static constinit std::array<std::array<Slot, kKinds>, kMostDevices> pools;
+  // A forked child cannot allocate from its parent's shared memory.
+  static constinit detail::PerProcess<std::array<Slot, kMostDevices>> shared_pools;
 
   kind = detail::canonical_kind(*this, kind);
   const auto device = static_cast<std::size_t>(type() == DeviceType::cpu ? 0 : index() + 1);
-  const Owner& owner = pools.at(device).at(static_cast<std::size_t>(kind)).get([&] {
-    return new Owner(detail::open_pool(*this, {.kind = kind}));
-  });
+  Slot& slot = kind == MemoryKind::shared ? shared_pools.get().at(device)
+                                          : pools.at(device).at(static_cast<std::size_t>(kind));
+  const Owner& owner =
+      slot.get([&] { return new Owner(detail::open_pool(*this, {.kind = kind})); });
   // The pool is immortal, so the handle counts no references and threads share no counter.
   return Pool(Owner(Owner(), owner.get()));
 }

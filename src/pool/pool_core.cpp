@@ -17,7 +17,10 @@ PoolCore::PoolCore(const Device& device, PoolOptions options, std::shared_ptr<Me
       is_cpu_(device.type() == DeviceType::cpu),
       own_source_(std::move(source)),
       tells_sanitizer_(is_cpu_ && !own_source_ && has_address_sanitizer()),
-      own_watchers_(tells_sanitizer_ || settings_.guard != GuardMode::off ? 1 : 0),
+      own_watchers_(tells_sanitizer_ || settings_.guard != GuardMode::off ||
+                            kind() == MemoryKind::shared
+                        ? 1
+                        : 0),
       default_stream_(device.default_stream()),
       stock_(own_source_ ? *own_source_ : backend_.memory(settings_.kind), settings_, lanes_) {
   set_callback(std::move(options.on_out_of_memory));
@@ -195,7 +198,7 @@ bool PoolCore::wind_down(bool may_wait) noexcept {
 }
 
 std::string PoolCore::describe() const {
-  return is_cpu_ || kind() == MemoryKind::device
+  return kind() == (is_cpu_ ? MemoryKind::host : MemoryKind::device)
              ? backend_.name()
              : backend_.name() + " (" + to_string(kind()) + " memory)";
 }
@@ -211,7 +214,8 @@ void PoolCore::before_fork() noexcept {
   for (Lane& lane : lanes_.all()) lane.timeline.lock().lock();
 }
 
-void PoolCore::after_fork(bool /*in_child*/) noexcept {
+void PoolCore::after_fork(bool in_child) noexcept {
+  if (in_child && kind() == MemoryKind::shared) is_parents_ = true;
   for (Lane& lane : lanes_.all()) {
     lane.timeline.lock().unlock();
     lane.cache.lock().unlock();

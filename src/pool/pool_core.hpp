@@ -237,6 +237,7 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   const std::shared_ptr<MemorySource> own_source_;  ///< Null but for a dry pool.
   const bool tells_sanitizer_;
   const std::uint8_t own_watchers_;  // Not zero if every call must take the watched path.
+  bool is_parents_ = false;          // Shared memory, seen from a forked child.
   const Stream default_stream_;
   /// Where large blocks lately were. Only a hint of which table to look in first.
   std::atomic<Address> large_base_{0};

@@ -103,7 +103,7 @@ std::vector<std::string> PoolCore::check_guards() {
 
 void PoolCore::check_guards_at_end() noexcept {
   try {
-    if (sentry_ && !backend_.is_lost()) sentry_->check(false);
+    if (sentry_ && !backend_.is_lost() && !is_parents_) sentry_->check(false);
   } catch (const std::exception&) {
     // The device has failed or shut down, which the program has heard of by itself.
   }

@@ -1,6 +1,7 @@
-// The calls of a pool that is recorded, guarded, or under AddressSanitizer, or that notes call
-// sites. They wrap the plain ones.
+// The calls of a pool that is recorded, guarded, shared or under AddressSanitizer, or that notes
+// call sites. They wrap the plain ones.
 #include <algorithm>
+#include <stdexcept>
 
 #include <memlane/error.hpp>
 
@@ -52,6 +53,11 @@ void PoolCore::introduce() noexcept {
 
 void* PoolCore::allocate_watched(std::size_t bytes, const Stream& stream, std::size_t alignment,
                                  ArenaState* arena, const Origin& given) {
+  if (is_parents_) {
+    throw std::invalid_argument(
+        "allocate: the pool's shared memory is the parent process's to "
+        "hand out; a forked child needs a pool of its own");
+  }
   Origin origin = given;
   if (is_watching(Watcher::call_sites)) origin.site = find_site();
   const bool records = is_recorded();
@@ -77,7 +83,7 @@ void* PoolCore::allocate_watched(std::size_t bytes, const Stream& stream, std::s
 }
 
 void PoolCore::deallocate_watched(void* pointer, const Stream& stream, bool is_idle) {
-  if (pointer == nullptr || backend_.is_lost()) return;
+  if (pointer == nullptr || backend_.is_lost() || is_parents_) return;
   const auto address = reinterpret_cast<Address>(pointer);
   const Stream& after = stream || is_idle ? stream : default_stream_;
   // The record comes first, before another thread can be given the address.

@@ -84,7 +84,7 @@ struct Segment {
 /// What happened in one pool of one device.
 struct PoolTrace {
   std::string device;           ///< As "cuda:0"; empty if the file does not say.
-  std::string kind = "device";  ///< Of memory: or "host", "pinned" or "managed".
+  std::string kind = "device";  ///< Of memory: or "host", "pinned", "managed" or "shared".
   std::string label;  ///< Unique in the trace, as "cuda:0" or "cuda:0 pinned". May be empty.
   /// Every block is allocated by one event, and freed by at most one later event.
   std::vector<Event> events;

@@ -24,7 +24,8 @@ bool uses_device(const PoolTrace& trace, const ReplaySetup& setup) {
 
 Pool make_pool(const PoolTrace& trace, const ReplaySetup& setup) {
   PoolOptions options{.limit = setup.limit};
-  if (trace.kind == "pinned" || trace.kind == "managed") options.move_pages = false;
+  if (trace.kind == "pinned" || trace.kind == "managed" || trace.kind == "shared")
+    options.move_pages = false;
   Pool pool =
       uses_device(trace, setup) ? Pool(setup.device, options) : detail::make_dry_pool(options);
   pool.set_limit(setup.limit);  // Whatever the environment says.

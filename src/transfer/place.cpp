@@ -40,7 +40,7 @@ void require_covered(PointerInfo known, Address end) {
 }  // namespace
 
 Place Place::of(const void* pointer, const Device& device, MemoryKind kind) noexcept {
-  if (kind == MemoryKind::host) return {bytes_at(pointer)};
+  if (kind == MemoryKind::host || kind == MemoryKind::shared) return {bytes_at(pointer)};
   return {bytes_at(pointer), Gpu::of(Access::backend(device)), residence_of(kind), true};
 }
 

@@ -70,6 +70,10 @@ void get_device_name(char* name, int length, CUdevice device) {
   std::snprintf(name, static_cast<std::size_t>(length), "Fake GPU %d", index_of(gpu_at(device)));
 }
 
+void get_device_uuid(CUuuid* uuid, CUdevice device) {
+  *uuid = {{'G', 'P', 'U', static_cast<char>(index_of(gpu_at(device)))}};
+}
+
 void get_attribute(int* value, CUdevice_attribute attribute, CUdevice device) {
   static_cast<void>(gpu_at(device));
   switch (attribute) {
@@ -128,6 +132,7 @@ Functions device_functions() {
           MEMLANE_OFFER(cuDeviceGetCount, 2000, get_device_count),
           MEMLANE_OFFER(cuDeviceGet, 2000, get_device),
           MEMLANE_OFFER(cuDeviceGetName, 2000, get_device_name),
+          MEMLANE_OFFER(cuDeviceGetUuid, 11040, get_device_uuid),
           MEMLANE_OFFER(cuDeviceGetAttribute, 2000, get_attribute),
           MEMLANE_OFFER(cuDeviceCanAccessPeer, 4000, can_access_peer),
           MEMLANE_OFFER(cuDevicePrimaryCtxRetain, 7000, retain_primary_context),

@@ -1,4 +1,7 @@
 // Virtual memory management. None of these calls waits for queued work, or disturbs a capture.
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <bit>
 #include <span>
@@ -98,7 +101,8 @@ void create(CUmemGenericAllocationHandle* handle, std::size_t bytes,
 
 /// The memory itself goes with its last mapping.
 void release(CUmemGenericAllocationHandle handle) {
-  address_space().pages.erase(page_of(handle)->id());
+  static_cast<void>(page_of(handle));
+  address_space().pages.erase(handle);
 }
 
 void map(CUdeviceptr address, std::size_t bytes, std::size_t offset,
@@ -133,6 +137,37 @@ void set_access(CUdeviceptr address, std::size_t bytes, const CUmemAccessDesc* g
   }
 }
 
+CUmemGenericAllocationHandle another_handle(std::shared_ptr<Storage> page) {
+  static CUmemGenericAllocationHandle last = std::uint64_t{1} << 48;  // Clear of the pages' ids.
+  address_space().pages.emplace(++last, std::move(page));
+  return last;
+}
+
+void retain(CUmemGenericAllocationHandle* handle, void* address) {
+  const auto* entry = mapping_at(reinterpret_cast<CUdeviceptr>(address));
+  require(entry != nullptr && entry->second.storage->origin() == Origin::page);
+  *handle = another_handle(entry->second.storage);
+}
+
+/// The descriptor is a file that holds the page's id. Unlike the driver's, it does not keep the
+/// page, and means nothing to another process.
+void export_descriptor(void* descriptor, CUmemGenericAllocationHandle handle,
+                       CUmemAllocationHandleType type, Flags flags) {
+  require(flags == 0 && type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+  const std::uint64_t id = page_of(handle)->id();
+  const int file = memfd_create("fake page", 0);
+  require(write(file, &id, sizeof(id)) == sizeof(id), CUDA_ERROR_UNKNOWN);
+  *static_cast<int*>(descriptor) = file;
+}
+
+void import_descriptor(CUmemGenericAllocationHandle* handle, void* descriptor,
+                       CUmemAllocationHandleType type) {
+  std::uint64_t id = 0;
+  const auto file = static_cast<int>(reinterpret_cast<std::uintptr_t>(descriptor));
+  require(type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR && pread(file, &id, sizeof(id), 0) > 0);
+  *handle = another_handle(page_of(id));
+}
+
 }  // namespace
 
 Functions page_functions() {
@@ -143,7 +178,10 @@ Functions page_functions() {
           MEMLANE_OFFER(cuMemRelease, 10020, release),
           MEMLANE_OFFER(cuMemMap, 10020, map),
           MEMLANE_OFFER(cuMemUnmap, 10020, unmap),
-          MEMLANE_OFFER(cuMemSetAccess, 10020, set_access)};
+          MEMLANE_OFFER(cuMemSetAccess, 10020, set_access),
+          MEMLANE_OFFER(cuMemRetainAllocationHandle, 11000, retain),
+          MEMLANE_OFFER(cuMemExportToShareableHandle, 10020, export_descriptor),
+          MEMLANE_OFFER(cuMemImportFromShareableHandle, 10020, import_descriptor)};
 }
 
 }  // namespace memlane::testing::fake

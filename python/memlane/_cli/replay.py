@@ -83,7 +83,7 @@ def _parse_limit(text: str | None) -> int | None:
 def _replay_pool(
     pool: _trace.PoolTrace, device: memlane.Device, limit: int | None, search: bool
 ) -> _Outcome:
-    if pool.kind in ("pinned", "managed"):
+    if pool.kind in ("pinned", "managed", "shared"):
         limit = None  # As with MEMLANE_LIMIT.
     total = pool.events + pool.inherited_blocks
     with progress_bar("Replaying", total) as show:

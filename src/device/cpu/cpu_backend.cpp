@@ -8,6 +8,7 @@
 
 #include "device/cpu/host_memory.hpp"
 #include "device/cpu/host_memory_info.hpp"
+#include "device/cpu/memory_files.hpp"
 #include "device/cpu/work_queue.hpp"
 #include "device/message.hpp"
 #include "device/spin_lock.hpp"
@@ -109,7 +110,9 @@ class CpuBackend final : public Backend {
 
   [[nodiscard]] MemInfo mem_info() const override { return host_memory_info(); }
 
-  MemorySource& memory(MemoryKind /*kind*/) override { return host_memory(); }
+  MemorySource& memory(MemoryKind kind) override {
+    return kind == MemoryKind::shared ? memory_files() : host_memory();
+  }
 
   NativeStream create_stream() override { return Streams::instance().create(); }
 

@@ -7,6 +7,7 @@
 
 #include "device/cpu/cpu_backend.hpp"
 #include "device/cpu/host_memory.hpp"
+#include "device/cpu/memory_files.hpp"
 #include "device/cuda/pinning.hpp"
 #include "device/message.hpp"
 
@@ -98,6 +99,7 @@ MemInfo CudaBackend::mem_info() const { return gpu_memory_info(context_); }
 
 MemorySource& CudaBackend::memory(MemoryKind kind) {
   if (kind == MemoryKind::host) return host_memory();
+  if (kind == MemoryKind::shared) return memory_files();
   if (kind == MemoryKind::pinned) return pinned_memory_;
   return kind == MemoryKind::managed ? managed_memory_ : device_memory_;
 }

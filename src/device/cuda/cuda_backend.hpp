@@ -3,6 +3,7 @@
 #include "device/cuda/cached_answer.hpp"
 #include "device/cuda/context.hpp"
 #include "device/cuda/cuda_kernels.hpp"
+#include "device/cuda/gpu_exchange.hpp"
 #include "device/cuda/gpu_memory.hpp"
 #include "device/cuda/host_calls.hpp"
 #include "device/gpu.hpp"
@@ -43,6 +44,7 @@ class CudaBackend final : public Gpu {
 
   void synchronize_device() override;
   bool open_pages_to(int peer) override { return device_memory_.open_to(peer); }
+  [[nodiscard]] PageExchange& page_exchange() noexcept override { return exchange_; }
 
   [[nodiscard]] MemorySource& staging_memory() noexcept override { return staging_memory_; }
 
@@ -58,6 +60,7 @@ class CudaBackend final : public Gpu {
   GpuMemory pinned_memory_{context_, MemoryKind::pinned};
   GpuMemory staging_memory_{context_, MemoryKind::pinned, true};
   GpuMemory managed_memory_{context_, MemoryKind::managed};
+  GpuExchange exchange_{context_, device_memory_};
   HostCalls host_calls_;
   CudaKernels kernels_{context_};
   CachedAnswer reaches_pageable_memory_;

@@ -16,6 +16,7 @@ namespace memlane::detail::cuda {
   X(cuDeviceGetCount, 2000)                   \
   X(cuDeviceGet, 2000)                        \
   X(cuDeviceGetName, 2000)                    \
+  X(cuDeviceGetUuid, 11040)                   \
   X(cuDeviceGetAttribute, 2000)               \
   X(cuDeviceCanAccessPeer, 4000)              \
   X(cuDevicePrimaryCtxRetain, 7000)           \
@@ -58,6 +59,9 @@ namespace memlane::detail::cuda {
   X(cuMemMap, 10020)                          \
   X(cuMemUnmap, 10020)                        \
   X(cuMemSetAccess, 10020)                    \
+  X(cuMemRetainAllocationHandle, 11000)       \
+  X(cuMemExportToShareableHandle, 10020)      \
+  X(cuMemImportFromShareableHandle, 10020)    \
   X(cuMemcpyAsync, 4000)                      \
   X(cuMemcpyPeerAsync, 4000)                  \
   X(cuMemsetD8Async, 3020)                    \

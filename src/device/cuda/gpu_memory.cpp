@@ -83,7 +83,7 @@ void GpuMemory::map(Address address, std::size_t bytes, PageHandle page) {
   const std::lock_guard guard(mappings_mutex_);
   std::vector<CUmemAccessDesc> grants = peer_grants_;
   grants.push_back({page_properties().location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE});
-  std::map<Address, std::size_t> entry{{address, bytes}};
+  std::map<Address, SharedPage> entry{{address, {address, bytes, 0, ++last_serial_}}};
   context_.check(driver.cuMemMap(address, bytes, 0, page, 0), "cuMemMap");
   const CUresult result = driver.cuMemSetAccess(address, bytes, grants.data(), grants.size());
   if (result != CUDA_SUCCESS) driver.cuMemUnmap(address, bytes);
@@ -102,6 +102,14 @@ bool GpuMemory::unmap(Address address, std::size_t bytes) noexcept {
   });
 }
 
+std::optional<SharedPage> GpuMemory::page_at(Address address) {
+  const std::lock_guard guard(mappings_mutex_);
+  const auto next = mappings_.upper_bound(address);
+  if (next == mappings_.begin()) return std::nullopt;
+  const SharedPage& page = std::prev(next)->second;
+  return address - page.address < page.bytes ? std::optional(page) : std::nullopt;
+}
+
 bool GpuMemory::open_to(int peer) {
   const CallScope scope(context_);
   const Driver& driver = context_.driver();
@@ -117,8 +125,8 @@ bool GpuMemory::open_to(int peer) {
   for (const CUmemAccessDesc& known : peer_grants_) {
     if (known.location.id == grant.location.id) return true;
   }
-  for (const auto& [address, bytes] : mappings_) {
-    context_.check(driver.cuMemSetAccess(address, bytes, &grant, 1), "cuMemSetAccess");
+  for (const auto& [address, page] : mappings_) {
+    context_.check(driver.cuMemSetAccess(address, page.bytes, &grant, 1), "cuMemSetAccess");
   }
   peer_grants_.push_back(grant);
   return true;

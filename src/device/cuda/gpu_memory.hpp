@@ -2,12 +2,14 @@
 
 #include <map>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "device/cuda/context.hpp"
 #include "device/cuda/pinned_chunks.hpp"
 #include "device/immortal.hpp"
 #include "device/memory_source.hpp"
+#include "device/page_exchange.hpp"
 
 namespace memlane::detail::cuda {
 
@@ -31,6 +33,8 @@ class GpuMemory final : public MemorySource {
 
   /// Gives another GPU access to every mapping, from now on. False if it is not connected.
   bool open_to(int peer);
+  /// The mapping that holds the address.
+  [[nodiscard]] std::optional<SharedPage> page_at(Address address);
 
  private:
   [[nodiscard]] const CUmemAllocationProp& page_properties() const;
@@ -40,8 +44,9 @@ class GpuMemory final : public MemorySource {
   PinnedChunks pinned_chunks_;
   mutable Immortal<CUmemAllocationProp> page_properties_;
 
-  std::mutex mappings_mutex_;  // For both of these.
-  std::map<Address, std::size_t> mappings_;
+  std::mutex mappings_mutex_;  // For all of these.
+  std::map<Address, SharedPage> mappings_;
+  std::uint64_t last_serial_ = 0;
   std::vector<CUmemAccessDesc> peer_grants_;
 };
 

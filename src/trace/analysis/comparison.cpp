@@ -16,8 +16,9 @@ class DryRun {
  public:
   DryRun(const PoolTrace& trace, std::optional<std::size_t> limit)
       : trace_(&trace),
-        pool_(detail::make_dry_pool(
-            {.move_pages = trace.kind != "pinned" && trace.kind != "managed"})) {
+        pool_(detail::make_dry_pool({.move_pages = trace.kind != "pinned" &&
+                                                   trace.kind != "managed" &&
+                                                   trace.kind != "shared"})) {
     pool_.set_limit(limit);
     do {
       streams_.emplace_back(pool_.device());

@@ -1,0 +1,82 @@
+#include "sharing/connection.hpp"
+
+#include <cerrno>
+#include <map>
+#include <stdexcept>
+#include <string>
+
+#include <memlane/error.hpp>
+
+#include "device/message.hpp"
+#include "device/per_process.hpp"
+#include "sharing/socket.hpp"
+
+namespace memlane::detail::sharing {
+namespace {
+
+struct Connections {
+  std::mutex mutex;
+  std::map<std::uint64_t, std::weak_ptr<Connection>> open;
+};
+
+void require_delivered(Delivery delivery) {
+  if (delivery == Delivery::closed) throw_exporter_gone();
+  if (delivery == Delivery::done) return;
+  throw DeviceError("the exporter has not answered for " + std::to_string(kPatienceSeconds) + " s",
+                    ETIMEDOUT);
+}
+
+}  // namespace
+
+void throw_exporter_gone() {
+  throw std::invalid_argument(
+      "the exporter has ended, or is on another machine or in another network namespace");
+}
+
+std::shared_ptr<Connection> Connection::to(std::uint64_t exporter) {
+  static constinit PerProcess<Connections> connections;
+  Connections& all = connections.get();
+  const std::lock_guard guard(all.mutex);
+  std::erase_if(all.open, [](const auto& entry) { return entry.second.expired(); });
+  std::weak_ptr<Connection>& known = all.open[exporter];
+  if (std::shared_ptr<Connection> connection = known.lock()) return connection;
+  Descriptor socket = connect_to(exporter);
+  if (!socket) return nullptr;
+  auto connection = std::make_shared<Connection>(exporter, std::move(socket));
+  known = connection;
+  return connection;
+}
+
+Answer Connection::ask(Question question, Descriptor* attached) {
+  const std::lock_guard guard(asking_);
+  question.number = ++last_question_;
+  require_delivered(send_message(socket_, std::as_bytes(std::span(&question, 1))));
+  Answer answer;
+  Descriptor received;
+  // Answers to questions that were given up on may come first.
+  while (answer.number != question.number) {
+    require_delivered(
+        receive_message(socket_, std::as_writable_bytes(std::span(&answer, 1)), received));
+  }
+  answer.text.back() = 0;
+  if (answer.verdict == Verdict::unknown) throw_unknown_ticket();
+  if (answer.verdict != Verdict::done) {
+    throw DeviceError("in the exporter, " + escape(answer.text.data()),
+                      static_cast<int>(answer.error_code));
+  }
+  if (attached == nullptr) return answer;
+  if (!received) throw DeviceError("this process has too many open files to take a page", EMFILE);
+  *attached = std::move(received);
+  return answer;
+}
+
+void Connection::release(std::uint64_t lease) noexcept {
+  const Question question{.ask = Ask::release, .lease = lease};
+  try {
+    send_message(socket_, std::as_bytes(std::span(&question, 1)));
+  } catch (const std::exception&) {
+    // The lease then ends with the connection.
+  }
+}
+
+}  // namespace memlane::detail::sharing

@@ -1,0 +1,51 @@
+// A process's exports, and the thread that answers their importers.
+#pragma once
+
+#include <cstdint>
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "sharing/offer.hpp"
+#include "sharing/protocol.hpp"
+
+namespace memlane::detail::sharing {
+
+/// Thread-safe. No memory is dropped under its lock.
+class Exporter {
+ public:
+  /// A forked child has its own, with no exports.
+  [[nodiscard]] static Exporter& instance();
+
+  /// The first call opens the socket and starts the thread; both last as long as the process.
+  [[nodiscard]] Handle add(std::shared_ptr<const Offer> offer);
+  [[nodiscard]] bool issued(const Handle& handle);
+  /// Null for a ticket that is not known.
+  [[nodiscard]] std::shared_ptr<const Offer> find(const Ticket& ticket);
+  /// False for a ticket that is not known.
+  bool use_up(const Ticket& ticket, bool even_a_loan = false);
+  [[nodiscard]] std::size_t count_unopened();
+
+ private:
+  /// Known to the thread alone.
+  struct Client {
+    Descriptor socket;
+    std::map<std::uint64_t, std::shared_ptr<const Offer>> leases = {};
+  };
+
+  void start();
+  void serve_once();
+  /// False if the client is gone.
+  [[nodiscard]] bool attend(Client& client);
+  [[nodiscard]] Answer answer(Client& client, const Question& question, Descriptor& attached);
+
+  std::mutex mutex_;
+  std::uint64_t name_ = 0;  // Zero until it has started.
+  std::map<Ticket, std::shared_ptr<const Offer>> tickets_;
+
+  Descriptor listener_;
+  std::list<Client> clients_;
+};
+
+}  // namespace memlane::detail::sharing

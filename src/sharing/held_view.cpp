@@ -1,0 +1,69 @@
+#include "sharing/held_view.hpp"
+
+#include <exception>
+#include <memory>
+#include <utility>
+
+#include "device/access.hpp"
+#include "device/per_process.hpp"
+
+namespace memlane::detail::sharing {
+namespace {
+
+/// Drops owners once their work has ended, so that no one else waits for that.
+const Stream& custodian() {
+  struct Custodian {
+    Stream stream{Device::cpu()};
+  };
+  static constinit PerProcess<Custodian> custodian;
+  return custodian.get().stream;
+}
+
+void hold_for_work(const std::shared_ptr<const void>& owner, const Stream& stream) {
+  Backend& backend = *Access::backend(stream);
+  const CaptureStatus capture = backend.capture_status(stream.native());
+  if (capture == CaptureStatus::active) {
+    // A graph drops its token on a thread that may not call the driver.
+    const auto pass = [held = owner](const void* /*none*/) mutable {
+      custodian().enqueue([last = std::move(held)] {});
+    };
+    return backend.retain_in_graph(stream.native(), {nullptr, pass});
+  }
+  if (capture != CaptureStatus::none) return;
+  const Event end = stream.record();
+  if (end.ready()) return;
+  custodian().wait(end);
+  custodian().enqueue([owner] {});
+}
+
+struct StreamHold {
+  StreamHold() = default;
+  StreamHold(const StreamHold&) = delete;
+  StreamHold& operator=(const StreamHold&) = delete;
+  ~StreamHold() {
+    try {
+      if (stream && !Access::backend(stream)->is_lost()) hold_for_work(owner, stream);
+    } catch (const std::exception&) {
+      // The device does no more work for this process.
+    }
+  }
+
+  std::shared_ptr<const void> owner;
+  Stream stream;
+};
+
+}  // namespace
+
+MemoryView held_view(void* pointer, std::size_t bytes, const Device& device,
+                     BorrowOptions options) {
+  const auto hold = std::make_shared<StreamHold>();
+  hold->owner = std::exchange(options.owner, hold);
+  options.kind = device.type() == DeviceType::cpu ? MemoryKind::shared : MemoryKind::device;
+  MemoryView view = MemoryView::borrow(pointer, bytes, device, std::move(options));
+  // Any thread may drop the view, and only the default stream follows every thread's own.
+  const bool is_per_thread = view.stream().native() == handle_of(DefaultStream::per_thread);
+  hold->stream = is_per_thread ? device.default_stream() : view.stream();
+  return view;
+}
+
+}  // namespace memlane::detail::sharing

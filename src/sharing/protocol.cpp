@@ -1,0 +1,61 @@
+#include "sharing/protocol.hpp"
+
+#include <sys/random.h>
+
+#include <cerrno>
+#include <cstring>
+#include <stdexcept>
+
+#include <memlane/detail/sharing.hpp>
+
+#include "device/message.hpp"
+
+namespace memlane::detail::sharing {
+namespace {
+
+/// A handle is this, a byte with the version, and a `Handle`.
+constexpr std::string_view kMagic = "memlane";
+constexpr std::size_t kHandleBytes = kMagic.size() + 1 + sizeof(Handle);
+
+}  // namespace
+
+bool is_handle(std::string_view bytes) noexcept { return bytes.starts_with(kMagic); }
+
+std::string encode(const Handle& handle) {
+  std::string bytes(kMagic);
+  bytes.push_back(static_cast<char>(kVersion));
+  return bytes.append(reinterpret_cast<const char*>(&handle), sizeof(handle));
+}
+
+Handle decode(std::string_view bytes) {
+  if (!is_handle(bytes) && !kMagic.starts_with(bytes)) {
+    throw std::invalid_argument("the bytes are not one of memlane's handles");
+  }
+  if (bytes.size() > kMagic.size() && bytes[kMagic.size()] != kVersion) {
+    throw std::invalid_argument("the handle has version " +
+                                std::to_string(static_cast<std::uint8_t>(bytes[kMagic.size()])) +
+                                ", and this release reads " + std::to_string(kVersion));
+  }
+  if (bytes.size() != kHandleBytes) {
+    throw std::invalid_argument("the handle has " + count_bytes(bytes.size()) +
+                                ", and a whole one has " + std::to_string(kHandleBytes));
+  }
+  Handle handle;
+  std::memcpy(&handle, bytes.data() + kMagic.size() + 1, sizeof(handle));
+  return handle;
+}
+
+void throw_unknown_ticket() {
+  throw std::invalid_argument(
+      "the exporter does not know the handle: it has been opened, revoked or altered");
+}
+
+std::uint64_t random_word() {
+  std::uint64_t word = 0;
+  while (getrandom(&word, sizeof(word), 0) != sizeof(word)) {
+    if (errno != EINTR) throw_system_failure("getrandom");
+  }
+  return word;
+}
+
+}  // namespace memlane::detail::sharing

@@ -1,0 +1,33 @@
+// Unix sockets that carry whole messages and descriptors between processes of one user. Their
+// names are abstract, so a killed process leaves no file behind.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "device/descriptor.hpp"
+
+namespace memlane::detail::sharing {
+
+/// How long an importer waits for an exporter that is alive but does not answer.
+inline constexpr int kPatienceSeconds = 20;
+
+/// It never blocks, and neither do the sockets that it accepts.
+[[nodiscard]] Descriptor listen_as(std::uint64_t exporter);
+/// Empty if the caller is another user, or cannot be taken now.
+[[nodiscard]] Descriptor accept_from(const Descriptor& listener);
+/// Empty if there is no such exporter. Throws `std::invalid_argument` if it is another user.
+[[nodiscard]] Descriptor connect_to(std::uint64_t exporter);
+
+/// `timed_out` if the socket would block, or has for `kPatienceSeconds`.
+enum class Delivery : std::uint8_t { done, closed, timed_out };
+
+Delivery send_message(const Descriptor& socket, std::span<const std::byte> message,
+                      const Descriptor& attached = {});
+/// A message of another size counts as the peer's end. `attached` is left empty if none came, or
+/// this process has no room for it.
+[[nodiscard]] Delivery receive_message(const Descriptor& socket, std::span<std::byte> message,
+                                       Descriptor& attached);
+
+}  // namespace memlane::detail::sharing

@@ -1,0 +1,208 @@
+// Imports go through the socket although the exporter is this process. What needs real processes is
+// in tests/python/sharing.
+#include <memlane/sharing.hpp>
+
+#include <filesystem>
+#include <optional>
+#include <thread>
+
+#include <memlane/detail/sharing.hpp>
+#include <memlane/memlane.hpp>
+
+#include "kit/rig.hpp"
+#include "kit/throws.hpp"
+#include "sharing/connection.hpp"
+#include "sharing/importer.hpp"
+
+namespace memlane::testing {
+namespace {
+
+namespace sharing = detail::sharing;
+
+MemoryView through_socket(const std::string& handle, const Stream& stream = {}) {
+  return sharing::import_remote(sharing::decode(handle), stream);
+}
+
+std::ptrdiff_t open_descriptors() {
+  return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
+}
+
+::testing::AssertionResult is_all(const MemoryView& view, std::uint8_t value) {
+  return holds(view.stream(), view.data(), value, view.size_bytes());
+}
+
+class Sharing : public BackendTest {
+ protected:
+  void SetUp() override {
+    BackendTest::SetUp();
+    if (IsSkipped()) return;
+    if (on_gpu() && !on_fake_driver()) GTEST_SKIP() << "a real GPU is tested with real processes";
+    pool_.emplace(device(), PoolOptions{.kind = kind()});
+  }
+
+  DeviceMemory filled(std::size_t bytes, std::uint8_t value) {
+    DeviceMemory buffer(bytes, device(), {.name = "weights", .pool = pool_});
+    buffer.fill(std::byte{value});
+    return buffer;
+  }
+  [[nodiscard]] std::size_t live() const { return pool_->stats().live_blocks; }
+  [[nodiscard]] bool is_freed() const {
+    return eventually([&] { return live() == 0; });
+  }
+
+  std::optional<Pool> pool_;
+};
+
+TEST_P(Sharing, NeighboursAndASliceKeepTheirOwnBytes) {
+  const DeviceMemory first = filled(1000, 1);
+  const DeviceMemory second = filled(3000, 2);
+  second.fill(std::byte{3}, 701, 99);
+  const MemoryView one = through_socket(export_memory(first));
+  const MemoryView slice = through_socket(export_memory(second.view(701, 99)));
+  EXPECT_NE(one.data(), first.data());
+  EXPECT_EQ(one.name(), "weights");
+  EXPECT_EQ(one.kind(), kind());
+  EXPECT_EQ(one.size_bytes(), 1000U);
+  EXPECT_EQ(slice.size_bytes(), 99U);
+  EXPECT_TRUE(is_all(one, 1));
+  EXPECT_TRUE(is_all(slice, 3));
+  EXPECT_EQ(slice.data<char>() - one.data<char>(), second.data<char>() + 701 - first.data<char>());
+  slice.fill(std::byte{2});
+  EXPECT_TRUE(is_all(second, 2));
+  EXPECT_TRUE(through_socket(export_memory(first.view(5, 0))).empty());
+}
+
+TEST_P(Sharing, TheBlockIsHeldByTheHandleThenTheViewThenItsWork) {
+  const Stream stream(device());
+  const std::string handle = export_memory(filled(5 * kMiB + 1, 4));
+  EXPECT_EQ(live(), 1U);
+  MemoryView view = through_socket(handle, stream);
+  EXPECT_TRUE(is_all(view, 4));
+  Stall stall(stream);
+  queue_fill(stream, view.data(), 5, view.size_bytes());
+  view.reset();
+  EXPECT_TRUE(is_all(through_socket(export_memory(filled(8, 6))), 6));
+  EXPECT_TRUE(eventually([&] { return live() == 1; }));
+  EXPECT_TRUE(stall.is_holding());
+  stall.release();
+  EXPECT_TRUE(is_freed());
+}
+
+TEST_P(Sharing, ExportWaitsForQueuedWork) {
+  DeviceMemory buffer = filled(4096, 1);
+  buffer.set_stream(Stream(device()));
+  buffer.stream().enqueue([] { std::this_thread::sleep_for(std::chrono::milliseconds(20)); });
+  queue_fill(buffer.stream(), buffer.data(), 2, 4096);
+  EXPECT_TRUE(is_all(through_socket(export_memory(buffer)), 2));
+}
+
+TEST_P(Sharing, AnImportCanBePassedOnAndComeHome) {
+  DeviceMemory buffer = filled(4096, 7);
+  const char* address = buffer.data<char>();
+  const std::string handle = export_memory(through_socket(export_memory(buffer)).view(10, 20));
+  buffer.reset();
+  MemoryView home = import_memory(handle);
+  EXPECT_EQ(home.data(), address + 10);
+  EXPECT_TRUE(is_all(home, 7));
+  home.reset();
+  EXPECT_TRUE(is_freed());
+}
+
+TEST_P(Sharing, BadHandlesAreRefusedAndLoseNothing) {
+  const std::string handle = export_memory(filled(64, 8));
+  for (std::size_t at = 0; at < handle.size(); ++at) {
+    EXPECT_TRUE(throws<std::invalid_argument>([&] { return import_memory(handle.substr(0, at)); },
+                                              {"import_memory", "a whole one has 32"}));
+    std::string forged = handle;
+    forged[at] ^= 2;
+    const char* cause = at < 7    ? "not one of"
+                        : at == 7 ? "version 3"
+                        : at < 16 ? "ended"
+                                  : "altered";
+    EXPECT_TRUE(throws<std::invalid_argument>([&] { return through_socket(forged); }, {cause}));
+  }
+  const Stream elsewhere(on_gpu() ? Device::cuda(1) : Device::cpu());
+  if (on_gpu()) {
+    EXPECT_TRUE(throws<std::invalid_argument>([&] { return through_socket(handle, elsewhere); }));
+  }
+  EXPECT_TRUE(is_all(through_socket(handle), 8));
+  EXPECT_TRUE(throws<std::invalid_argument>([&] { return through_socket(handle); }, {"opened"}));
+  EXPECT_FALSE(revoke_export(handle));
+  EXPECT_TRUE(revoke_export(export_memory(filled(64, 9))));
+  EXPECT_TRUE(is_freed());
+}
+
+TEST_P(Sharing, DescriptorsPassOnlyForWhatWasExported) {
+  const sharing::Handle handle = sharing::decode(export_memory(filled(64, 1)));
+  const auto line = sharing::Connection::to(handle.exporter);
+  const std::uint64_t lease = line->new_lease();
+  const auto is_refused = [&](std::uint64_t page) {
+    return throws<std::invalid_argument>(
+        [&] { return line->ask({.ask = sharing::Ask::page, .lease = lease, .offset = page}); });
+  };
+  EXPECT_TRUE(is_refused(0));
+  line->ask({.ask = sharing::Ask::hold, .ticket = handle.ticket, .lease = lease});
+  EXPECT_TRUE(is_refused(1));
+  EXPECT_TRUE(throws<DeviceError>(
+      [&] { return line->ask({.ask = sharing::Ask::pass_on, .lease = lease, .bytes = 65}); }));
+  line->release(lease);
+  EXPECT_TRUE(revoke_export(encode(handle)));
+}
+
+TEST_P(Sharing, ALoanOpensOftenAndNeverShowsOlderPages) {
+  const auto lend_and_open = [&](std::uint8_t value) {
+    const DeviceMemory buffer = filled(4 * kMiB, value);
+    const std::string handle =
+        sharing::lend(MemoryView::borrow(buffer.data(), 4 * kMiB, device(), {.kind = kind()}));
+    EXPECT_TRUE(is_all(through_socket(handle), value));
+    MemoryView view = through_socket(handle);
+    sharing::end_loan(handle);
+    EXPECT_TRUE(throws<std::invalid_argument>([&] { return through_socket(handle); }));
+    return view;
+  };
+  const MemoryView older = lend_and_open(1);
+  device().default_stream().synchronize();
+  pool_->trim();
+  EXPECT_TRUE(is_all(lend_and_open(2), 2));
+}
+
+TEST_P(Sharing, ThreadsLeaveNothingBehind) {
+  const MemoryView first = through_socket(export_memory(filled(8, 0)));
+  const std::ptrdiff_t before = open_descriptors();
+  const auto rounds = [&](std::uint8_t value) {
+    for (int round = 0; round < 30; ++round) {
+      EXPECT_TRUE(is_all(through_socket(export_memory(filled(100, value))), value));
+    }
+  };
+  std::jthread other(rounds, 1);
+  rounds(2);
+  other.join();
+  EXPECT_TRUE(eventually([&] { return live() == 1 && open_descriptors() <= before + 1; }));
+}
+
+MEMLANE_TEST_ON(Sharing, (std::vector<Target>{{DeviceType::cpu, MemoryKind::shared},
+                                              {DeviceType::cuda, MemoryKind::device}}));
+
+class SharingGpus : public FakeDriverTest {};
+
+TEST_F(SharingGpus, MemoryOpensOnItsOwnGpuAndOnlyFromPages) {
+  const Device gpu = Device::cuda(1);
+  const DeviceMemory buffer(4096, gpu, {.pool = Pool(gpu)});
+  buffer.fill(std::byte{3});
+  const MemoryView view = through_socket(export_memory(buffer));
+  EXPECT_EQ(view.device(), gpu);
+  EXPECT_TRUE(is_all(view, 3));
+
+  const DeviceMemory on_host(4096, gpu, {.pool = Pool(gpu, {.kind = MemoryKind::shared})});
+  EXPECT_FALSE(on_host.is_device_accessible());
+  view.copy_into(on_host);
+  EXPECT_TRUE(is_all(through_socket(export_memory(on_host)), 3));
+
+  const DeviceMemory plain(64, gpu, {.pool = Pool(gpu, {.move_pages = false})});
+  EXPECT_TRUE(throws<std::invalid_argument>([&] { return export_memory(plain); }, {"plain"}));
+  EXPECT_TRUE(throws<std::invalid_argument>(
+      [] { return export_memory(DeviceMemory(64, Device::cpu())); }, {"host memory", "'shared'"}));
+}
+
+}  // namespace
+}  // namespace memlane::testing
