@@ -123,7 +123,7 @@ Range Range::part(const char* operation, std::size_t begin, std::size_t bytes) c
 std::string Range::describe() const {
   const MemoryView memory = view();
   const std::string name = memory.name();
-  const bool is_plain_host = memory.kind() == MemoryKind::host;
+  const bool is_plain_host = !memory.is_device_accessible();
   return (name.empty() ? "the memory" : "'" + name + "'") + " (" + std::to_string(size) +
          " bytes on " + to_string(is_plain_host ? Device::cpu() : memory.device()) + ")";
 }

@@ -17,6 +17,7 @@ void bind_buffers(nanobind::module_& module);
 void bind_byte_copies(nanobind::module_& module);
 void bind_tensors(nanobind::module_& module);
 void bind_pins(nanobind::module_& module);
+void bind_sharing(nanobind::module_& module);
 
 /// Makes call sites name lines of Python.
 void watch_call_sites();

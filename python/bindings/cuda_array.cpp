@@ -12,7 +12,7 @@ nb::dict export_cuda_array(nb::handle self) {
   const Array array = array_of(self);
   const MemoryView memory = array.range.view();
   // Consumers look for the attribute to learn whether an array is for them.
-  if (memory.kind() == MemoryKind::host) {
+  if (!memory.is_device_accessible()) {
     fail(PyExc_AttributeError,
          "no GPU can touch " + array.range.describe() + ", so it has no __cuda_array_interface__");
   }

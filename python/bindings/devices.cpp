@@ -22,11 +22,13 @@ void bind_devices(nb::module_& module) {
       .value("cpu", DeviceType::cpu)
       .value("cuda", DeviceType::cuda);
 
-  nb::enum_<MemoryKind>(module, "MemoryKind", "Where memory lives. On the CPU, all are `host`.")
+  nb::enum_<MemoryKind>(module, "MemoryKind",
+                        "Where memory lives. On the CPU, all but `shared` are `host`.")
       .value("device", MemoryKind::device)
       .value("host", MemoryKind::host)
       .value("pinned", MemoryKind::pinned)
-      .value("managed", MemoryKind::managed);
+      .value("managed", MemoryKind::managed)
+      .value("shared", MemoryKind::shared);
 
   nb::class_<MemInfo>(module, "MemInfo", nb::is_final())
       .def_ro("free", &MemInfo::free)

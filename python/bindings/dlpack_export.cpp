@@ -31,7 +31,7 @@ struct Export {
 
 /// Pinned memory passes as the CPU's, and managed memory as a GPU's: every consumer knows those.
 dlpack::Place usual_place(const MemoryView& memory) {
-  if (memory.kind() == MemoryKind::host || memory.kind() == MemoryKind::pinned) {
+  if (!memory.is_device_accessible() || memory.kind() == MemoryKind::pinned) {
     return {dlpack::kCpu, 0};
   }
   return {dlpack::kCuda, memory.device().index()};
@@ -42,7 +42,7 @@ bool is_at(const MemoryView& memory, dlpack::Place place) {
   const bool same_gpu = place.index == memory.device().index();
   switch (place.type) {
     case dlpack::kCpu: return memory.is_host_accessible();
-    case dlpack::kCuda: return kind != MemoryKind::host && same_gpu;
+    case dlpack::kCuda: return memory.is_device_accessible() && same_gpu;
     case dlpack::kCudaHost: return kind == MemoryKind::pinned;
     case dlpack::kCudaManaged: return kind == MemoryKind::managed && same_gpu;
     default:

@@ -25,5 +25,6 @@ NB_MODULE(_core, module) {
   bind_byte_copies(module);
   bind_tensors(module);
   bind_pins(module);
+  bind_sharing(module);
   module.attr("__name__") = own_name;
 }

@@ -40,7 +40,7 @@ MemoryView Transfer::reads(const Range& range) {
   if (!range.backing) return memory;
   operands_.push_back(range);
   bytes_ += range.size;
-  if (memory.kind() == MemoryKind::host) {
+  if (!memory.is_device_accessible()) {
     const bool pinned = collect_pins(memory, pins_) || range.backing->traits().pinned;
     has_pageable_end_ |= !pinned;
   } else {

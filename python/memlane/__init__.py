@@ -7,6 +7,7 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from memlane import _queues
 from memlane._core import (
     Allocation,
     Arena,
@@ -37,7 +38,10 @@ from memlane._core import (
     as_tensor,
     copy_batch,
     copy_batch_async,
+    export_memory,
     from_dlpack,
+    import_memory,
+    revoke_export,
     set_call_sites,
     set_transfer_settings,
     start_recording,
@@ -77,10 +81,13 @@ __all__ = [
     "as_tensor",
     "copy_batch",
     "copy_batch_async",
+    "export_memory",
     "from_dlpack",
     "get_cmake_dir",
     "get_include",
     "get_library_dir",
+    "import_memory",
+    "revoke_export",
     "scope",
     "set_call_sites",
     "set_transfer_settings",
@@ -89,7 +96,9 @@ __all__ = [
     "transfer_settings",
 ]
 
-_PLUGINS = ("cupy", "numba", "rmm", "torch")
+_queues.register()
+
+_PLUGINS = ("cupy", "dask", "numba", "rmm", "torch")
 
 
 def _load_plugin(name: str) -> ModuleType:

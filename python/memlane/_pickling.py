@@ -17,7 +17,7 @@ from memlane._core import (
     Tensor,
 )
 
-_VERSION = 1
+VERSION = 1
 _OUT_OF_BAND_PROTOCOL = 5
 
 _Memory = DeviceMemory | MemoryView | Tensor
@@ -37,14 +37,14 @@ def reduce(memory: _Memory, protocol: int) -> tuple[Any, ...]:
     )
     contents: Any = MemoryView(memory) if in_place else bytes(memory)
     if protocol >= _OUT_OF_BAND_PROTOCOL:
-        return restore, (_VERSION, header, pickle.PickleBuffer(contents))
-    return restore, (_VERSION, header, bytes(contents))
+        return restore, (VERSION, header, pickle.PickleBuffer(contents))
+    return restore, (VERSION, header, bytes(contents))
 
 
 def restore(version: int, header: dict[str, Any], contents: Any) -> _Memory:
-    if version != _VERSION:
+    if version != VERSION:
         raise pickle.UnpicklingError(
-            f"the pickle is in memlane's format {version!r}, and this release reads {_VERSION}"
+            f"the pickle is in memlane's format {version!r}, and this release reads {VERSION}"
         )
     try:
         form, name, kind = header["type"], header["name"], MemoryKind[header["kind"]]

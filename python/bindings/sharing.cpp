@@ -1,0 +1,59 @@
+// Sharing memory with other processes.
+#include <memlane/detail/sharing.hpp>
+
+#include "arguments.hpp"
+#include "bind.hpp"
+#include "foreign.hpp"
+#include "objects.hpp"
+#include "transfer.hpp"
+
+namespace memlane::python {
+namespace {
+
+std::string to_handle(nb::handle value) {
+  if (!nb::isinstance<nb::bytes>(value)) fail_type("handle", "bytes", value);
+  const auto bytes = nb::borrow<nb::bytes>(value);
+  return {bytes.c_str(), bytes.size()};
+}
+
+nb::bytes export_array(nb::handle memory) {
+  const Range range = to_range(memory, "memory", {nb::none()});
+  if (range.is_read_only()) {
+    fail(PyExc_ValueError,
+         "export_memory: " + range.describe() + " is read-only, and an importer could write to it");
+  }
+  if (range.backing) range.backing->prepare_for_host();
+  const std::string handle = unlocked([&] { return export_memory(range.view()); });
+  return nb::bytes(handle.data(), handle.size());
+}
+
+ViewObject import_view(nb::handle handle, nb::handle stream) {
+  const std::string bytes = to_handle(handle);
+  Stream chosen;
+  if (!stream.is_none()) {
+    // The memory's device is not known yet, and no stream means the default one of whichever it is.
+    chosen = to_stream(stream, to_device(nb::none()));
+    if (chosen == chosen.device().default_stream()) chosen = {};
+  }
+  MemoryView view = unlocked([&] { return import_memory(bytes, chosen); });
+  return {{{Range(Backing::borrow(std::move(view), {.lasting = true}))}}};
+}
+
+bool revoke_handle(nb::handle handle) {
+  const std::string bytes = to_handle(handle);
+  return unlocked([&] { return revoke_export(bytes); });
+}
+
+}  // namespace
+
+void bind_sharing(nb::module_& module) {
+  module.def("export_memory", export_array, "memory"_a,
+             "Waits for the work on the memory, and gives a handle that one process can open.");
+  module.def("import_memory", import_view, "handle"_a, nb::kw_only(), "stream"_a = nb::none(),
+             "Opens a handle, which uses it up. The view shows the exporter's own bytes.");
+  module.def("revoke_export", revoke_handle, "handle"_a,
+             "Uses up a handle without opening it. False if it was used or stale already.");
+  module.def("_count_unopened", detail::sharing::count_unopened);
+}
+
+}  // namespace memlane::python

@@ -1,0 +1,90 @@
+import multiprocessing
+import pickle
+from multiprocessing.reduction import ForkingPickler
+
+import numpy as np
+import pytest
+
+import memlane
+from memlane import MemoryKind
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*")
+
+
+def shareable(contents, device="cpu"):
+    kind = MemoryKind.shared if str(device) == "cpu" else MemoryKind.device
+    buffer = memlane.DeviceMemory(len(contents), device, "kept", kind=kind)
+    buffer.copy_from_host(contents)
+    return buffer
+
+
+def write_and_answer(inbox, outbox):
+    view, columns = inbox.get()
+    view.view(0, 2).fill(1)
+    outbox.put((bytes(columns), view.view(4, 4), shareable(b"new", view.device())))
+
+
+def test_a_queue_carries_the_memory_itself_both_ways(device):
+    context = multiprocessing.get_context("spawn")
+    inbox, outbox = context.Queue(), context.Queue()
+    worker = context.Process(target=write_and_answer, args=(inbox, outbox), daemon=True)
+    worker.start()
+    buffer = shareable(b"abcdefgh", device)
+    inbox.put((buffer, memlane.Tensor.from_memory(buffer, (2, 4), "uint8")[:, 2:]))
+    columns, returned, new = outbox.get(timeout=60)
+    worker.join(60)
+    assert worker.exitcode == 0
+    assert (bytes(buffer), columns, bytes(new)) == (b"\1\1cdefgh", b"cdgh", b"new")
+    assert (returned.data(), returned.name()) == (buffer.data() + 4, "kept")
+
+
+def test_pickles_and_other_kinds_stay_copies():
+    buffer, plain = shareable(b"abc"), memlane.DeviceMemory(3, "cpu")
+    plain.fill(1)
+    copies = pickle.loads(pickle.dumps(buffer)), pickle.loads(ForkingPickler.dumps(plain))
+    buffer.fill(0)
+    plain.fill(0)
+    assert [bytes(each) for each in copies] == [b"abc", b"\1\1\1"]
+
+
+def test_shared_memory_is_host_memory_to_other_libraries():
+    buffer = shareable(b"abc")
+    np.from_dlpack(buffer)[0] = ord("x")
+    assert bytes(buffer) == b"xbc" and not hasattr(buffer, "__cuda_array_interface__")
+
+
+def test_bad_input_is_named():
+    with pytest.raises(TypeError, match="handle must be bytes"):
+        memlane.import_memory("memlane")
+    with pytest.raises(ValueError, match="host memory cannot be shared"):
+        memlane.export_memory(bytearray(4))
+    handle = memlane.export_memory(shareable(b"abc"))
+    with pytest.raises(ValueError, match="has 31 bytes"):
+        memlane.import_memory(handle[:-1])
+    assert memlane.revoke_export(handle) and not memlane.revoke_export(handle)
+    with pytest.raises(ValueError, match="revoked"):
+        memlane.import_memory(handle)
+
+
+def test_a_forked_child_shares_old_buffers_and_allocates_apart():
+    pool = memlane.Pool("cpu", kind=MemoryKind.shared)
+    inherited, handle = shareable(b"...."), memlane.export_memory(shareable(b"sent"))
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+
+    def child():
+        inherited.copy_from_host(memlane.import_memory(handle))
+        with pytest.raises(ValueError, match="a forked child needs a pool of its own"):
+            pool.allocate(4)
+        with pytest.warns(RuntimeWarning, match="a copy is sent.*fork"):
+            sender.send((shareable(b"mine"), inherited))
+
+    worker = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+    worker.start()
+    sender.close()
+    assert receiver.poll(60)
+    others = [shareable(b"----") for _ in range(8)]
+    made, copied = receiver.recv()
+    worker.join(60)
+    assert worker.exitcode == 0
+    assert [bytes(each) for each in (inherited, made, copied)] == [b"sent", b"mine", b"sent"]
+    assert all(bytes(each) == b"----" for each in others)
