@@ -193,12 +193,6 @@ def test_history_and_the_profiler_see_allocations(tmp_path):
     assert max(event.device_memory_usage for event in profile.events()) == 7 * MIB
 
 
-@isolated
-def test_sharing_with_another_process_is_refused_clearly():
-    with pytest.raises(RuntimeError, match="cannot share a CUDA tensor"):
-        block(1).untyped_storage()._share_cuda_()
-
-
 @isolated(installs=False)
 def test_one_of_many_ranks_does_not_wait_for_its_other_streams():
     os.environ.update(WORLD_SIZE="2", PYTORCH_CUDA_ALLOC_CONF="backend:native")

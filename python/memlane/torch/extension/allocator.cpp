@@ -149,6 +149,7 @@ class Allocator final : public caching::CUDAAllocator {
     History& history = blocks_.history;
     for (const BlockInfo& block : on(gpu).restore(checkpoint->pool, checkpoint->blocks)) {
       delta.ptrs_freed.push_back(reinterpret_cast<void*>(block.address));
+      blocks_.loans.end(delta.ptrs_freed.back());
       if (history.is_on()) history.note_free(gpu, block);
     }
     for (const BlockInfo& block : checkpoint->blocks) {
@@ -258,12 +259,15 @@ class Allocator final : public caching::CUDAAllocator {
                                    c10::cuda::getCurrentCUDAStream()));
   }
 
-  caching::ShareableHandle shareIpcHandle(void* /*pointer*/) override {
-    TORCH_CHECK(false,
-                "memlane cannot share a CUDA tensor with another process: send a copy on the CPU, "
-                "or keep PyTorch's own allocator (memlane run --skip torch)");
+  caching::ShareableHandle shareIpcHandle(void* pointer) override {
+    std::optional<BlockInfo> block;
+    const GpuAllocator* owner = GpuAllocator::find_owner(
+        [&](auto& each) { return (block = each.find(pointer)).has_value(); });
+    TORCH_CHECK(owner != nullptr, "invalid device pointer: ", pointer);
+    return {0, blocks_.loans.lend(*block, owner->pool().device())};
   }
   std::shared_ptr<void> getIpcDevPtr(std::string handle) override {
+    if (detail::sharing::is_handle(handle)) return Loans::open(handle);
     return replaced_.getIpcDevPtr(std::move(handle));
   }
 

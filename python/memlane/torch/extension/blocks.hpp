@@ -15,6 +15,7 @@
 
 #include "bridge.hpp"
 #include "history.hpp"
+#include "loans.hpp"
 #include "scopes.hpp"
 
 namespace memlane::torch_plugin {
@@ -77,6 +78,7 @@ class Blocks {
     if (const auto* sanitizer = c10::impl::GPUTrace::get_trace()) {
       (*sanitizer)->trace_gpu_memory_deallocation(c10::kCUDA, reinterpret_cast<uintptr_t>(pointer));
     }
+    instance().loans.end(pointer);
     History& history = instance().history;
     const GpuAllocator* owner = GpuAllocator::find_owner([&](GpuAllocator& each) {
       // The entry comes first, before another thread can be given the address.
@@ -96,6 +98,7 @@ class Blocks {
   }
 
   History history;
+  Loans loans;
   std::atomic<bool> is_caching{true};
 
  private:

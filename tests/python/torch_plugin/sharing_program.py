@@ -1,0 +1,53 @@
+"""Sends CUDA tensors to a worker that uses memlane. The argument names the sender's allocator."""
+
+import sys
+
+import torch
+import torch.multiprocessing
+
+import memlane
+
+WAIT_S = 120
+
+
+def add_one(inbox, outbox):
+    memlane.torch.install()
+    while tensors := inbox.get():
+        sums = [int(each.sum()) for each in tensors]
+        storages = len({each.untyped_storage().data_ptr() for each in tensors})
+        for each in tensors:
+            each.add_(1)
+        torch.cuda.synchronize()
+        del tensors, each
+        outbox.put((sums, storages))
+
+
+def main(allocator):
+    if allocator == "memlane":
+        memlane.torch.install()
+    context = torch.multiprocessing.get_context("spawn")
+    inbox, outbox = context.SimpleQueue(), context.Queue()
+    worker = context.Process(target=add_one, args=(inbox, outbox), daemon=True)
+    worker.start()
+    assert torch.cuda.get_allocator_backend() == allocator
+    # Later rounds find new blocks, and new pages, at the same addresses.
+    for value in range(1, 4):
+        small, other, large = (torch.zeros(n, dtype=torch.int32).cuda() for n in (8, 9, 20 << 20))
+        torch.cuda._sleep(100_000_000)  # The worker has to wait for the fills.
+        for each in (small, other, large):
+            each.fill_(value)
+        inbox.put([small[:3], small[3:], other, large])
+        answer = outbox.get(timeout=WAIT_S)
+        assert answer == ([value * n for n in (3, 5, 9, 20 << 20)], 3), answer
+        assert all(bool((each == value + 1).all()) for each in (small, other, large))
+        del small, other, large, each
+        torch.cuda.ipc_collect()
+        torch.cuda.empty_cache()
+        assert torch.cuda.memory_allocated() == 0
+    inbox.put(None)
+    worker.join(WAIT_S)
+    assert worker.exitcode == 0
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

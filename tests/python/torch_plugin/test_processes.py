@@ -1,0 +1,57 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from isolation import TIME_OUT_S
+
+import memlane
+
+pytest.importorskip("torch")
+pytestmark = pytest.mark.gpu
+
+HERE = Path(__file__).parent
+ALLOCATORS = ("native", "memlane")
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+
+
+def run_together(commands):
+    def run(command):
+        return subprocess.run(
+            [sys.executable, *map(str, command)],
+            env={**os.environ, **LOOPBACK},
+            capture_output=True,
+            text=True,
+            timeout=TIME_OUT_S,
+            check=False,
+        )
+
+    memlane.torch.build()
+    with ThreadPoolExecutor() as threads:
+        for ended in threads.map(run, commands):
+            assert ended.returncode == 0, f"{ended.args}\n{ended.stderr}"
+
+
+def torchrun(ranks):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    place = ["--master-addr=127.0.0.1", f"--master-port={port}"]
+    return ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}", *place]
+
+
+def test_tensors_of_either_allocator_are_shared_with_a_worker():
+    run_together([HERE / "sharing_program.py", each] for each in ALLOCATORS)
+
+
+@pytest.mark.parametrize(("backend", "ranks"), [("nccl", 1), ("gloo", 2)])
+def test_ranks_have_the_same_losses_as_with_pytorchs_allocator(backend, ranks, tmp_path):
+    program = HERE / "rank_program.py"
+    run_together([*torchrun(ranks), program, each, backend, tmp_path / each] for each in ALLOCATORS)
+    for rank in range(ranks):
+        native, ours = (json.loads((tmp_path / f"{x}.{rank}").read_text()) for x in ALLOCATORS)
+        assert ours == native
+        assert all(losses[-1] < losses[0] for losses in ours.values())
