@@ -19,6 +19,8 @@ class RecentPast {
  public:
   explicit RecentPast(std::size_t bytes) noexcept : capacity_(bytes) {}
 
+  [[nodiscard]] std::size_t capacity() const noexcept { return capacity_; }
+
   /// A piece is whole records, and sets its own time and context.
   void add(std::string_view piece);
   /// Writes all that follows the `process` record.

@@ -84,6 +84,13 @@ void Writer::set_state(std::uint64_t now, const Context& context) noexcept {
   context_ = context;
 }
 
+// A dump that is put off must still come while the ring has the failure that it is for.
+void Writer::pass_piece() {
+  if (!ring_ || !owes_dump_) return flush();
+  bytes_while_owing_ += static_cast<std::size_t>(end_ - buffer_.data());
+  bytes_while_owing_ >= ring_->capacity() / 2 ? dump() : flush();
+}
+
 void Writer::flush() {
   const std::string_view piece(buffer_.data(), end_);
   if (piece.empty()) return;
@@ -119,6 +126,7 @@ void Writer::dump() {
   ring_->dump(output_);
   write_end();
   owes_dump_ = false;
+  bytes_while_owing_ = 0;
   dumped_at_ = read_clock();
 }
 

@@ -63,8 +63,9 @@ class Writer {
   }
 
   void make_room() {
-    if (end_ >= buffer_.data() + kPieceBytes) flush();
+    if (end_ >= buffer_.data() + kPieceBytes) pass_piece();
   }
+  void pass_piece();
   void flush();
   void set_state(std::uint64_t now, const Context& context) noexcept;
   void define_scope(std::uint64_t id);
@@ -77,6 +78,7 @@ class Writer {
   std::optional<RecentPast> ring_;
   std::optional<std::uint64_t> dumped_at_;
   bool owes_dump_ = false;
+  std::size_t bytes_while_owing_ = 0;
   std::vector<bool> known_scopes_;
   std::vector<bool> known_sites_;
 

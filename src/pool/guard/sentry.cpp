@@ -205,6 +205,10 @@ void Sentry::inspect(const Guarded& guarded, Span span, Paint paint, const char*
                     place_ + "): written at offset " + std::to_string(first) +
                     (last > first ? ", and up to " + std::to_string(last) : ""));
   std::fprintf(stderr, "memlane: guard: %s\n", faults_.back().c_str());
+  if (faults_.size() == kMostFaults) {
+    std::fprintf(stderr, "memlane: guard: %zu faults on %s; no more are shown until check_guards\n",
+                 kMostFaults, place_.c_str());
+  }
 }
 
 void Sentry::wait_for_freed() {

@@ -217,7 +217,14 @@ class RecordingReader {
         pool.label += " #" + std::to_string(count);
       }
     }
-    if (trace_->pools.empty()) throw BadTrace(trace_->file + ": the recording holds no events");
+    if (trace_->pools.empty()) {
+      const char* cause =
+          ended_     ? ""
+          : is_ring_ ? ": a ring is written only when a request fails or at a normal exit, and its "
+                       "process was killed, called _exit or is still running"
+                     : ": its process was killed, called _exit or has only just begun";
+      throw BadTrace(trace_->file + ": the recording holds no events" + cause);
+    }
     if (is_ring_) {
       trace_->notes.emplace_back("The recording is a ring's dump: it holds only the recent past.");
     }

@@ -79,6 +79,27 @@ def test_a_ring_keeps_the_last_failure(shell):
     assert (len(found[PROCESS]), len(found[FAIL]), len(found[END])) == (1, 3, 1)
 
 
+@pytest.mark.parametrize("ring", ["1", "200KiB"])
+def test_a_ring_keeps_a_failure_that_much_work_follows(shell, ring):
+    code = START + (
+        "for _ in range(2):\n    try: pool.allocate(1 << 30)\n    except MemoryError: pass\n"
+        "for _ in range(30000): pool.deallocate(pool.allocate(1))\n"
+    )
+    done = shell.python("-c", code, MEMLANE_TRACE="ring", MEMLANE_TRACE_RING=ring)
+    assert (done.returncode, done.stderr) == (0, "")
+    found = records(shell.folder / "ring")
+    assert found[FAIL]
+    assert len(found[END]) == 1
+
+
+def test_a_ring_that_was_never_written_says_why(shell):
+    code = START + "pool.allocate(1)\nos._exit(0)"
+    shell.python("-c", code, MEMLANE_TRACE="ring", MEMLANE_TRACE_RING="1MiB")
+    done = shell.memlane("replay", "ring")
+    assert done.returncode == 1
+    assert "no events: a ring is written only when a request fails" in done.stderr
+
+
 @pytest.mark.parametrize(("path", "cause"), [("no/folder", "No such file"), ("full", "too large")])
 def test_a_failed_recording_is_one_warning(shell, path, cause):
     code = (

@@ -93,6 +93,19 @@ def test_an_overrun_is_printed_at_the_free(capfd):
         memlane.Pool("cpu", guard=False).check_guards()
 
 
+def test_the_guard_says_when_it_stops_showing_faults(capfd):
+    pool = memlane.Pool("cpu", guard=True)
+    for _ in range(105):
+        address = pool.allocate(10)
+        ctypes.memset(address, 0, 11)
+        pool.deallocate(address)
+    lines = capfd.readouterr().err.splitlines()
+    assert lines[100:] == [
+        "memlane: guard: 100 faults on cpu; no more are shown until check_guards"
+    ]
+    assert len(pool.check_guards()) == 100
+
+
 def test_the_guard_variable(monkeypatch):
     monkeypatch.setenv("MEMLANE_GUARD", " Strict ")
     assert memlane.Pool("cpu").guard() == memlane.GuardMode.strict
