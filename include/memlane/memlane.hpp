@@ -7,6 +7,7 @@
 #include <memlane/device_memory.hpp>
 #include <memlane/element_type.hpp>
 #include <memlane/error.hpp>
+#include <memlane/growable_memory.hpp>
 #include <memlane/memory_resource.hpp>
 #include <memlane/memory_view.hpp>
 #include <memlane/pattern.hpp>

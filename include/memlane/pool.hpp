@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <memlane/device.hpp>
@@ -57,6 +58,17 @@ struct PoolOptions {
   /// False makes the pool grow rather than have one stream wait for another's freed memory, unless
   /// the request would fail. `MEMLANE_STREAM_WAITS`; true by default.
   std::optional<bool> stream_waits = std::nullopt;
+  /// True serves a request that would fail from host memory that the device can reach.
+  /// `MEMLANE_SPILL`, which covers only a device's own memory; false by default.
+  std::optional<bool> spill = std::nullopt;
+};
+
+struct PauseOptions {
+  /// The blocks that were allocated within a `Scope` of this tag, or of tags nested as in
+  /// "engine/cache". Empty for all that are not paused yet.
+  std::string tag = {};
+  /// False drops the contents, which are undefined after `resume`.
+  bool keep_contents = true;
 };
 
 /// A live block.
@@ -83,6 +95,9 @@ struct PoolStats {
   std::uint64_t events_recorded = 0;
   std::uint64_t stream_waits = 0;  ///< Times that one stream was made to wait for another.
   std::uint64_t host_waits = 0;    ///< Times that `allocate` blocked instead of failing.
+  std::size_t paused_bytes = 0;    ///< Pages that `pause` has given back. They are not reserved.
+  std::size_t spilled_bytes = 0;   ///< Host memory held for spilled blocks. It is not reserved.
+  std::uint64_t spills = 0;        ///< Allocations that were served from there.
 };
 
 class Arena;
@@ -117,6 +132,16 @@ class MEMLANE_API Pool {
   /// Returns idle memory to the device until at most `keep_bytes` are reserved, and gives the
   /// bytes released. Memory with pending work stays.
   std::size_t trim(std::size_t keep_bytes = 0) const;  // NOLINT(modernize-use-nodiscard)
+
+  /// Waits for all work on the device, gives the pages of live blocks back to it, and keeps their
+  /// addresses. Returns the bytes paused. Until `resume` the blocks may be freed, but not used. No
+  /// graph capture may be under way. Throws `std::invalid_argument` if nothing has the tag, and
+  /// `std::logic_error` if it is paused already, or some of it is shared with another process.
+  std::size_t pause(const PauseOptions& options = {}) const;  // NOLINT(modernize-use-nodiscard)
+  /// Undoes the `pause` of the same tag, and returns when the contents are back. Throws
+  /// `std::logic_error` if there was none. After `OutOfMemory` all is still paused, and intact.
+  void resume(std::string_view tag = {}) const;
+  [[nodiscard]] bool is_paused(std::string_view tag = {}) const;
 
   /// Whether `pointer` is the start of a live block of this pool.
   [[nodiscard]] bool owns(const void* pointer) const;

@@ -6,13 +6,7 @@
 namespace memlane::python {
 namespace {
 
-std::string to_name(nb::handle name) {
-  if (!nb::isinstance<nb::str>(name)) fail_type("name", "a string", name);
-  Py_ssize_t size = 0;
-  const char* text = PyUnicode_AsUTF8AndSize(name.ptr(), &size);
-  if (text == nullptr) throw nb::python_error();
-  return {text, static_cast<std::size_t>(size)};
-}
+std::string to_name(nb::handle name) { return to_text(name, "name"); }
 
 /// A buffer that was reset gets memory again only when it has a name or a stream to remember.
 std::shared_ptr<Backing> backing_of(MemoryObject& self) {
@@ -22,6 +16,18 @@ std::shared_ptr<Backing> backing_of(MemoryObject& self) {
 
 }  // namespace
 
+Device choose_device(nb::handle device, nb::handle stream, nb::handle pool,
+                     BufferOptions& options) {
+  if (!pool.is_none()) {
+    if (!nb::isinstance<Pool>(pool)) fail_type("pool", "a Pool", pool);
+    options.pool = nb::cast<Pool>(pool);
+  }
+  const Device chosen =
+      device.is_none() && options.pool ? options.pool->device() : to_device(device);
+  options.stream = to_stream(stream, chosen);
+  return device.is_none() && !options.pool && options.stream ? options.stream.device() : chosen;
+}
+
 Range allocate(std::size_t bytes, nb::handle device, nb::handle name, nb::handle kind,
                nb::handle stream, nb::handle pool, nb::handle alignment) {
   BufferOptions options{.name = to_name(name), .alignment = to_size(alignment, "alignment")};
@@ -29,13 +35,7 @@ Range allocate(std::size_t bytes, nb::handle device, nb::handle name, nb::handle
     if (!nb::isinstance<MemoryKind>(kind)) fail_type("kind", "a MemoryKind", kind);
     options.kind = nb::cast<MemoryKind>(kind);
   }
-  if (!pool.is_none()) {
-    if (!nb::isinstance<Pool>(pool)) fail_type("pool", "a Pool", pool);
-    options.pool = nb::cast<Pool>(pool);
-  }
-  Device chosen = device.is_none() && options.pool ? options.pool->device() : to_device(device);
-  options.stream = to_stream(stream, chosen);
-  if (device.is_none() && !options.pool && options.stream) chosen = options.stream.device();
+  const Device chosen = choose_device(device, stream, pool, options);
   return Range(Backing::allocate(bytes, chosen, std::move(options)));
 }
 

@@ -7,7 +7,10 @@
 
 namespace memlane::python {
 
-/// With no device, that of the pool or the stream, or else the best.
+/// With no device, that of the pool or the stream, or else the best. Puts those two in `options`.
+[[nodiscard]] Device choose_device(nb::handle device, nb::handle stream, nb::handle pool,
+                                   BufferOptions& options);
+
 [[nodiscard]] Range allocate(std::size_t bytes, nb::handle device, nb::handle name, nb::handle kind,
                              nb::handle stream, nb::handle pool, nb::handle alignment);
 

@@ -51,6 +51,14 @@ std::pair<int, int> to_pair(nb::handle value, const char* what) {
   return {item(0), item(1)};
 }
 
+std::string to_text(nb::handle value, const char* what) {
+  if (!nb::isinstance<nb::str>(value)) fail_type(what, "a string", value);
+  Py_ssize_t size = 0;
+  const char* text = PyUnicode_AsUTF8AndSize(value.ptr(), &size);
+  if (text == nullptr) throw nb::python_error();
+  return {text, static_cast<std::size_t>(size)};
+}
+
 void* to_address(nb::handle value, const char* what) {
   return reinterpret_cast<void*>(to_size(value, what));
 }

@@ -26,6 +26,7 @@ using namespace nb::literals;
 [[nodiscard]] std::optional<std::size_t> to_optional_size(nb::handle value, const char* what);
 [[nodiscard]] std::optional<bool> to_optional_bool(nb::handle value, const char* what);
 [[nodiscard]] std::pair<int, int> to_pair(nb::handle value, const char* what);
+[[nodiscard]] std::string to_text(nb::handle value, const char* what);
 [[nodiscard]] void* to_address(nb::handle value, const char* what);
 [[nodiscard]] std::filesystem::path to_path(nb::handle file);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include <memlane/detail/residency.hpp>
 #include <memlane/scoped_pin.hpp>
 
 #include "waiting.hpp"
@@ -45,6 +46,12 @@ std::shared_ptr<Backing> Backing::borrow(MemoryView memory, Foreign traits) {
   return backing;
 }
 
+std::shared_ptr<Backing> Backing::part_of(std::shared_ptr<Backing> root, MemoryView memory) {
+  std::shared_ptr<Backing> backing = borrow(std::move(memory), {.lasting = true});
+  backing->root_ = std::move(root);
+  return backing;
+}
+
 Backing::~Backing() {
   try {
     const Device device = memory_.device();
@@ -68,16 +75,18 @@ BufferOptions Backing::options() const {
 }
 
 void Backing::prepare_for_host() {
+  detail::require_unpaused(memory_.data(), memory_.size_bytes());
   const Stream stream = memory_.stream();
   // A stream's own work already follows what came before it, and cannot wait for what comes after.
   if (InStreamWork::of(stream)) return;
-  for (const Access& access : accesses_.list()) wait_for_end(access.task);
+  for (const Access& access : accesses().list()) wait_for_end(access.task);
   wait_for(stream);
 }
 
 void Backing::prepare_for(const Stream& consumer) {
+  detail::require_unpaused(memory_.data(), memory_.size_bytes());
   const Stream own = memory_.stream();
-  const std::vector<Access> accesses = accesses_.list();
+  const std::vector<Access> accesses = this->accesses().list();
   for (const Access& access : accesses) {
     if (access.on_host_thread) wait_for_end(access.task);
   }
@@ -93,7 +102,8 @@ void Backing::outlast(const Stream& consumer) const {
     if (consumer != memory_.stream()) pool_->record_use(memory_.data(), consumer);
     return;
   }
-  if (consumer.is_capturing()) return;
+  // A growable buffer follows its own stream by itself.
+  if ((root_ && consumer == memory_.stream()) || consumer.is_capturing()) return;
   const Event end = consumer.record();
   if (end.ready()) return;
   custodian().wait(end);

@@ -36,6 +36,9 @@ class Backing {
   [[nodiscard]] static std::shared_ptr<Backing> allocate(std::size_t bytes, const Device& device,
                                                          BufferOptions options);
   [[nodiscard]] static std::shared_ptr<Backing> borrow(MemoryView memory, Foreign traits);
+  /// A view of a growable buffer, which keeps its pages. All its views share the `root`'s tasks.
+  [[nodiscard]] static std::shared_ptr<Backing> part_of(std::shared_ptr<Backing> root,
+                                                        MemoryView memory);
   ~Backing();
 
   [[nodiscard]] const MemoryView& memory() const noexcept { return memory_; }
@@ -47,7 +50,7 @@ class Backing {
   /// The options for a second buffer like this one.
   [[nodiscard]] BufferOptions options() const;
 
-  void add(Access access) { accesses_.add(std::move(access)); }
+  void add(Access access) { accesses().add(std::move(access)); }
 
   /// Waits for the tasks on the memory, and for the work on its stream.
   void prepare_for_host();
@@ -63,7 +66,9 @@ class Backing {
 
  private:
   Backing() = default;
+  [[nodiscard]] Unfinished<Access>& accesses() { return root_ ? root_->accesses_ : accesses_; }
 
+  std::shared_ptr<Backing> root_;
   DeviceMemory buffer_;
   std::optional<Pool> pool_;
   std::size_t alignment_ = kDefaultAlignment;

@@ -14,6 +14,7 @@ void bind_pools(nanobind::module_& module);
 void bind_scopes(nanobind::module_& module);
 void bind_tasks(nanobind::module_& module);
 void bind_buffers(nanobind::module_& module);
+void bind_growable(nanobind::module_& module);
 void bind_byte_copies(nanobind::module_& module);
 void bind_tensors(nanobind::module_& module);
 void bind_pins(nanobind::module_& module);

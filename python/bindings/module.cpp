@@ -22,6 +22,7 @@ NB_MODULE(_core, module) {
   bind_scopes(module);
   bind_tasks(module);
   bind_buffers(module);
+  bind_growable(module);
   bind_byte_copies(module);
   bind_tensors(module);
   bind_pins(module);

@@ -34,7 +34,7 @@ OutOfMemoryCallback to_callback(nb::handle callback) {
 void make_pool(Pool* self, nb::handle device, nb::handle limit, MemoryKind kind,
                nb::handle move_pages, nb::handle pass_through, nb::handle slack,
                nb::handle on_out_of_memory, nb::handle guard, nb::handle report_leaks,
-               nb::handle stream_waits) {
+               nb::handle stream_waits, nb::handle spill) {
   const Device chosen = to_device(device);
   PoolOptions options{.limit = to_optional_size(limit, "limit"),
                       .kind = kind,
@@ -43,7 +43,8 @@ void make_pool(Pool* self, nb::handle device, nb::handle limit, MemoryKind kind,
                       .on_out_of_memory = to_callback(on_out_of_memory),
                       .guard = to_guard_mode(guard),
                       .report_leaks = to_optional_bool(report_leaks, "report_leaks"),
-                      .stream_waits = to_optional_bool(stream_waits, "stream_waits")};
+                      .stream_waits = to_optional_bool(stream_waits, "stream_waits"),
+                      .spill = to_optional_bool(spill, "spill")};
   if (!slack.is_none() && !nb::try_cast(slack, options.slack.emplace())) {
     fail_type("slack", "a number", slack);
   }
@@ -87,6 +88,39 @@ void record_use(const Pool& self, nb::handle address, nb::handle stream) {
   unlocked([&] { self.record_use(block, chosen); });
 }
 
+/// An empty string is refused, lest a missing name pause everything.
+std::string to_pause_tag(nb::handle tag) {
+  if (tag.is_none()) return {};
+  std::string text = to_text(tag, "tag");
+  if (text.empty()) fail(PyExc_ValueError, "the tag is empty; None means the whole pool");
+  return text;
+}
+
+void bind_pausing(nb::class_<Pool> type) {
+  type.def(
+          "pause",
+          [](const Pool& self, nb::handle tag, bool keep_contents) {
+            const PauseOptions options{to_pause_tag(tag), keep_contents};
+            return unlocked([&] { return self.pause(options); });
+          },
+          "tag"_a = nb::none(), nb::kw_only(), "keep_contents"_a = true,
+          "Gives back the pages of a scope's blocks, or of all, and keeps their addresses.")
+      .def(
+          "resume",
+          [](const Pool& self, nb::handle tag) {
+            const std::string text = to_pause_tag(tag);
+            unlocked([&] { self.resume(text); });
+          },
+          "tag"_a = nb::none(), "Undoes `pause`. After `OutOfMemory` it can be tried again.")
+      .def(
+          "is_paused",
+          [](const Pool& self, nb::handle tag) {
+            const std::string text = to_pause_tag(tag);
+            return unlocked([&] { return self.is_paused(text); });
+          },
+          "tag"_a = nb::none());
+}
+
 void bind_stats(nb::module_& module) {
   using Field = std::pair<const char*, std::size_t PoolStats::*>;
   static constexpr Field kFields[] = {
@@ -102,6 +136,9 @@ void bind_stats(nb::module_& module) {
       {"events_recorded", &PoolStats::events_recorded},
       {"stream_waits", &PoolStats::stream_waits},
       {"host_waits", &PoolStats::host_waits},
+      {"paused_bytes", &PoolStats::paused_bytes},
+      {"spilled_bytes", &PoolStats::spilled_bytes},
+      {"spills", &PoolStats::spills},
   };
   nb::class_<PoolStats> type(module, "PoolStats", nb::is_final(), "A pool's figures at a moment.");
   for (const auto& [name, field] : kFields) type.def_ro(name, field);
@@ -124,7 +161,7 @@ void bind_pools(nb::module_& module) {
       .def("__init__", make_pool, "device"_a = nb::none(), nb::kw_only(), "limit"_a = nb::none(),
            "kind"_a = MemoryKind::device, "move_pages"_a = nb::none(),
            "pass_through"_a = nb::none(), "slack"_a = nb::none(), "on_out_of_memory"_a = nb::none(),
-           "guard"_a = nb::none(), "report_leaks"_a = nb::none(), "stream_waits"_a = nb::none())
+           "guard"_a = nb::none(), "report_leaks"_a = nb::none(), "stream_waits"_a = nb::none(), "spill"_a = nb::none())
       .def("allocate", allocate_block<Pool>, "size_bytes"_a, "stream"_a = nb::none(),
            "alignment"_a = kDefaultAlignment, "The address of memory for work on `stream`.")
       .def("deallocate", deallocate, "address"_a, "stream"_a = nb::none(),
@@ -178,6 +215,7 @@ void bind_pools(nb::module_& module) {
       .def("__repr__", [](const Pool& self) {
         return "Pool(" + to_string(self.kind()) + " memory on " + to_string(self.device()) + ")";
       });
+  bind_pausing(nb::borrow<nb::class_<Pool>>(nb::type<Pool>()));
   drop_instances_unlocked<Pool>(nb::type<Pool>());
 
   nb::class_<Arena>(module, "Arena", nb::is_final(),

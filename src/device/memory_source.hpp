@@ -49,6 +49,10 @@ class MemorySource {
   /// Does not wait for work that uses the address. False if the mapping is still there.
   virtual bool unmap(Address address, std::size_t bytes) noexcept = 0;
 
+  /// Pages of host memory that serve wherever this source's do, more slowly. Null if there are
+  /// none.
+  [[nodiscard]] virtual MemorySource* spill_source() { return nullptr; }
+
  protected:
   ~MemorySource() = default;
 };

@@ -44,7 +44,9 @@ GpuAllocator::State::State(const Pool& shared_pool)
       default_stream(pool.device().default_stream()),
       has_pages(PoolCore::of(pool).has_pages()),
       first_limit(pool.limit()),
+      subletter(std::make_shared<Subletter>([this](Sublets& sublets) { list_sublets(sublets); })),
       transient(std::make_shared<PrivatePool>(PoolId{}, has_pages, SegmentSource{})) {
+  PoolCore::of(pool).add_subletter(subletter);
   PoolCore::of(pool).set_reclaimer(reclaimer);
 }
 
@@ -101,6 +103,10 @@ BlockInfo GpuAllocator::State::allocate(std::size_t bytes, StreamRef stream) {
       block.address = reinterpret_cast<Address>(again->pointer);
       block.is_shared = true;
       enter({.info = block, .pool = &pool, .stream = kept, .fences = std::move(again->fences)});
+      lock.unlock();
+      // It would otherwise be paused with its last owner's tag.
+      PoolCore::of(pool).with_origin(
+          again->pointer, [](Origin& origin) { origin.scope = thread_origin.origin.scope; });
       return block;
     }
     const Pool& from = is_caching ? pool : *uncached;

@@ -81,6 +81,17 @@ void GpuAllocator::State::announce(const SegmentInfo& segment, bool is_new) {
   if (current) current(segment, is_new);
 }
 
+void GpuAllocator::State::list_sublets(Sublets& sublets) {
+  const std::lock_guard guard(mutex);
+  if (!routes.empty()) {
+    throw CaptureError("a graph is being captured, or a private pool is being allocated from");
+  }
+  sublets.insert(transient->sublets().begin(), transient->sublets().end());
+  for (const auto& [id, each] : private_pools) {
+    sublets.insert(each->sublets().begin(), each->sublets().end());
+  }
+}
+
 void GpuAllocator::State::wait_for_device() {
   const std::lock_guard gate(route_gate);
   {

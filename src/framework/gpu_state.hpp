@@ -56,6 +56,7 @@ struct GpuAllocator::State {
   void reclaim(bool in_capture);
   void return_segments(const PrivatePool& from, const std::vector<SegmentInfo>& segments);
   void announce(const SegmentInfo& segment, bool is_new);
+  void list_sublets(Sublets& sublets);
 
   // These need `mutex`.
   [[nodiscard]] std::optional<BlockInfo> borrow(std::size_t bytes, StreamRef stream);
@@ -80,6 +81,7 @@ struct GpuAllocator::State {
   /// Whether neighbouring segments of the pool may be used as one.
   const bool has_pages;
   const std::optional<std::size_t> first_limit;
+  const std::shared_ptr<const Subletter> subletter;
 
   const std::shared_ptr<const PoolCore::Reclaimer> reclaimer =
       std::make_shared<const PoolCore::Reclaimer>([this](bool in_capture) { reclaim(in_capture); });

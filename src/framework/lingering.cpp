@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "pool/residency.hpp"
+
 namespace memlane::detail::framework {
 
 void Lingering::add(Block block, NativeStream current) {
@@ -17,6 +19,8 @@ void Lingering::add(Block block, NativeStream current) {
 std::optional<Lingering::Block> Lingering::reuse(const Stream& own, std::size_t size) noexcept {
   const auto found = by_fit_.find({&own, size});
   if (found == by_fit_.end()) return std::nullopt;
+  const auto address = reinterpret_cast<Address>(found->second->block.pointer);
+  if (is_paused({address, address + size})) return std::nullopt;
   Block block = std::move(found->second->block);
   erase(found->second);
   return block;

@@ -28,7 +28,7 @@ class Lingering {
   };
 
   void add(Block block, NativeStream current);
-  /// A block of just that size. Its fences still hold for everyone else.
+  /// A block of just that size, and not paused. Its fences still hold for everyone else.
   [[nodiscard]] std::optional<Block> reuse(const Stream& own, std::size_t size) noexcept;
   /// Removes the blocks whose fences have passed.
   [[nodiscard]] std::vector<Block> take_finished();

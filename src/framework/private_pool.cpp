@@ -3,12 +3,24 @@
 #include <algorithm>
 
 #include "pool/block.hpp"
+#include "pool/residency.hpp"
 
 namespace memlane::detail::framework {
 namespace {
 
 /// A GPU's smallest page, so that no two segments share one.
 constexpr std::size_t kSegmentGrain = 2 * kMiB;
+
+std::optional<Range> best_unpaused_fit(FreeRanges& free, std::size_t size) {
+  std::vector<Range> paused;
+  std::optional<Range> fit = free.best_fit(size);
+  for (; fit && is_paused({fit->address, fit->end()}); fit = free.best_fit(size)) {
+    paused.push_back(*fit);
+    free.take(*fit);
+  }
+  for (const Range& range : paused) free.put(range);
+  return fit;
+}
 
 }  // namespace
 
@@ -23,9 +35,14 @@ std::optional<Range> PrivatePool::take(ShelfKey key, std::size_t size) {
   settle();
   const auto shelf = shelves_.find(key);
   if (shelf == shelves_.end()) return std::nullopt;
-  std::optional<Range> block = shelf->second.free.best_fit(size);
+  std::optional<Range> block = best_unpaused_fit(shelf->second.free, size);
   if (!block) return std::nullopt;
   if (splits) block->size = size;
+  const auto& segments = shelf->second.segments;
+  for (auto segment = std::prev(segments.upper_bound(block->address));
+       segment != segments.end() && segment->first < block->end(); ++segment) {
+    sublets_[segment->first].insert(thread_origin.origin.scope);
+  }
   shelf->second.free.take(*block);
   return block;
 }
@@ -65,14 +82,20 @@ void PrivatePool::settle() noexcept {
   });
 }
 
+bool PrivatePool::joins(const Shelf& shelf, Address start) const noexcept {
+  // Free bytes that are joined to paused ones cannot be taken.
+  return joins_segments_ && splits && !shelf.is_small &&
+         !(is_anything_paused() && is_paused({start - shelf.free.size_before(start), start}));
+}
+
 std::size_t PrivatePool::segment_size_for(const Shelf& shelf, std::size_t size, bool extend) const {
-  const bool joins = extend && joins_segments_ && splits && !shelf.is_small;
-  const std::size_t at_hand = joins ? shelf.free.size_before(shelf.newest_end) : 0;
+  const std::size_t at_hand =
+      extend && joins(shelf, shelf.newest_end) ? shelf.free.size_before(shelf.newest_end) : 0;
   return align_up(size - std::min(at_hand, size - 1), kSegmentGrain);
 }
 
 void PrivatePool::add_segment(Shelf& shelf, Range segment) {
-  if (!joins_segments_ || !splits || shelf.is_small) shelf.free.add_wall(segment.address);
+  if (!joins(shelf, segment.address)) shelf.free.add_wall(segment.address);
   shelf.segments.emplace(segment.address, Shelf::Segment{segment.size, segments_added_++});
   shelf.free.put(segment);
   shelf.newest_end = segment.end();
@@ -89,6 +112,7 @@ std::vector<SegmentInfo> PrivatePool::remove_free_segments() {
       removed.push_back({segment.address, segment.size, shelf.stream, id_, shelf.is_small});
       shelf.free.take(segment);
       shelf.free.remove_wall(segment.address);
+      sublets_.erase(segment.address);
       return true;
     });
   }

@@ -12,6 +12,7 @@
 #include <memlane/detail/framework.hpp>
 
 #include "framework/free_ranges.hpp"
+#include "pool/pause.hpp"
 
 namespace memlane::detail::framework {
 
@@ -49,7 +50,8 @@ class PrivatePool {
 
   /// It stays until `remove_free_segments` finds it empty.
   [[nodiscard]] Shelf& shelf(ShelfKey key, NativeStream stream);
-  /// A block of at least `size` bytes, if there is room.
+  /// A block of at least `size` bytes, if there is room that is not paused. It is for the
+  /// calling thread's scope.
   [[nodiscard]] std::optional<Range> take(ShelfKey key, std::size_t size);
   /// The block is free once all that `streams` have queued so far is over.
   void put(ShelfKey key, Range block, std::vector<Stream> streams);
@@ -64,6 +66,7 @@ class PrivatePool {
   [[nodiscard]] std::vector<SegmentInfo> remove_free_segments();
   /// With no blocks in them. Joined segments are listed as one.
   void list_segments(std::vector<SegmentInfo>& segments) const;
+  [[nodiscard]] const Sublets& sublets() const noexcept { return sublets_; }
 
   int users = 0;
   bool lends = false;
@@ -77,6 +80,8 @@ class PrivatePool {
     std::vector<Event> fences;
   };
 
+  /// Whether a segment at `start` is to be used as one with the segment before it.
+  [[nodiscard]] bool joins(const Shelf& shelf, Address start) const noexcept;
   [[nodiscard]] static bool is_over(Held& held) noexcept;
 
   const PoolId id_;
@@ -85,6 +90,7 @@ class PrivatePool {
   Shelves shelves_;
   int segments_added_ = 0;
   std::vector<Held> held_;
+  Sublets sublets_;
 };
 
 }  // namespace memlane::detail::framework

@@ -14,6 +14,7 @@
 #include "device/striped_lock.hpp"
 #include "memory/describe.hpp"
 #include "pool/named_blocks.hpp"
+#include "pool/residency.hpp"
 #include "transfer/outlast.hpp"
 
 namespace memlane::detail {
@@ -92,6 +93,23 @@ Storage::Storage(std::size_t bytes, const Device& device, BufferOptions&& option
   }
 }
 
+Storage::Storage(std::size_t bytes, const Device& device, GrowableOptions&& options)
+    : size_(0), device_(device), name_(std::move(options.name)) {
+  try {
+    pool_ = choose_pool(device, {.pool = std::move(options.pool)});
+    kind_ = pool_->kind();
+    size_ = options.max_bytes.value_or(capacity_of(*pool_));
+    if (options.max_bytes && bytes > size_) {
+      throw std::out_of_range("its maximum is " + describe_bytes(size_));
+    }
+    stream_ = bind(std::move(options.stream), device);
+    stream_thread_ = thread_of(stream_);
+    data_ = allocate_growing(*pool_, bytes, size_, name_);
+  } catch (...) {
+    rethrow_within("GrowableMemory: cannot make " + describe("a buffer", name_, bytes, device));
+  }
+}
+
 Storage::Storage(void* pointer, std::size_t bytes, const Device& device, BorrowOptions&& options)
     : data_(pointer),
       size_(bytes),
@@ -124,6 +142,7 @@ Storage::~Storage() {
 }
 
 Use Storage::use(const void* begin, std::size_t bytes, bool writes) {
+  check_unpaused(begin, bytes);
   return {.stream = ordering_stream(),
           .tasks = &tasks_,
           .tasks_before = tasks_.count(),

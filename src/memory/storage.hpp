@@ -9,6 +9,7 @@
 #include <string>
 
 #include <memlane/device_memory.hpp>
+#include <memlane/growable_memory.hpp>
 
 #include "transfer/request.hpp"
 #include "transfer/task_log.hpp"
@@ -21,6 +22,8 @@ class Storage {
  public:
   /// A block of a pool, freed on the stream, and after its tasks, when this is destroyed.
   Storage(std::size_t bytes, const Device& device, BufferOptions&& options);
+  /// A growing block of `bytes`. The storage's size is the most that it can grow to.
+  Storage(std::size_t bytes, const Device& device, GrowableOptions&& options);
   /// Someone else's memory.
   Storage(void* pointer, std::size_t bytes, const Device& device, BorrowOptions&& options);
   ~Storage();

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <list>
 #include <memory>
+#include <set>
 #include <unordered_map>
 
 #include <vector>
@@ -25,6 +26,7 @@ class ArenaState {
   Space eager;   ///< For streams that are not capturing.
   Space graphs;  ///< For captures alone: a graph uses its memory again at every launch.
   std::weak_ptr<const void> handle;
+  std::set<ScopeId> graph_scopes;  ///< Of all that was ever allocated from `graphs`.
 
  private:
   friend class Arenas;

@@ -35,6 +35,8 @@ class Heap {
   Heap& operator=(const Heap&) = delete;
 
   [[nodiscard]] Ranges& ranges() noexcept { return ranges_; }
+  [[nodiscard]] std::size_t page_bytes() const noexcept { return page_bytes_; }
+  /// Unlike the ledger's figure, it includes absent pages.
   [[nodiscard]] std::size_t reserved() const noexcept { return reserved_; }
   /// How much of a free block could go back to the source.
   [[nodiscard]] std::size_t releasable(const Block& block) const noexcept {
@@ -103,8 +105,6 @@ class Heap {
   const std::size_t page_bytes_;  ///< Zero for chunks.
   Ranges ranges_;
   Placement placement_;
-
- private:
   std::size_t reserved_ = 0;
 };
 

@@ -30,6 +30,7 @@ class Ledger {
   std::size_t reserved = 0;
   std::size_t peak_reserved = 0;
   std::size_t ever_reserved = 0;
+  std::size_t absent = 0;  ///< Bytes of paused pages, which are not reserved.
   std::uint64_t page_moves = 0;
   std::uint64_t driver_calls = 0;
   Discards discards;

@@ -10,6 +10,19 @@ void* allocate_named(const Pool& pool, std::size_t bytes, const Stream& stream,
                                      {.scope = thread_origin.origin.scope, .name = &name});
 }
 
+std::size_t capacity_of(const Pool& pool) noexcept { return PoolCore::of(pool).capacity(); }
+
+void* allocate_growing(const Pool& pool, std::size_t bytes, std::size_t most,
+                       const std::string& name) {
+  return PoolCore::of(pool).allocate_growing(bytes, most,
+                                             {.scope = thread_origin.origin.scope, .name = &name});
+}
+
+void resize_block(const Pool& pool, void* pointer, std::size_t bytes, std::size_t keep_bytes,
+                  const std::function<void()>& finish_work) {
+  PoolCore::of(pool).resize(pointer, bytes, keep_bytes, finish_work);
+}
+
 void rename_block(const Pool& pool, const void* pointer, std::string_view name,
                   const std::function<void()>& change) {
   PoolCore& core = PoolCore::of(pool);

@@ -14,6 +14,13 @@ namespace memlane::detail {
 [[nodiscard]] void* allocate_named(const Pool& pool, std::size_t bytes, const Stream& stream,
                                    std::size_t alignment, const std::string& name);
 
+// For growing blocks; `PoolCore` has the contracts.
+[[nodiscard]] std::size_t capacity_of(const Pool& pool) noexcept;
+[[nodiscard]] void* allocate_growing(const Pool& pool, std::size_t bytes, std::size_t most,
+                                     const std::string& name);
+void resize_block(const Pool& pool, void* pointer, std::size_t bytes, std::size_t keep_bytes,
+                  const std::function<void()>& finish_work);
+
 /// Runs `change`, which sets the block's string to `name`, under the lock that guards the block.
 void rename_block(const Pool& pool, const void* pointer, std::string_view name,
                   const std::function<void()>& change);

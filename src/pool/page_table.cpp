@@ -16,6 +16,10 @@ constexpr std::size_t kStaleAlways = 64;
 
 Slot& slot_at(Place place) noexcept { return place.region->slots[place.slot]; }
 
+Place any_alias_of(const Page& page) noexcept {
+  return page.places.back() == page.home ? page.places.front() : page.places.back();
+}
+
 void mark_away(Place place, bool is_away) noexcept {
   if (std::exchange(slot_at(place).is_away, is_away) == is_away) return;
   is_away ? ++place.region->away_count : --place.region->away_count;
@@ -26,7 +30,8 @@ void mark_away(Place place, bool is_away) noexcept {
 PageTable::~PageTable() {
   for (const auto& region : regions_) {
     for (std::size_t slot = 0; slot < region->slots.size(); ++slot) {
-      if (region->page_at(slot) != nullptr) unmap({region.get(), slot});
+      const Page* page = region->page_at(slot);
+      if (page != nullptr && !page->is_absent) unmap({region.get(), slot});
     }
   }
   while (!pages_.empty()) release(*pages_.back());
@@ -119,20 +124,45 @@ void PageTable::prune(const Order& order) noexcept {
 
 bool PageTable::unmap_everywhere(Page& page, const Order& order) noexcept {
   while (page.places.size() > 1) {
-    const Place stale = page.places.back() == page.home ? page.places.front() : page.places.back();
+    const Place stale = any_alias_of(page);
     if (!order.is_over(slot_at(stale).last_use) || !unmap_stale(stale)) return false;
   }
-  if (!unmap(page.home)) return false;
+  if (!page.is_absent && !unmap(page.home)) return false;
   slot_at(page.home) = {};
   return true;
 }
 
 void PageTable::release(Page& page) noexcept {
-  ledger_.call().release_page(page.handle);
+  if (!page.is_absent) ledger_.call().release_page(page.handle);
   const std::size_t position = page.position;
   std::swap(pages_[position], pages_.back());
   pages_[position]->position = position;
   pages_.pop_back();
+}
+
+bool PageTable::unmap_aliases(Page& page) noexcept {
+  while (page.places.size() > 1) {
+    if (!unmap_stale(any_alias_of(page))) return false;
+  }
+  return true;
+}
+
+bool PageTable::evict(Page& page) noexcept {
+  if (page.is_absent || !unmap_aliases(page) || !unmap(page.home)) return false;
+  ledger_.call().release_page(page.handle);
+  page.is_absent = true;
+  return true;
+}
+
+void PageTable::restore(Page& page) {
+  page.handle = ledger_.call().create_page(page_bytes_);
+  try {
+    ledger_.call().map(home_of(page), page_bytes_, page.handle);
+  } catch (...) {
+    ledger_.call().release_page(page.handle);
+    throw;
+  }
+  page.is_absent = false;
 }
 
 Page& PageTable::create_page() {

@@ -49,6 +49,13 @@ class PageTable {
   [[nodiscard]] bool unmap_everywhere(Page& page, const Order& order) noexcept;
   void release(Page& page) noexcept;
 
+  /// Unmaps a page's stale slots, whose work is over. False if one stays.
+  bool unmap_aliases(Page& page) noexcept;
+  /// Makes a page with no pending work absent. False if it stays.
+  [[nodiscard]] bool evict(Page& page) noexcept;
+  /// Gives an absent page new memory. A failure changes nothing.
+  void restore(Page& page);
+
  private:
   Page& create_page();
   bool unmap(Place place) noexcept;

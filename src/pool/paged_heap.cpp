@@ -15,7 +15,10 @@ PagedHeap::PagedHeap(Ledger& ledger, std::size_t page_bytes, std::size_t region_
                                          : Mobility::when_over),
       table_(ledger, page_bytes) {}
 
-PagedHeap::~PagedHeap() { drop_reserved(reserved()); }
+PagedHeap::~PagedHeap() {
+  drop_absent(absent_);
+  drop_reserved(reserved());
+}
 
 Plan PagedHeap::plan(Extent extent, std::size_t room, const Order& order, Patience patience) {
   while (true) {
@@ -170,15 +173,92 @@ void PagedHeap::release_idle(std::size_t bytes, const Order& order) {
   collect(order);
   placement_.survey(page_bytes_, Mobility::when_over, order, Patience::none);
   leaving_ = placement_.spare_pages(bytes / page_bytes_ + (bytes % page_bytes_ != 0 ? 1 : 0));
+  release_leaving(order);
+}
+
+void PagedHeap::release_leaving(const Order& order) {
   ranges_.reserve(2 * leaving_.size(), nullptr);
   std::erase_if(leaving_, [&](Page* page) { return !table_.unmap_everywhere(*page, order); });
   cut_homes();
   vacate_homes();
+  const auto absent = static_cast<std::size_t>(std::ranges::count_if(leaving_, &Page::is_absent));
   for (Page* page : leaving_) table_.release(*page);
-  drop_reserved(leaving_.size() * page_bytes_);
+  drop_absent(absent * page_bytes_);
+  drop_reserved((leaving_.size() - absent) * page_bytes_);
   if (reserved() != 0) return;
   for (const auto& region : table_.regions()) ranges_.remove_region(*region);
   table_.remove_regions();
+}
+
+Block& PagedHeap::grow(Block* block, std::size_t size) {
+  if (table_.regions().empty()) add_region({region_bytes_});
+  Region& region = *table_.regions().front();
+  Block& next = block != nullptr ? *block->after : *region.first;
+  const std::size_t first_slot = placement_.slot_of(region, next.address);
+  window_pages_.clear();
+  for (std::size_t slot = first_slot; slot < size / page_bytes_; ++slot) {
+    window_pages_.push_back(region.page_at(slot));  // One that a shrink could not unmap is there.
+  }
+  ranges_.reserve(1, nullptr);
+  table_.map_missing(region, first_slot, window_pages_, {});
+
+  std::size_t created = 0;
+  for (std::size_t offset = 0; offset < window_pages_.size(); ++offset) {
+    if (region.page_at(first_slot + offset) != nullptr) continue;
+    table_.settle(*window_pages_[offset], {&region, first_slot + offset}, {});
+    ++created;
+  }
+  add_reserved(created * page_bytes_);
+  ranges_.cut(next, region.base + size);
+  ranges_.fuse(next, region.base + size);
+  if (block == nullptr) return next;
+  ranges_.store().join_next(*block);
+  return *block;
+}
+
+void PagedHeap::shrink(Block& block, std::size_t size, const Order& order) {
+  ranges_.reserve(1, nullptr);
+  ranges_.put(ranges_.store().split(block, block.address + size), {});
+  release_idle(reserved(), order);
+}
+
+void PagedHeap::evict(Page& page) noexcept {
+  if (!table_.evict(page)) return;
+  absent_ += page_bytes_;
+  ledger_.absent += page_bytes_;
+  ledger_.drop_reserved(page_bytes_);
+}
+
+void PagedHeap::restore(Page& page) {
+  table_.restore(page);
+  absent_ -= page_bytes_;
+  ledger_.absent -= page_bytes_;
+  ledger_.add_reserved(page_bytes_);
+}
+
+std::vector<Address> PagedHeap::release_absent(const Timeline& pause, const Order& order) {
+  collect(order);
+  leaving_.clear();
+  std::vector<Address> addresses;
+  ranges_.for_each_anchor(page_bytes_, [&](Block& block) {
+    if (block.state != BlockState::free || block.stamp.timeline != &pause) return;
+    for (Address at = align_up(block.address, page_bytes_); at + page_bytes_ <= block.end();
+         at += page_bytes_) {
+      Page* page = block.region->page_at(placement_.slot_of(*block.region, at));
+      if (!page->is_absent) continue;
+      page->holder = &block;
+      leaving_.push_back(page);
+      addresses.push_back(at);
+    }
+  });
+  release_leaving(order);
+  return addresses;
+}
+
+void PagedHeap::drop_absent(std::size_t bytes) noexcept {
+  absent_ -= bytes;
+  ledger_.absent -= bytes;
+  reserved_ -= bytes;
 }
 
 }  // namespace memlane::detail

@@ -22,6 +22,20 @@ class PagedHeap final : public Heap {
   Block* commit(const Plan& plan, Allowance allowance, Order& order) override;
   void release_idle(std::size_t bytes, const Order& order) override;
 
+  // For a heap that holds one block, at the start of one region. Sizes are whole pages, not zero.
+  /// Makes the block if it is null. A failure changes nothing.
+  [[nodiscard]] Block& grow(Block* block, std::size_t size);
+  /// No work uses the part that goes.
+  void shrink(Block& block, std::size_t size, const Order& order);
+
+  // For pausing. No byte of an absent page may be idle, so that none is handed out.
+  [[nodiscard]] PageTable& table() noexcept { return table_; }
+  [[nodiscard]] std::size_t absent() const noexcept { return absent_; }
+  void evict(Page& page) noexcept;
+  void restore(Page& page);
+  /// Releases the absent pages that are free but for `pause`, and gives their addresses.
+  [[nodiscard]] std::vector<Address> release_absent(const Timeline& pause, const Order& order);
+
  private:
   /// Neighbouring pages that go back to neighbouring slots.
   struct Return {
@@ -38,10 +52,15 @@ class PagedHeap final : public Heap {
   void cut_homes() noexcept;
   /// Turns those homes into gaps.
   void vacate_homes() noexcept;
+  /// Releases the leaving pages that can be unmapped, and drops the others from the list.
+  void release_leaving(const Order& order);
+  /// For absent pages that are gone for good.
+  void drop_absent(std::size_t bytes) noexcept;
 
   std::size_t region_bytes_;
   Mobility mobility_;
   PageTable table_;
+  std::size_t absent_ = 0;
   // Scratch: the page for each slot of a window, and the pages that leave their homes.
   std::vector<Page*> window_pages_;
   std::vector<Page*> leaving_;

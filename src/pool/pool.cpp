@@ -51,6 +51,12 @@ std::size_t Pool::trim(std::size_t keep_bytes) const {
   return core_->trim(keep_bytes);
 }
 
+std::size_t Pool::pause(const PauseOptions& options) const { return core_->pause(options); }
+
+void Pool::resume(std::string_view tag) const { core_->resume(tag); }
+
+bool Pool::is_paused(std::string_view tag) const { return core_->has_pause(tag); }
+
 bool Pool::owns(const void* pointer) const { return core_->owns(pointer); }
 
 Arena Pool::create_arena() const { return {*this, core_->create_arena()}; }

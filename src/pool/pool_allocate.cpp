@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 #include <chrono>
+#include <cstdio>
 #include <mutex>
 #include <stdexcept>
 #include <thread>
@@ -103,13 +104,19 @@ void* PoolCore::allocate_slowly(const Request& request, const Caller& caller) {
   if (reclaim(caller) && could_fit(request.bytes)) {
     if (void* pointer = wait_for_memory(request, caller)) return pointer;
   }
+  if (void* pointer = try_spill(request, caller)) return pointer;
   fail(request.bytes, request.extent.alignment);
 }
 
 void* PoolCore::try_allocate(const Request& request, const Caller& caller) {
   const Guard guard(*this);
   // A request that cannot fit should leave the pool as it is, not release memory in vain.
-  if (stock_.limit && request.bytes + live_.large() > *stock_.limit) return nullptr;
+  const std::size_t wanted = request.bytes + live_.large();
+  if (stock_.limit && wanted - std::min(wanted, stock_.unreserved()) > *stock_.limit)
+    return nullptr;
+  if (request.growing != nullptr) return try_grow(request, caller);
+  if (caller.capture_arena != nullptr)
+    caller.capture_arena->graph_scopes.insert(request.origin.scope);
   if (caller.kind != Caller::Kind::captured) stock_.note_user(*caller.lane);
   Order order = stock_.begin_search(caller);
   Budget& budget = stock_.budget;
@@ -155,7 +162,8 @@ bool PoolCore::reclaim(const Caller& caller) {
 
 bool PoolCore::could_fit(std::size_t bytes) {
   const Guard guard(*this);
-  return !stock_.limit || count().live_bytes + bytes <= *stock_.limit;
+  const std::size_t wanted = count().live_bytes + bytes;
+  return !stock_.limit || wanted - std::min(wanted, stock_.unreserved()) <= *stock_.limit;
 }
 
 bool PoolCore::ask_callback(std::size_t bytes) {
@@ -186,7 +194,7 @@ void* PoolCore::wait_for_memory(const Request& request, const Caller& caller) {
   // Polling, unlike waiting for one event, goes on as soon as any stream has freed enough.
   for (bool counted = false;;) {
     if (void* pointer = try_allocate(request, caller)) return pointer;
-    if (trim(0) != 0) {
+    if (trim(0, false) != 0) {
       if (void* pointer = try_allocate(request, caller)) return pointer;
     }
     if (pending.empty()) return nullptr;
@@ -198,6 +206,26 @@ void* PoolCore::wait_for_memory(const Request& request, const Caller& caller) {
       std::this_thread::sleep_for(kPollInterval);
     }
   }
+}
+
+void* PoolCore::try_spill(const Request& request, const Caller& caller) {
+  // The memory of an arena, a graph or a growing block would stay slow for good.
+  if (!stock_.spill || &request.space != &stock_.main || request.growing != nullptr) return nullptr;
+  void* pointer = nullptr;
+  {
+    const Guard guard(*this);
+    large_blocks_.reserve_one();
+    Order order = stock_.begin_search(caller);
+    Block* block = stock_.spill->take(request.extent, order);
+    if (block == nullptr) return nullptr;
+    pointer = hand_out(*block, request.bytes, caller, request.origin);
+    if (stock_.spill->blocks != 1) return pointer;
+  }
+  std::fprintf(stderr,
+               "memlane: a pool has run out of memory, and spills %zu bytes to the host. Spilled "
+               "blocks are slow; the pool's statistics count them from here on.\n",
+               request.bytes);
+  return pointer;
 }
 
 void PoolCore::fail(std::size_t bytes, std::size_t alignment) {

@@ -36,14 +36,16 @@ PoolCore::~PoolCore() {
   stock_.ledger.subject.introduced_to.store(0);  // The heaps have yet to return their memory.
 }
 
-std::size_t PoolCore::trim(std::size_t keep_bytes) {
+std::size_t PoolCore::trim(std::size_t keep_bytes, bool with_spill) {
   backend_.require_usable("trim");
   const ProfilerRange range("trim", keep_bytes);
   if (sentry_) sentry_->drain(false);
   const Guard guard(*this);
   const std::size_t before = stock_.ledger.reserved;
   const Caller host(lanes_.host());
-  stock_.trim(keep_bytes, stock_.begin_search(host));
+  const Order order = stock_.begin_search(host);
+  stock_.trim(keep_bytes, order);
+  if (with_spill && stock_.spill) stock_.spill->trim(order);
   stock_.budget.note_peak(live_.peak());
   stock_.budget.forget_above(std::max(keep_bytes, stock_.ledger.reserved));
   const Heap* large = stock_.main.large_heap();
@@ -65,7 +67,12 @@ std::shared_ptr<ArenaState> PoolCore::create_arena() {
 
 std::size_t PoolCore::reserved_by(const ArenaState& arena) {
   const Guard guard(*this, "Arena::reserved_bytes");
-  return arena.eager.reserved() + arena.graphs.reserved();
+  std::size_t bytes = arena.eager.reserved() + arena.graphs.reserved();
+  if (stock_.ledger.absent == 0) return bytes;
+  for (const Space* space : {&arena.eager, &arena.graphs}) {
+    space->for_each_heap([&](Heap& heap) { bytes -= static_cast<PagedHeap&>(heap).absent(); });
+  }
+  return bytes;
 }
 
 PoolStats PoolCore::stats() {
@@ -96,7 +103,13 @@ PoolStats PoolCore::count() {
                   .allocations = large_allocations_,
                   .failed_allocations = failed_allocations_,
                   .stream_waits = stock_.stream_waits,
-                  .host_waits = host_waits_};
+                  .host_waits = host_waits_,
+                  .paused_bytes = ledger.absent};
+  if (stock_.spill) {
+    stats.driver_calls += stock_.spill->ledger.driver_calls;
+    stats.spilled_bytes = stock_.spill->ledger.reserved;
+    stats.spills = stock_.spill->blocks;
+  }
   for (Lane& lane : lanes_.all()) {
     const std::lock_guard cache_guard(lane.cache.lock());
     stats.live_bytes += lane.cache.live_bytes();
@@ -165,6 +178,7 @@ bool PoolCore::find_pending(Events& events) {
 
 bool PoolCore::wind_down(bool may_wait) noexcept {
   report_leaks();
+  while (!backend_.is_lost() && !pauses_.empty()) end_pause(pauses_.begin());
   try {
     if (sentry_ && !backend_.is_lost()) {
       sentry_->drain(may_wait);
@@ -216,6 +230,7 @@ void PoolCore::before_fork() noexcept {
 
 void PoolCore::after_fork(bool in_child) noexcept {
   if (in_child && kind() == MemoryKind::shared) is_parents_ = true;
+  if (in_child) std::construct_at(&pausing_);  // Its holder, if any, is not here.
   for (Lane& lane : lanes_.all()) {
     lane.timeline.lock().unlock();
     lane.cache.lock().unlock();

@@ -1,12 +1,13 @@
 // The state behind a `Pool`. Its calls are defined by topic: `pool_core.cpp` (life and
 // statistics), `pool_callers.cpp`, `pool_allocate.cpp`, `pool_deallocate.cpp`, `pool_watched.cpp`,
-// `pool_guarded.cpp` and `pool_report.cpp`.
+// `pool_guarded.cpp`, `pool_growing.cpp`, `pool_pause.cpp` and `pool_report.cpp`.
 #pragma once
 
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <list>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -25,6 +26,7 @@
 #include "pool/guard/sentry.hpp"
 #include "pool/holders.hpp"
 #include "pool/live_gauge.hpp"
+#include "pool/pause.hpp"
 #include "pool/stock.hpp"
 
 namespace memlane::detail {
@@ -73,11 +75,26 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   }
   void record_use(const void* pointer, const Stream& stream);
   [[nodiscard]] bool owns(const void* pointer);
-  std::size_t trim(std::size_t keep_bytes);
+  std::size_t trim(std::size_t keep_bytes, bool with_spill = true);
   /// Runs `visit` under the lock that guards a live block. False if there is none, or in a forked
   /// child that has lost the device.
   bool with_origin(const void* pointer, const std::function<void(Origin&)>& visit);
   void note_rename(const void* pointer, std::string_view name);
+
+  /// The most that any block can have.
+  [[nodiscard]] std::size_t capacity() const noexcept { return stock_.ledger.traits.capacity; }
+  /// A block with no pending work, and addresses to grow to `most` bytes. It is freed as any other.
+  [[nodiscard]] void* allocate_growing(std::size_t bytes, std::size_t most, const Origin& origin);
+  /// Keeps the pages of the first `keep_bytes` too. `finish_work` is called before any page goes,
+  /// and waits for the work that `record_use` was not told of. Calls on one block do not overlap.
+  void resize(void* pointer, std::size_t bytes, std::size_t keep_bytes,
+              const std::function<void()>& finish_work);
+
+  std::size_t pause(const PauseOptions& options);
+  void resume(std::string_view tag);
+  [[nodiscard]] bool has_pause(std::string_view tag);
+  /// `pause` asks it for as long as it lives.
+  void add_subletter(std::weak_ptr<const Subletter> subletter);
 
   [[nodiscard]] std::shared_ptr<ArenaState> create_arena();
   void share_with_capture(ArenaState& arena, const Stream& stream);
@@ -136,6 +153,9 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
     Space& space;
     bool is_small;  ///< Served by a stream's cache.
     const Origin& origin;
+    /// For a growing block: its heap. `bytes` is then what it gains, and `extent` its new size.
+    PagedHeap* growing = nullptr;
+    Block* grown = nullptr;  ///< Null until it is made.
   };
   struct Holding {
     Address address;
@@ -178,6 +198,8 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   void deallocate_watched(void* pointer, const Stream& stream, bool is_idle);
   /// True if the block is a guarded one, so that there is no more to do.
   [[nodiscard]] bool record_use_watched(Address address, Backend& backend, const Stream& stream);
+  /// Tells the watchers of a growing block's new size, as of a free and an allocation.
+  void note_size(Address address, std::size_t bytes, Origin origin, bool is_new);
   void show_sanitizer(Address address, std::size_t bytes, const Stream& stream);
   void hide_from_sanitizer(Address address, const Stream& stream);
 
@@ -206,7 +228,24 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   [[nodiscard]] bool could_fit(std::size_t bytes);
   [[nodiscard]] bool ask_callback(std::size_t bytes);
   [[nodiscard]] void* wait_for_memory(const Request& request, const Caller& caller);
+  [[nodiscard]] void* try_spill(const Request& request, const Caller& caller);
   [[noreturn]] void fail(std::size_t bytes, std::size_t alignment);
+
+  /// It needs the lock.
+  [[nodiscard]] void* try_grow(const Request& request, const Caller& caller);
+  /// False if some of that work cannot be waited for, as a graph's.
+  [[nodiscard]] bool finish_uses(const Block& block);
+
+  void finish_device();
+  /// Waits for the work on freed memory, so that the pool knows it to be over.
+  void finish_frees();
+  [[nodiscard]] Sublets list_sublets();
+  void forget_freed(Pause& pause);
+  void make_room_for(const Pause& pause);
+  void restore_pages(Pause& pause);
+  void end_pause(std::list<Pause>::iterator pause) noexcept;
+  /// It needs the lock.
+  [[nodiscard]] std::list<Pause>::iterator find_pause(std::string_view tag) noexcept;
 
   void deallocate_plainly(void* pointer, const Stream& stream);
   void deallocate_idle_plainly(void* pointer);
@@ -254,6 +293,9 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   std::uint64_t large_allocations_ = 0;
   std::uint64_t failed_allocations_ = 0;
   std::uint64_t host_waits_ = 0;
+  std::mutex pausing_;  // Held through a pause or resume, and taken before the pool's lock.
+  std::list<Pause> pauses_;
+  std::vector<std::weak_ptr<const Subletter>> subletters_;
   std::atomic<bool> has_reported_leaks_{false};
   const std::string plot_name_;     // Its address marks the blocks that hold guarded ones.
   std::unique_ptr<Sentry> sentry_;  // Null unless in guard mode.

@@ -102,6 +102,7 @@ OutOfMemory PoolCore::out_of_memory(std::size_t bytes, std::size_t alignment) {
       ", " + (figures.limit ? "limit " + describe_bytes(*figures.limit) : "no limit") +
       ". The largest request that would succeed is " +
       describe_bytes(figures.largest_request_bytes) + ".";
+  if (settings_.spill && !stock_.spill) message += " This driver cannot spill to the host.";
   if (traits.bounded) {
     message += " Outside this pool, other pools, libraries and processes hold " +
                round_bytes(figures.outside_bytes) + " of the device.";

@@ -98,6 +98,16 @@ bool PoolCore::record_use_watched(Address address, Backend& backend, const Strea
   return sentry_ && sentry_->record_use(address, backend, stream);
 }
 
+void PoolCore::note_size(Address address, std::size_t bytes, Origin origin, bool is_new) {
+  if (!is_watching(Watcher::recorder)) return;
+  // The introduction tells of the block as it is now.
+  if (!recording::is_introduced(stock_.ledger.subject)) return introduce();
+  if (!is_new) recording::note_free(stock_.ledger.subject, 0, address);
+  recording::note_allocation(
+      stock_.ledger.subject, address,
+      {0, bytes, kDefaultAlignment, origin.scope, origin.site, name_of(origin)});
+}
+
 void PoolCore::note_rename(const void* pointer, std::string_view name) {
   if (backend_.is_lost() || !is_recorded()) return;
   recording::note_rename(stock_.ledger.subject, reinterpret_cast<Address>(pointer), name);

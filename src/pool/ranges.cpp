@@ -1,5 +1,7 @@
 #include "pool/ranges.hpp"
 
+#include "pool/uses.hpp"
+
 namespace memlane::detail {
 
 Block& Ranges::add_region(Region& region) noexcept {
@@ -10,6 +12,15 @@ Block& Ranges::add_region(Region& region) noexcept {
 void Ranges::remove_region(Region& region) noexcept {
   unlist(*region.first);
   store_.recycle(*region.first);
+}
+
+void Ranges::withhold(Block& block, Stamp stamp) {
+  if (block.state == BlockState::held) return add_use(*block.uses, stamp);
+  auto uses = std::make_unique<std::vector<Stamp>>(1, stamp);
+  add_use(*uses, block.stamp);
+  unlist(block);
+  block.uses = std::move(uses);
+  hold(block);
 }
 
 void Ranges::release(Block& block, Stamp stamp) noexcept {

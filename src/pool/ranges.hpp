@@ -77,6 +77,8 @@ class Ranges {
 
   /// Frees a taken block that has several `uses`.
   void hold(Block& block) noexcept { list(block, BlockState::held); }
+  /// Keeps a free or held block out of use until `stamp` is over too.
+  void withhold(Block& block, Stamp stamp);
   /// Makes a held block free, with a stamp that covers its uses.
   void release(Block& block, Stamp stamp) noexcept;
   /// Notes that a taken block of whole slots has lost its pages.

@@ -25,6 +25,7 @@ struct Page {
   Place home;
   std::vector<Place> places;  ///< Wherever it is mapped, lowest address first.
   std::size_t position = 0;   ///< In its page table.
+  bool is_absent = false;     ///< Paused: it keeps its home, but has no memory and no mapping.
 
   // Notes of the search under way.
   std::uint64_t idle_in_visit = 0;

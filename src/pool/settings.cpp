@@ -35,11 +35,15 @@ PoolSettings::PoolSettings(const Device& device, const PoolOptions& options)
       pass_through(flag(options.pass_through, "MEMLANE_PASS_THROUGH", false)),
       guard(options.guard ? *options.guard : guard_setting()),
       report_leaks(flag(options.report_leaks, "MEMLANE_REPORT_LEAKS", false)),
-      stream_waits(flag(options.stream_waits, "MEMLANE_STREAM_WAITS", true)) {
+      stream_waits(flag(options.stream_waits, "MEMLANE_STREAM_WAITS", true)),
+      spill(flag(options.spill, "MEMLANE_SPILL", false)) {
   if (guard > GuardMode::strict) throw std::invalid_argument("Pool: the guard mode is unknown");
-  if (!limit && kind == canonical_kind(device, MemoryKind::device)) {
-    limit = bytes_setting("MEMLANE_LIMIT");
+  const bool is_devices_own = kind == canonical_kind(device, MemoryKind::device);
+  if (!limit && is_devices_own) limit = bytes_setting("MEMLANE_LIMIT");
+  if (!is_devices_own && options.spill.value_or(false)) {
+    throw std::invalid_argument("Pool: " + to_string(kind) + " memory cannot spill");
   }
+  spill = spill && is_devices_own;
   if (slack && (!std::isfinite(*slack) || *slack < 0)) {
     throw std::invalid_argument("Pool: slack " + std::to_string(*slack) +
                                 " is not a share of zero or more");

@@ -19,6 +19,7 @@ struct PoolSettings {
   GuardMode guard;
   bool report_leaks;
   bool stream_waits;
+  bool spill;
 };
 
 }  // namespace memlane::detail

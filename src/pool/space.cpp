@@ -19,6 +19,8 @@ constexpr std::size_t kPagesPerLimit = 256;
 /// Addresses are nearly free, and every spare one is a place where a moved page can stay mapped.
 constexpr std::size_t kAddressesPerByte = 4;
 constexpr std::size_t kPagesPerRegion = 2048;
+/// A growing block's first size is the only hint of how large its steps will be.
+constexpr std::size_t kPagesPerFirstSize = 4;
 
 }  // namespace
 
@@ -35,6 +37,18 @@ Heap& Space::choose_large_heap(std::size_t size, std::optional<std::size_t> limi
   }
   large_heap_ = &heap(coarse ? kCoarse : kFine);
   return *large_heap_;
+}
+
+PagedHeap& Space::open_growing_heap(std::size_t size, std::size_t most,
+                                    std::optional<std::size_t> limit) {
+  const std::size_t wanted =
+      std::min({size / kPagesPerFirstSize, limit.value_or(SIZE_MAX) / kPagesPerLimit, kCoarsePage});
+  const std::size_t page = std::max(ledger_.traits.granularity, std::bit_floor(wanted));
+  auto made =
+      std::make_unique<PagedHeap>(ledger_, page, align_up(std::max(most, page), page), false);
+  PagedHeap& growing = *made;
+  heaps_[kCoarse] = std::move(made);
+  return growing;
 }
 
 void Space::release_leftovers(std::size_t keep_bytes, const Order& order) {

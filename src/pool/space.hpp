@@ -10,6 +10,8 @@
 
 namespace memlane::detail {
 
+class PagedHeap;
+
 enum class Backing : std::uint8_t { pages, chunks, pass_through };
 
 /// Two heaps. The fine one has the device's smallest pages, and holds small blocks, and everything
@@ -25,6 +27,9 @@ class Space {
   [[nodiscard]] Heap& small_heap() { return heap(kFine); }
   /// The heap for a large block that `large_heap` does not have ready.
   [[nodiscard]] Heap& choose_large_heap(std::size_t size, std::optional<std::size_t> limit);
+  /// Gives a new space its only heap, for a block that starts at `size` and grows up to `most`.
+  [[nodiscard]] PagedHeap& open_growing_heap(std::size_t size, std::size_t most,
+                                             std::optional<std::size_t> limit);
   /// Null if that would be the coarse heap, and it has not been needed yet.
   [[nodiscard]] Heap* other_heap(const Heap& one) {
     return is_coarse(&one) ? &heap(kFine) : heaps_[kCoarse].get();

@@ -44,7 +44,9 @@ Stock::Stock(MemorySource& source, const PoolSettings& settings, Lanes& lanes)
       main(ledger, backing, true),
       arenas(ledger, backing, lanes),
       lanes_(lanes),
-      ordinary_patience_(settings.stream_waits ? Patience::prompt : Patience::none) {}
+      ordinary_patience_(settings.stream_waits ? Patience::prompt : Patience::none) {
+  if (MemorySource* host = settings.spill ? source.spill_source() : nullptr) spill.emplace(*host);
+}
 
 Order Stock::begin_search(const Caller& caller) noexcept {
   lanes_.release_closed(ledger.discards);
@@ -89,9 +91,7 @@ Block* Stock::escalate(Search& search) {
   // Past it: grow by no more than is lacking, and give back what lies idle elsewhere.
   take_back_all_segments(search.order);
   const std::size_t growth = heap.plan(search.extent, 0, search.order, ordinary_patience_).growth;
-  const std::size_t tolerance = std::max(kLeastTolerance, budget.bytes() / kBudgetPerTolerance);
-  const std::size_t bound =
-      std::min(std::max(budget.bytes() + tolerance, ledger.peak_reserved), search.ceiling);
+  const std::size_t bound = std::min(tolerated(), search.ceiling);
   if (growth != 0 && (backing == Backing::pages || !ledger.traits.free_waits)) {
     release_down_to(bound - std::min(bound, growth), search.order, Effort::ordinary,
                     backing == Backing::pages ? &heap : nullptr);
@@ -113,6 +113,33 @@ Block* Stock::place(Search& search, Heap& heap, Patience patience, bool past_bud
     if (plan.growth > (past_budget ? allowance.at_most : allowance.freely)) return nullptr;
     if (Block* block = heap.commit(plan, allowance, search.order)) return block;
   }
+}
+
+Block* Stock::grow(PagedHeap& heap, Block* block, std::size_t size, const Order& order) {
+  // Each block that has grown and gone holds many addresses, and pages that serve no one.
+  for (const ArenaState& arena : arenas.all()) {
+    if (block != nullptr || arena.has_handle()) continue;
+    arena.eager.for_each_heap([&](Heap& each) { each.release_idle(each.reserved(), order); });
+  }
+  const std::size_t growth = size - std::min(size, heap.reserved());
+  std::size_t ceiling = limit.value_or(SIZE_MAX);
+  if (ledger.traits.bounded && growth >= kAskFirstFrom) {
+    ceiling = std::min(ceiling, ledger.reserved + ledger.available());
+  }
+  if (const std::size_t bound = std::min(tolerated(), ceiling); growth > room_under(bound)) {
+    take_back_all_segments(order);
+    release_down_to(bound - std::min(bound, growth), order, Effort::ordinary, &heap);
+  }
+  try {
+    return growth <= room_under(ceiling) ? &heap.grow(block, size) : nullptr;
+  } catch (const OutOfMemory&) {
+    return nullptr;
+  }
+}
+
+std::size_t Stock::tolerated() const noexcept {
+  const std::size_t tolerance = std::max(kLeastTolerance, budget.bytes() / kBudgetPerTolerance);
+  return std::max(budget.bytes() + tolerance, ledger.peak_reserved);
 }
 
 std::size_t Stock::room_under(std::size_t bound) const noexcept {
@@ -170,6 +197,7 @@ void Stock::for_each_pending(const Order& order, const std::function<void(const 
   };
   const auto search = [&](Heap& heap) { heap.collect_if(is_over); };
   main.for_each_heap(search);
+  if (spill) spill->space.for_each_heap(search);
   for (const ArenaState& arena : arenas.all()) {
     arena.eager.for_each_heap(search);
     arena.graphs.for_each_heap(search);

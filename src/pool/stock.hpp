@@ -10,8 +10,10 @@
 #include "pool/arenas.hpp"
 #include "pool/budget.hpp"
 #include "pool/lanes.hpp"
+#include "pool/paged_heap.hpp"
 #include "pool/settings.hpp"
 #include "pool/space.hpp"
+#include "pool/spill.hpp"
 
 namespace memlane::detail {
 
@@ -30,6 +32,13 @@ class Stock {
   [[nodiscard]] Block* take(Space& space, Heap& from, Extent extent, Order& order, Effort effort);
   /// A live block from some stream's cache, or null.
   [[nodiscard]] Block* take_small(Lane& lane, Extent extent, std::size_t requested, Order& order);
+
+  /// `PagedHeap::grow`, after making room for it. Null if there is none.
+  [[nodiscard]] Block* grow(PagedHeap& heap, Block* block, std::size_t size, const Order& order);
+  /// At least the live bytes that are paused or spilled, and so not reserved.
+  [[nodiscard]] std::size_t unreserved() const noexcept {
+    return ledger.absent + (spill ? spill->ledger.reserved : 0);
+  }
 
   /// The lane whose cache has the segment around `address`, or null.
   [[nodiscard]] Lane* lane_at(Address address) const noexcept;
@@ -72,6 +81,7 @@ class Stock {
   Budget budget;
   Space main;
   Arenas arenas;
+  std::optional<Spill> spill;
   std::uint64_t stream_waits = 0;
 
  private:
@@ -90,6 +100,8 @@ class Stock {
   [[nodiscard]] Block* escalate(Search& search);
   [[nodiscard]] Block* place(Search& search, Heap& heap, Patience patience, bool past_budget);
   [[nodiscard]] std::size_t room_under(std::size_t bound) const noexcept;
+  /// What may be reserved before growth has idle memory elsewhere released.
+  [[nodiscard]] std::size_t tolerated() const noexcept;
   void take_back_all_segments(const Order& order);
   /// Releases idle memory of the heaps other than `except` until at most `keep_bytes` are reserved.
   /// Only `Effort::utmost` touches arenas that have a handle.

@@ -1,5 +1,7 @@
 #include "pool/stream_cache.hpp"
 
+#include "pool/uses.hpp"
+
 namespace memlane::detail {
 namespace {
 
@@ -46,6 +48,14 @@ void StreamCache::hold(Block& block) noexcept {
   block.state = BlockState::held;
   block.bin_next = held_;
   held_ = &block;
+}
+
+void StreamCache::withhold(Block& block, Stamp stamp) {
+  if (block.state == BlockState::held) return add_use(*block.uses, stamp);
+  block.uses = std::make_unique<std::vector<Stamp>>(1, stamp);
+  unlist(block);
+  block.state = BlockState::held;
+  block.bin_next = std::exchange(held_, &block);
 }
 
 std::size_t StreamCache::segment_size_for(Extent extent) const noexcept {

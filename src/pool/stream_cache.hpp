@@ -72,6 +72,8 @@ class StreamCache {
 
   /// Frees a live block once the work in its `uses` is out of the way.
   void hold(Block& block) noexcept;
+  /// Keeps a free or held block out of use until `stamp` is over too.
+  void withhold(Block& block, Stamp stamp);
 
   /// Drops the uses of held blocks that `is_cleared`, and frees the blocks that have none left.
   /// Afterwards all free memory is joined.

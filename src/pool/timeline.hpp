@@ -34,6 +34,11 @@ class Timeline {
   /// Null for a stream in a capture, whose work is over only when `settle` says so.
   [[nodiscard]] Backend* backend() const noexcept { return backend_; }
 
+  /// Whether it follows a kept stream, and that is being captured.
+  [[nodiscard]] bool is_capturing() const {
+    return kept_ != nullptr && backend_->capture_status(kept_) != CaptureStatus::none;
+  }
+
   /// Starts to follow a stream. `kept` is its handle if the pool may use that at any time.
   void follow(Backend* backend, NativeStream kept) noexcept;
   /// Records a last fence and forgets the kept handle. False if that cannot be done yet.

@@ -14,6 +14,7 @@
 #include "device/cpu/work_queue.hpp"
 #include "device/host_lane.hpp"
 #include "device/message.hpp"
+#include "pool/residency.hpp"
 #include "transfer/batch.hpp"
 #include "transfer/blocking.hpp"
 #include "transfer/capture.hpp"
@@ -128,6 +129,7 @@ bool try_driver(void* to, const void* from, std::size_t bytes, const Stream& str
   // Up to here, its uploads return without waiting for the stream.
   constexpr std::size_t kLargest = 64 * kKiB;
   if (bytes > kLargest || !stream || Place::of(to).overlaps(Place::of(from), bytes)) return false;
+  if (is_anything_paused()) return false;
   Backend* backend = Access::backend(stream);
   if (backend == nullptr && !is_default_handle(stream)) backend = &Access::backend(stream.device());
   Gpu* gpu = backend != nullptr ? Gpu::of(*backend) : nullptr;

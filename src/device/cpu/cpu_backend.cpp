@@ -5,6 +5,7 @@
 #include <stdexcept>
 #include <unordered_map>
 #include <utility>
+#include <vector>
 
 #include "device/cpu/host_memory.hpp"
 #include "device/cpu/host_memory_info.hpp"
@@ -37,6 +38,8 @@ class Streams final : private ForkParticipant {
     auto queue = std::make_shared<WorkQueue>();
     auto* handle = reinterpret_cast<NativeStream>(queue.get());
     const std::lock_guard guard(lock_);
+    std::erase_if(closed_, [](const auto& each) { return each.expired(); });
+    closed_.reserve(closed_.size() + live_.size() + 1);
     live_.emplace(handle, std::move(queue));
     return handle;
   }
@@ -44,7 +47,19 @@ class Streams final : private ForkParticipant {
   void destroy(NativeStream stream) noexcept {
     queue_of(stream).close();
     const std::lock_guard guard(lock_);
+    closed_.push_back(live_.at(stream));
     live_.erase(stream);
+  }
+
+  std::vector<std::shared_ptr<WorkQueue>> all() {
+    std::vector<std::shared_ptr<WorkQueue>> queues{default_queue_};
+    const std::lock_guard guard(lock_);
+    queues.reserve(1 + live_.size() + closed_.size());
+    for (const auto& entry : live_) queues.push_back(entry.second);
+    for (const auto& each : closed_) {
+      if (auto queue = each.lock()) queues.push_back(std::move(queue));
+    }
+    return queues;
   }
 
   bool contains(NativeStream stream) {
@@ -59,6 +74,7 @@ class Streams final : private ForkParticipant {
   std::shared_ptr<WorkQueue> default_queue_ = std::make_shared<WorkQueue>();
   SpinLock lock_;
   std::unordered_map<NativeStream, std::shared_ptr<WorkQueue>> live_;
+  std::vector<std::weak_ptr<WorkQueue>> closed_;  // They may have work left. Has room for the live.
   ForkRegistration registration_{*this, ForkRank::stream_registry};
 };
 
@@ -184,6 +200,10 @@ class CpuBackend final : public Backend {
 Backend& cpu_backend() noexcept {
   static constinit CpuBackend backend;
   return backend;
+}
+
+void finish_cpu_streams() {
+  for (const auto& queue : Streams::instance().all()) queue->wait_until(queue->position());
 }
 
 bool is_cpu_stream(NativeStream stream) { return Streams::instance().contains(stream); }

@@ -9,4 +9,7 @@ namespace memlane::detail {
 /// Whether `stream` is the handle of a live CPU stream other than the default one.
 [[nodiscard]] bool is_cpu_stream(NativeStream stream);
 
+/// Waits for the work queued so far on every CPU stream, those that were destroyed too.
+void finish_cpu_streams();
+
 }  // namespace memlane::detail

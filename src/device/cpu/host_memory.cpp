@@ -92,6 +92,8 @@ class HostMemory final : public MemorySource {
     return mmap(pointer_to(address), bytes, PROT_NONE, kReservationFlags | MAP_FIXED, -1, 0) !=
            MAP_FAILED;
   }
+
+  MemorySource* spill_source() override { return this; }
 };
 
 }  // namespace

@@ -5,6 +5,22 @@
 #include "device/cpu/host_memory_info.hpp"
 
 namespace memlane::detail::cuda {
+namespace {
+
+// Toolkits before 12.2 lack the names.
+constexpr auto kAnyHostNode = static_cast<CUmemLocationType>(2);
+constexpr auto kOneHostNode = static_cast<CUmemLocationType>(3);
+constexpr int kNearestHostNodeAttribute = 134;
+
+int nearest_host_node(const Context& context) {
+  try {
+    return std::max(0, context.attribute(CUdevice_attribute(kNearestHostNodeAttribute)));
+  } catch (const DeviceError&) {
+    return 0;
+  }
+}
+
+}  // namespace
 
 MemInfo gpu_memory_info(const Context& context) {
   const CallScope scope(context);
@@ -15,14 +31,17 @@ MemInfo gpu_memory_info(const Context& context) {
 
 MemoryTraits GpuMemory::traits() const {
   MemoryTraits traits{.free_waits = true, .bounded = kind_ == MemoryKind::device};
-  if (kind_ != MemoryKind::pinned) traits.capacity += gpu_memory_info(context_).total;
+  if (kind_ != MemoryKind::pinned) {
+    traits.capacity += host_location_ ? host_memory_info().total : gpu_memory_info(context_).total;
+  }
   if (kind_ != MemoryKind::device) {
     traits.capacity += host_memory_info().total;
   } else if (context_.attribute(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) != 0) {
     const CallScope scope(context_);
+    const CUmemAllocationProp properties = page_properties();
     std::size_t granularity = 0;
     context_.check(context_.driver().cuMemGetAllocationGranularity(
-                       &granularity, &page_properties(), CU_MEM_ALLOC_GRANULARITY_MINIMUM),
+                       &granularity, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM),
                    "cuMemGetAllocationGranularity");
     traits.granularity = std::max(traits.granularity, granularity);
     traits.virtual_memory = true;
@@ -32,7 +51,8 @@ MemoryTraits GpuMemory::traits() const {
 }
 
 std::size_t GpuMemory::available() const {
-  return kind_ == MemoryKind::pinned ? host_memory_info().free : gpu_memory_info(context_).free;
+  return kind_ == MemoryKind::pinned || host_location_ ? host_memory_info().free
+                                                       : gpu_memory_info(context_).free;
 }
 
 Address GpuMemory::allocate_chunk(std::size_t bytes) {
@@ -68,8 +88,9 @@ void GpuMemory::unreserve(Address address, std::size_t bytes) noexcept {
 
 PageHandle GpuMemory::create_page(std::size_t bytes) {
   const CallScope scope(context_);
+  const CUmemAllocationProp properties = page_properties();
   CUmemGenericAllocationHandle page = 0;
-  context_.check(context_.driver().cuMemCreate(&page, bytes, &page_properties(), 0), "cuMemCreate");
+  context_.check(context_.driver().cuMemCreate(&page, bytes, &properties, 0), "cuMemCreate");
   return page;
 }
 
@@ -82,7 +103,8 @@ void GpuMemory::map(Address address, std::size_t bytes, PageHandle page) {
   const Driver& driver = context_.driver();
   const std::lock_guard guard(mappings_mutex_);
   std::vector<CUmemAccessDesc> grants = peer_grants_;
-  grants.push_back({page_properties().location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE});
+  grants.push_back(
+      {{CU_MEM_LOCATION_TYPE_DEVICE, context_.device()}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE});
   std::map<Address, SharedPage> entry{{address, {address, bytes, 0, ++last_serial_}}};
   context_.check(driver.cuMemMap(address, bytes, 0, page, 0), "cuMemMap");
   const CUresult result = driver.cuMemSetAccess(address, bytes, grants.data(), grants.size());
@@ -110,6 +132,47 @@ std::optional<SharedPage> GpuMemory::page_at(Address address) {
   return address - page.address < page.bytes ? std::optional(page) : std::nullopt;
 }
 
+MemorySource* GpuMemory::spill_source() {
+  const std::lock_guard guard(mappings_mutex_);
+  if (spill_ || !traits().virtual_memory) return spill_.get();
+  // Drivers differ in the locations that they take, and older ones have no attribute that tells.
+  const CUmemLocation nearest{kOneHostNode, nearest_host_node(context_)};
+  // The driver may call such pages the host's, so the host gets access too if it can.
+  for (const bool opens_to_host : {true, false}) {
+    for (const CUmemLocation location : {nearest, CUmemLocation{kAnyHostNode, 0}}) {
+      auto candidate = std::make_unique<GpuMemory>(context_, kind_);
+      candidate->host_location_ = location;
+      candidate->peer_grants_ = peer_grants_;
+      if (opens_to_host) {
+        candidate->peer_grants_.push_back({location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE});
+      }
+      if (!candidate->has_working_pages()) continue;
+      spill_ = std::move(candidate);
+      return spill_.get();
+    }
+  }
+  return nullptr;
+}
+
+bool GpuMemory::has_working_pages() {
+  std::size_t bytes = 0;
+  Address address = 0;
+  std::optional<PageHandle> page;
+  bool works = false;
+  try {
+    bytes = traits().granularity;
+    address = reserve(bytes, bytes);
+    page = create_page(bytes);
+    map(address, bytes, *page);
+    works = unmap(address, bytes);
+  } catch (const std::exception&) {
+    // That is the answer.
+  }
+  if (page) release_page(*page);
+  if (address != 0) unreserve(address, bytes);
+  return works;
+}
+
 bool GpuMemory::open_to(int peer) {
   const CallScope scope(context_);
   const Driver& driver = context_.driver();
@@ -123,16 +186,24 @@ bool GpuMemory::open_to(int peer) {
 
   const std::lock_guard guard(mappings_mutex_);
   for (const CUmemAccessDesc& known : peer_grants_) {
-    if (known.location.id == grant.location.id) return true;
+    if (known.location.type == grant.location.type && known.location.id == grant.location.id)
+      return true;
   }
   for (const auto& [address, page] : mappings_) {
     context_.check(driver.cuMemSetAccess(address, page.bytes, &grant, 1), "cuMemSetAccess");
   }
+  if (spill_) spill_->open_to(peer);
   peer_grants_.push_back(grant);
   return true;
 }
 
-const CUmemAllocationProp& GpuMemory::page_properties() const {
+CUmemAllocationProp GpuMemory::page_properties() const {
+  if (host_location_) {
+    CUmemAllocationProp properties{};
+    properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+    properties.location = *host_location_;
+    return properties;
+  }
   return page_properties_.get([&] {
     CUmemAllocationProp properties{};
     properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;

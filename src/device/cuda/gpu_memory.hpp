@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <vector>
@@ -30,6 +31,7 @@ class GpuMemory final : public MemorySource {
   void release_page(PageHandle page) noexcept override;
   void map(Address address, std::size_t bytes, PageHandle page) override;
   bool unmap(Address address, std::size_t bytes) noexcept override;
+  MemorySource* spill_source() override;
 
   /// Gives another GPU access to every mapping, from now on. False if it is not connected.
   bool open_to(int peer);
@@ -37,14 +39,19 @@ class GpuMemory final : public MemorySource {
   [[nodiscard]] std::optional<SharedPage> page_at(Address address);
 
  private:
-  [[nodiscard]] const CUmemAllocationProp& page_properties() const;
+  [[nodiscard]] CUmemAllocationProp page_properties() const;
+  /// Whether the driver can make and map a page.
+  [[nodiscard]] bool has_working_pages();
 
   const Context& context_;
   MemoryKind kind_;
   PinnedChunks pinned_chunks_;
   mutable Immortal<CUmemAllocationProp> page_properties_;
 
-  std::mutex mappings_mutex_;  // For all of these.
+  std::optional<CUmemLocation> host_location_;  // Of the pages, if this is a spill source.
+
+  std::mutex mappings_mutex_;  // For all of these. A spill source's nests inside it.
+  std::unique_ptr<GpuMemory> spill_;
   std::map<Address, SharedPage> mappings_;
   std::uint64_t last_serial_ = 0;
   std::vector<CUmemAccessDesc> peer_grants_;

@@ -1,0 +1,51 @@
+// One pause: the blocks that it covers, and the pages that it has taken from them.
+//
+// A pause has a timeline that ends at its resume, as a graph's does with the graph. Its stamp is
+// among the uses of its live blocks, and on the free bytes of its pages. So whatever is freed
+// meanwhile, no byte of those pages is handed out or moved, and the fast paths need know nothing.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "pool/block.hpp"
+#include "pool/residency.hpp"
+
+namespace memlane::detail {
+
+class BlockTable;
+class Lanes;
+class Order;
+class PagedHeap;
+class Stock;
+struct Lane;
+struct Page;
+
+/// Blocks whose owner hands them out in parts, each with all the scopes that have had a part.
+using Sublets = std::map<Address, std::set<ScopeId>>;
+/// Adds its own, with no lock of the pool held. It throws if the device must not be waited for.
+using Subletter = std::function<void(Sublets&)>;
+
+struct PausedPage {
+  PagedHeap* heap = nullptr;
+  Page* page = nullptr;
+  std::shared_ptr<void> saved = nullptr;  ///< Null if the contents are dropped.
+};
+
+struct Pause {
+  std::string tag;  ///< Empty for a whole pool.
+  Lane* lane = nullptr;
+  std::vector<Interval> blocks = {};  ///< Marked as paused.
+  std::map<Address, PausedPage> pages = {};
+};
+
+/// Stamps the blocks of the pause's tag and the pages that hold nothing else, and lists both in it.
+/// Ending its timeline undoes that. It needs the pool's lock.
+void choose_paused(Pause& pause, Stock& stock, Lanes& lanes, BlockTable& large_blocks,
+                   const Sublets& sublets, const Order& order);
+
+}  // namespace memlane::detail

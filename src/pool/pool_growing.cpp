@@ -1,0 +1,109 @@
+// Blocks that grow and shrink in place. Each is alone in a heap of an arena that has no handle.
+#include <algorithm>
+#include <stdexcept>
+#include <utility>
+
+#include "origin/site.hpp"
+#include "pool/pool_core.hpp"
+#include "pool/uses.hpp"
+
+namespace memlane::detail {
+namespace {
+
+/// A block is never without a page, so that its address is its own.
+std::size_t whole_pages(const Heap& heap, std::size_t bytes) noexcept {
+  return align_up(std::max<std::size_t>(bytes, 1), heap.page_bytes());
+}
+
+}  // namespace
+
+void* PoolCore::allocate_growing(std::size_t bytes, std::size_t most, const Origin& given) {
+  if (!stock_.ledger.traits.virtual_memory) {
+    throw std::invalid_argument("the pool on " + describe() + " has no pages to grow by");
+  }
+  const std::shared_ptr<ArenaState> arena = create_arena();
+  if (bytes > capacity()) fail(bytes, kDefaultAlignment);
+  Origin origin = given;
+  if (is_watching(Watcher::call_sites)) origin.site = find_site();
+  PagedHeap& heap = [&]() -> PagedHeap& {
+    const Guard guard(*this);
+    return arena->eager.open_growing_heap(bytes, std::min(most, capacity()), stock_.limit);
+  }();
+  void* pointer =
+      allocate_slowly({bytes, {whole_pages(heap, bytes)}, arena->eager, false, origin, &heap},
+                      Caller(lanes_.host()));
+  note_size(reinterpret_cast<Address>(pointer), bytes, origin, true);
+  return pointer;
+}
+
+void PoolCore::resize(void* pointer, std::size_t bytes, std::size_t keep_bytes,
+                      const std::function<void()>& finish_work) {
+  const auto address = reinterpret_cast<Address>(pointer);
+  Origin origin;
+  Block& block = [&]() -> Block& {
+    const Guard guard(*this, "resize");
+    Block& found = *large_blocks_.find(address).block;
+    origin = found.origin;
+    return found;
+  }();
+  check_unpaused(pointer, block.size);
+  if (bytes > capacity()) fail(bytes, kDefaultAlignment);
+  auto& heap = static_cast<PagedHeap&>(*block.region->heap);
+  const std::size_t size = whole_pages(heap, std::max(bytes, keep_bytes));
+  const Caller host(lanes_.host());
+  if (size > block.size) {
+    static_cast<void>(allocate_slowly(
+        {bytes - block.requested, {size}, stock_.main, false, origin, &heap, &block}, host));
+  } else {
+    if (size < block.size) finish_work();
+    const bool shrinks = size < block.size && finish_uses(block);
+    const Guard guard(*this);
+    if (shrinks) heap.shrink(block, size, stock_.begin_search(host));
+    live_.remove_large(std::exchange(block.requested, bytes));
+    live_.add_large(bytes);
+  }
+  note_size(address, bytes, origin, false);
+}
+
+void* PoolCore::try_grow(const Request& request, const Caller& caller) {
+  const std::size_t live_after = live_.estimate() + request.bytes;
+  stock_.budget.expect_live(live_after);
+  large_blocks_.reserve_one();
+  Block* block = stock_.grow(*request.growing, request.grown, request.extent.size,
+                             stock_.begin_search(caller));
+  if (block == nullptr) return nullptr;
+  stock_.budget.note_live(live_after);
+  if (request.grown == nullptr) {
+    block->requested = 0;
+    block->origin = request.origin;
+    large_blocks_.insert(*block);
+    ++large_allocations_;
+  }
+  block->requested += request.bytes;
+  live_.add_large(request.bytes);
+  return reinterpret_cast<void*>(block->address);
+}
+
+bool PoolCore::finish_uses(const Block& block) {
+  Events events;
+  {
+    const Guard guard(*this);
+    if (!block.uses) return true;
+    const Caller host(lanes_.host());
+    const Order order = stock_.begin_search(host);
+    for (Stamp use : *block.uses) {
+      if (use.tick == kTickAtFree) use.tick = use.timeline->latest_tick(true);
+      if (order.is_over(use)) continue;
+      auto event = use.timeline->lend_fence(use.tick).event;
+      if (event && event->can_be_awaited()) {
+        events.push_back(std::move(event));
+      } else if (!is_known_over(use)) {
+        return false;
+      }
+    }
+  }
+  for (const auto& event : events) event->synchronize();
+  return true;
+}
+
+}  // namespace memlane::detail
