@@ -76,6 +76,8 @@ void get_device_uuid(CUuuid* uuid, CUdevice device) {
 
 void get_attribute(int* value, CUdevice_attribute attribute, CUdevice device) {
   static_cast<void>(gpu_at(device));
+  constexpr int kNearestHostNode = 134;  // Toolkits before 12.2 lack the name.
+  if (attribute == kNearestHostNode) return static_cast<void>(*value = -1);
   switch (attribute) {
     case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
     case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED:

@@ -22,6 +22,11 @@ void require_granular(Span span) {
   }
 }
 
+bool is_host_node(const CUmemLocation& location) {
+  constexpr int kHostNodeType = 3;  // Toolkits before 12.2 lack the name.
+  return location.type == kHostNodeType && location.id == 0;
+}
+
 Gpu& gpu_at_location(const CUmemLocation& location) {
   require(location.type == CU_MEM_LOCATION_TYPE_DEVICE);
   return gpu_at(location.id);
@@ -66,7 +71,7 @@ std::vector<CUdeviceptr> whole_mappings(Span span) {
 void get_granularity(std::size_t* granularity, const CUmemAllocationProp* properties,
                      CUmemAllocationGranularity_flags /*option*/) {
   require_support();
-  gpu_at_location(properties->location);
+  if (!is_host_node(properties->location)) gpu_at_location(properties->location);
   *granularity = kGranularity;
 }
 
@@ -92,9 +97,10 @@ void create(CUmemGenericAllocationHandle* handle, std::size_t bytes,
   require_support();
   require(flags == 0 && properties->type == CU_MEM_ALLOCATION_TYPE_PINNED);
   require_granular({0, bytes});
-  Gpu& gpu = gpu_at_location(properties->location);
+  const bool is_on_host = is_host_node(properties->location);
+  Gpu& gpu = is_on_host ? current_gpu() : gpu_at_location(properties->location);
   require_healthy(gpu);
-  auto page = std::make_shared<Storage>(Origin::page, gpu, bytes);
+  auto page = std::make_shared<Storage>(Origin::page, gpu, bytes, !is_on_host);
   *handle = page->id();
   address_space().pages.emplace(*handle, std::move(page));
 }
@@ -130,6 +136,7 @@ void set_access(CUdeviceptr address, std::size_t bytes, const CUmemAccessDesc* g
                 std::size_t count) {
   for (const CUdeviceptr start : whole_mappings({address, bytes})) {
     for (const CUmemAccessDesc& grant : std::span(grants, count)) {
+      if (is_host_node(grant.location)) continue;
       address_space().mappings.at(start).access.set(
           static_cast<std::size_t>(index_of(gpu_at_location(grant.location))),
           grant.flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE);

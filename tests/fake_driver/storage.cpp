@@ -17,17 +17,17 @@ bool all_are(const std::uint8_t* data, std::uint8_t value, std::size_t bytes) {
 
 }  // namespace
 
-Storage::Storage(Origin origin, Gpu& gpu, std::size_t bytes)
-    : id_(next_id()), origin_(origin), size_(bytes), gpu_(&gpu) {
-  require(bytes <= gpu.capacity - std::min(gpu.capacity, gpu.used), CUDA_ERROR_OUT_OF_MEMORY);
-  gpu.used += bytes;
+Storage::Storage(Origin origin, Gpu& gpu, std::size_t bytes, bool is_charged)
+    : id_(next_id()), origin_(origin), size_(bytes), charge_(is_charged ? bytes : 0), gpu_(&gpu) {
+  require(charge_ <= gpu.capacity - std::min(gpu.capacity, gpu.used), CUDA_ERROR_OUT_OF_MEMORY);
+  gpu.used += charge_;
 }
 
 Storage::Storage(Origin origin, std::uint8_t* host, std::size_t bytes)
     : id_(next_id()), origin_(origin), size_(bytes), host_(host) {}
 
 Storage::~Storage() {
-  if (gpu_ != nullptr) gpu_->used -= size_;
+  if (gpu_ != nullptr) gpu_->used -= charge_;
 }
 
 std::uint8_t* Storage::Stretch::expand() {

@@ -14,7 +14,8 @@ enum class Origin { page, device_chunk, pinned_chunk, managed_chunk, registered 
 class Storage {
  public:
   /// Device memory, charged to `gpu` for as long as it lives. Refuses if there is no room.
-  Storage(Origin origin, Gpu& gpu, std::size_t bytes);
+  /// A page with a host location behaves the same, but is not charged.
+  Storage(Origin origin, Gpu& gpu, std::size_t bytes, bool is_charged = true);
   /// Host memory, which someone else owns.
   Storage(Origin origin, std::uint8_t* host, std::size_t bytes);
   ~Storage();
@@ -49,6 +50,7 @@ class Storage {
   std::uint64_t id_;
   Origin origin_;
   std::size_t size_;
+  std::size_t charge_ = 0;
   Gpu* gpu_ = nullptr;
   std::uint8_t* host_ = nullptr;
   std::vector<Stretch> stretches_;

@@ -1,0 +1,175 @@
+// Pausing and resuming.
+#include <array>
+#include <random>
+
+#include <memlane/memlane.hpp>
+
+#include "framework/fixture.hpp"
+#include "kit/graph.hpp"
+#include "kit/throws.hpp"
+#include "pool/residency.hpp"
+#include "scenarios/scenario.hpp"
+
+namespace memlane::testing {
+namespace {
+
+class Pausing : public BackendTest {};
+class PausingGraphs : public BackendTest {};
+
+DeviceMemory tagged(const Pool& pool, const char* tag, std::uint8_t value, std::size_t bytes) {
+  const Scope scope(tag);
+  DeviceMemory buffer(bytes, pool.device(), {.pool = pool});
+  buffer.fill_async(std::byte{value});
+  return buffer;
+}
+
+::testing::AssertionResult is_all(const MemoryView& memory, std::uint8_t value) {
+  return holds(memory.stream(), memory.data(), value, memory.size_bytes());
+}
+
+TEST_P(Pausing, TakesOneTagsPagesAndGivesTheSameBytesBack) {
+  const Pool pool(device());
+  const Scope outer("engine");
+  const DeviceMemory weights = tagged(pool, "weights", 1, 7 * kMiB);
+  const DeviceMemory neighbour = tagged(pool, "weights2", 2, 3 * kMiB);
+  EXPECT_EQ(pool.pause({"weights"}), 6 * kMiB);
+  EXPECT_EQ(pool.stats().reserved_bytes, 4 * kMiB);
+  EXPECT_TRUE(pool.is_paused("weights"));
+  EXPECT_TRUE(is_all(neighbour, 2));
+
+  std::uint8_t byte = 0;
+  EXPECT_TRUE(throws<std::logic_error>([&] { weights.fill(std::byte{0}); }, {"is paused"}));
+  EXPECT_TRUE(throws<std::logic_error>(
+      [&] { raw::memcpy_async(&byte, weights.data(), 1, weights.stream()); }, {"is paused"}));
+  EXPECT_TRUE(throws<std::logic_error>([&] { return pool.pause({"weights"}); }, {"already"}));
+  EXPECT_TRUE(throws<std::logic_error>([&] { pool.resume(); }, {"not paused", "'weights'"}));
+  EXPECT_TRUE(throws<std::invalid_argument>([&] { return pool.pause({"weigh"}); }, {"'weigh'"}));
+
+  EXPECT_EQ(pool.pause({"engine/weights2", false}), 2 * kMiB);
+  pool.resume("weights");
+  pool.resume("engine/weights2");
+  EXPECT_TRUE(is_all(weights, 1));
+  EXPECT_EQ(pool.stats().paused_bytes, 0U);
+}
+
+TEST_P(Pausing, AWholePoolLeavesNothingReserved) {
+  const Pool pool(device());
+  const DeviceMemory small = tagged(pool, "a", 1, kKiB);
+  const DeviceMemory large = tagged(pool, "b", 2, 3 * kMiB);
+  GrowableMemory cache(3 * kMiB, device(), {.pool = pool});
+  cache.view().fill_async(std::byte{3}, {.stream = Stream(device())});
+  pool.pause();
+  EXPECT_EQ(pool.stats().reserved_bytes, 0U);
+  EXPECT_TRUE(throws<std::logic_error>([&] { cache.resize(8 * kMiB); }, {"is paused"}));
+  const DeviceMemory later = tagged(pool, "a", 4, kKiB);
+  pool.resume();
+  EXPECT_TRUE(is_all(small, 1) && is_all(large, 2) && is_all(cache.view(), 3) && is_all(later, 4));
+  pool.pause();  // A pool may end so.
+}
+
+TEST_P(Pausing, AResumeThatLacksMemoryCanBeRetriedAndSkipsWhatWasFreed) {
+  const Pool pool(device(), {.limit = 12 * kMiB});
+  const DeviceMemory kept = tagged(pool, "engine", 1, 6 * kMiB);
+  DeviceMemory freed = tagged(pool, "engine", 2, 6 * kMiB);
+  pool.pause({"engine"});
+  DeviceMemory trainer = tagged(pool, "trainer", 3, 10 * kMiB);
+  EXPECT_TRUE(throws<OutOfMemory>([&] { pool.resume("engine"); }, {"'engine'", "limit"}));
+  EXPECT_EQ(pool.stats().paused_bytes, 12 * kMiB);
+  trainer.reset();
+  trainer = tagged(pool, "trainer", 4, 6 * kMiB);
+  freed.reset();
+  pool.resume("engine");
+  EXPECT_TRUE(is_all(kept, 1) && is_all(trainer, 4));
+  EXPECT_EQ(pool.stats().peak_reserved_bytes, 12 * kMiB);
+}
+
+TEST_P(Pausing, RefusesSharedMemoryAndPoolsWithoutPages) {
+  const Pool pool(device());
+  const DeviceMemory buffer = tagged(pool, "a", 1, 4 * kMiB);
+  auto shared = detail::forbid_pausing(buffer.data<std::byte>() + kMiB, 1);
+  EXPECT_TRUE(throws<std::logic_error>([&] { return pool.pause(); }, {"another process"}));
+  EXPECT_TRUE(is_all(buffer, 1));
+  shared.reset();
+  EXPECT_EQ(pool.pause(), 4 * kMiB);
+  EXPECT_TRUE(throws<std::logic_error>([&] { return detail::forbid_pausing(buffer.data(), 1); }));
+  EXPECT_TRUE(throws<std::logic_error>([&] { return Pool(device(), {.move_pages = false}).pause(); }));
+}
+
+TEST_P(Pausing, RandomTurnsLoseNoByte) {
+  struct Held {
+    DeviceMemory memory;
+    std::uint8_t value = 0;
+  };
+  constexpr std::array kTags{"a", "b", ""};
+  const Pool pool(device(), {.slack = 0});
+  std::mt19937 random(7);
+  std::array<Held, 12> blocks;
+  const auto check = [&](const Held& held) {
+    const auto address = reinterpret_cast<detail::Address>(held.memory.data());
+    return held.memory.empty() || detail::is_paused({address, address + 1}) ||
+           is_all(held.memory, held.value);
+  };
+  for (int step = 0; step < 200; ++step) {
+    Held& held = blocks.at(random() % blocks.size());
+    ASSERT_TRUE(check(held)) << step;
+    held.memory.reset();
+    const char* tag = kTags.at(random() % 2);
+    const std::size_t bytes = 1 + random() % (random() % 2 == 0 ? 5 * kMiB : 600 * kKiB);
+    held.value = static_cast<std::uint8_t>(step);
+    held.memory = tagged(pool, tag, held.value, bytes);
+    if (random() % 4 != 0) continue;
+    if (random() % 3 == 0) tag = kTags.back();
+    pool.is_paused(tag) ? pool.resume(tag) : static_cast<void>(pool.pause({tag}));
+  }
+  for (const char* tag : kTags) {
+    if (pool.is_paused(tag)) pool.resume(tag);
+  }
+  EXPECT_FALSE(detail::is_anything_paused());
+  for (const Held& held : blocks) EXPECT_TRUE(check(held));
+  blocks = {};
+  EXPECT_TRUE(eventually([&] { return pool.trim(), pool.stats().reserved_bytes == 0; }));
+  EXPECT_EQ(pool.stats().paused_bytes, 0U);
+}
+
+TEST_P(PausingGraphs, TakesTheirScratchTooAndTheyRunAfterwards) {
+  const Pool pool(device());
+  const Stream stream(device());
+  const Scope scope("engine");
+  Graph graph(stream);
+  void* result = filled_block(pool, stream, 2, kLargeBlock);
+  pool.deallocate(filled_block(pool, stream, 1, kLargeBlock), stream);
+  EXPECT_TRUE(throws<CaptureError>([&] { return pool.pause(); }));
+  ASSERT_TRUE(graph.end());
+  graph.launch(stream);
+  EXPECT_EQ(pool.pause({"engine", false}), 2 * kLargeBlock);
+  pool.resume("engine");
+  graph.launch(stream);
+  EXPECT_TRUE(holds(stream, result, 2, kLargeBlock));
+}
+
+TEST_P(PausingGraphs, APrivatePoolKeepsOtherTagsBytesAndHandsOutNoPausedOne) {
+  const Stream stream(device());
+  GpuAllocator allocator{Pool(device())};
+  const auto routed = [&](const char* tag, std::uint8_t value, std::size_t bytes) {
+    const Scope scope(tag);
+    allocator.begin_route({0, 1}, [](NativeStream /*stream*/) { return true; });
+    const BlockInfo block = filled(allocator, stream, value, bytes);
+    allocator.end_route({0, 1});
+    return block;
+  };
+  const BlockInfo own = routed("a", 1, kLargeBlock);
+  allocator.deallocate(pointer_of(routed("a", 2, kLargeBlock)));
+  const BlockInfo beside = routed("a", 3, kKiB);
+  const BlockInfo others = routed("b", 4, kKiB);
+  EXPECT_EQ(allocator.pool().pause({"a"}), 2 * kLargeBlock);
+  const BlockInfo later = routed("b", 5, kLargeBlock);
+  EXPECT_TRUE(holds(stream, others, 4) && holds(stream, later, 5));
+  allocator.pool().resume("a");
+  EXPECT_TRUE(holds(stream, own, 1) && holds(stream, beside, 3) && holds(stream, later, 5));
+}
+
+MEMLANE_TEST_ON(Pausing, every_backend());
+MEMLANE_TEST_ON(PausingGraphs, gpu_only());
+
+}  // namespace
+}  // namespace memlane::testing
