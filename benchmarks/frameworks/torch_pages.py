@@ -79,7 +79,9 @@ def pinned_rates(device: memlane.Device) -> tuple[float, float]:
 
 def measure_pausing(device: memlane.Device, total: int) -> Figures:
     command = [sys.executable, "-c", NEIGHBOUR]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as peer:
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as peer:
         assert peer.stdout is not None
         peer.stdout.readline()
         down, up = pinned_rates(device)

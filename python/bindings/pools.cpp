@@ -161,7 +161,8 @@ void bind_pools(nb::module_& module) {
       .def("__init__", make_pool, "device"_a = nb::none(), nb::kw_only(), "limit"_a = nb::none(),
            "kind"_a = MemoryKind::device, "move_pages"_a = nb::none(),
            "pass_through"_a = nb::none(), "slack"_a = nb::none(), "on_out_of_memory"_a = nb::none(),
-           "guard"_a = nb::none(), "report_leaks"_a = nb::none(), "stream_waits"_a = nb::none(), "spill"_a = nb::none())
+           "guard"_a = nb::none(), "report_leaks"_a = nb::none(), "stream_waits"_a = nb::none(),
+           "spill"_a = nb::none())
       .def("allocate", allocate_block<Pool>, "size_bytes"_a, "stream"_a = nb::none(),
            "alignment"_a = kDefaultAlignment, "The address of memory for work on `stream`.")
       .def("deallocate", deallocate, "address"_a, "stream"_a = nb::none(),

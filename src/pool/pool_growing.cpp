@@ -5,6 +5,7 @@
 
 #include "origin/site.hpp"
 #include "pool/pool_core.hpp"
+#include "pool/residency.hpp"
 #include "pool/uses.hpp"
 
 namespace memlane::detail {
@@ -42,9 +43,10 @@ void PoolCore::resize(void* pointer, std::size_t bytes, std::size_t keep_bytes,
   Origin origin;
   Block& block = [&]() -> Block& {
     const Guard guard(*this, "resize");
-    Block& found = *large_blocks_.find(address).block;
-    origin = found.origin;
-    return found;
+    Block* found = large_blocks_.find(address).block;
+    if (found == nullptr) reject("resize", address);
+    origin = found->origin;
+    return *found;
   }();
   check_unpaused(pointer, block.size);
   if (bytes > capacity()) fail(bytes, kDefaultAlignment);

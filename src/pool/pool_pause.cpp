@@ -169,6 +169,11 @@ void PoolCore::forget_freed(Pause& pause) {
   const Guard guard(*this);
   const Caller host(lanes_.host());
   const Order order = stock_.begin_search(host);
+  for (const ArenaState& arena : stock_.arenas.all()) {
+    if (!arena.has_graphs()) continue;
+    // What is free there is still the scratch of some graph.
+    arena.graphs.for_each_heap([&](Heap& heap) { heaps.erase(static_cast<PagedHeap*>(&heap)); });
+  }
   for (PagedHeap* heap : heaps) {
     for (const Address address : heap->release_absent(pause.lane->timeline, order)) {
       gone.insert(pause.pages.extract(address));
@@ -192,6 +197,7 @@ void PoolCore::make_room_for(const Pause& pause) {
   if (fits()) return;
   trim(0);
   if (fits()) return;
+  if (reclaim(Caller(lanes_.host()))) trim(0);
   trim_pools_beside(*this);
   if (fits()) return;
   throw OutOfMemory("out of memory: it needs " + describe_bytes(figures.requested_bytes) +

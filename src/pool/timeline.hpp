@@ -36,7 +36,8 @@ class Timeline {
 
   /// Whether it follows a kept stream, and that is being captured.
   [[nodiscard]] bool is_capturing() const {
-    return kept_ != nullptr && backend_->capture_status(kept_) != CaptureStatus::none;
+    return kept_ != nullptr && !backend_->is_lost() &&
+           backend_->capture_status(kept_) != CaptureStatus::none;
   }
 
   /// Starts to follow a stream. `kept` is its handle if the pool may use that at any time.

@@ -92,7 +92,8 @@ TEST_P(Pausing, RefusesSharedMemoryAndPoolsWithoutPages) {
   shared.reset();
   EXPECT_EQ(pool.pause(), 4 * kMiB);
   EXPECT_TRUE(throws<std::logic_error>([&] { return detail::forbid_pausing(buffer.data(), 1); }));
-  EXPECT_TRUE(throws<std::logic_error>([&] { return Pool(device(), {.move_pages = false}).pause(); }));
+  EXPECT_TRUE(
+      throws<std::logic_error>([&] { return Pool(device(), {.move_pages = false}).pause(); }));
 }
 
 TEST_P(Pausing, RandomTurnsLoseNoByte) {
@@ -145,6 +146,34 @@ TEST_P(PausingGraphs, TakesTheirScratchTooAndTheyRunAfterwards) {
   pool.resume("engine");
   graph.launch(stream);
   EXPECT_TRUE(holds(stream, result, 2, kLargeBlock));
+}
+
+TEST_P(PausingGraphs, ThatShareAnArenaGetAllTheirScratchBack) {
+  const Pool pool(device());
+  const Stream stream(device());
+  const Arena arena = pool.create_arena();
+  const auto capture = [&](Graph& graph, const char* tag, std::size_t bytes) {
+    const Scope scope(tag);
+    arena.share_with_capture(stream);
+    void* scratch = filled_block(pool, stream, 1, bytes);
+    pool.deallocate(scratch, stream);
+    EXPECT_TRUE(graph.end());
+    return scratch;
+  };
+  Graph first(stream);
+  const void* scratch = capture(first, "a", 2 * kLargeBlock);
+  Graph second(stream);
+  capture(second, "a", 2 * kMiB);
+  EXPECT_EQ(pool.pause({"a"}), 2 * kLargeBlock);
+  EXPECT_EQ(arena.reserved_bytes(), 0U);
+  pool.resume("a");
+  ASSERT_EQ(arena.reserved_bytes(), 2 * kLargeBlock);
+  first.launch(stream);
+  EXPECT_TRUE(holds(stream, scratch, 1, 2 * kLargeBlock));
+
+  Graph others(stream);
+  capture(others, "b", 2 * kMiB);
+  EXPECT_TRUE(throws<std::invalid_argument>([&] { return pool.pause({"a"}); }));
 }
 
 TEST_P(PausingGraphs, APrivatePoolKeepsOtherTagsBytesAndHandsOutNoPausedOne) {

@@ -186,8 +186,8 @@ bool GpuMemory::open_to(int peer) {
 
   const std::lock_guard guard(mappings_mutex_);
   for (const CUmemAccessDesc& known : peer_grants_) {
-    if (known.location.type == grant.location.type && known.location.id == grant.location.id)
-      return true;
+    const CUmemLocation& place = known.location;
+    if (place.type == grant.location.type && place.id == grant.location.id) return true;
   }
   for (const auto& [address, page] : mappings_) {
     context_.check(driver.cuMemSetAccess(address, page.bytes, &grant, 1), "cuMemSetAccess");
