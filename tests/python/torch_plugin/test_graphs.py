@@ -170,7 +170,8 @@ def test_nccl_reduces_eagerly_and_in_a_graph(tmp_path):
     graph.replay()
     assert float(gathered.min()) == 6
     backend = distributed.group.WORLD._get_backend(gpu)
-    for pool in (torch.cuda.MemPool(backend.mem_allocator), torch.cuda.MemPool()):
+    source_of_pages = backend.mem_allocator if backend.supports_tensor_alloc(gpu) else None
+    for pool in (torch.cuda.MemPool(source_of_pages), torch.cuda.MemPool()):
         with torch.cuda.use_mem_pool(pool):
             registered = [floats(4, 5), floats(4, 0)]
         backend.register_mem_pool(pool)
