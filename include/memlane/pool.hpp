@@ -55,7 +55,7 @@ struct PoolOptions {
   /// `MEMLANE_REPORT_LEAKS`; false by default.
   std::optional<bool> report_leaks = std::nullopt;
   /// False makes the pool grow rather than have one stream wait for another's freed memory, unless
-  /// the request would fail. `MEMLANE_STREAM_WAITS`; true by default.
+  /// the request would fail. `MEMLANE_STREAM_WAITS`; true by default, but not under a framework.
   std::optional<bool> stream_waits = std::nullopt;
 };
 

@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include <memlane/detail/framework.hpp>
 #include <memlane/error.hpp>
 
 #include "gil.hpp"
@@ -37,7 +38,9 @@ CupyDevice::CupyDevice(const Device& device, int index, CupyCurrent current, nb:
       index_(index),
       current_(std::move(current)),
       synchronize_(std::move(synchronize)),
-      streams_(device, std::move(owns_handle)) {}
+      streams_(device, std::move(owns_handle)) {
+  detail::framework::avoid_stream_waits(pool_);
+}
 
 Pool CupyDevice::pool(MemoryKind kind) const {
   return kind == MemoryKind::device ? pool_ : device_.pool(kind);

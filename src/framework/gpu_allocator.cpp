@@ -38,6 +38,8 @@ Usage& class_of(Stats& stats, const BlockInfo& block) noexcept {
 
 }  // namespace
 
+void avoid_stream_waits(const Pool& pool) { PoolCore::of(pool).avoid_stream_waits(); }
+
 GpuAllocator::State::State(const Pool& shared_pool)
     : pool(shared_pool),
       gpu(gpu_of(pool)),
@@ -46,6 +48,7 @@ GpuAllocator::State::State(const Pool& shared_pool)
       first_limit(pool.limit()),
       transient(std::make_shared<PrivatePool>(PoolId{}, has_pages, SegmentSource{})) {
   PoolCore::of(pool).set_reclaimer(reclaimer);
+  avoid_stream_waits(pool);
 }
 
 GpuAllocator::GpuAllocator(const Pool& pool) : state_(std::make_unique<State>(pool)) {}

@@ -132,6 +132,11 @@ void PoolCore::set_callback(OutOfMemoryCallback callback) {
   callback_.swap(held);
 }
 
+void PoolCore::avoid_stream_waits() {
+  const Guard guard(*this);
+  stock_.waits_before_growing = settings_.stream_waits.value_or(false);
+}
+
 void PoolCore::set_reclaimer(std::weak_ptr<const Reclaimer> reclaimer) {
   const Guard guard(*this);
   reclaimer_.swap(reclaimer);

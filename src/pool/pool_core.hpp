@@ -89,6 +89,8 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   [[nodiscard]] std::optional<std::size_t> limit();
   void set_limit(std::optional<std::size_t> limit);
   void set_callback(OutOfMemoryCallback callback);
+  /// Switches `stream_waits` off, unless the user has set it.
+  void avoid_stream_waits();
   /// Gives back blocks that a layer above has cached. It is told whether the request that is about
   /// to fail is part of a capture. No lock is held.
   using Reclaimer = std::function<void(bool in_capture)>;

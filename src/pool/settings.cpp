@@ -35,7 +35,8 @@ PoolSettings::PoolSettings(const Device& device, const PoolOptions& options)
       pass_through(flag(options.pass_through, "MEMLANE_PASS_THROUGH", false)),
       guard(options.guard ? *options.guard : guard_setting()),
       report_leaks(flag(options.report_leaks, "MEMLANE_REPORT_LEAKS", false)),
-      stream_waits(flag(options.stream_waits, "MEMLANE_STREAM_WAITS", true)) {
+      stream_waits(options.stream_waits ? options.stream_waits
+                                        : flag_setting("MEMLANE_STREAM_WAITS")) {
   if (guard > GuardMode::strict) throw std::invalid_argument("Pool: the guard mode is unknown");
   if (!limit && kind == canonical_kind(device, MemoryKind::device)) {
     limit = bytes_setting("MEMLANE_LIMIT");

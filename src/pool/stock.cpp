@@ -40,11 +40,11 @@ Stock::Stock(MemorySource& source, const PoolSettings& settings, Lanes& lanes)
     : ledger(source),
       backing(backing_for(ledger.traits, settings)),
       limit(settings.limit),
+      waits_before_growing(settings.stream_waits.value_or(true)),
       budget(settings.slack),
       main(ledger, backing, true),
       arenas(ledger, backing, lanes),
-      lanes_(lanes),
-      ordinary_patience_(settings.stream_waits ? Patience::prompt : Patience::none) {}
+      lanes_(lanes) {}
 
 Order Stock::begin_search(const Caller& caller) noexcept {
   lanes_.release_closed(ledger.discards);
@@ -76,6 +76,7 @@ Block* Stock::take(Space& space, Heap& from, Extent extent, Order& order, Effort
 
 Block* Stock::escalate(Search& search) {
   Heap& heap = search.heap;
+  const Patience patience = waits_before_growing ? Patience::prompt : Patience::none;
   if (search.space.has_leftovers_for(heap)) {
     const std::size_t room = room_under(budget.bytes());
     if (heap.plan(search.extent, room, search.order, Patience::none).missing > room) {
@@ -84,11 +85,11 @@ Block* Stock::escalate(Search& search) {
   }
   // Within the budget: grow or move idle pages, else wait for another stream, which costs overlap.
   if (Block* block = place(search, heap, Patience::none, false)) return block;
-  if (Block* block = place(search, heap, ordinary_patience_, false)) return block;
+  if (Block* block = place(search, heap, patience, false)) return block;
 
   // Past it: grow by no more than is lacking, and give back what lies idle elsewhere.
   take_back_all_segments(search.order);
-  const std::size_t growth = heap.plan(search.extent, 0, search.order, ordinary_patience_).growth;
+  const std::size_t growth = heap.plan(search.extent, 0, search.order, patience).growth;
   const std::size_t tolerance = std::max(kLeastTolerance, budget.bytes() / kBudgetPerTolerance);
   const std::size_t bound =
       std::min(std::max(budget.bytes() + tolerance, ledger.peak_reserved), search.ceiling);
@@ -96,7 +97,7 @@ Block* Stock::escalate(Search& search) {
     release_down_to(bound - std::min(bound, growth), search.order, Effort::ordinary,
                     backing == Backing::pages ? &heap : nullptr);
   }
-  if (Block* block = place(search, heap, ordinary_patience_, true)) return block;
+  if (Block* block = place(search, heap, patience, true)) return block;
   if (search.effort == Effort::ordinary) return nullptr;
 
   // At the ceiling: wait for anything that a stream can wait for, and take memory of either heap.

@@ -69,6 +69,7 @@ class Stock {
   Ledger ledger;
   const Backing backing;
   std::optional<std::size_t> limit;
+  bool waits_before_growing;
   Budget budget;
   Space main;
   Arenas arenas;
@@ -102,7 +103,6 @@ class Stock {
                                            Order& order);
 
   Lanes& lanes_;
-  const Patience ordinary_patience_;
   std::map<Address, Segment> segments_;
   std::size_t segment_bytes_ = 0;
   std::size_t peak_segment_bytes_ = 0;

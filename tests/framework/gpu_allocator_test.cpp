@@ -96,6 +96,19 @@ TEST_P(FrameworkBlocks, ThatAreCachedGoBackBeforeAnotherUserRunsOut) {
   EXPECT_NE(allocator.pool().allocate(60 * kMiB, current), nullptr);
 }
 
+TEST_P(FrameworkBlocks, MakeAStreamWaitForAnotherOnlyIfTheUserAsks) {
+  for (const std::optional<bool> asked : {std::optional<bool>(), std::optional(true)}) {
+    const Stream first(device());
+    const Stream second(device());
+    GpuAllocator allocator(Pool(device(), {.stream_waits = asked}));
+    allocator.deallocate(pointer_of(allocator.allocate(2 * kMiB, lasting(second))));
+    const Stall stall(first);
+    allocator.deallocate(pointer_of(allocator.allocate(32 * kMiB, lasting(first))));
+    static_cast<void>(allocator.allocate(32 * kMiB, lasting(second)));
+    EXPECT_EQ(allocator.pool().stats().stream_waits, asked ? 1U : 0U);
+  }
+}
+
 TEST_P(FrameworkBlocks, OutliveAStreamThatDoesNotLast) {
   GpuAllocator allocator{Pool(device())};
   auto doomed = std::make_optional<ForeignStream>(device());

@@ -195,6 +195,10 @@ class MEMLANE_API GpuAllocator {
   std::unique_ptr<State> state_;
 };
 
+/// A framework's own allocator never makes one stream wait for another, and programs count on that
+/// for overlap and to avoid deadlock. This switches `stream_waits` off, unless the user has set it.
+MEMLANE_API void avoid_stream_waits(const Pool& pool);
+
 /// Makes the pinned memory that pools get from now on usable in forked children, such as a data
 /// loader's workers, as a framework's own is.
 MEMLANE_API void share_pinned_with_children() noexcept;

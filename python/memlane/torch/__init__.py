@@ -16,7 +16,6 @@ __all__ = ["BuildError", "build", "install", "is_installed"]
 _ON = ("1", "true", "yes", "on")
 _OFF = ("0", "false", "no", "off")
 _NCCL_REGISTERS_ALL = "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"
-_RANK_COUNTS = ("WORLD_SIZE", "SLURM_NTASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
 
 _lock = threading.Lock()
 _installed_parts: dict[str, bool] = {}
@@ -40,10 +39,6 @@ def _has_gpu() -> bool:
     except OSError:
         return False
     return True
-
-
-def _is_one_of_many_ranks() -> bool:
-    return any(os.environ.get(name, "1").strip() not in ("", "1") for name in _RANK_COUNTS)
 
 
 def _load() -> ctypes.CDLL:
@@ -106,9 +101,6 @@ def install(*, copies: bool | None = None, pinned: bool | None = None) -> None:
         else:
             for part in (name for name, is_wanted in parts.items() if is_wanted):
                 _install_part(extension, part)
-        if _is_one_of_many_ranks():
-            # A stream may be waiting for another rank, which may be waiting for this one.
-            os.environ.setdefault("MEMLANE_STREAM_WAITS", "0")
         _installed_parts.update(parts)
 
 

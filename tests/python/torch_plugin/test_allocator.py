@@ -200,8 +200,8 @@ def test_sharing_with_another_process_is_refused_clearly():
 
 
 @isolated(installs=False)
-def test_one_of_many_ranks_does_not_wait_for_its_other_streams():
-    os.environ.update(WORLD_SIZE="2", PYTORCH_CUDA_ALLOC_CONF="backend:native")
+def test_a_stream_does_not_wait_for_another_while_there_is_room():
+    os.environ.update(PYTORCH_CUDA_ALLOC_CONF="backend:native")
     memlane.torch.install()
     with pytest.warns(RuntimeWarning, match="copies=False has no effect"):
         memlane.torch.install(copies=False)
