@@ -1,43 +1,28 @@
 // Scopes, under `memlane.scope`.
-#include <memory>
-#include <thread>
+#include <string_view>
+#include <vector>
 
-#include <memlane/scope.hpp>
+#include <memlane/detail/origin.hpp>
 
 #include "arguments.hpp"
 #include "bind.hpp"
 
 namespace memlane::python {
-namespace {
-
-class OpenScope {
- public:
-  explicit OpenScope(nb::handle tag) {
-    if (!nb::isinstance<nb::str>(tag)) fail_type("the tag", "a str", tag);
-    const auto bytes = nb::cast<nb::bytes>(tag.attr("encode")("utf-8", "backslashreplace"));
-    scope_ = std::make_unique<Scope>(std::string_view(bytes.c_str(), bytes.size()));
-  }
-  ~OpenScope() { close(); }
-  OpenScope(const OpenScope&) = delete;
-  OpenScope& operator=(const OpenScope&) = delete;
-
-  /// A generator may end on another thread than it began on. That one still points to the scope.
-  void close() noexcept {
-    if (std::this_thread::get_id() != thread_) static_cast<void>(scope_.release());
-    scope_.reset();
-  }
-
- private:
-  std::unique_ptr<Scope> scope_;
-  std::thread::id thread_ = std::this_thread::get_id();
-};
-
-}  // namespace
 
 void bind_scopes(nb::module_& module) {
-  nb::class_<OpenScope>(module, "_OpenScope", nb::is_final())
-      .def(nb::init<nb::handle>(), "tag"_a.none())
-      .def("close", &OpenScope::close);
+  nb::class_<detail::ScopeSlot>(module, "_ScopeSlot", nb::is_final())
+      .def(nb::init<>())
+      .def(
+          "show",
+          [](detail::ScopeSlot& slot, const nb::list& tags) {
+            std::vector<std::string_view> texts;
+            for (const nb::handle tag : tags) {
+              const auto bytes = nb::cast<nb::bytes>(tag);
+              texts.emplace_back(bytes.c_str(), bytes.size());
+            }
+            slot.show(texts);
+          },
+          "tags"_a);
 }
 
 }  // namespace memlane::python

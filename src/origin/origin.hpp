@@ -1,6 +1,7 @@
 // Where a block comes from: its scope, its call site and its buffer's name.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <string>
 
@@ -11,16 +12,6 @@ namespace memlane::detail {
 /// Zero is none.
 using ScopeId = std::uint32_t;
 
-/// One nesting of tags. It never changes and is never destroyed, so addresses can be compared.
-struct ScopeNode {
-  ScopeId id = 0;
-  const ScopeNode* parent = nullptr;
-  std::string tag;
-
-  /// The tags from the outermost to this one, joined by '/'.
-  [[nodiscard]] std::string path() const;
-};
-
 struct Origin {
   ScopeId scope = 0;
   SiteId site = 0;
@@ -28,14 +19,37 @@ struct Origin {
   const std::string* name = nullptr;
 };
 
-struct ThreadOrigin {
-  Origin origin;  ///< With no site and no name.
-  const ScopeNode* scope = nullptr;
-};
-[[gnu::tls_model("initial-exec")]] inline constinit thread_local ThreadOrigin thread_origin;
+/// One nesting of tags. It never changes and is never destroyed, so addresses can be compared.
+struct ScopeNode {
+  ScopeId id = 0;
+  const ScopeNode* parent = nullptr;
+  std::string tag;
+  Origin origin{id};  ///< With no site and no name.
 
-/// The calling thread's innermost scope, or null. It costs one load.
-[[nodiscard]] inline const ScopeNode* current_scope() noexcept { return thread_origin.scope; }
+  /// The tags from the outermost to this one, joined by '/'.
+  [[nodiscard]] std::string path() const;
+};
+
+/// Holds one thread's scope. Another thread writes it when a generator ends there.
+struct ScopeCell {
+  std::atomic<const ScopeNode*> scope{nullptr};
+  std::atomic<bool> is_carrier_behind{false};
+};
+/// Of every thread that has had no scope. It is never written.
+inline constinit ScopeCell empty_scope_cell;
+[[gnu::tls_model("initial-exec")]] inline constinit thread_local ScopeCell* scope_cell =
+    &empty_scope_cell;
+
+/// The calling thread's innermost scope, or null. It costs two loads.
+[[nodiscard]] inline const ScopeNode* current_scope() noexcept {
+  return scope_cell->scope.load(std::memory_order_acquire);
+}
+
+[[nodiscard]] inline const Origin& current_origin() noexcept {
+  static constexpr Origin kNone;
+  const ScopeNode* scope = current_scope();
+  return scope != nullptr ? scope->origin : kNone;
+}
 
 /// `id` is not zero. It takes a lock that nests inside any other.
 [[nodiscard]] const ScopeNode& scope_with(ScopeId id);

@@ -7,7 +7,7 @@ namespace memlane::detail {
 void* allocate_named(const Pool& pool, std::size_t bytes, const Stream& stream,
                      std::size_t alignment, const std::string& name) {
   return PoolCore::of(pool).allocate(bytes, stream, alignment, nullptr,
-                                     {.scope = thread_origin.origin.scope, .name = &name});
+                                     {.scope = current_origin().scope, .name = &name});
 }
 
 void rename_block(const Pool& pool, const void* pointer, std::string_view name,

@@ -30,7 +30,7 @@ Pool::Pool(const Device& device, PoolOptions options)
 Pool::Pool(std::shared_ptr<detail::PoolCore> core) noexcept : core_(std::move(core)) {}
 
 void* Pool::allocate(std::size_t bytes, const Stream& stream, std::size_t alignment) const {
-  return core_->allocate(bytes, stream, alignment, nullptr, detail::thread_origin.origin);
+  return core_->allocate(bytes, stream, alignment, nullptr, detail::current_origin());
 }
 
 void Pool::deallocate(void* pointer, const Stream& stream) const {
@@ -76,8 +76,7 @@ Arena::Arena(const Pool& pool, std::shared_ptr<detail::ArenaState> state) noexce
     : pool_(pool), state_(std::move(state)) {}
 
 void* Arena::allocate(std::size_t bytes, const Stream& stream, std::size_t alignment) const {
-  return pool_.core_->allocate(bytes, stream, alignment, state_.get(),
-                               detail::thread_origin.origin);
+  return pool_.core_->allocate(bytes, stream, alignment, state_.get(), detail::current_origin());
 }
 
 void Arena::share_with_capture(const Stream& stream) const {

@@ -3,6 +3,8 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <span>
 #include <string_view>
 
 #include <memlane/export.hpp>
@@ -39,6 +41,24 @@ class MEMLANE_API CarriedScope {
 
  private:
   bool is_carried_ = false;
+};
+
+struct ScopeCell;
+
+/// Sets the scope of the thread that made it, for a language that keeps its own open scopes.
+class MEMLANE_API ScopeSlot {
+ public:
+  ScopeSlot();
+
+  /// Replaces the tags last shown, inside the scope that the thread had without them. Calls come
+  /// one at a time, from any thread, even after the slot's own has ended.
+  void show(std::span<const std::string_view> tags);
+
+ private:
+  std::shared_ptr<ScopeCell> cell_;
+  bool is_showing_ = false;
+  const ScopeNode* own_ = nullptr;   ///< The thread's scope without the tags.
+  const ScopeNode* base_ = nullptr;  ///< That, or else the one that was carried to it.
 };
 
 }  // namespace memlane::detail
