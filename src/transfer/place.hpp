@@ -25,6 +25,9 @@ enum class Residence : std::uint8_t {
   return first < second + second_bytes && second < first + first_bytes;
 }
 
+/// The namespace keeps its symbols apart from those of the pool's `Place`.
+inline namespace transfer_end {
+
 struct Place {
   std::byte* pointer = nullptr;
   /// The GPU that owns or allocated it, if any.
@@ -57,6 +60,8 @@ struct Place {
     return is_mapped && (residence != Residence::device || gpu == runner);
   }
 };
+
+}  // namespace transfer_end
 
 /// The GPU that should move bytes between two places, or null if the host should.
 [[nodiscard]] Gpu* gpu_between(const Place& to, const Place& from) noexcept;
