@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <limits>
 #include <vector>
 
 #include <memlane/detail/dry_pool.hpp>
@@ -23,11 +24,10 @@ bool uses_device(const PoolTrace& trace, const ReplaySetup& setup) {
 }
 
 Pool make_pool(const PoolTrace& trace, const ReplaySetup& setup) {
-  PoolOptions options{.limit = setup.limit};
-  if (trace.kind == "pinned" || trace.kind == "managed") options.move_pages = false;
+  const PoolOptions options = options_for_replay(trace, setup.limit);
   Pool pool =
       uses_device(trace, setup) ? Pool(setup.device, options) : detail::make_dry_pool(options);
-  pool.set_limit(setup.limit);  // Whatever the environment says.
+  pool.set_limit(setup.limit);
   return pool;
 }
 
@@ -75,6 +75,15 @@ class Replayer {
 };
 
 }  // namespace
+
+PoolOptions options_for_replay(const PoolTrace& trace, std::optional<std::size_t> limit) {
+  return {.limit = limit.value_or(std::numeric_limits<std::size_t>::max()),
+          .move_pages = trace.kind != "pinned" && trace.kind != "managed",
+          .pass_through = false,
+          .guard = GuardMode::off,
+          .report_leaks = false,
+          .stream_waits = true};
+}
 
 ReplayResult replay(const PoolTrace& trace, const ReplaySetup& setup) {
   Replayer replayer(trace, setup);

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include <memlane/device.hpp>
+#include <memlane/pool.hpp>
 
 #include "trace/model.hpp"
 
@@ -45,5 +46,10 @@ struct ReplayResult {
 /// small. The setup's own limit plays no part.
 [[nodiscard]] std::optional<std::size_t> find_least_limit(const PoolTrace& trace,
                                                           ReplaySetup setup);
+
+/// Leaves only the slack to the environment, whose settings are meant for the recorded program.
+/// For no limit it has the largest, so follow it with `set_limit`.
+[[nodiscard]] PoolOptions options_for_replay(const PoolTrace& trace,
+                                             std::optional<std::size_t> limit);
 
 }  // namespace memlane::trace

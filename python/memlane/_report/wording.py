@@ -125,8 +125,11 @@ def _about_holders(diagnosis: Diagnosis) -> list[str]:
     owners = (diagnosis.at_failure or diagnosis.at_peak).owners
     blamed = diagnosis.verdict in (Verdict.LEAK, Verdict.GROWTH)
     next_one = bool(blamed and owners and owners[0].id == diagnosis.growth[0].group.id)
+    # The verdict may be about a later moment than a failure that the program survived.
+    survived = diagnosis.at_failure and diagnosis.failure and diagnosis.failure.later_allocations
+    opening = "At the failure, the" if survived else "The"
     return [
-        f"The {'next ' if next_one else ''}largest holder is {name_of(owner)}, "
+        f"{opening} {'next ' if next_one else ''}largest holder is {name_of(owner)}, "
         f"with {_holding(owner)}."
         for owner in owners[next_one:][:1]
     ]

@@ -7,6 +7,8 @@
 #include <memlane/error.hpp>
 #include <memlane/pool.hpp>
 
+#include "trace/replay.hpp"
+
 namespace memlane::trace {
 namespace {
 
@@ -15,9 +17,7 @@ constexpr std::size_t kSamples = 6000;
 class DryRun {
  public:
   DryRun(const PoolTrace& trace, std::optional<std::size_t> limit)
-      : trace_(&trace),
-        pool_(detail::make_dry_pool(
-            {.move_pages = trace.kind != "pinned" && trace.kind != "managed"})) {
+      : trace_(&trace), pool_(detail::make_dry_pool(options_for_replay(trace, limit))) {
     pool_.set_limit(limit);
     do {
       streams_.emplace_back(pool_.device());

@@ -66,6 +66,14 @@ std::optional<std::uint64_t> parse_whole_number(std::string_view text) {
   return parse_scientific(text);
 }
 
+bool may_be_rounded(std::string_view text) {
+  const auto number = parse_scientific(text.substr(text.starts_with('+') ? 1 : 0));
+  if (!number) return false;
+  const auto written = std::ranges::count_if(text.substr(0, text.find_first_of("eE")),
+                                             [](char each) { return each >= '0' && each <= '9'; });
+  return written < std::ssize(std::to_string(*number));
+}
+
 std::optional<std::uint64_t> parse_hexadecimal(std::string_view text) {
   if (text.starts_with("0x") || text.starts_with("0X")) return parse_digits(text.substr(2), 16);
   if (text == "(nil)" || text == "(NIL)" || text == "(Nil)") return 0;

@@ -11,6 +11,9 @@ namespace memlane::trace {
 /// negative number, an overflow, or "1.000", which may be one or a thousand.
 [[nodiscard]] std::optional<std::uint64_t> parse_whole_number(std::string_view text);
 
+/// For a whole number: whether its exponent supplies digits that were not written, as in 1.05E+06.
+[[nodiscard]] bool may_be_rounded(std::string_view text);
+
 /// With or without "0x". "(nil)" is 0.
 [[nodiscard]] std::optional<std::uint64_t> parse_hexadecimal(std::string_view text);
 

@@ -125,9 +125,21 @@ class TextReader {
     return true;
   }
 
-  [[nodiscard]] std::optional<std::uint64_t> optional_number(std::size_t column) const {
+  std::uint64_t size(std::size_t column) {
+    const std::uint64_t bytes = table_->number(column);
+    if (!has_rounded_size_ && may_be_rounded(table_->find(column))) {
+      has_rounded_size_ = true;
+      trace_->notes.push_back("A spreadsheet may have rounded the sizes: the one on line " +
+                              std::to_string(table_->line()) + " is " +
+                              excerpt(table_->find(column)) + ", and is read as " +
+                              std::to_string(bytes) + ".");
+    }
+    return bytes;
+  }
+
+  std::optional<std::uint64_t> optional_size(std::size_t column) {
     if (table_->find(column).empty()) return std::nullopt;
-    return table_->number(column);
+    return size(column);
   }
 
   void add_csv_row() {
@@ -139,9 +151,9 @@ class TextReader {
     const std::uint64_t id = table_->number(csv::kId);
     const Call call{.stream = table_->number(csv::kStream), .line = table_->line()};
     if (allocates) {
-      calls_.allocate(id, table_->number(csv::kBytes), call);
+      calls_.allocate(id, size(csv::kBytes), call);
     } else {
-      calls_.free(id, optional_number(csv::kBytes), call);
+      calls_.free(id, optional_size(csv::kBytes), call);
     }
   }
 
@@ -178,14 +190,14 @@ class TextReader {
                  "; write 'allocate', 'free' or 'allocate failure'");
     }
     const Call call{table_->handle(rmm::kStream), log_time(), table_->line()};
-    if (action == Action::fail) return calls_.fail(table_->number(rmm::kSize), call);
+    if (action == Action::fail) return calls_.fail(size(rmm::kSize), call);
     const std::uint64_t pointer = table_->handle(rmm::kPointer);
     if (action == Action::free) {
-      if (pointer != 0) calls_.free(pointer, optional_number(rmm::kSize), call);
+      if (pointer != 0) calls_.free(pointer, optional_size(rmm::kSize), call);
     } else if (pointer != 0) {
-      calls_.allocate(pointer, table_->number(rmm::kSize), call);
-    } else if (table_->number(rmm::kSize) != 0) {  // RMM gives null for zero bytes.
-      calls_.fail(table_->number(rmm::kSize), call);
+      calls_.allocate(pointer, size(rmm::kSize), call);
+    } else if (size(rmm::kSize) != 0) {  // RMM gives null for zero bytes.
+      calls_.fail(size(rmm::kSize), call);
     }
   }
 
@@ -194,6 +206,7 @@ class TextReader {
   TextCalls calls_;
   std::optional<Table> table_;
   LogClock clock_;
+  bool has_rounded_size_ = false;
 };
 
 }  // namespace

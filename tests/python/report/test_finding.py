@@ -170,7 +170,9 @@ def test_a_leak_after_a_failure_that_was_survived(report):
     def each_step(program, step):
         program.fail(4096 * MIB) if step == 1 else program.allocate(9 * MIB, 15)
 
-    assert report(recording(training(30, each_step)))["finding"].startswith("Leak: train.py:15")
+    found = report(recording(training(30, each_step)))
+    assert found["finding"].startswith("Leak: train.py:15")
+    assert "At the failure, the largest holder is " in str(found)
 
 
 def test_the_device_that_failed_comes_first(report):

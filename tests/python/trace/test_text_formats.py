@@ -67,6 +67,16 @@ def test_the_log_of_a_killed_process_reads_to_its_last_whole_row(rest):
     assert "stops in the middle of line 11" in trace.notes[0]
 
 
+@pytest.mark.parametrize(
+    ("size", "notes"), [("1.05E+06", 1), ("1E+06", 1), ("1.048576e+06", 0), ("0x1e5", 0)]
+)
+def test_sizes_that_may_be_rounded_get_one_note(size, notes):
+    csv = f"{HEADER}alloc,1,{size},0\nalloc,2,{size},0\n"
+    for text in (csv, f"{LOG_HEADER}1,00:00:01.0,allocate,0x7f00,{size},0x0\n"):
+        found = [f"rounded the sizes: the one on line 2 is '{size}'" in n for n in read(text).notes]
+        assert found == [True] * notes
+
+
 def test_spoilt_times_are_left_out():
     trace = read(LOG.replace("00:00:00.010120", "00:00.0"))
     assert figures(trace) == FIGURES[LOG]
