@@ -1,13 +1,19 @@
 #include "pool/diagnostics.hpp"
 
 #include <atomic>
+#include <chrono>
+#include <cstdio>
 #include <cstdlib>
+#include <memory>
 #include <stdexcept>
+#include <thread>
 
 #include <memlane/recording.hpp>
 
 #include "device/message.hpp"
 #include "device/settings.hpp"
+#include "origin/interned.hpp"
+#include "origin/site.hpp"
 #include "origin/watchers.hpp"
 #include "pool/pool_core.hpp"
 #include "pool/registry.hpp"
@@ -19,11 +25,57 @@ namespace {
 
 constinit std::atomic<bool> has_read_settings{false};
 constinit std::atomic<bool> has_chosen_call_sites{false};
+constinit std::atomic<bool> has_leak_reports{false};
+
+constexpr std::chrono::seconds kLongestWaitAtExit{2};
+
+void pass_pool_locks() {
+  const auto none = [](const auto& /*item*/) { return false; };
+  static_cast<void>(Interned<Site>::instance().find(0, none));
+  static_cast<void>(Interned<ScopeNode>::instance().find(0, none));
+  for_each_pool([](PoolCore& pool) {
+    if (!pool.backend().is_lost()) static_cast<void>(pool.stats());
+  });
+}
+
+/// A signal's handler that calls `exit` may have interrupted the holder of a lock, which is then
+/// never released. So another thread tries the locks first, and is left behind if it sticks.
+bool can_pass(void (*pass_locks)(), const char* loss) noexcept {
+  try {
+    const auto has_passed = std::make_shared<std::atomic<bool>>(false);
+    std::thread scout([=] {
+      try {
+        pass_locks();
+      } catch (...) {
+        // The real call meets this too, and reports it.
+      }
+      has_passed->store(true);
+    });
+    const auto deadline = std::chrono::steady_clock::now() + kLongestWaitAtExit;
+    while (!has_passed->load()) {
+      if (std::chrono::steady_clock::now() > deadline) {
+        scout.detach();
+        std::fprintf(stderr, "memlane: warning: a lock is still held at exit, so %s\n", loss);
+        return false;
+      }
+      std::this_thread::sleep_for(std::chrono::microseconds(100));
+    }
+    scout.join();
+  } catch (...) {
+    // With no thread to spare, the ordinary exit matters more.
+  }
+  return true;
+}
 
 /// It runs after the program's own statics are destroyed, whose blocks are no leaks.
 [[gnu::destructor]] void finish_diagnostics() noexcept {
-  recording::stop_at_exit();
-  if (has_read_settings.load()) for_each_pool([](PoolCore& pool) { pool.report_leaks(); });
+  if (is_watching(Watcher::recorder) &&
+      can_pass(recording::pass_lock, "the recording lacks its end")) {
+    recording::stop_at_exit();
+  }
+  if (has_leak_reports.load() && can_pass(pass_pool_locks, "leaks are not reported")) {
+    for_each_pool([](PoolCore& pool) { pool.report_leaks(); });
+  }
 }
 
 }  // namespace
@@ -50,8 +102,13 @@ void check_guards_at_exit(DeviceType type) noexcept {
   static constinit std::atomic<bool> has_cpu{false};
   static constinit std::atomic<bool> has_gpu{false};
   if ((type == DeviceType::cpu ? has_cpu : has_gpu).exchange(true)) return;
-  std::atexit([] { for_each_pool([](PoolCore& pool) { pool.check_guards_at_end(); }); });
+  std::atexit([] {
+    if (!can_pass(pass_pool_locks, "the guards are not checked")) return;
+    for_each_pool([](PoolCore& pool) { pool.check_guards_at_end(); });
+  });
 }
+
+void report_leaks_at_exit() noexcept { has_leak_reports.store(true); }
 
 }  // namespace detail
 

@@ -12,4 +12,7 @@ void read_diagnostic_settings();
 /// driver's own shutdown.
 void check_guards_at_exit(DeviceType type) noexcept;
 
+/// Call it for a pool that reports its leaks. Until then the exit touches no pool.
+void report_leaks_at_exit() noexcept;
+
 }  // namespace memlane::detail

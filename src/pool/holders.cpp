@@ -1,19 +1,28 @@
 #include "pool/holders.hpp"
 
 #include <algorithm>
+#include <limits>
 #include <string_view>
 
 #include "device/message.hpp"
 #include "origin/site.hpp"
 
 namespace memlane::detail {
+namespace {
 
-std::string describe_origin(const Origin& origin) {
-  std::string text = origin.name != nullptr && !origin.name->empty() ? quote(*origin.name) : "";
-  if (text.empty() && (origin.scope != 0 || origin.site != 0)) text = "unnamed memory";
+std::string describe_place(const Origin& origin) {
+  std::string text;
   if (origin.scope != 0) text += " in scope " + quote(scope_with(origin.scope).path());
   if (origin.site != 0) text += " from " + escape(site_with(origin.site).describe());
   return text;
+}
+
+}  // namespace
+
+std::string describe_origin(const Origin& origin) {
+  const std::string place = describe_place(origin);
+  if (origin.name != nullptr && !origin.name->empty()) return quote(*origin.name) + place;
+  return place.empty() ? "" : "unnamed memory" + place;
 }
 
 void Holders::add(std::size_t bytes, const Origin& origin) {
@@ -26,6 +35,15 @@ void Holders::add(std::size_t bytes, const Origin& origin) {
   ++sum->second.blocks;
 }
 
+void Holders::add_rest(std::size_t bytes, std::size_t blocks) {
+  Sum rest{bytes, blocks, true};
+  for (const auto& [key, sum] : sums_) {
+    rest.bytes -= std::min(rest.bytes, sum.bytes);
+    rest.blocks -= std::min(rest.blocks, sum.blocks);
+  }
+  if (rest.blocks != 0) sums_.emplace(Key(std::numeric_limits<ScopeId>::max(), 0, ""), rest);
+}
+
 std::vector<std::string> Holders::describe(std::size_t most) const {
   std::vector<std::pair<Key, Sum>> largest(std::min(most, sums_.size()));
   std::partial_sort_copy(
@@ -34,10 +52,11 @@ std::vector<std::string> Holders::describe(std::size_t most) const {
   std::vector<std::string> phrases;
   for (const auto& [key, sum] : largest) {
     const auto& [scope, site, name] = key;
-    const std::string origin = describe_origin({scope, site, &name});
+    std::string origin = name.empty() ? "" : " of " + quote(name);
+    origin += sum.is_rest ? " under 1 MiB, too many to tell apart" : describe_place({scope, site});
     phrases.push_back(round_bytes(sum.bytes) + " in " + std::to_string(sum.blocks) +
-                      (sum.blocks == 1 ? " block of " : " blocks of ") +
-                      (origin.empty() ? "unnamed memory" : origin));
+                      (sum.blocks == 1 ? " block" : " blocks") +
+                      (origin.empty() ? " of unnamed memory" : origin));
   }
   return phrases;
 }

@@ -24,6 +24,8 @@ using BlockVisitor = std::function<void(Address address, std::size_t bytes, cons
 class Holders {
  public:
   void add(std::size_t bytes, const Origin& origin);
+  /// Given the pool's totals, makes one holder of the small blocks, which were not added.
+  void add_rest(std::size_t bytes, std::size_t blocks);
 
   /// A phrase each for the largest, such as "1.50 GiB in 3 blocks of 'weights'".
   [[nodiscard]] std::vector<std::string> describe(std::size_t most) const;
@@ -33,6 +35,7 @@ class Holders {
   struct Sum {
     std::size_t bytes = 0;
     std::size_t blocks = 0;
+    bool is_rest = false;
   };
   using Key = std::tuple<ScopeId, SiteId, std::string>;
   using KeyView = std::tuple<ScopeId, SiteId, std::string_view>;

@@ -16,6 +16,8 @@ constexpr std::size_t kHoldersInError = 3;
 constexpr std::size_t kHoldersInLeakReport = 20;
 /// Small blocks can be very many, so the error passes over them when they are under this share.
 constexpr std::size_t kLivePerSmallByte = 16;
+/// Above this the error only sums them: the walk holds the pool's lock, for about 0.3 us a block.
+constexpr std::size_t kMostBlocksWalked = 50'000;
 
 }  // namespace
 
@@ -70,8 +72,9 @@ Holders PoolCore::holders(bool with_small) {
 }
 
 OutOfMemory PoolCore::out_of_memory(std::size_t bytes, std::size_t alignment) {
+  const PoolStats totals = stats();
   OutOfMemory::Figures figures{.requested_bytes = bytes,
-                               .live_bytes = stats().live_bytes,
+                               .live_bytes = totals.live_bytes,
                                .free_bytes = stock_.ledger.available()};
   {
     const Guard guard(*this);
@@ -107,9 +110,12 @@ OutOfMemory PoolCore::out_of_memory(std::size_t bytes, std::size_t alignment) {
                round_bytes(figures.outside_bytes) + " of the device.";
   }
   const std::size_t small = figures.live_bytes - std::min(figures.live_bytes, live_.large());
+  const bool small_matter = small >= figures.live_bytes / kLivePerSmallByte;
+  const bool are_few = totals.live_blocks <= kMostBlocksWalked;
+  Holders sums = holders(small_matter && are_few);
+  if (small_matter && !are_few) sums.add_rest(totals.live_bytes, totals.live_blocks);
   const char* separator = " Largest holders: ";
-  for (const std::string& holder :
-       holders(small >= figures.live_bytes / kLivePerSmallByte).describe(kHoldersInError)) {
+  for (const std::string& holder : sums.describe(kHoldersInError)) {
     message.append(std::exchange(separator, "; ")).append(holder);
   }
   return {message, figures};

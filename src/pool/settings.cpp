@@ -6,6 +6,7 @@
 
 #include "device/access.hpp"
 #include "device/settings.hpp"
+#include "pool/diagnostics.hpp"
 
 namespace memlane::detail {
 namespace {
@@ -38,6 +39,7 @@ PoolSettings::PoolSettings(const Device& device, const PoolOptions& options)
       stream_waits(options.stream_waits ? options.stream_waits
                                         : flag_setting("MEMLANE_STREAM_WAITS")) {
   if (guard > GuardMode::strict) throw std::invalid_argument("Pool: the guard mode is unknown");
+  if (report_leaks) report_leaks_at_exit();
   if (!limit && kind == canonical_kind(device, MemoryKind::device)) {
     limit = bytes_setting("MEMLANE_LIMIT");
   }

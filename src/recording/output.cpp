@@ -7,12 +7,14 @@
 
 #include <cerrno>
 #include <csignal>
+#include <fstream>
 #include <string>
 #include <utility>
 
 #include <memlane/error.hpp>
 
 #include "device/message.hpp"
+#include "recording/format.hpp"
 
 namespace memlane::detail::recording {
 namespace {
@@ -43,6 +45,17 @@ int write_without_signals(int descriptor, std::string_view bytes) noexcept {
   return code;
 }
 
+/// Whether recording into it would destroy something other than an older recording.
+bool holds_other_data(const std::filesystem::path& path) {
+  struct stat status {};
+  if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode) || status.st_size == 0) {
+    return false;
+  }
+  std::string start(kMagic.size(), '\0');
+  std::ifstream(path, std::ios::binary).read(start.data(), kMagic.size());
+  return start != kMagic;
+}
+
 }  // namespace
 
 Output::Output(std::filesystem::path path, Claim claim) : path_(std::move(path)) {
@@ -53,6 +66,11 @@ Output::Output(std::filesystem::path path, Claim claim) : path_(std::move(path))
     close(descriptor_);
     if (claim == Claim::or_fail) fail("share", EBUSY);
     open_beside();
+  } else if (holds_other_data(path_)) {
+    close(descriptor_);
+    throw FileError("cannot record over " + quote(path_.native()) +
+                        ": it is not a recording; remove it or choose another name",
+                    std::make_error_code(std::errc::file_exists));
   }
 }
 

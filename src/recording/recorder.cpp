@@ -170,6 +170,8 @@ void stop() {
   if (recorder.failure) std::rethrow_exception(std::exchange(recorder.failure, nullptr));
 }
 
+void pass_lock() { const std::lock_guard guard(Recorder::instance().lock); }
+
 void stop_at_exit() noexcept {
   try {
     if (is_watching(Watcher::recorder)) stop();

@@ -40,6 +40,8 @@ void start_when_needed(const Destination& destination);
 void stop();
 /// As `stop`, for the process's exit: each failure is one warning.
 void stop_at_exit() noexcept;
+/// Takes the recorder's lock and releases it.
+void pass_lock();
 
 struct Request {
   std::uint64_t stream = kNoStream;

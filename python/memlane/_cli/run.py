@@ -21,6 +21,7 @@ import memlane
 from memlane._cli.text import CommandError
 
 _STARTUP = str(Path(__file__).with_name("startup"))
+_RECORDING_START = b"\x89memlane\r\n\x1a"
 
 
 class Framework(str, enum.Enum):
@@ -87,13 +88,17 @@ def _prepare_trace(path: Path, program: list[str]) -> None:
             raise CommandError(f"--trace: {shown} is the program or one of its arguments", 2)
     try:
         if path.is_file() or path.is_dir() or not path.exists():
-            with path.open("ab") as file:
+            with path.open("a+b") as file:
                 try:
                     fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 except BlockingIOError:
                     raise CommandError(f"--trace: another process is writing {shown}", 2) from None
                 except OSError:
                     pass  # The file system has no locks.
+                file.seek(0)
+                if file.read(len(_RECORDING_START)) not in (b"", _RECORDING_START):
+                    advice = "remove it or choose another name"
+                    raise CommandError(f"--trace: {shown} is not a recording; {advice}", 2)
                 file.truncate(0)
     except OSError as error:
         raise CommandError(f"--trace: cannot write {shown}: {error.strerror}", 2) from None

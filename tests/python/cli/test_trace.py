@@ -1,6 +1,9 @@
 """Recordings of whole processes, read by a decoder that knows only the documented format."""
 
 import collections
+import os
+import re
+import select
 import signal
 import subprocess
 import sys
@@ -24,7 +27,7 @@ def records(path):
 
 
 def test_each_process_of_a_run_has_its_own_file(shell):
-    (shell.folder / "run.trace").write_text("an earlier run")
+    (shell.folder / "run.trace").write_bytes(b"\x89memlane\r\n\x1a\x01an earlier run")
     shell.write("other.py", START + "for _ in range(3): pool.allocate(1)")
     shell.write(
         "train.py",
@@ -141,4 +144,58 @@ def test_leaks_and_overruns_are_reported_at_exit(shell):
     settings = dict.fromkeys(["MEMLANE_GUARD", "MEMLANE_REPORT_LEAKS", "MEMLANE_CALL_SITES"], "1")
     overrun, _, leak = shell.python("-c", code, **settings).stderr.splitlines()
     assert overrun.startswith("memlane: guard: overrun of unnamed memory from <string>:3 in ")
-    assert leak == "  100 bytes in 1 block of unnamed memory from <string>:3 in <module>"
+    assert leak == "  100 bytes in 1 block from <string>:3 in <module>"
+
+
+def test_a_file_that_is_no_recording_is_kept(shell):
+    other = shell.write("other.py", "precious")
+    done = shell.memlane("run", "--trace", "other.py", "-", stdin="print('ran')")
+    assert (done.returncode, done.stdout, "not a recording" in done.stderr) == (2, "", True)
+    done = shell.python("-c", START + "pool.allocate(1)", MEMLANE_TRACE="other.py")
+    assert (done.returncode, "not a recording" in done.stderr) == (0, True)
+    assert other.read_text() == "precious"
+
+
+def test_exit_in_a_signal_handler_does_not_wait_for_ever_for_a_lock(shell):
+    # Nothing reads the pipe, so the program comes to a halt with its locks held.
+    os.mkfifo(shell.folder / "pipe")
+    code = START + (
+        "import ctypes\n"
+        "libc = ctypes.CDLL(None)\n"
+        f"libc.signal({signal.SIGTERM:d}, libc.exit)\n"
+        "while True: pool.deallocate(pool.allocate(1))\n"
+    )
+    settings = {"MEMLANE_TRACE": str(shell.folder / "pipe"), "MEMLANE_REPORT_LEAKS": "1"}
+    with (
+        (shell.folder / "pipe").open("r+b", buffering=0) as pipe,
+        subprocess.Popen(
+            [sys.executable, "-c", code], env=shell.environment | settings, stderr=subprocess.PIPE
+        ) as process,
+    ):
+        try:
+            while process.poll() is None and select.select([], [pipe], [], 0)[1]:
+                time.sleep(0.05)
+            time.sleep(0.3)
+            process.terminate()
+            warnings = process.communicate(timeout=30)[1]
+        finally:
+            process.kill()
+    assert process.returncode == signal.SIGTERM
+    assert b"still held at exit, so the recording lacks its end" in warnings
+
+
+@pytest.mark.parametrize("command", ["replay", "report"])
+def test_a_replay_ignores_the_settings_meant_for_the_program(shell, command):
+    rows = [f"alloc,{each},{(each + 3) << 20},{each % 2}" for each in range(9)]
+    rows[5:5] = ["free,1,,1", "free,2,,0"]
+    shell.write("calls.csv", "\n".join(["op,id,bytes,stream", *rows]))
+    settings = dict.fromkeys(["MEMLANE_REPORT_LEAKS", "MEMLANE_GUARD", "MEMLANE_PASS_THROUGH"], "1")
+    settings["MEMLANE_STREAM_WAITS"] = "0"
+    if command == "report":  # For replay it is the default of --limit.
+        settings["MEMLANE_LIMIT"] = "1MiB"
+    plain, done = (shell.memlane(command, "calls.csv", "--json", **each) for each in ({}, settings))
+    assert (done.returncode, done.stderr) == (0, "")
+    figures = [
+        re.findall(r'"\w*(?:bytes|moves|calls)": \d+', each.stdout) for each in (plain, done)
+    ]
+    assert figures[0] == figures[1] != []

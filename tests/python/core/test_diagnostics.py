@@ -80,6 +80,20 @@ def test_running_out_names_the_holders_and_what_would_fit(device):
     pool.allocate(30 * MIB)
 
 
+def test_running_out_sums_small_blocks_that_are_too_many_to_walk():
+    pool = memlane.Pool("cpu", limit=64 * MIB)
+    with memlane.scope("cache"):
+        pool.allocate(2 * MIB)
+        for _ in range(1 << 16):
+            pool.allocate(256)
+    with pytest.raises(memlane.OutOfMemory) as caught:
+        pool.allocate(64 * MIB)
+    assert str(caught.value).endswith(
+        "Largest holders: 16.00 MiB in 65536 blocks under 1 MiB, too many to tell apart; "
+        "2.00 MiB in 1 block in scope 'cache'"
+    )
+
+
 def test_an_overrun_is_printed_at_the_free(capfd):
     pool = memlane.Pool("cpu", guard=True)
     assert pool.guard() == memlane.GuardMode.on
@@ -120,8 +134,7 @@ def test_a_pool_reports_its_leaks_when_it_ends(capfd):
         pool.allocate(2048)
     del pool
     assert capfd.readouterr().err == (
-        "memlane: 2.00 KiB in 1 block never freed on cpu:\n"
-        "  2.00 KiB in 1 block of unnamed memory in scope 'loop'\n"
+        "memlane: 2.00 KiB in 1 block never freed on cpu:\n  2.00 KiB in 1 block in scope 'loop'\n"
     )
 
 
@@ -133,3 +146,14 @@ def test_a_file_that_cannot_be_written_is_an_error(path, cause, tmp_path):
     with pytest.raises(OSError, match=f"start_recording: cannot .*{cause}"):
         memlane.start_recording(tmp_path / path)
     memlane.stop_recording()
+
+
+def test_a_recording_replaces_only_a_recording(tmp_path):
+    path = tmp_path / "file"
+    for _ in range(2):
+        memlane.start_recording(path)
+        memlane.stop_recording()
+    path.write_text("notes")
+    with pytest.raises(OSError, match="start_recording: .*not a recording"):
+        memlane.start_recording(path)
+    assert path.read_text() == "notes"
