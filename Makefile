@@ -27,7 +27,7 @@ python_checks := test-python lint-python test-install
 endif
 
 .PHONY: help run test test-cpp test-python test-install configure-tests bench bench-transfers \
-        bench-smem lint lint-python format clean
+        bench-smem bench-frameworks lint lint-python format clean
 .NOTPARALLEL:
 
 help:
@@ -40,6 +40,7 @@ help:
 	@echo "make bench            replay every trace on memlane and its peers"
 	@echo "make bench-transfers  time copies and fills beside the driver's"
 	@echo "make bench-smem       check and time the shared-memory examples (sm_90 or later)"
+	@echo "make bench-frameworks run PyTorch and CuPy on memlane and on their own allocators"
 	@echo "make lint             check the formatting and run every linter (installs the frameworks)"
 	@echo "make format           reformat the code"
 	@echo "make clean            remove the build folders"
@@ -88,6 +89,16 @@ bench-smem:
 	cmake --preset bench $(CMAKE_FLAGS)
 	cmake --build --preset bench --parallel $(JOBS) --target memlane_smem
 	build/bench/examples/smem/memlane_smem
+
+bench-frameworks:
+	@scripts/setup.sh build python frameworks
+	.venv/bin/pip install --quiet peft torch-geometric "torchvision==0.26.*" transformers
+	cmake --preset bench $(with_python) $(CMAKE_FLAGS)
+	cmake --build --preset bench --parallel $(JOBS) --target memlane_python
+	for name in torch_workloads torch_copies cupy_calls cupy_phases; do \
+	  PYTHONPATH="$(CURDIR)/build/bench/python" .venv/bin/python benchmarks/frameworks/$$name.py \
+	    --json build/bench/$$name.json || exit; \
+	done
 
 lint:
 	@scripts/setup.sh build test python frameworks format lint
