@@ -38,6 +38,8 @@ Usage& class_of(Stats& stats, const BlockInfo& block) noexcept {
 
 }  // namespace
 
+void avoid_stream_waits(const Pool& pool) { PoolCore::of(pool).avoid_stream_waits(); }
+
 GpuAllocator::State::State(const Pool& shared_pool)
     : pool(shared_pool),
       gpu(gpu_of(pool)),
@@ -48,6 +50,7 @@ GpuAllocator::State::State(const Pool& shared_pool)
       transient(std::make_shared<PrivatePool>(PoolId{}, has_pages, SegmentSource{})) {
   PoolCore::of(pool).add_subletter(subletter);
   PoolCore::of(pool).set_reclaimer(reclaimer);
+  avoid_stream_waits(pool);
 }
 
 GpuAllocator::GpuAllocator(const Pool& pool) : state_(std::make_unique<State>(pool)) {}
@@ -105,8 +108,8 @@ BlockInfo GpuAllocator::State::allocate(std::size_t bytes, StreamRef stream) {
       enter({.info = block, .pool = &pool, .stream = kept, .fences = std::move(again->fences)});
       lock.unlock();
       // It would otherwise be paused with its last owner's tag.
-      PoolCore::of(pool).with_origin(
-          again->pointer, [](Origin& origin) { origin.scope = thread_origin.origin.scope; });
+      PoolCore::of(pool).with_origin(again->pointer,
+                                     [](Origin& origin) { origin.scope = current_origin().scope; });
       return block;
     }
     const Pool& from = is_caching ? pool : *uncached;

@@ -41,7 +41,7 @@ std::optional<Range> PrivatePool::take(ShelfKey key, std::size_t size) {
   const auto& segments = shelf->second.segments;
   for (auto segment = std::prev(segments.upper_bound(block->address));
        segment != segments.end() && segment->first < block->end(); ++segment) {
-    sublets_[segment->first].insert(thread_origin.origin.scope);
+    sublets_[segment->first].insert(current_origin().scope);
   }
   shelf->second.free.take(*block);
   return block;

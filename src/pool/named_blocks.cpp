@@ -7,7 +7,7 @@ namespace memlane::detail {
 void* allocate_named(const Pool& pool, std::size_t bytes, const Stream& stream,
                      std::size_t alignment, const std::string& name) {
   return PoolCore::of(pool).allocate(bytes, stream, alignment, nullptr,
-                                     {.scope = thread_origin.origin.scope, .name = &name});
+                                     {.scope = current_origin().scope, .name = &name});
 }
 
 std::size_t capacity_of(const Pool& pool) noexcept { return PoolCore::of(pool).capacity(); }
@@ -15,7 +15,7 @@ std::size_t capacity_of(const Pool& pool) noexcept { return PoolCore::of(pool).c
 void* allocate_growing(const Pool& pool, std::size_t bytes, std::size_t most,
                        const std::string& name) {
   return PoolCore::of(pool).allocate_growing(bytes, most,
-                                             {.scope = thread_origin.origin.scope, .name = &name});
+                                             {.scope = current_origin().scope, .name = &name});
 }
 
 void resize_block(const Pool& pool, void* pointer, std::size_t bytes, std::size_t keep_bytes,

@@ -6,6 +6,7 @@
 
 #include "device/access.hpp"
 #include "device/settings.hpp"
+#include "pool/diagnostics.hpp"
 
 namespace memlane::detail {
 namespace {
@@ -35,9 +36,11 @@ PoolSettings::PoolSettings(const Device& device, const PoolOptions& options)
       pass_through(flag(options.pass_through, "MEMLANE_PASS_THROUGH", false)),
       guard(options.guard ? *options.guard : guard_setting()),
       report_leaks(flag(options.report_leaks, "MEMLANE_REPORT_LEAKS", false)),
-      stream_waits(flag(options.stream_waits, "MEMLANE_STREAM_WAITS", true)),
+      stream_waits(options.stream_waits ? options.stream_waits
+                                        : flag_setting("MEMLANE_STREAM_WAITS")),
       spill(flag(options.spill, "MEMLANE_SPILL", false)) {
   if (guard > GuardMode::strict) throw std::invalid_argument("Pool: the guard mode is unknown");
+  if (report_leaks) report_leaks_at_exit();
   const bool is_devices_own = kind == canonical_kind(device, MemoryKind::device);
   if (!limit && is_devices_own) limit = bytes_setting("MEMLANE_LIMIT");
   if (!is_devices_own && options.spill.value_or(false)) {
