@@ -34,8 +34,8 @@ Offer::Offer(const MemoryView& exported, bool loan)
   throw std::invalid_argument(
       memory.kind() == MemoryKind::shared
           ? "this process did not allocate it; memory that came through a fork cannot be exported"
-          : "it does not lie in a pool's pages: it is another library's, or from a pool of "
-            "plain allocations");
+          : "it does not lie in a pool's pages: it is another library's, spilled, or from a pool "
+            "of plain allocations");
 }
 
 }  // namespace memlane::detail::sharing

@@ -204,5 +204,18 @@ TEST_F(SharingGpus, MemoryOpensOnItsOwnGpuAndOnlyFromPages) {
       [] { return export_memory(DeviceMemory(64, Device::cpu())); }, {"host memory", "'shared'"}));
 }
 
+TEST_F(SharingGpus, ExportedMemoryIsNotPausedAndPausedMemoryIsNotExported) {
+  const Pool pool(Device::cuda(0));
+  const DeviceMemory buffer(4 * kMiB, pool.device(), {.pool = pool});
+  buffer.fill(std::byte{5});
+  const std::string handle = export_memory(buffer.view(8, 8));
+  EXPECT_TRUE(throws<std::logic_error>([&] { return pool.pause(); }, {"another process"}));
+  EXPECT_TRUE(revoke_export(handle));
+  pool.pause();
+  EXPECT_TRUE(throws<std::logic_error>([&] { return export_memory(buffer); }, {"paused"}));
+  pool.resume();
+  EXPECT_TRUE(is_all(through_socket(export_memory(buffer)), 5));
+}
+
 }  // namespace
 }  // namespace memlane::testing
