@@ -9,7 +9,6 @@
 
 #include "device/message.hpp"
 #include "device/per_process.hpp"
-#include "sharing/socket.hpp"
 
 namespace memlane::detail::sharing {
 namespace {
@@ -18,13 +17,6 @@ struct Connections {
   std::mutex mutex;
   std::map<std::uint64_t, std::weak_ptr<Connection>> open;
 };
-
-void require_delivered(Delivery delivery) {
-  if (delivery == Delivery::closed) throw_exporter_gone();
-  if (delivery == Delivery::done) return;
-  throw DeviceError("the exporter has not answered for " + std::to_string(kPatienceSeconds) + " s",
-                    ETIMEDOUT);
-}
 
 }  // namespace
 
@@ -45,6 +37,16 @@ std::shared_ptr<Connection> Connection::to(std::uint64_t exporter) {
   auto connection = std::make_shared<Connection>(exporter, std::move(socket));
   known = connection;
   return connection;
+}
+
+void Connection::require_delivered(Delivery delivery) {
+  if (delivery == Delivery::done) return;
+  if (delivery == Delivery::closed) {
+    has_ended_ = true;
+    throw_exporter_gone();
+  }
+  throw DeviceError("the exporter has not answered for " + std::to_string(kPatienceSeconds) + " s",
+                    ETIMEDOUT);
 }
 
 Answer Connection::ask(Question question, Descriptor* attached) {

@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "sharing/protocol.hpp"
+#include "sharing/socket.hpp"
 
 namespace memlane::detail::sharing {
 
@@ -24,13 +25,18 @@ class Connection {
   /// Throws `std::invalid_argument` if the exporter has ended or does not know what is meant, and
   /// `DeviceError` if it fails or does not answer.
   Answer ask(Question question, Descriptor* attached = nullptr);
+  /// Whether a question has found the exporter gone.
+  [[nodiscard]] bool has_ended() const noexcept { return has_ended_; }
   /// Does nothing in a forked child.
   void release(std::uint64_t lease) noexcept;
 
  private:
+  void require_delivered(Delivery delivery);
+
   std::uint64_t exporter_;
   Descriptor socket_;
   std::atomic<std::uint64_t> last_lease_{0};
+  std::atomic<bool> has_ended_{false};
   std::mutex asking_;
   std::uint64_t last_question_ = 0;
 };

@@ -1,11 +1,14 @@
 #include "sharing/held_view.hpp"
 
 #include <exception>
+#include <map>
 #include <memory>
+#include <mutex>
 #include <utility>
 
 #include "device/access.hpp"
 #include "device/per_process.hpp"
+#include "memory/range_access.hpp"
 
 namespace memlane::detail::sharing {
 namespace {
@@ -52,6 +55,23 @@ struct StreamHold {
   Stream stream;
 };
 
+/// For each live view of this process's own memory, the owner that it holds.
+struct FirstOwners {
+  static FirstOwners& instance() {
+    static constinit PerProcess<FirstOwners> owners;
+    return owners.get();
+  }
+
+  std::shared_ptr<const void> behind(const MemoryView& memory) {
+    const std::lock_guard guard(mutex);
+    const auto known = of.find(RangeAccess::storage(memory));
+    return known != of.end() ? known->second.lock() : std::make_shared<MemoryView>(memory);
+  }
+
+  std::mutex mutex;
+  std::map<const Storage*, std::weak_ptr<const void>> of;
+};
+
 }  // namespace
 
 MemoryView held_view(void* pointer, std::size_t bytes, const Device& device,
@@ -63,6 +83,24 @@ MemoryView held_view(void* pointer, std::size_t bytes, const Device& device,
   // Any thread may drop the view, and only the default stream follows every thread's own.
   const bool is_per_thread = view.stream().native() == handle_of(DefaultStream::per_thread);
   hold->stream = is_per_thread ? device.default_stream() : view.stream();
+  return view;
+}
+
+MemoryView held_view(const MemoryView& memory, const Stream& stream) {
+  FirstOwners& owners = FirstOwners::instance();
+  const std::shared_ptr<const void> owner = owners.behind(memory);
+  const Device device = memory.kind() == MemoryKind::shared ? Device::cpu() : memory.device();
+  const MemoryView held = held_view(memory.data(), memory.size_bytes(), device,
+                                    {.name = memory.name(), .stream = stream, .owner = owner});
+  Storage* storage = RangeAccess::storage(held);
+  MemoryView view;
+  RangeAccess::assign(view, {storage, [held](const Storage* gone) {
+                               FirstOwners& present = FirstOwners::instance();
+                               const std::lock_guard erasing(present.mutex);
+                               present.of.erase(gone);
+                             }});
+  const std::lock_guard guard(owners.mutex);
+  owners.of.emplace(storage, owner);
   return view;
 }
 

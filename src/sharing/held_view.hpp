@@ -11,4 +11,8 @@ namespace memlane::detail::sharing {
 [[nodiscard]] MemoryView held_view(void* pointer, std::size_t bytes, const Device& device,
                                    BorrowOptions options);
 
+/// The same for memory of this process. If that is such a view itself, the new one holds the first
+/// owner, so that memory which goes round and round builds no chain.
+[[nodiscard]] MemoryView held_view(const MemoryView& memory, const Stream& stream);
+
 }  // namespace memlane::detail::sharing

@@ -164,7 +164,12 @@ MemoryView import_remote(const Handle& handle, const Stream& stream) {
   }
   MemoryView view = held_view(reinterpret_cast<void*>(lease->address), lease->bytes, device,
                               {.name = offer.text.data(), .stream = stream, .owner = lease});
-  connection->ask({.ask = Ask::use_up, .ticket = handle.ticket});
+  try {
+    connection->ask({.ask = Ask::use_up, .ticket = handle.ticket});
+  } catch (const std::invalid_argument&) {
+    // An exporter may end as soon as its last handle is used, before it answers.
+    if (!connection->has_ended()) throw;
+  }
   return view;
 }
 

@@ -28,11 +28,7 @@ void finish_work_on(const MemoryView& memory) {
 MemoryView import_own(const Ticket& ticket, const Stream& stream) {
   const std::shared_ptr<const Offer> offer = Exporter::instance().find(ticket);
   if (!offer) throw_unknown_ticket();
-  const MemoryView& memory = offer->memory;
-  const Device device = memory.kind() == MemoryKind::shared ? Device::cpu() : memory.device();
-  MemoryView view = held_view(
-      memory.data(), memory.size_bytes(), device,
-      {.name = memory.name(), .stream = stream, .owner = std::make_shared<MemoryView>(memory)});
+  MemoryView view = held_view(offer->memory, stream);
   if (!Exporter::instance().use_up(ticket)) throw_unknown_ticket();
   return view;
 }

@@ -1,5 +1,9 @@
 import multiprocessing
+import os
 import pickle
+import socket
+import struct
+import threading
 from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
@@ -88,3 +92,53 @@ def test_a_forked_child_shares_old_buffers_and_allocates_apart():
     assert worker.exitcode == 0
     assert [bytes(each) for each in (inherited, made, copied)] == [b"sent", b"mine", b"sent"]
     assert all(bytes(each) == b"----" for each in others)
+
+
+def test_a_handle_opens_although_its_exporter_ends_before_the_last_answer():
+    handle = memlane.export_memory(shareable(b"last"))
+    (name,) = struct.unpack_from("Q", handle, 8)
+    listener, exporter = (socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) for _ in range(2))
+    listener.bind(f"\0memlane-{name - 1}")
+    listener.listen()
+    exporter.connect(f"\0memlane-{name}")
+
+    def relay_all_but_the_last_answer():
+        with listener, listener.accept()[0] as importer:
+            while True:
+                exporter.send(importer.recv(1024))
+                answer, descriptors, _, _ = socket.recv_fds(exporter, 1024, 1)
+                if memlane._core._count_unopened() < unopened:
+                    return
+                socket.send_fds(importer, [answer], descriptors)
+                for each in descriptors:
+                    os.close(each)
+
+    unopened = memlane._core._count_unopened()
+    threading.Thread(target=relay_all_but_the_last_answer, daemon=True).start()
+    with exporter:
+        view = memlane.import_memory(handle[:8] + struct.pack("Q", name - 1) + handle[16:])
+        assert bytes(view) == b"last"
+
+
+def test_memory_that_goes_round_and_round_keeps_no_earlier_views():
+    def child():
+        view = shareable(b"abc")
+        for _ in range(5000):
+            view = memlane.import_memory(memlane.export_memory(view))
+        views = [view]
+        del view
+        # A chain of views would be dropped by a recursion, for which this stack is too small.
+        threading.stack_size(256 << 10)
+        dropper = threading.Thread(target=views.clear)
+        assert bytes(views[0]) == b"abc" and pool().stats().live_blocks == 1
+        dropper.start()
+        dropper.join()
+        assert pool().stats().live_blocks == 0
+
+    def pool():
+        return memlane.Device.cpu().pool(MemoryKind.shared)
+
+    worker = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+    worker.start()
+    worker.join(60)
+    assert worker.exitcode == 0
