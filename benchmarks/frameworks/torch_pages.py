@@ -9,8 +9,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
+from torch.utils.dlpack import from_dlpack
 
 import memlane
+import memlane.torch
 
 MIB = 1 << 20
 GIB = 1 << 30
@@ -125,7 +127,7 @@ def measure_spilling(device: memlane.Device, limit: int) -> Figures:
         torch.manual_seed(0)
         count = -(-limit * 11 // 10 // STEP)
         buffers = [memlane.DeviceMemory(STEP, pool=pool) for _ in range(count)]
-        parts = [torch.from_dlpack(buffer).view(torch.int32).random_() for buffer in buffers]
+        parts = [from_dlpack(buffer).view(torch.int32).random_() for buffer in buffers]
         for part, following in zip(parts, parts[1:] + parts[:1], strict=True):
             part.mul_(31).add_(following)
         return [int(part.sum()) for part in parts]
