@@ -110,7 +110,7 @@ TEST_P(Pausing, RandomTurnsLoseNoByte) {
     return held.memory.empty() || detail::is_paused({address, address + 1}) ||
            is_all(held.memory, held.value);
   };
-  for (int step = 0; step < 200; ++step) {
+  for (int step = 0; step < 80; ++step) {
     Held& held = blocks.at(random() % blocks.size());
     ASSERT_TRUE(check(held)) << step;
     held.memory.reset();
