@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <utility>
 
 #include <memlane/device.hpp>
@@ -22,8 +23,10 @@ class MEMLANE_API ScopedPin {
   ScopedPin(ScopedPin&& other) noexcept { *this = std::move(other); }
   ScopedPin& operator=(ScopedPin&& other) noexcept {
     const void* pointer = std::exchange(other.pointer_, nullptr);
+    std::shared_ptr<const void> never_paused = std::move(other.never_paused_);
     reset();
     pointer_ = pointer;
+    never_paused_ = std::move(never_paused);
     device_ = other.device_;
     return *this;
   }
@@ -37,6 +40,7 @@ class MEMLANE_API ScopedPin {
  private:
   const void* pointer_ = nullptr;
   Device device_ = Device::cpu();
+  std::shared_ptr<const void> never_paused_;  // The driver would go on using the old pages.
 };
 
 }  // namespace memlane

@@ -28,6 +28,8 @@ _FIGURES = (
     "peak_reserved_bytes",
     "allocations",
     "failed_allocations",
+    "paused_bytes",
+    "spilled_bytes",
 )
 _OUT_OF_BAND_PROTOCOL = 5
 

@@ -59,6 +59,8 @@ class Gpu : public Backend {
   /// context, because loading waits for the whole device.
   [[nodiscard]] virtual const Kernels* kernels() = 0;
 
+  /// Whether the library has used its context.
+  [[nodiscard]] virtual bool is_in_use() const noexcept = 0;
   /// Waits for all its streams. It ruins any capture that is under way.
   virtual void synchronize_device() = 0;
   /// Lets another GPU's kernels reach this one's pages, those mapped later too. False if the

@@ -8,6 +8,7 @@
 
 #include "device/cpu/cpu_backend.hpp"
 #include "device/cpu/work_queue.hpp"
+#include "device/gpus.hpp"
 #include "device/message.hpp"
 #include "device/profiler_range.hpp"
 #include "pool/page_copier.hpp"
@@ -144,7 +145,11 @@ void PoolCore::finish_device() {
     }
   }
   finish_cpu_streams();  // A GPU's tasks run on them too.
-  if (Gpu* gpu = Gpu::of(backend_)) gpu->synchronize_device();
+  if (is_cpu_) return;
+  // Another GPU may be copying from this one's memory, or reading it as a peer.
+  for (int index = 0; index != count_gpus().count; ++index) {
+    if (Gpu* gpu = Gpu::of(gpu_backend(index)); gpu->is_in_use()) gpu->synchronize_device();
+  }
 }
 
 void PoolCore::finish_frees() {

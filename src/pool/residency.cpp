@@ -80,7 +80,8 @@ void mark_paused(const std::vector<Interval>& intervals) {
   const std::lock_guard guard(residency_lock());
   for (const auto& [begin, end] : all.forbidden) {
     if (meets(fresh, {begin, end})) {
-      throw std::logic_error(memory_at({begin, end}) + " is shared with another process");
+      throw std::logic_error(memory_at({begin, end}) +
+                             " is shared with another process, or pinned");
     }
   }
   all.paused.merge(fresh);

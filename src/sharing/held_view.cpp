@@ -5,8 +5,12 @@
 #include <memory>
 #include <mutex>
 #include <utility>
+#include <vector>
+
+#include <memlane/error.hpp>
 
 #include "device/access.hpp"
+#include "device/message.hpp"
 #include "device/per_process.hpp"
 #include "memory/range_access.hpp"
 
@@ -22,6 +26,19 @@ const Stream& custodian() {
   return custodian.get().stream;
 }
 
+/// For when nothing can show that the work on the memory has ended.
+void keep_for_good(const std::shared_ptr<const void>& owner) noexcept try {
+  struct Kept {
+    std::mutex mutex;
+    std::vector<std::shared_ptr<const void>> owners;
+  };
+  static constinit PerProcess<Kept> kept;
+  const std::lock_guard guard(kept.get().mutex);
+  kept.get().owners.push_back(owner);
+} catch (...) {
+  report_current_exception("keeping shared memory");
+}
+
 void hold_for_work(const std::shared_ptr<const void>& owner, const Stream& stream) {
   Backend& backend = *Access::backend(stream);
   const CaptureStatus capture = backend.capture_status(stream.native());
@@ -32,7 +49,7 @@ void hold_for_work(const std::shared_ptr<const void>& owner, const Stream& strea
     };
     return backend.retain_in_graph(stream.native(), {nullptr, pass});
   }
-  if (capture != CaptureStatus::none) return;
+  if (capture != CaptureStatus::none) return keep_for_good(owner);
   const Event end = stream.record();
   if (end.ready()) return;
   custodian().wait(end);
@@ -46,8 +63,10 @@ struct StreamHold {
   ~StreamHold() {
     try {
       if (stream && !Access::backend(stream)->is_lost()) hold_for_work(owner, stream);
+    } catch (const DeviceError& error) {
+      if (!Access::backend(stream)->is_fatal(error.code())) keep_for_good(owner);
     } catch (const std::exception&) {
-      // The device does no more work for this process.
+      keep_for_good(owner);
     }
   }
 

@@ -4,6 +4,7 @@
 
 #include "device/access.hpp"
 #include "device/message.hpp"
+#include "pool/residency.hpp"
 #include "transfer/place.hpp"
 
 namespace memlane {
@@ -23,6 +24,7 @@ ScopedPin::ScopedPin(const void* pointer, std::size_t bytes, const Device& devic
     if (place.residence == Residence::partly_pinned) {
       throw std::invalid_argument("part of it is pinned already");
     }
+    never_paused_ = detail::forbid_pausing(pointer, bytes);
     gpu->pin(pointer, bytes);
     pointer_ = pointer;
   } catch (...) {
@@ -34,6 +36,7 @@ ScopedPin::ScopedPin(const void* pointer, std::size_t bytes, const Device& devic
 void ScopedPin::reset() noexcept {
   if (pointer_ == nullptr) return;
   detail::Gpu::of(detail::Access::backend(device_))->unpin(std::exchange(pointer_, nullptr));
+  never_paused_.reset();
 }
 
 }  // namespace memlane

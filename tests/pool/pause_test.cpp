@@ -1,6 +1,7 @@
 // Pausing and resuming.
 #include <array>
 #include <random>
+#include <thread>
 
 #include <memlane/memlane.hpp>
 
@@ -198,6 +199,32 @@ TEST_P(PausingGraphs, APrivatePoolKeepsOtherTagsBytesAndHandsOutNoPausedOne) {
 }
 
 MEMLANE_TEST_ON(Pausing, every_backend());
+
+using PausingBeside = FakeDriverTest;
+
+TEST_F(PausingBeside, APinIsRefusedWhicheverComesFirst) {
+  const Pool pool(Device::cpu());
+  const DeviceMemory buffer(4 * kMiB, Device::cpu(), {.pool = pool});
+  ScopedPin pin(buffer.data(), kMiB, Device::cuda(0));
+  EXPECT_TRUE(throws<std::logic_error>([&] { return pool.pause(); }, {"pinned"}));
+  pin.reset();
+  pool.pause();
+  EXPECT_TRUE(
+      throws<std::logic_error>([&] { return ScopedPin(buffer.data(), kMiB, Device::cuda(0)); }));
+  pool.resume();
+}
+
+TEST_F(PausingBeside, AnotherGpusWorkIsWaitedFor) {
+  const Pool pool(Device::cuda(0));
+  const Stream peer(Device::cuda(1));
+  const DeviceMemory buffer(4 * kMiB, Device::cuda(0), {.pool = pool});
+  ASSERT_TRUE(Device::cuda(1).enable_peer_access(Device::cuda(0)));
+  peer.enqueue([] { std::this_thread::sleep_for(std::chrono::milliseconds(50)); });
+  queue_fill(peer, buffer.data(), 5, 4 * kMiB);
+  pool.pause();
+  pool.resume();
+  EXPECT_TRUE(is_all(buffer, 5));
+}
 MEMLANE_TEST_ON(PausingGraphs, gpu_only());
 
 }  // namespace

@@ -26,6 +26,7 @@ class Context {
     CUcontext context = handle_.load(std::memory_order_acquire);
     return context != nullptr ? context : open();
   }
+  [[nodiscard]] bool is_open() const noexcept { return handle_.load() != nullptr; }
   /// Null if the kernels could not be loaded.
   [[nodiscard]] const KernelModule* kernel_module() const;
 

@@ -42,6 +42,7 @@ class CudaBackend final : public Gpu {
   void fill(void* pointer, std::byte value, std::size_t bytes, NativeStream stream) override;
   [[nodiscard]] const Kernels* kernels() override;
 
+  [[nodiscard]] bool is_in_use() const noexcept override { return context_.is_open(); }
   void synchronize_device() override;
   bool open_pages_to(int peer) override { return device_memory_.open_to(peer); }
   [[nodiscard]] PageExchange& page_exchange() noexcept override { return exchange_; }
