@@ -11,8 +11,6 @@ namespace {
 constexpr double kLeastSlack = 0.01;
 constexpr double kMostSlack = 0.09;
 constexpr double kSlackStep = 0.005;
-/// Four steps up, less a little for rounding. Layouts that do repeat settle in fewer.
-constexpr double kSlackOfNoRepeats = kLeastSlack + 3.5 * kSlackStep;
 /// At this rate moves cost about as much time as the calls themselves.
 constexpr double kMovesPerAllocation = 1.0 / 256;
 /// A burst of this many moves over that rate earns one step.
@@ -43,10 +41,6 @@ void Budget::note_activity(std::uint64_t allocations, std::uint64_t page_moves) 
   if (excess_moves_ < kMovesPerStep) return;
   excess_moves_ = 0;
   slack_ = std::min(slack_ + kSlackStep, kMostSlack);
-}
-
-bool Budget::has_given_up_on_repeats() const noexcept {
-  return adapts_ && slack_ >= kSlackOfNoRepeats;
 }
 
 std::size_t Budget::bytes() const noexcept {

@@ -24,8 +24,6 @@ class Budget {
   void note_activity(std::uint64_t allocations, std::uint64_t page_moves) noexcept;
 
   [[nodiscard]] std::size_t bytes() const noexcept;
-  /// Whether pages have kept moving for so long that the program's layouts plainly do not repeat.
-  [[nodiscard]] bool has_given_up_on_repeats() const noexcept;
 
  private:
   bool adapts_;

@@ -48,8 +48,7 @@ class Heap {
 
   /// A block that needs no driver call and no wait, or null. Constant time.
   [[nodiscard]] Block* take_ready(Extent extent, const Timeline& timeline) {
-    Block* block = ledger_.fits_closely ? ranges_.find_closest(extent, timeline)
-                                        : ranges_.find(extent, timeline);
+    Block* block = ranges_.find(extent, timeline);
     if (block == nullptr) return nullptr;
     ranges_.reserve(2, nullptr);
     return &ranges_.take(*block, extent);

@@ -33,7 +33,6 @@ class Ledger {
   std::size_t absent = 0;  ///< Bytes of paused pages, which are not reserved.
   std::uint64_t page_moves = 0;
   std::uint64_t driver_calls = 0;
-  bool fits_closely = false;  ///< Blocks take the closest fit, not the lowest address.
   Discards discards;
   recording::Subject subject;  ///< Needs no lock.
 

@@ -121,7 +121,6 @@ void* PoolCore::try_allocate(const Request& request, const Caller& caller) {
   Order order = stock_.begin_search(caller);
   Budget& budget = stock_.budget;
   budget.note_activity(large_allocations_, stock_.ledger.page_moves);
-  stock_.ledger.fits_closely = budget.has_given_up_on_repeats();
   budget.note_peak(live_.peak());
   const std::size_t live_after = live_.estimate() + request.bytes;
   budget.expect_live(live_after);

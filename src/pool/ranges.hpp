@@ -38,14 +38,6 @@ class Ranges {
     return idle_.empty() ? own : idle_.find_low(extent.padded(), own);
   }
 
-  /// As `find`, but the closest fit, which strands the least memory where layouts do not repeat.
-  [[nodiscard]] Block* find_closest(Extent extent, const Timeline& timeline) const noexcept {
-    const SizeIndex* shelf = shelf_of(timeline);
-    Block* own = shelf != nullptr ? shelf->find(extent.padded()) : nullptr;
-    Block* idle = idle_.find(extent.padded());
-    return own == nullptr || (idle != nullptr && idle->size < own->size) ? idle : own;
-  }
-
   /// Takes an extent from a free block that holds it. Needs two blocks.
   [[nodiscard]] Block& take(Block& block, Extent extent) noexcept {
     SizeIndex& shelf = unlist(block);
