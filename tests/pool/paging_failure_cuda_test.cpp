@@ -33,6 +33,7 @@ TEST_F(PagingFailures, ChangeNothingAndTheCallCanBeMadeAgain) {
 }
 
 TEST_F(PagingFailures, AFullDeviceRefusesAResumeAndTakesASpill) {
+  Device::cuda(0).pool().trim();  // Or a full device would get back what earlier tests left there.
   const Pool pool(Device::cuda(0), {.spill = true});
   const DeviceMemory paused(6 * kMiB, pool.device(), {.pool = pool});
   paused.fill(std::byte{7});

@@ -37,7 +37,10 @@ class Allocator final : public caching::CUDAAllocator {
   explicit Allocator(CUDAAllocator& replaced) : replaced_(replaced) {}
 
   std::string name() override { return "memlane"; }
-  void init(int device_count) override { device_count_.store(device_count); }
+  void init(int device_count) override {
+    replaced_.init(device_count);  // It opens the tensors that processes without memlane send.
+    device_count_.store(device_count);
+  }
   bool initialized() override { return device_count_.load() != 0; }
 
   // Blocks.
