@@ -9,6 +9,7 @@
 #include <memlane/detail/sharing.hpp>
 #include <memlane/memlane.hpp>
 
+#include "device/cpu/cpu_backend.hpp"
 #include "kit/rig.hpp"
 #include "kit/throws.hpp"
 #include "sharing/connection.hpp"
@@ -31,6 +32,12 @@ std::ptrdiff_t open_descriptors() {
   return holds(view.stream(), view.data(), value, view.size_bytes());
 }
 
+/// Other threads let go of exports, and later tests count the driver's objects and reuse addresses.
+void let_exports_end() {
+  detail::finish_cpu_streams();
+  std::this_thread::sleep_for(std::chrono::milliseconds(50));
+}
+
 class Sharing : public BackendTest {
  protected:
   void SetUp() override {
@@ -38,6 +45,14 @@ class Sharing : public BackendTest {
     if (IsSkipped()) return;
     if (on_gpu() && !on_fake_driver()) GTEST_SKIP() << "a real GPU is tested with real processes";
     pool_.emplace(device(), PoolOptions{.kind = kind()});
+  }
+
+  void TearDown() override {
+    if (pool_) {
+      EXPECT_TRUE(is_freed());
+      let_exports_end();
+    }
+    BackendTest::TearDown();
   }
 
   DeviceMemory filled(std::size_t bytes, std::uint8_t value) {
@@ -183,7 +198,13 @@ TEST_P(Sharing, ThreadsLeaveNothingBehind) {
 MEMLANE_TEST_ON(Sharing, (std::vector<Target>{{DeviceType::cpu, MemoryKind::shared},
                                               {DeviceType::cuda, MemoryKind::device}}));
 
-class SharingGpus : public FakeDriverTest {};
+class SharingGpus : public FakeDriverTest {
+ protected:
+  void TearDown() override {
+    let_exports_end();
+    FakeDriverTest::TearDown();
+  }
+};
 
 TEST_F(SharingGpus, MemoryOpensOnItsOwnGpuAndOnlyFromPages) {
   const Device gpu = Device::cuda(1);
