@@ -64,7 +64,10 @@ GpuAllocator& GpuAllocator::of(int gpu) {
   }
   GpuAllocator* first = nullptr;
   auto& slot = allocators.at(static_cast<std::size_t>(gpu));
-  return slot.compare_exchange_strong(first, fresh.get()) ? *fresh.release() : *first;
+  if (slot.compare_exchange_strong(first, fresh.get())) return *fresh.release();
+  // The one that lost the race has just put its own reclaimer in the pool.
+  PoolCore::of(first->pool()).set_reclaimer(first->state_->reclaimer);
+  return *first;
 }
 
 GpuAllocator* GpuAllocator::opened(int gpu) noexcept {

@@ -1,4 +1,5 @@
 // Blocks on PyTorch's terms, outside private pools.
+#include <latch>
 #include <thread>
 
 #include <memlane/error.hpp>
@@ -225,6 +226,29 @@ const Program kForksWithPinnedMemory("forks_with_pinned_memory", [] {
   queue_fill(stream, block, 9, kMiB);
   return is_clean(child) && holds(stream, block, 9, kMiB) ? 0 : 1;
 });
+
+const Program kOpensAGpuFromManyThreads("opens_a_gpu_from_many_threads", [] {
+  constexpr int kThreads = 8;
+  std::latch start(kThreads);
+  std::vector<std::jthread> threads(kThreads);
+  for (std::jthread& thread : threads) {
+    thread = std::jthread([&] {
+      start.arrive_and_wait();
+      static_cast<void>(GpuAllocator::of(0));
+    });
+  }
+  threads.clear();
+  GpuAllocator& allocator = GpuAllocator::of(0);
+  allocator.pool().set_limit(8 * kMiB);
+  const bool ran_out = throws<OutOfMemory>([&] { return allocator.allocate(16 * kMiB, {}); });
+  return ran_out && allocator.stats().retries == 1 ? 0 : 1;
+});
+
+using FrameworkOpening = FakeDriverTest;
+
+TEST_F(FrameworkOpening, ByRacingThreadsLeavesThePoolAbleToReclaim) {
+  for (int run = 0; run != 5; ++run) EXPECT_TRUE(is_clean(kOpensAGpuFromManyThreads.run()));
+}
 
 class FrameworkPinned : public BackendTest {};
 
