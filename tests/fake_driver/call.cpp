@@ -1,5 +1,7 @@
 #include "fake_driver/call.hpp"
 
+#include <algorithm>
+
 namespace memlane::testing::fake {
 namespace {
 
@@ -30,6 +32,38 @@ void fail_if_ordered(std::string_view name) {
   throw Refusal{order.result};
 }
 
+bool is_among(std::string_view name, std::initializer_list<std::string_view> names) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+bool is_cleanup(std::string_view name) {
+  return is_among(name, {"cuCtxGetCurrent", "cuCtxSetCurrent", "cuThreadExchangeStreamCaptureMode",
+                         "cuStreamDestroy", "cuEventDestroy", "cuUserObjectRelease", "cuMemFree",
+                         "cuMemFreeHost", "cuMemHostUnregister", "cuMemAddressFree", "cuMemRelease",
+                         "cuMemUnmap", "cuModuleUnload"});
+}
+
+bool takes_memory(std::string_view name) {
+  return is_among(name, {"cuMemAlloc", "cuMemAllocManaged", "cuMemHostAlloc", "cuMemHostRegister",
+                         "cuMemAddressReserve", "cuMemCreate", "cuMemMap", "cuMemSetAccess",
+                         "cuEventCreate", "cuStreamCreate"});
+}
+
+void fail_if_in_trial(std::string_view name) {
+  CUresult result = CUDA_SUCCESS;
+  {
+    const Exposed exposed;
+    if (is_cleanup(name)) {
+      if (must_fail(Failing::cleanup, name.data())) result = CUDA_ERROR_UNKNOWN;
+    } else if (must_fail(Failing::driver_call, name.data())) {
+      result = CUDA_ERROR_UNKNOWN;
+    } else if (takes_memory(name) && must_fail(Failing::driver_memory, name.data())) {
+      result = CUDA_ERROR_OUT_OF_MEMORY;
+    }
+  }
+  require(result == CUDA_SUCCESS, result);
+}
+
 void admit(std::string_view name) {
   this_thread().function = name;
   ++core().calls[name];
@@ -38,6 +72,7 @@ void admit(std::string_view name) {
   if (this_thread().in_callback) refuse_misuse("called from a callback", CUDA_ERROR_NOT_PERMITTED);
   require(!core().settings.deinitialized, CUDA_ERROR_DEINITIALIZED);
   fail_if_ordered(name);
+  if (is_armed()) fail_if_in_trial(name);
 }
 
 }  // namespace
@@ -60,6 +95,7 @@ CUresult get_proc_address(const char* name, void** function, int version, cuuint
   if (version > kDriverVersion || flags != CU_GET_PROC_ADDRESS_LEGACY_STREAM) {
     return CUDA_ERROR_INVALID_VALUE;
   }
+  const Spared spared;
   *function = nullptr;
   for (const Function& offered : all_functions()) {
     if (offered.name == name && offered.version == version) *function = offered.address;

@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "fake_driver/core.hpp"
+#include "kit/faults.hpp"
 
 namespace memlane::testing::fake {
 
@@ -25,7 +26,8 @@ Functions pointer_functions();
 Functions work_functions();
 Functions kernel_functions();
 
-/// Takes the lock, counts the call and runs `body`, unless the call has to fail first.
+/// Takes the lock, counts the call and runs `body`, unless the call has to fail first. `name` is a
+/// literal, and the thread is `Spared`.
 CUresult serve(std::string_view name, const std::function<CUresult()>& body);
 
 /// Wraps a body, which returns nothing or a `CUresult`, as a driver function of type `Signature`.
@@ -37,6 +39,7 @@ struct Entry<CUresult (*)(Arguments...), Body> {
   static inline std::string_view name;
 
   static CUresult call(Arguments... arguments) {
+    const Spared spared;
     return serve(name, [&] {
       if constexpr (std::is_void_v<decltype(Body(arguments...))>) {
         Body(arguments...);

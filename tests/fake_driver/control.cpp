@@ -14,7 +14,12 @@
 namespace memlane::testing::fake {
 namespace {
 
-std::unique_lock<std::mutex> lock() { return std::unique_lock(core().mutex); }
+struct Entered {
+  Spared spared;
+  std::lock_guard<std::mutex> guard{core().mutex};
+};
+
+Entered lock() { return {}; }
 
 }  // namespace
 

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "kit/faults.hpp"
+
 namespace memlane::testing::fake {
 
 Core& core() {
@@ -27,7 +29,10 @@ void refuse_misuse(const std::string& what, CUresult result) {
 void run_callback(const std::function<void()>& callback) {
   core().mutex.unlock();
   this_thread().in_callback = true;
-  callback();
+  {
+    const Exposed exposed;
+    callback();
+  }
   this_thread().in_callback = false;
   core().mutex.lock();
 }

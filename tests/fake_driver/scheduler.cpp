@@ -5,6 +5,8 @@
 #include <thread>
 #include <utility>
 
+#include "kit/faults.hpp"
+
 namespace memlane::testing::fake {
 namespace {
 
@@ -88,6 +90,7 @@ void advance(const std::shared_ptr<Queue>& queue) {
   // A host function may block, and then holds up no stream but its own.
   next.started = Clock::now();
   std::thread([owner = queue]() mutable {
+    const Spared spared;
     const std::lock_guard guard(core().mutex);
     const std::shared_ptr<Queue> held = std::move(owner);
     run_callback(held->pending.front().work.run);
@@ -106,6 +109,7 @@ std::shared_ptr<Queue> newest_ready() {
 }
 
 [[noreturn]] void serve_queues() {
+  const Spared spared;
   Scheduler& self = scheduler();
   std::unique_lock lock(core().mutex);
   while (true) {

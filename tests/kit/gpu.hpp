@@ -17,6 +17,10 @@ namespace memlane::testing::gpu {
 bool install_fake_driver();
 /// Lets the fake's work end, takes its violations, and restores its settings.
 [[nodiscard]] std::vector<std::string> settle_fake_driver();
+[[nodiscard]] std::string fake_census();
+[[nodiscard]] std::size_t fake_bytes();
+/// Puts back the thread's context and capture mode, after the calls that do so have failed.
+void restore_thread();
 
 /// Loads the kernels and their flags, which waits for the whole device. Later calls do nothing.
 void prepare(const Device& device);

@@ -11,6 +11,7 @@
 #include "device/access.hpp"
 #include "device/gpu.hpp"
 #include "device/gpus.hpp"
+#include "kit/faults.hpp"
 #include "kit/gpu.hpp"
 
 namespace memlane::testing {
@@ -106,8 +107,9 @@ struct Stall::State {
   std::shared_ptr<std::uint32_t> over;
 };
 
-Stall::Stall(const Stream& stream)
-    : state_(std::make_shared<State>(State{new_flag(stream.device())})) {
+Stall::Stall(const Stream& stream) {
+  const Spared spared;
+  state_ = std::make_shared<State>(State{new_flag(stream.device())});
   if (is_gpu(stream.device())) {
     gpu::queue_stall(stream, state_->over.get(), kPatience);
     return;
@@ -124,6 +126,7 @@ void Stall::release() { set(*state_->over); }
 bool Stall::is_holding() const { return !is_set(*state_->over); }
 
 ForeignStream::ForeignStream(const Device& device, bool blocking) {
+  const Spared spared;
   if (is_gpu(device)) {
     handle_ = gpu::create_stream(device, blocking);
     return;
@@ -134,6 +137,7 @@ ForeignStream::ForeignStream(const Device& device, bool blocking) {
 }
 
 void queue_fill(const Stream& stream, void* pointer, std::uint8_t value, std::size_t bytes) {
+  const Spared spared;
   if (bytes == 0) return;
   detail::Backend& backend = detail::Access::backend(stream.device());
   if (detail::Gpu* gpu = detail::Gpu::of(backend)) {
@@ -143,6 +147,7 @@ void queue_fill(const Stream& stream, void* pointer, std::uint8_t value, std::si
 }
 
 std::vector<std::uint8_t> read_back(const Stream& stream, const void* pointer, std::size_t bytes) {
+  const Spared spared;
   std::vector<std::uint8_t> data(bytes);
   detail::Gpu* gpu = detail::Gpu::of(detail::Access::backend(stream.device()));
   if (gpu != nullptr && bytes > 0) gpu->copy({data.data()}, {pointer}, bytes, stream.native());
@@ -153,6 +158,7 @@ std::vector<std::uint8_t> read_back(const Stream& stream, const void* pointer, s
 
 ::testing::AssertionResult holds(const Stream& stream, const void* pointer, std::uint8_t value,
                                  std::size_t bytes) {
+  const Spared spared;
   stream.synchronize();
   for (std::size_t done = 0; done < bytes; done += kReadStep) {
     const std::vector<std::uint8_t> data =
@@ -181,6 +187,7 @@ QueuedChecks::~QueuedChecks() = default;
 
 void QueuedChecks::queue(const Stream& stream, const void* pointer, std::uint8_t value,
                          std::size_t bytes) {
+  const Spared spared;
   if (bytes == 0) return;
   const std::shared_ptr<std::uint32_t> failed = new_flag(state_->device);
   {

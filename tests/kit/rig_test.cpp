@@ -1,7 +1,11 @@
 // The rig must be able to hold a stream and to see a wrong byte, or other tests prove nothing.
 #include "kit/rig.hpp"
 
+#include <new>
+#include <thread>
+
 #include "kit/chunk.hpp"
+#include "kit/faults.hpp"
 
 namespace memlane::testing {
 namespace {
@@ -41,6 +45,49 @@ TEST_P(Rig, OneWrongByteIsSeenWhereverItIs) {
 }
 
 MEMLANE_TEST_ON(Rig, every_backend());
+
+TEST(Sweeps, FailEachFormOfNewOnceAndSpareTheTestsOwn) {
+  constexpr std::align_val_t kWide{128};
+  std::size_t nulls = 0;
+  std::size_t throws = 0;
+  const auto allocate = [&] {
+    for (void* each : {operator new(8, std::nothrow), operator new(8, std::nothrow)}) {
+      nulls += each == nullptr ? 1 : 0;
+      operator delete(each);
+    }
+    operator delete(operator new(8));
+    operator delete[](operator new[](8));
+    operator delete(operator new(8, kWide), kWide);
+    const std::runtime_error made_in_the_standard_library("message");
+    const Spared spared;
+    operator delete(operator new(8));
+  };
+  EXPECT_EQ(sweep({Failing::allocation}, [&](Trial& each) { throws += !each.attempt(allocate); }),
+            6U);
+  EXPECT_EQ(nulls, 2U);
+  EXPECT_EQ(throws, 4U);
+}
+
+TEST(Sweeps, ReachOtherThreadsOnlyIfAsked) {
+  const Stream stream(Device::cpu());
+  for (const bool on_every_thread : {false, true}) {
+    std::size_t nulls = 0;
+    Trial({Failing::allocation, true, on_every_thread}, 1).attempt([&] {
+      const Spared spared;
+      stream.enqueue([&] {
+        for (int count = 0; count < 3; ++count) {
+          void* block = operator new(8, std::nothrow);
+          nulls += block == nullptr ? 1 : 0;
+          operator delete(block);
+        }
+      });
+      stream.synchronize();
+    });
+    EXPECT_EQ(nulls, on_every_thread ? 3U : 0U);
+  }
+  const auto start = [](Trial& each) { each.attempt([] { std::thread([] {}).join(); }); };
+  EXPECT_EQ(sweep({Failing::system_call}, start), 1U);
+}
 
 }  // namespace
 }  // namespace memlane::testing

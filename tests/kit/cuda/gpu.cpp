@@ -5,10 +5,12 @@
 #include <atomic>
 #include <map>
 #include <mutex>
+#include <sstream>
 
 #include "fake_driver/control.hpp"
 #include "kit/cuda/kernels.hpp"
 #include "kit/cuda/raw_driver.hpp"
+#include "kit/faults.hpp"
 
 namespace memlane::testing::gpu {
 namespace {
@@ -99,6 +101,24 @@ std::vector<std::string> settle_fake_driver() {
   return violations;
 }
 
+std::string fake_census() {
+  const Spared spared;
+  std::ostringstream words;
+  words << fake::census();
+  return words.str();
+}
+
+std::size_t fake_bytes() {
+  const fake::Census census = fake::census();
+  return census.device_bytes + census.host_bytes;
+}
+
+void restore_thread() {
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+  raw_driver().cuThreadExchangeStreamCaptureMode(&mode);
+  raw_driver().cuCtxSetCurrent(nullptr);
+}
+
 void prepare(const Device& device) { kernels_of(device); }
 
 std::uint32_t* new_flag(const Device& device) { return kernels_of(device).new_flag(); }
@@ -120,6 +140,7 @@ std::shared_ptr<CUstream_st> create_stream(const Device& device, bool blocking) 
       raw_driver().cuStreamCreate(&stream, blocking ? CU_STREAM_DEFAULT : CU_STREAM_NON_BLOCKING),
       "cuStreamCreate");
   return {stream, [&context](CUstream dying) {
+            const Spared spared;
             context.release([&] { return raw_driver().cuStreamDestroy(dying); });
           }};
 }

@@ -14,6 +14,9 @@ namespace {
 
 bool gpu::install_fake_driver() { return false; }
 std::vector<std::string> gpu::settle_fake_driver() { return {}; }
+std::string gpu::fake_census() { no_gpu(); }
+std::size_t gpu::fake_bytes() { no_gpu(); }
+void gpu::restore_thread() { no_gpu(); }
 void gpu::prepare(const Device& /*device*/) { no_gpu(); }
 std::uint32_t* gpu::new_flag(const Device& /*device*/) { no_gpu(); }
 
