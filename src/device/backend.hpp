@@ -16,6 +16,12 @@
 
 namespace memlane::detail {
 
+/// Whether the handle names the legacy or the per-thread default stream, and so no device.
+[[nodiscard]] inline bool is_default_handle(NativeStream stream) noexcept {
+  return stream == handle_of(DefaultStream::legacy) ||
+         stream == handle_of(DefaultStream::per_thread);
+}
+
 enum class CaptureStatus : std::uint8_t {
   none,
   active,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cerrno>
 #include <cstdint>
 #include <functional>
 #include <utility>
@@ -32,6 +33,14 @@ class Descriptor {
   int number_ = -1;
   std::uint64_t generation_ = 0;
 };
+
+/// Repeats a system call for as long as signals interrupt it.
+template <typename Call>
+auto despite_signals(Call call) {
+  auto result = call();
+  while (result < 0 && errno == EINTR) result = call();
+  return result;
+}
 
 /// Throws `OutOfMemory` or `DeviceError` for the `errno` that `call` left.
 [[noreturn]] void throw_system_failure(const char* call);

@@ -9,11 +9,10 @@
 #include "device/access.hpp"
 #include "device/cpu/cpu_backend.hpp"
 #include "device/spin_lock.hpp"
+#include "device/stream_key.hpp"
 
 namespace memlane::detail {
 namespace {
-
-using StreamKey = std::pair<const Backend*, std::uint64_t>;
 
 /// Lets the common case, with no lane busy, skip the lock and the stream's id.
 constinit std::atomic<std::size_t> unfinished_anywhere{0};
@@ -91,7 +90,7 @@ class HostLanes {
 }  // namespace
 
 void enqueue_on_host_lane(Backend& gpu, NativeStream stream, std::function<void()> work) {
-  const StreamKey key(&gpu, gpu.stream_id(stream));
+  const StreamKey key{&gpu, gpu.stream_id(stream)};
   HostLanes& lanes = HostLanes::instance();
   const Stream lane = lanes.enter(key);
   try {

@@ -2,7 +2,9 @@
 // std::invalid_argument with its name.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -25,5 +27,29 @@ namespace memlane::detail {
 
 /// A share that is not negative, such as "0.05" or "5%".
 [[nodiscard]] std::optional<double> share_setting(const char* name);
+
+/// A count or a flag that is read from its variable on first use, unless it was set. It takes no
+/// lock: threads that race each read.
+template <typename T>
+class LazySetting {
+ public:
+  template <typename Read>
+  [[nodiscard]] T get(Read read) {
+    std::size_t stored = stored_.load(std::memory_order_relaxed);
+    if (stored == kUnread) {
+      const std::size_t value = read();
+      if (stored_.compare_exchange_strong(stored, value)) stored = value;
+    }
+    return static_cast<T>(stored);
+  }
+
+  /// With no value, the variable is read again.
+  void set(std::optional<T> value) noexcept { stored_ = value ? *value : kUnread; }
+
+ private:
+  static constexpr std::size_t kUnread = SIZE_MAX;
+
+  std::atomic<std::size_t> stored_{kUnread};
+};
 
 }  // namespace memlane::detail

@@ -53,10 +53,7 @@ void GrowableMemory::resize(std::size_t bytes) try {
   Storage& storage = state_->storage;
   detail::resize_block(*storage.pool(), data(), bytes, state_->viewed_bytes(), [&] {
     const std::size_t reserved = std::min(max_bytes(), detail::capacity_of(*storage.pool()));
-    const detail::Use rest = storage.use(data<std::byte>() + bytes, reserved - bytes, true);
-    detail::require_waitable(rest.stream);
-    detail::finish_conflicting_tasks({&rest, 1});
-    detail::finish_stream(rest.stream);
+    detail::finish_work_before(storage.use(data<std::byte>() + bytes, reserved - bytes, true));
   });
   state_->size = bytes;
 } catch (...) {

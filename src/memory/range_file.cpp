@@ -24,19 +24,9 @@ Task copy_with_file(Call call, const MemoryRange& range, File::Mode mode, const 
     uses.push_back(reads ? write_of(range, offset, bytes) : read_of(range, offset, bytes));
     memory = place_of(range, offset);
   }
-  if (!reads && options.stop.stop_requested()) {
-    Task stopped = cancelled_task(call.name, bytes);  // With no file made for it.
-    if (call.blocks) stopped.wait();
-    return stopped;
-  }
-  const Request request{call.name, uses, options, !reads};
   return dispatch(
-      call.blocks, request,
-      [&] {
-        // Checked first, so that a refused call leaves no new file behind.
-        Streams(memory.gpu, request).for_each(require_waitable);
-        return FileCopy(file, mode, file_offset, memory, bytes);
-      },
+      call.blocks, {call.name, uses, options, !reads},
+      [&] { return FileCopy(file, mode, file_offset, memory, bytes); },
       [&] { return count_bytes(bytes) + (reads ? " to " : " from ") + describe(range); });
 }
 

@@ -1,4 +1,4 @@
-#include <memlane/shape.hpp>
+#include <memlane/any_tensor.hpp>
 
 #include <algorithm>
 #include <bit>

@@ -1,7 +1,6 @@
 #include "sharing/connection.hpp"
 
 #include <cerrno>
-#include <map>
 #include <stdexcept>
 #include <string>
 
@@ -9,16 +8,9 @@
 
 #include "device/message.hpp"
 #include "device/per_process.hpp"
+#include "device/weak_table.hpp"
 
 namespace memlane::detail::sharing {
-namespace {
-
-struct Connections {
-  std::mutex mutex;
-  std::map<std::uint64_t, std::weak_ptr<Connection>> open;
-};
-
-}  // namespace
 
 void throw_exporter_gone() {
   throw std::invalid_argument(
@@ -26,17 +18,11 @@ void throw_exporter_gone() {
 }
 
 std::shared_ptr<Connection> Connection::to(std::uint64_t exporter) {
-  static constinit PerProcess<Connections> connections;
-  Connections& all = connections.get();
-  const std::lock_guard guard(all.mutex);
-  std::erase_if(all.open, [](const auto& entry) { return entry.second.expired(); });
-  std::weak_ptr<Connection>& known = all.open[exporter];
-  if (std::shared_ptr<Connection> connection = known.lock()) return connection;
-  Descriptor socket = connect_to(exporter);
-  if (!socket) return nullptr;
-  auto connection = std::make_shared<Connection>(exporter, std::move(socket));
-  known = connection;
-  return connection;
+  static constinit PerProcess<WeakTable<std::uint64_t, Connection>> connections;
+  return connections.get().find_or_make(exporter, [&] {
+    Descriptor socket = connect_to(exporter);
+    return socket ? std::make_shared<Connection>(exporter, std::move(socket)) : nullptr;
+  });
 }
 
 void Connection::require_delivered(Delivery delivery) {

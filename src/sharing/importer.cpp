@@ -13,6 +13,7 @@
 #include "device/cpu/memory_files.hpp"
 #include "device/gpu.hpp"
 #include "device/per_process.hpp"
+#include "device/weak_table.hpp"
 #include "sharing/connection.hpp"
 #include "sharing/held_view.hpp"
 
@@ -80,16 +81,12 @@ struct Lease;
 
 /// Nothing that it points to is dropped under its mutex.
 struct Imports {
-  /// The exporter, and its pages' address, size and serial.
-  using Key = std::tuple<std::uint64_t, DeviceIdentity, Address, std::size_t, std::uint64_t>;
-
   static Imports& instance() {
     static constinit PerProcess<Imports> imports;
     return imports.get();
   }
 
   std::mutex mutex;
-  std::map<Key, std::weak_ptr<Window>> windows;
   std::map<const Lease*, std::weak_ptr<const Lease>> leases;
 };
 
@@ -117,19 +114,15 @@ struct Lease {
 };
 
 std::shared_ptr<Window> window_for(const Lease& lease, const Answer& offer, const Device& device) {
-  Imports& imports = Imports::instance();
-  const Imports::Key key{lease.connection->exporter(), offer.device, offer.pages.address,
-                         offer.pages.bytes, offer.pages.serial};
-  {
-    const std::lock_guard guard(imports.mutex);
-    if (std::shared_ptr<Window> known = imports.windows[key].lock()) return known;
-  }
-  auto window = std::make_shared<Window>(exchange_of(device), offer.pages.bytes);
+  // The exporter, its device, and its pages' address, size and serial.
+  using Key = std::tuple<std::uint64_t, DeviceIdentity, Address, std::size_t, std::uint64_t>;
+  static constinit PerProcess<WeakTable<Key, Window>> windows;
+  const Key key{lease.connection->exporter(), offer.device, offer.pages.address, offer.pages.bytes,
+                offer.pages.serial};
+  if (std::shared_ptr<Window> known = windows.get().find(key)) return known;
+  const auto window = std::make_shared<Window>(exchange_of(device), offer.pages.bytes);
   window->fill(*lease.connection, lease.number);
-  const std::lock_guard guard(imports.mutex);
-  std::erase_if(imports.windows, [](const auto& entry) { return entry.second.expired(); });
-  imports.windows[key] = window;
-  return window;
+  return windows.get().find_or_make(key, [&] { return window; });
 }
 
 std::shared_ptr<const Lease> lease_over(Address address, std::size_t bytes) {

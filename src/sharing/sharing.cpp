@@ -16,14 +16,6 @@ namespace memlane {
 namespace detail::sharing {
 namespace {
 
-void finish_work_on(const MemoryView& memory) {
-  if (memory.empty()) return;
-  const Use use = write_of(memory, 0, memory.size_bytes());
-  require_waitable(use.stream);
-  finish_conflicting_tasks({&use, 1});
-  finish_stream(use.stream);
-}
-
 /// A handle that has come home needs no second mapping.
 MemoryView import_own(const Ticket& ticket, const Stream& stream) {
   const std::shared_ptr<const Offer> offer = Exporter::instance().find(ticket);
@@ -53,7 +45,7 @@ namespace sharing = detail::sharing;
 
 std::string export_memory(const MemoryView& memory) {
   try {
-    sharing::finish_work_on(memory);
+    if (!memory.empty()) finish_work_before(write_of(memory, 0, memory.size_bytes()));
     if (const auto passed_on = sharing::pass_on(memory)) return encode(*passed_on);
     return encode(
         sharing::Exporter::instance().add(std::make_shared<sharing::Offer>(memory, false)));

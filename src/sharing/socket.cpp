@@ -57,13 +57,6 @@ bool leads_to_this_user(const Descriptor& socket) {
          peer.uid == geteuid();
 }
 
-template <typename Call>
-auto despite_signals(Call call) {
-  auto result = call();
-  while (result < 0 && errno == EINTR) result = call();
-  return result;
-}
-
 Delivery failed_delivery(const char* call) {
   if (errno == EAGAIN) return Delivery::timed_out;
   if (errno == EPIPE || errno == ECONNRESET || errno == ENOTCONN) return Delivery::closed;

@@ -171,13 +171,8 @@ void Batch::queue(const Stream& stream, std::size_t offset, std::size_t part) co
 std::size_t Batch::run(const Progress& progress) {
   if (route_ == Route::queued) return Operation::run(progress);
   const std::size_t step = progress.can_stop() ? step_ : std::max(step_, kReportStep);
-  std::size_t done = 0;
-  while (done != size_ && !progress.must_stop()) {
-    const std::size_t bytes = std::min(step, size_ - done);
-    run_part(done, bytes);
-    progress.report(done += bytes);
-  }
-  return done;
+  return progress.in_steps(
+      size_, step, [this](std::size_t offset, std::size_t bytes) { run_part(offset, bytes); });
 }
 
 void Batch::run_part(std::size_t offset, std::size_t part) const {

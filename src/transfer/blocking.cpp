@@ -12,6 +12,12 @@ void finish_stream(const Stream& stream) {
   backend.synchronize(stream.native());
 }
 
+void finish_work_before(const Use& use) {
+  require_waitable(use.stream);
+  finish_conflicting_tasks({&use, 1});
+  finish_stream(use.stream);
+}
+
 void finish_conflicting_tasks(std::span<const Use> uses) {
   TaskList tasks;
   for (const Use& use : uses) use.tasks->conflicts(use.reach, {}, tasks);
@@ -30,6 +36,7 @@ void perform(Operation& operation, const Request& request) {
         operation.route() < Route::staged && operation.fits(*Access::backend(stream));
     if (runner == nullptr && takes_it) runner = &stream;
   });
+  operation.accept();
 
   finish_conflicting_tasks(request.uses);
   streams.for_each([&](const Stream& stream) {

@@ -5,81 +5,44 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <map>
-#include <mutex>
 #include <stdexcept>
 #include <system_error>
 #include <tuple>
+#include <utility>
 
 #include <memlane/error.hpp>
 
 #include "device/message.hpp"
 #include "device/per_process.hpp"
+#include "device/weak_table.hpp"
 
 namespace memlane::detail {
-
-class Descriptor {
- public:
-  explicit Descriptor(int number) noexcept : number_(number) {}
-  ~Descriptor() { close(number_); }
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
-
-  [[nodiscard]] int number() const noexcept { return number_; }
-
- private:
-  int number_;
-};
-
 namespace {
 
 /// An inode's number is not reused while it is open.
 using Identity = std::tuple<dev_t, ino_t, File::Mode>;
 
-/// The descriptor that is open on that file already, or else `fresh`.
-std::shared_ptr<const Descriptor> share(const Identity& file,
-                                        const std::shared_ptr<const Descriptor>& fresh) {
-  struct OpenFiles {
-    std::mutex mutex;
-    std::map<Identity, std::weak_ptr<const Descriptor>> descriptors;
-  };
-  static constinit PerProcess<OpenFiles> instance;
-  OpenFiles& files = instance.get();
-  const std::lock_guard guard(files.mutex);
-  std::erase_if(files.descriptors, [](const auto& entry) { return entry.second.expired(); });
-  std::weak_ptr<const Descriptor>& known = files.descriptors[file];
-  if (auto earlier = known.lock()) return earlier;
-  known = fresh;
-  return fresh;
-}
-
 constexpr mode_t kNewFileRights = 0666;  // Less the umask.
-
-template <typename Call>
-auto uninterrupted(Call call) {
-  auto result = call();
-  while (result < 0 && errno == EINTR) result = call();
-  return result;
-}
 
 }  // namespace
 
-File::File(const std::filesystem::path& path, Mode mode)
-    : name_(quote(path.native())), mode_(mode) {
+File::File(const std::filesystem::path& path, Mode mode) : name_(quote(path.native())) {
   if (path.native().find('\0') != std::string::npos) {
     throw std::invalid_argument("the path " + name_ + " holds a null character");
   }
   // Without O_NONBLOCK, opening a named pipe would wait for its other end.
   const int flags =
       (mode == Mode::read ? O_RDONLY : O_WRONLY | O_CREAT) | O_CLOEXEC | O_NOCTTY | O_NONBLOCK;
-  const int opened = uninterrupted([&] { return open(path.c_str(), flags, kNewFileRights); });
-  if (opened < 0) fail("open", errno);
-  auto fresh = std::make_shared<const Descriptor>(opened);
+  Descriptor opened(despite_signals([&] { return open(path.c_str(), flags, kNewFileRights); }));
+  if (!opened) fail("open", errno);
   struct stat status {};
-  if (fstat(opened, &status) != 0) fail("measure", errno);
+  if (fstat(opened.number(), &status) != 0) fail("measure", errno);
   if (S_ISDIR(status.st_mode)) fail("copy by offset with", EISDIR);
-  if (lseek(opened, 0, SEEK_CUR) < 0) fail("copy by offset with", errno);
-  shared_ = share({status.st_dev, status.st_ino, mode}, fresh);
+  if (lseek(opened.number(), 0, SEEK_CUR) < 0) fail("copy by offset with", errno);
+  static constinit PerProcess<WeakTable<Identity, const Descriptor>> open_files;
+  shared_ = open_files.get().find_or_make({status.st_dev, status.st_ino, mode}, [&] {
+    return std::make_shared<const Descriptor>(std::move(opened));
+  });
   descriptor_ = shared_->number();
 }
 
@@ -95,7 +58,7 @@ std::optional<std::uint64_t> File::size() const {
 void File::read(std::byte* to, std::uint64_t offset, std::size_t bytes) const {
   while (bytes != 0) {
     const ssize_t count =
-        uninterrupted([&] { return pread(descriptor_, to, bytes, static_cast<off_t>(offset)); });
+        despite_signals([&] { return pread(descriptor_, to, bytes, static_cast<off_t>(offset)); });
     if (count < 0) fail("read", errno);
     if (count == 0) {
       throw FileError("cannot read " + name_ + " at offset " + std::to_string(offset) +
@@ -110,8 +73,8 @@ void File::read(std::byte* to, std::uint64_t offset, std::size_t bytes) const {
 
 void File::write(const std::byte* from, std::uint64_t offset, std::size_t bytes) const {
   while (bytes != 0) {
-    const ssize_t count =
-        uninterrupted([&] { return pwrite(descriptor_, from, bytes, static_cast<off_t>(offset)); });
+    const ssize_t count = despite_signals(
+        [&] { return pwrite(descriptor_, from, bytes, static_cast<off_t>(offset)); });
     if (count <= 0) fail("write", count < 0 ? errno : ENOSPC);
     from += count;
     offset += static_cast<std::size_t>(count);
@@ -120,7 +83,7 @@ void File::write(const std::byte* from, std::uint64_t offset, std::size_t bytes)
 }
 
 void File::reserve(std::uint64_t offset, std::size_t bytes) const {
-  const int result = uninterrupted([&] {
+  const int result = despite_signals([&] {
     return fallocate(descriptor_, FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
                      static_cast<off_t>(bytes));
   });
@@ -132,7 +95,7 @@ void File::cut(std::uint64_t size) const {
   if (fstat(descriptor_, &status) != 0) fail("measure", errno);
   const auto end = static_cast<off_t>(size);
   if (!S_ISREG(status.st_mode) || status.st_size <= end) return;
-  if (uninterrupted([&] { return ftruncate(descriptor_, end); }) != 0) fail("shorten", errno);
+  if (despite_signals([&] { return ftruncate(descriptor_, end); }) != 0) fail("shorten", errno);
 }
 
 void File::confirm_writes() const {
@@ -141,9 +104,9 @@ void File::confirm_writes() const {
   if (failed && errno != EINTR && errno != EINVAL) fail("write", errno);
 }
 
-void File::fail(const std::string& action, int code) const {
+void File::fail(const char* action, int code) const {
   const std::error_code error(code, std::generic_category());
-  throw FileError("cannot " + action + " " + name_ + ": " + error.message(), error);
+  throw FileError(std::string("cannot ") + action + " " + name_ + ": " + error.message(), error);
 }
 
 }  // namespace memlane::detail

@@ -8,9 +8,9 @@
 #include <optional>
 #include <string>
 
-namespace memlane::detail {
+#include "device/descriptor.hpp"
 
-class Descriptor;
+namespace memlane::detail {
 
 /// Those that are open at once on one file share a descriptor, so any number of tasks may be
 /// pending on it. Every failure is a `FileError` that names the file.
@@ -21,7 +21,6 @@ class File {
   /// For writing, it is created if need be, and never cut.
   File(const std::filesystem::path& path, Mode mode);
 
-  [[nodiscard]] Mode mode() const noexcept { return mode_; }
   /// The path, in quotes.
   [[nodiscard]] const std::string& name() const noexcept { return name_; }
   /// Nothing for a device that has no end.
@@ -37,10 +36,9 @@ class File {
   void confirm_writes() const;
 
  private:
-  [[noreturn]] void fail(const std::string& action, int code) const;
+  [[noreturn]] void fail(const char* action, int code) const;
 
   std::string name_;
-  Mode mode_;
   std::shared_ptr<const Descriptor> shared_;
   int descriptor_ = -1;
 };

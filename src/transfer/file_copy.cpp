@@ -5,6 +5,7 @@
 #include <limits>
 #include <stdexcept>
 #include <string>
+#include <utility>
 
 #include "device/message.hpp"
 #include "transfer/host_work.hpp"
@@ -22,21 +23,28 @@ std::uint64_t checked_offset(std::uint64_t offset, std::size_t bytes) {
 
 }  // namespace
 
-FileCopy::FileCopy(const std::filesystem::path& path, File::Mode mode,
+FileCopy::FileCopy(std::filesystem::path path, File::Mode mode,
                    std::optional<std::uint64_t> file_offset, const Place& memory, std::size_t bytes)
     : Operation(bytes),
+      path_(std::move(path)),
+      writes_(mode == File::Mode::write),
       is_whole_(!file_offset),
       file_offset_(checked_offset(file_offset.value_or(0), bytes)),
-      memory_(memory),
-      file_(path, mode) {
+      memory_(memory) {
   if (bytes != 0 && memory.is_on_gpu()) gpu_ = memory.gpu;
-  if (mode == File::Mode::read) require_long_enough();
+  if (writes_) return;
+  file_.emplace(path_, mode);
+  require_long_enough();
+}
+
+void FileCopy::accept() {
+  if (writes_) file_.emplace(path_, File::Mode::write);
 }
 
 void FileCopy::require_long_enough() const {
-  const std::optional<std::uint64_t> length = file_.size();
+  const std::optional<std::uint64_t> length = file_->size();
   if (!length) return;
-  const auto has = [&] { return "the file " + file_.name() + " has " + count_bytes(*length); };
+  const auto has = [&] { return "the file " + file_->name() + " has " + count_bytes(*length); };
   if (file_offset_ + size_ > *length) {
     throw std::out_of_range(has() + ", too short for " + count_bytes(size_) + " at offset " +
                             std::to_string(file_offset_));
@@ -47,27 +55,25 @@ void FileCopy::require_long_enough() const {
 }
 
 std::size_t FileCopy::run(const Progress& progress) {
-  const bool writes = file_.mode() == File::Mode::write;
-  const bool overwrites = writes && size_ != 0 && file_offset_ < file_.size().value_or(0);
-  if (overwrites) file_.reserve(file_offset_, size_);
+  const bool overwrites = writes_ && size_ != 0 && file_offset_ < file_->size().value_or(0);
+  if (overwrites) file_->reserve(file_offset_, size_);
   const std::size_t done = move_bytes(progress);
-  if (writes && is_whole_ && done == size_) file_.cut(size_);
-  if (writes) file_.confirm_writes();
+  if (writes_ && is_whole_ && done == size_) file_->cut(size_);
+  if (writes_) file_->confirm_writes();
   return done;
 }
 
 std::size_t FileCopy::move_bytes(const Progress& progress) const {
-  const bool reads = file_.mode() == File::Mode::read;
   const auto file_side = [&](std::size_t offset, std::byte* host, std::size_t bytes) {
-    if (reads) return file_.read(host, file_offset_ + offset, bytes);
-    file_.write(host, file_offset_ + offset, bytes);
+    if (!writes_) return file_->read(host, file_offset_ + offset, bytes);
+    file_->write(host, file_offset_ + offset, bytes);
   };
   if (gpu_ == nullptr) {
     return run_on_host(size_, progress, [&](std::size_t offset, std::size_t bytes) {
       file_side(offset, memory_.pointer + offset, bytes);
     });
   }
-  const Direction direction = reads ? Direction::upload : Direction::download;
+  const Direction direction = writes_ ? Direction::download : Direction::upload;
   return stage(*gpu_, {direction, size_, file_side, contiguous_gpu_side(direction, memory_)},
                progress);
 }

@@ -13,21 +13,25 @@ namespace memlane::detail {
 
 class FileCopy final : public Operation {
  public:
-  /// With no `file_offset`, the bytes are all that the file holds, or is to hold. Opens the file,
-  /// and throws if that or its size is wrong. `bytes` may be zero.
-  FileCopy(const std::filesystem::path& path, File::Mode mode,
-           std::optional<std::uint64_t> file_offset, const Place& memory, std::size_t bytes);
+  /// With no `file_offset`, the bytes are all that the file holds, or is to hold. A file to be read
+  /// is opened now, and its size checked. `bytes` may be zero.
+  FileCopy(std::filesystem::path path, File::Mode mode, std::optional<std::uint64_t> file_offset,
+           const Place& memory, std::size_t bytes);
 
+  /// Opens, or creates, a file to be written.
+  void accept() override;
   std::size_t run(const Progress& progress) override;
 
  private:
   void require_long_enough() const;
   std::size_t move_bytes(const Progress& progress) const;
 
+  std::filesystem::path path_;
+  bool writes_;
   bool is_whole_;
   std::uint64_t file_offset_;
   Place memory_;
-  File file_;
+  std::optional<File> file_;
 };
 
 }  // namespace memlane::detail

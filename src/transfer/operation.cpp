@@ -1,6 +1,5 @@
 #include "transfer/operation.hpp"
 
-#include <algorithm>
 #include <stdexcept>
 
 #include "device/access.hpp"
@@ -20,13 +19,9 @@ void Operation::run_on(const Stream& stream) {
 std::size_t Operation::run(const Progress& progress) {
   SideStream side(*gpu_);
   const std::size_t step = progress.can_stop() ? step_ : size_;
-  std::size_t done = 0;
-  while (done != size_ && !progress.must_stop()) {
-    const std::size_t bytes = std::min(step, size_ - done);
-    side.run([&](const Stream& stream) { queue(stream, done, bytes); });
-    progress.report(done += bytes);
-  }
-  return done;
+  return progress.in_steps(size_, step, [&](std::size_t offset, std::size_t bytes) {
+    side.run([&](const Stream& stream) { queue(stream, offset, bytes); });
+  });
 }
 
 Gpu& gpu_of(const Stream& stream) noexcept { return static_cast<Gpu&>(*Access::backend(stream)); }

@@ -1,6 +1,7 @@
 // What a transfer moves, and how. When it may do so is decided elsewhere.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -9,11 +10,9 @@
 #include <memlane/stream.hpp>
 
 #include "device/gpu.hpp"
+#include "device/sizes.hpp"
 
 namespace memlane::detail {
-
-inline constexpr std::size_t kKiB = 1024;
-inline constexpr std::size_t kMiB = 1024 * kKiB;
 
 /// A running operation's link to whoever watches it. By default no one does.
 class Progress {
@@ -27,6 +26,19 @@ class Progress {
   /// The first `bytes` have arrived.
   void report(std::size_t bytes) const noexcept {
     if (done_ != nullptr) done_->store(bytes, std::memory_order_release);
+  }
+
+  /// Calls `part(offset, bytes)` for each step of `total` until it is told to stop, and reports
+  /// after each. Gives how much was done.
+  template <typename Part>
+  [[nodiscard]] std::size_t in_steps(std::size_t total, std::size_t step, Part part) const {
+    std::size_t done = 0;
+    while (done != total && !must_stop()) {
+      const std::size_t bytes = std::min(step, total - done);
+      part(done, bytes);
+      report(done += bytes);
+    }
+    return done;
   }
 
  private:
@@ -65,6 +77,9 @@ class Operation {
   /// False if its ends overlap: half of that could be neither continued nor undone.
   [[nodiscard]] bool is_divisible() const noexcept { return step_ != kIndivisible; }
 
+  /// Called before `run`, once the call can no longer be refused and unless it was stopped already.
+  /// It makes what such a call must not leave behind.
+  virtual void accept() {}
   /// Queues a part on a stream that fits. `offset` is a multiple of `step()`.
   virtual void queue(const Stream& stream, std::size_t offset, std::size_t bytes) const;
   /// Does all of it strictly after the work on a stream that fits, and waits. The route is

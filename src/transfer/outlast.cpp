@@ -1,37 +1,18 @@
 #include "transfer/outlast.hpp"
 
-#include <map>
-#include <mutex>
-#include <utility>
-
 #include "device/per_process.hpp"
+#include "device/weak_table.hpp"
 
 namespace memlane::detail {
 namespace {
 
-/// CPU streams that do nothing but wait for the tasks of dropped buffers, so that the pool can
-/// treat those as it does any other stream's use. The tasks of each stream get their own, so a
-/// stalled one holds back no other's memory. It lives as long as it has work.
-class Waiters {
- public:
-  std::shared_ptr<Stream> for_tasks_of(const StreamKey& stream) {
-    auto fresh = std::make_shared<Stream>(Device::cpu());
-    const std::lock_guard guard(mutex_);
-    std::erase_if(streams_, [](const auto& entry) { return entry.second.expired(); });
-    std::weak_ptr<Stream>& known = streams_[{stream.backend, stream.id}];
-    if (std::shared_ptr<Stream> busy = known.lock()) return busy;
-    known = fresh;
-    return fresh;
-  }
-
- private:
-  std::mutex mutex_;
-  std::map<std::pair<const Backend*, std::uint64_t>, std::weak_ptr<Stream>> streams_;
-};
-
+/// A CPU stream waits for the tasks, so that the pool can treat them as it does any other stream's
+/// use. The tasks of each stream get their own, so a stalled one holds back no other's memory. It
+/// lives as long as it has work.
 void hold_block(const TaskList& tasks, const Pool& pool, const void* block) {
-  static constinit PerProcess<Waiters> waiters;
-  const std::shared_ptr<Stream> waiter = waiters.get().for_tasks_of(tasks.front()->stream());
+  static constinit PerProcess<WeakTable<StreamKey, Stream>> waiters;
+  const std::shared_ptr<Stream> waiter = waiters.get().find_or_make(
+      tasks.front()->stream(), [] { return std::make_shared<Stream>(Device::cpu()); });
   waiter->enqueue([tasks, waiter] {
     for (const auto& task : tasks) task->await_end();
   });

@@ -51,7 +51,6 @@ Gpu* gpu_between(const Place& to, const Place& from) noexcept {
 }
 
 Place Locator::locate(const void* pointer, std::size_t bytes) {
-  require_range("a pointer", pointer, bytes);
   check_unpaused(pointer, bytes);
   const auto address = reinterpret_cast<Address>(pointer);
   if (address < last_.begin || address >= last_.end) {

@@ -70,8 +70,8 @@ struct Place {
 /// mostly come from a few allocations.
 class Locator {
  public:
-  /// Throws `std::invalid_argument` for a null pointer or a range that wraps, and
-  /// `std::out_of_range` for one that leaves a GPU's memory. `bytes` is not zero.
+  /// The range is not empty, and would pass `require_range`. Throws `std::out_of_range` if it
+  /// leaves a GPU's memory.
   [[nodiscard]] Place locate(const void* pointer, std::size_t bytes);
 
   /// Memory that is called pageable may have been pinned since. That matters only if the other end

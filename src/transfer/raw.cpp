@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <utility>
@@ -36,17 +37,34 @@ constexpr const char* kUp = " from host to device";
 constexpr const char* kDown = " from device to host";
 constexpr const char* kAcross = " from device to device";
 
-Place locate(Locator& locator, const char* what, const void* pointer, std::size_t bytes,
-             bool is_host_side) {
-  require_range(what, pointer, bytes);
-  const Place place = locator.locate(pointer, bytes);
-  if (is_host_side && place.residence == Residence::device) {
-    throw std::invalid_argument(std::string(what) + " is memory of " + place.gpu->name() +
+/// One end of a copy. Its range is checked at once, and the driver is asked about it at most once.
+class RawEnd {
+ public:
+  RawEnd(const char* what, const void* pointer, std::size_t bytes)
+      : what_(what), pointer_(pointer), bytes_(bytes) {
+    require_range(what, pointer, bytes);
+  }
+
+  const Place& place(Locator& locator) {
+    if (place_) return *place_;
+    place_ = locator.locate(pointer_, bytes_);
+    if (place_->residence == Residence::pageable) require_host_memory(what_, pointer_);
+    return *place_;
+  }
+
+  void require_on_host(Locator& locator) {
+    const Place& found = place(locator);
+    if (found.residence != Residence::device) return;
+    throw std::invalid_argument(std::string(what_) + " is memory of " + found.gpu->name() +
                                 ", not of the host");
   }
-  if (place.residence == Residence::pageable) require_host_memory(what, pointer);
-  return place;
-}
+
+ private:
+  const char* what_;
+  const void* pointer_;
+  std::size_t bytes_;
+  std::optional<Place> place_;
+};
 
 /// The default streams that a blocking call follows: the CPU's, and those of its memory's GPUs.
 class DefaultStreams {
@@ -131,7 +149,9 @@ bool try_driver(void* to, const void* from, std::size_t bytes, const Stream& str
   if (bytes > kLargest || !stream || Place::of(to).overlaps(Place::of(from), bytes)) return false;
   if (is_anything_paused()) return false;
   Backend* backend = Access::backend(stream);
-  if (backend == nullptr && !is_default_handle(stream)) backend = &Access::backend(stream.device());
+  if (backend == nullptr && !is_default_handle(stream.native())) {
+    backend = &Access::backend(stream.device());
+  }
   Gpu* gpu = backend != nullptr ? Gpu::of(*backend) : nullptr;
   if (gpu == nullptr || gpu->is_lost()) return false;
   if (gpu->capture_status(stream.native()) != CaptureStatus::none) return false;
@@ -147,20 +167,16 @@ bool try_driver(void* to, const void* from, std::size_t bytes, const Stream& str
 void copy(const Call& call, void* to, const void* from, std::size_t bytes, const Stream* stream) {
   if (bytes == 0) return;
   try {
-    require_range("the destination", to, bytes);
-    require_range("the source", from, bytes);
+    RawEnd destination("the destination", to, bytes);
+    RawEnd source("the source", from, bytes);
     Locator locator;
-    if (stream != nullptr) {
-      if (call.to_host) locate(locator, "the destination", to, bytes, true);
-      if (call.from_host) locate(locator, "the source", from, bytes, true);
-      if (try_driver(to, from, bytes, *stream)) return;
-    }
-    const Place destination = locate(locator, "the destination", to, bytes, call.to_host);
-    const Place source = locate(locator, "the source", from, bytes, call.from_host);
+    if (call.to_host) destination.require_on_host(locator);
+    if (call.from_host) source.require_on_host(locator);
+    if (stream != nullptr && try_driver(to, from, bytes, *stream)) return;
     DefaultStreams defaults;
-    defaults.add(destination);
-    defaults.add(source);
-    ContiguousCopy operation(destination, source, bytes);
+    defaults.add(destination.place(locator));
+    defaults.add(source.place(locator));
+    ContiguousCopy operation(destination.place(locator), source.place(locator), bytes);
     carry_out(operation, defaults, stream);
   } catch (...) {
     rethrow_within(std::string("raw::") + call.name + ": " + count_bytes(bytes) + call.direction);
@@ -175,8 +191,8 @@ void copy_all(const char* name, std::span<const Copy> copies, const Stream* stre
   for (const Copy& each : copies) {
     if (each.bytes == 0) continue;
     try {
-      const Place to = locate(destinations, "the destination", each.to, each.bytes, false);
-      const Place from = locate(sources, "the source", each.from, each.bytes, false);
+      const Place to = RawEnd("the destination", each.to, each.bytes).place(destinations);
+      const Place from = RawEnd("the source", each.from, each.bytes).place(sources);
       defaults.add(to);
       defaults.add(from);
       batch.add(to, from, each.bytes);

@@ -38,14 +38,10 @@ Streams::Streams(Gpu* gpu, const Request& request) : own_(own_stream(gpu, reques
   for_each([](const Stream& stream) { Access::backend(stream)->require_usable("transfer"); });
 }
 
-bool is_default_handle(const Stream& stream) noexcept {
-  return stream.native() == handle_of(DefaultStream::legacy) ||
-         stream.native() == handle_of(DefaultStream::per_thread);
-}
-
 Stream resolve_stream(const Stream& stream, const Device& device) {
   if (Access::backend(stream) != nullptr) return stream;
-  return Stream::borrow(is_default_handle(stream) ? device : stream.device(), stream.native());
+  NativeStream handle = stream.native();
+  return Stream::borrow(is_default_handle(handle) ? device : stream.device(), handle);
 }
 
 void require_waitable(const Stream& stream) {

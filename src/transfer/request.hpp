@@ -59,8 +59,6 @@ class Streams {
   std::vector<const Stream*> others_;
 };
 
-[[nodiscard]] bool is_default_handle(const Stream& stream) noexcept;
-
 /// `stream` with its device known. A bare handle of a default stream means that of `device`.
 [[nodiscard]] Stream resolve_stream(const Stream& stream, const Device& device);
 

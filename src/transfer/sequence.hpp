@@ -14,7 +14,6 @@ class Sequence {
   /// `bytes` is not zero.
   void add(const Item& item, std::size_t bytes) { entries_.push_back({item, size() + bytes}); }
 
-  [[nodiscard]] std::size_t count() const noexcept { return entries_.size(); }
   [[nodiscard]] std::size_t size() const noexcept {
     return entries_.empty() ? 0 : entries_.back().end;
   }

@@ -1,6 +1,5 @@
 #include "transfer/settings.hpp"
 
-#include <atomic>
 #include <bit>
 #include <optional>
 #include <stdexcept>
@@ -11,7 +10,7 @@
 #include "device/cpu/team.hpp"
 #include "device/message.hpp"
 #include "device/settings.hpp"
-#include "transfer/operation.hpp"
+#include "device/sizes.hpp"
 
 namespace memlane {
 namespace detail {
@@ -21,30 +20,8 @@ constexpr std::size_t kDefaultRingSize = 32 * kMiB;
 constexpr std::size_t kSmallestRing = 64 * kKiB;
 constexpr std::size_t kLargestRing = 1024 * kMiB;
 
-/// A value that is read from its variable on first use, unless it was set.
-template <typename T>
-class Setting {
- public:
-  template <typename Read>
-  T get(Read read) {
-    std::size_t stored = stored_.load(std::memory_order_relaxed);
-    if (stored == kUnread) {
-      const std::size_t value = read();
-      if (stored_.compare_exchange_strong(stored, value)) stored = value;
-    }
-    return static_cast<T>(stored);
-  }
-
-  void set(std::optional<T> value) noexcept { stored_ = value ? *value : kUnread; }
-
- private:
-  static constexpr std::size_t kUnread = SIZE_MAX;
-
-  std::atomic<std::size_t> stored_{kUnread};
-};
-
-constinit Setting<std::size_t> ring_setting;
-constinit Setting<bool> kernels_setting;
+constinit LazySetting<std::size_t> ring_setting;
+constinit LazySetting<bool> kernels_setting;
 
 std::size_t checked_ring_size(const char* name, std::size_t bytes) {
   if (bytes < kSmallestRing || bytes > kLargestRing) {
@@ -79,7 +56,7 @@ void set_transfer_settings(const TransferSettings& settings) {
   }
   std::optional<std::size_t> ring = settings.ring_bytes;
   if (ring) ring = detail::checked_ring_size("set_transfer_settings: ring_bytes", *ring);
-  detail::set_team_size(settings.threads.value_or(0));
+  detail::set_team_size(settings.threads);
   detail::ring_setting.set(ring);
   detail::kernels_setting.set(settings.kernels);
 }

@@ -134,6 +134,7 @@ Task start(std::unique_ptr<Operation> operation, const Request& request) {
     return record_in_graph(*operation, request, streams);
   }
   for (const Stream* other : streams.others()) require_waitable(*other);
+  if (!request.options.stop.stop_requested()) operation->accept();
 
   const StreamKey key{&backend, backend.stream_id(stream.native())};
   Prerequisites before(streams, key, request.uses);
@@ -142,12 +143,6 @@ Task start(std::unique_ptr<Operation> operation, const Request& request) {
     return queue_on_gpu(*operation, request, stream, key, before);
   }
   return hand_to_thread(std::move(operation), request, stream, key, std::move(before));
-}
-
-Task cancelled_task(const char* name, std::size_t size) {
-  const auto task = std::make_shared<TaskState>(name, size, StreamKey{});
-  task->cancel_if_pending();
-  return TaskAccess::handle(task);
 }
 
 void wait_as_blocking_call(const Task& task) {

@@ -15,8 +15,6 @@ namespace memlane::detail {
 /// CPU, or of its stream's host lane on a GPU.
 [[nodiscard]] Task start(std::unique_ptr<Operation> operation, const Request& request);
 
-[[nodiscard]] Task cancelled_task(const char* name, std::size_t size);
-
 /// A blocking call with a stop token is a task, because the token must also end its wait for
 /// earlier work. Once this returns or throws, that task has ended.
 void wait_as_blocking_call(const Task& task);

@@ -92,14 +92,11 @@ class IndirectStrided final : public Operation {
  private:
   std::size_t run_through(const Scratch& scratch, const Progress& progress) const {
     const Place& between = scratch.place();
-    std::size_t done = 0;
-    while (done != size_ && !progress.must_stop()) {
-      const StridedCopy part = part_of(copy_, done, std::min(step_, size_ - done));
+    return progress.in_steps(size_, step_, [&](std::size_t offset, std::size_t bytes) {
+      const StridedCopy part = part_of(copy_, offset, bytes);
       DirectStrided(between, from_, with_packed(End::to, part, between.pointer)).run({});
       DirectStrided(to_, between, with_packed(End::from, part, between.pointer)).run({});
-      progress.report(done += part.bytes);
-    }
-    return done;
+    });
   }
 
   Place to_;

@@ -13,16 +13,9 @@
 #include <memlane/task.hpp>
 
 #include "device/backend.hpp"
+#include "device/stream_key.hpp"
 
 namespace memlane::detail {
-
-/// Names a stream for good, which its handle does not. For a captured task, it names the capture.
-struct StreamKey {
-  const Backend* backend = nullptr;
-  std::uint64_t id = 0;
-
-  bool operator==(const StreamKey&) const noexcept = default;
-};
 
 using EventList = std::vector<std::shared_ptr<NativeEvent>>;
 
@@ -48,6 +41,7 @@ class TaskState : public std::enable_shared_from_this<TaskState> {
   TaskState& operator=(const TaskState&) = delete;
 
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
+  /// For a captured task, its capture.
   [[nodiscard]] const StreamKey& stream() const noexcept { return stream_; }
   /// Its end; null unless it is all on a GPU.
   [[nodiscard]] const NativeEvent* gpu_event() const noexcept {

@@ -65,4 +65,8 @@ bool Conveyor::help(Backoff& backoff) noexcept {
   return true;
 }
 
+void in_parallel(std::size_t total, std::size_t piece_bytes, const Conveyor::Piece& piece) {
+  Conveyor(total, piece_bytes, piece).run([](std::size_t /*done*/) { return true; });
+}
+
 }  // namespace memlane::detail

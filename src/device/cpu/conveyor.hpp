@@ -72,4 +72,8 @@ class Conveyor final : private Job {
   std::array<std::atomic<std::size_t>, kWindow> finished_{};
 };
 
+/// Calls `piece(offset, bytes)` for consecutive pieces of `total`, on this thread and on the
+/// team's, and returns when all have ended. Throws the first exception that a piece threw.
+void in_parallel(std::size_t total, std::size_t piece_bytes, const Conveyor::Piece& piece);
+
 }  // namespace memlane::detail

@@ -25,13 +25,9 @@ class Streams final : private ForkParticipant {
     return streams.get([] { return new Streams; });
   }
 
-  static bool is_default(NativeStream stream) noexcept {
-    return stream == handle_of(DefaultStream::legacy) ||
-           stream == handle_of(DefaultStream::per_thread);
-  }
-
   static WorkQueue& queue_of(NativeStream stream) {
-    return is_default(stream) ? *instance().default_queue_ : *reinterpret_cast<WorkQueue*>(stream);
+    if (is_default_handle(stream)) return *instance().default_queue_;
+    return *reinterpret_cast<WorkQueue*>(stream);
   }
 
   NativeStream create() {
@@ -137,7 +133,7 @@ class CpuBackend final : public Backend {
   }
 
   [[nodiscard]] bool is_default(NativeStream stream) const noexcept override {
-    return Streams::is_default(stream);
+    return is_default_handle(stream);
   }
 
   void check_stream(NativeStream stream) const override {

@@ -13,7 +13,6 @@
 #include <vector>
 
 #include "device/backoff.hpp"
-#include "device/cpu/conveyor.hpp"
 #include "device/cpu/usable_cores.hpp"
 #include "device/per_process.hpp"
 #include "device/settings.hpp"
@@ -26,9 +25,8 @@ constexpr std::size_t kDefaultTeamSize = 12;
 /// Copies come in bursts, and waking a thread takes about half this long.
 constexpr std::chrono::microseconds kLingerTime{100};
 
-constexpr std::size_t kUnread = SIZE_MAX;
 /// Zero if the size follows the cores.
-constinit std::atomic<std::size_t> chosen_size{kUnread};
+constinit LazySetting<std::size_t> chosen_size;
 
 /// Unlike `std::atomic::notify_one`, it wakes a given number of sleepers in one system call.
 class Bell {
@@ -182,20 +180,11 @@ Crew::~Crew() {
 }
 
 std::size_t team_size() {
-  std::size_t chosen = chosen_size.load(std::memory_order_relaxed);
-  if (chosen == kUnread) {
-    const std::size_t read = count_setting("MEMLANE_COPY_THREADS", kMaxTeamSize).value_or(0);
-    if (chosen_size.compare_exchange_strong(chosen, read)) chosen = read;
-  }
-  return chosen != 0 && chosen != kUnread ? chosen : std::min(usable_cores(), kDefaultTeamSize);
+  const std::size_t chosen = chosen_size.get(
+      [] { return count_setting("MEMLANE_COPY_THREADS", kMaxTeamSize).value_or(0); });
+  return chosen != 0 ? chosen : std::min(usable_cores(), kDefaultTeamSize);
 }
 
-void set_team_size(std::size_t threads) { chosen_size = threads != 0 ? threads : kUnread; }
-
-void in_parallel(std::size_t total, std::size_t piece_bytes,
-                 const std::function<void(std::size_t, std::size_t)>& piece) {
-  Conveyor conveyor(total, piece_bytes, piece);
-  conveyor.run([](std::size_t /*done*/) { return true; });
-}
+void set_team_size(std::optional<std::size_t> threads) noexcept { chosen_size.set(threads); }
 
 }  // namespace memlane::detail

@@ -59,7 +59,7 @@ class CurrentScope {
   /// Does nothing for an ordinary stream, which carries its own context; a default stream's
   /// handle is resolved through the current one.
   CurrentScope(const Context& context, CUstream stream)
-      : CurrentScope(context, is_special(stream) ? context.handle() : nullptr) {}
+      : CurrentScope(context, is_default_handle(stream) ? context.handle() : nullptr) {}
   /// Does nothing if `wanted` is null.
   CurrentScope(const Context& context, CUcontext wanted) : driver_(context.driver()) {
     if (wanted != nullptr) enter(context, wanted);
@@ -69,10 +69,6 @@ class CurrentScope {
   }
   CurrentScope(const CurrentScope&) = delete;
   CurrentScope& operator=(const CurrentScope&) = delete;
-
-  [[nodiscard]] static bool is_special(CUstream stream) noexcept {
-    return stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
-  }
 
  private:
   void enter(const Context& context, CUcontext wanted);

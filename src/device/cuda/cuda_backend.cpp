@@ -120,7 +120,7 @@ bool CudaBackend::is_default(NativeStream stream) const noexcept {
 }
 
 void CudaBackend::check_stream(NativeStream stream) const {
-  if (CurrentScope::is_special(stream)) return;
+  if (is_default_handle(stream)) return;
   CUcontext owner = nullptr;
   if (!is_cpu_stream(stream)) {
     context_.check(driver_.cuStreamGetCtx(stream, &owner), "cuStreamGetCtx");

@@ -82,7 +82,7 @@ Backend* gpu_of_stream(NativeStream stream) {
   if (first.is_lost()) return &first;
   const cuda::Context& any = first.context();
   CUcontext owner = nullptr;
-  if (cuda::CurrentScope::is_special(stream)) {
+  if (is_default_handle(stream)) {
     any.check(any.driver().cuCtxGetCurrent(&owner), "cuCtxGetCurrent");
     if (owner == nullptr) return &first;
   } else {

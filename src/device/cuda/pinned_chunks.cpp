@@ -6,8 +6,8 @@
 #include <memory>
 #include <string>
 
+#include "device/cpu/conveyor.hpp"
 #include "device/cpu/host_memory_info.hpp"
-#include "device/cpu/team.hpp"
 #include "device/cuda/pinning.hpp"
 #include "device/gpu.hpp"
 #include "device/message.hpp"
