@@ -4,6 +4,7 @@
 #include <iterator>
 #include <map>
 #include <mutex>
+#include <new>
 
 #include "device/fork.hpp"
 #include "device/immortal.hpp"
@@ -33,7 +34,7 @@ class ForbiddenRanges final : private ForkParticipant {
   void forbid(Address begin, Address end) {
     const std::lock_guard guard(lock_);
     remove(begin, end);
-    ends_.emplace(begin, end);
+    if (!remember(begin, end)) return;
     __asan_poison_memory_region(reinterpret_cast<void*>(begin), end - begin);
   }
 
@@ -43,14 +44,24 @@ class ForbiddenRanges final : private ForkParticipant {
   }
 
  private:
+  /// What there is no memory to remember must not be forbidden, since nothing would allow it again.
+  bool remember(Address begin, Address end) noexcept {
+    try {
+      ends_.emplace(begin, end);
+      return true;
+    } catch (const std::bad_alloc&) {
+      return false;
+    }
+  }
+
   void remove(Address begin, Address end) {
     auto range = ends_.upper_bound(begin);
     if (range != ends_.begin() && std::prev(range)->second > begin) --range;
     while (range != ends_.end() && range->first < end) {
       const auto [first, last] = *range;
       const Address from = std::max(first, begin);
-      __asan_unpoison_memory_region(reinterpret_cast<void*>(from), std::min(last, end) - from);
-      if (last > end) ends_.emplace(end, last);
+      const Address to = last > end && remember(end, last) ? end : last;
+      __asan_unpoison_memory_region(reinterpret_cast<void*>(from), to - from);
       if (first < begin) {
         range++->second = begin;
       } else {
@@ -71,16 +82,22 @@ class ForbiddenRanges final : private ForkParticipant {
 
 bool has_address_sanitizer() noexcept { return __asan_poison_memory_region != nullptr; }
 
-// Under the sanitizer, running out of heap ends the process instead of throwing.
-
 void forbid_access(Address address, std::size_t bytes) noexcept {
   if (!has_address_sanitizer() || bytes == 0) return;
-  ForbiddenRanges::instance().forbid(address, address + std::min(bytes, kMostForbidden));
+  try {
+    ForbiddenRanges::instance().forbid(address, address + std::min(bytes, kMostForbidden));
+  } catch (const std::bad_alloc&) {
+    // The range goes unwatched.
+  }
 }
 
 void allow_access(Address address, std::size_t bytes) noexcept {
   if (!has_address_sanitizer() || bytes == 0) return;
-  ForbiddenRanges::instance().allow(address, address + bytes);
+  try {
+    ForbiddenRanges::instance().allow(address, address + bytes);
+  } catch (const std::bad_alloc&) {
+    // The table has yet to be made, so nothing is forbidden.
+  }
 }
 
 }  // namespace memlane::detail
