@@ -73,6 +73,10 @@ void* operator new[](std::size_t bytes, std::align_val_t alignment, Nothrow tag)
                                                      alignment, tag);
 }
 
+// Only this program's own calls come to these three. A sanitizer maps memory before it can run
+// instrumented code.
+asm(".hidden mmap, mprotect, posix_memalign");
+
 extern "C" void* mmap(void* address, std::size_t bytes, int protection, int flags, int descriptor,
                       off_t offset) noexcept {
   static auto* const next =
