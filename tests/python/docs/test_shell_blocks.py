@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 import typer
-from manual import PAGES, ROOT, blocks_in
+from manual import BLOCKS, PAGES, ROOT, blocks_in
 
 from memlane._cli.app import app
 
@@ -98,6 +98,8 @@ def check(command):
         check_make(words)
     elif name == "cmake":
         check_cmake(words)
+    elif program == "build/app":
+        assert "add_executable(app " in BLOCKS["README/memlane.cmake"].text
     elif name == "memlane":
         check_memlane(words)
     elif name.startswith("memlane_"):
