@@ -2,7 +2,6 @@
 
 #include <atomic>
 
-#include <memlane/detail/framework.hpp>
 #include <memlane/error.hpp>
 
 #include "gil.hpp"
@@ -10,6 +9,7 @@
 namespace memlane::plugins {
 namespace {
 
+using detail::framework::allocate_on_grain;
 using Life = CupyStream::Life;
 
 /// Unlike a thread's id, never reused.
@@ -18,15 +18,6 @@ std::uint64_t this_thread() noexcept {
   static constinit thread_local std::uint64_t number = 0;
   if (number == 0) number = last.fetch_add(1) + 1;
   return number;
-}
-
-/// Asking for the alignment outright pads the request, which then misses a hole of its own size.
-/// Sizes are multiples of it, so nearly every block has it anyway.
-void* allocate_aligned(const Pool& pool, std::size_t bytes, const Stream& stream) {
-  void* pointer = pool.allocate(bytes, stream);
-  if (reinterpret_cast<std::uintptr_t>(pointer) % kCupyUnit == 0) return pointer;
-  pool.deallocate(pointer, stream);
-  return pool.allocate(bytes, stream, kCupyUnit);
 }
 
 }  // namespace
@@ -74,10 +65,8 @@ bool CupyDevice::try_allocate(CupyBlock& block) {
   try {
     without_gil([&] {
       // The host writes to pinned memory at once, so that must have no pending work.
-      const Stream& stream = block.stream->stream;
-      block.pointer = !on_device    ? pool(block.kind).allocate(block.bytes)
-                      : is_guarded_ ? pool_.allocate(block.bytes, stream, kCupyUnit)
-                                    : allocate_aligned(pool_, block.bytes, stream);
+      block.pointer = on_device ? allocate_on_grain(pool_, block.bytes, block.stream->stream)
+                                : pool(block.kind).allocate(block.bytes);
     });
     return true;
   } catch (const OutOfMemory&) {

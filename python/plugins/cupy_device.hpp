@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include <memlane/detail/framework.hpp>
 #include <memlane/pool.hpp>
 
 #include "cupy_calls.hpp"
@@ -20,7 +21,7 @@ namespace memlane::plugins {
 class CupyDevice;
 
 /// CuPy's own pool aligns and rounds to this, and textures rely on it.
-inline constexpr std::size_t kCupyUnit = 512;
+inline constexpr std::size_t kCupyUnit = detail::framework::kGrain;
 
 struct CupyBlock {
   CupyDevice* device = nullptr;

@@ -8,6 +8,7 @@
 #include <memlane/error.hpp>
 
 #include "device/message.hpp"
+#include "device/per_process.hpp"
 #include "framework/gauges.hpp"
 #include "framework/gpu_state.hpp"
 #include "framework/stream_ref.hpp"
@@ -21,6 +22,7 @@ constexpr std::size_t kLargestRequest = std::size_t{1} << 60;
 
 constinit std::array<std::atomic<GpuAllocator*>, kMostGpus> allocators{};
 constinit std::atomic<int> allocator_bound{0};
+constinit PerProcess<std::mutex> opening;  // Held to change those two.
 
 Gpu& gpu_of(const Pool& pool) {
   Gpu* gpu = Gpu::of(Access::backend(pool.device()));
@@ -28,8 +30,12 @@ Gpu& gpu_of(const Pool& pool) {
   return *gpu;
 }
 
+std::size_t round_to_grain(std::size_t bytes) noexcept {
+  return align_up(std::min(bytes, kLargestRequest), kGrain);
+}
+
 BlockInfo unplaced_block(std::size_t bytes, StreamRef stream) noexcept {
-  return {0, align_up(std::min(bytes, kLargestRequest), kGrain), bytes, stream.handle, {}};
+  return {0, round_to_grain(bytes), bytes, stream.handle, {}};
 }
 
 Usage& class_of(Stats& stats, const BlockInfo& block) noexcept {
@@ -39,6 +45,17 @@ Usage& class_of(Stats& stats, const BlockInfo& block) noexcept {
 }  // namespace
 
 void avoid_stream_waits(const Pool& pool) { PoolCore::of(pool).avoid_stream_waits(); }
+
+void* allocate_on_grain(const Pool& pool, std::size_t bytes, const Stream& stream) {
+  if (pool.guard() != GuardMode::off) return pool.allocate(bytes, stream, kGrain);
+  // Asking for the alignment would pass over exact fits. It comes by itself unless others use the
+  // pool too.
+  const std::size_t size = round_to_grain(bytes);
+  void* pointer = pool.allocate(size, stream);
+  if (reinterpret_cast<Address>(pointer) % kGrain == 0) return pointer;
+  pool.deallocate(pointer, stream);
+  return pool.allocate(size, stream, kGrain);
+}
 
 GpuAllocator::State::State(const Pool& shared_pool)
     : pool(shared_pool),
@@ -59,15 +76,15 @@ GpuAllocator::~GpuAllocator() = default;
 
 GpuAllocator& GpuAllocator::of(int gpu) {
   if (GpuAllocator* known = opened(gpu)) return *known;
-  auto fresh = std::make_unique<GpuAllocator>(Device::cuda(gpu).pool());
-  for (int bound = 0; bound <= gpu && !allocator_bound.compare_exchange_weak(bound, gpu + 1);) {
-  }
-  GpuAllocator* first = nullptr;
+  const Pool pool = Device::cuda(gpu).pool();
   auto& slot = allocators.at(static_cast<std::size_t>(gpu));
-  if (slot.compare_exchange_strong(first, fresh.get())) return *fresh.release();
-  // The one that lost the race has just put its own reclaimer in the pool.
-  PoolCore::of(first->pool()).set_reclaimer(first->state_->reclaimer);
-  return *first;
+  // The pool may call an allocator as soon as it is made, so a spare one could not be destroyed.
+  const std::lock_guard guard(opening.get());
+  if (slot.load() == nullptr) {
+    allocator_bound.store(std::max(allocator_bound.load(), gpu + 1));
+    slot.store(new GpuAllocator(pool));
+  }
+  return *slot.load();
 }
 
 GpuAllocator* GpuAllocator::opened(int gpu) noexcept {
@@ -130,14 +147,7 @@ BlockInfo GpuAllocator::State::allocate(std::size_t bytes, StreamRef stream) {
 
 BlockInfo GpuAllocator::State::allocate_shared(const Pool& from, const Stream& stream,
                                                BlockInfo block) {
-  // Asking for the alignment would pass over exact fits. It comes by itself unless others use the
-  // pool too. A guard should see the true end.
-  void* pointer = from.guard() != GuardMode::off ? from.allocate(block.requested, stream, kGrain)
-                                                 : from.allocate(block.size, stream);
-  if (reinterpret_cast<Address>(pointer) % kGrain != 0) {
-    from.deallocate(pointer, stream);
-    pointer = from.allocate(block.size, stream, kGrain);
-  }
+  void* pointer = allocate_on_grain(from, block.requested, stream);
   block.address = reinterpret_cast<Address>(pointer);
   block.is_shared = true;
   try {
@@ -166,7 +176,7 @@ std::optional<BlockInfo> GpuAllocator::State::borrow(std::size_t bytes, StreamRe
 
 const Stream* GpuAllocator::State::kept_stream(StreamRef stream) {
   if (stream.gpu != gpu.index()) return nullptr;
-  if (is_default(stream.handle)) return &default_stream;
+  if (is_legacy(stream.handle)) return &default_stream;
   if (const auto known = kept_streams.find(stream.handle); known != kept_streams.end()) {
     return &known->second;
   }
@@ -182,8 +192,9 @@ void GpuAllocator::State::enter(LiveBlock block) {
   add_block(class_of(stats, info), info.size, info.requested);
 }
 
-LiveBlock GpuAllocator::State::remove(Address address) noexcept {
-  LiveBlock block = std::move(live.extract(address).mapped());
+LiveBlock GpuAllocator::State::remove(LiveBlocks::iterator entry) noexcept {
+  LiveBlock block = std::move(entry->second);
+  live.erase(entry);
   remove_block(stats.all, block.info.size, block.info.requested);
   remove_block(class_of(stats, block.info), block.info.size, block.info.requested);
   return block;
@@ -194,8 +205,9 @@ std::optional<BlockInfo> GpuAllocator::deallocate(void* pointer,
   State& state = *state_;
   if (state.gpu.is_lost()) return BlockInfo{};
   std::unique_lock lock(state.mutex);
-  if (!state.live.contains(reinterpret_cast<Address>(pointer))) return std::nullopt;
-  LiveBlock block = state.remove(reinterpret_cast<Address>(pointer));
+  const auto found = state.live.find(reinterpret_cast<Address>(pointer));
+  if (found == state.live.end()) return std::nullopt;
+  LiveBlock block = state.remove(found);
   const BlockInfo info = block.info;
   try {
     if (block.owner != nullptr) {

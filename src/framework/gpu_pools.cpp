@@ -288,7 +288,9 @@ std::vector<BlockInfo> GpuAllocator::restore(PoolId id, const std::vector<BlockI
     shelf->second.free.take({block.address, block.size});
   }
   pool->shelves() = std::move(shelves);
-  for (const BlockInfo& block : before) static_cast<void>(state.remove(block.address));
+  for (const BlockInfo& block : before) {
+    static_cast<void>(state.remove(state.live.find(block.address)));
+  }
   for (const BlockInfo& block : blocks) {
     state.enter({.info = block, .owner = pool, .shelf = key_of(block)});
   }

@@ -30,6 +30,8 @@ struct LiveBlock {
   std::vector<Event> fences = {};  ///< Those that it still had when it was taken from `lingering`.
 };
 
+using LiveBlocks = std::unordered_map<Address, LiveBlock>;
+
 /// The pool may block and call the user's code, so it is never called under `mutex`.
 struct GpuAllocator::State {
   struct Route {
@@ -73,7 +75,7 @@ struct GpuAllocator::State {
   }
   [[nodiscard]] std::vector<BlockInfo> blocks_of(const PrivatePool* owner) const;
   void enter(LiveBlock block);
-  [[nodiscard]] LiveBlock remove(Address address) noexcept;
+  [[nodiscard]] LiveBlock remove(LiveBlocks::iterator entry) noexcept;
 
   const Pool pool;
   Gpu& gpu;
@@ -90,7 +92,7 @@ struct GpuAllocator::State {
   std::mutex route_gate;
 
   std::mutex mutex;  // For all the rest.
-  std::unordered_map<Address, LiveBlock> live;
+  LiveBlocks live;
   std::unordered_map<NativeStream, Stream> kept_streams;  // Never shrinks.
   std::map<PoolId, std::shared_ptr<PrivatePool>> private_pools;
   /// For streams that may be gone before their blocks are freed, and so cannot be asked anything.

@@ -74,17 +74,19 @@ PinnedAllocator::~PinnedAllocator() = default;
 void* PinnedAllocator::allocate(std::size_t bytes, int gpu) {
   State& state = *state_;
   const Pool pool = state.pool_of ? state.pool_of(gpu) : Device::cuda(gpu).pool(MemoryKind::pinned);
-  const std::size_t reserved_before = reserved_by(pool).current;
+  // Small blocks share chunks of one size, so they strand none, and need not take the pool's lock.
+  const bool may_strand = bytes >= kLargestSmall;
+  const std::size_t reserved_before = may_strand ? reserved_by(pool).current : 0;
   state.some_gpu.store(&Access::backend(pool.device()));
   void* pointer = pool.allocate(bytes);
   try {
-    const std::size_t reserved = reserved_by(pool).current;
+    const std::size_t reserved = may_strand ? reserved_by(pool).current : 0;
     if (reserved > reserved_before &&
         reserved > 2 * pool.stats().peak_live_bytes + kLeastStranded) {
       grow_ahead(pool, 2 * bytes);
     }
     const std::lock_guard guard(state.mutex);
-    state.pools.emplace(gpu, pool);
+    state.pools.try_emplace(gpu, pool);
     state.live.emplace(reinterpret_cast<Address>(pointer), State::Block{bytes, pool});
     add_block(state.usage, bytes, bytes);
   } catch (...) {

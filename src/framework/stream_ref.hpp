@@ -9,14 +9,14 @@
 
 namespace memlane::detail::framework {
 
-[[nodiscard]] inline bool is_default(NativeStream handle) noexcept {
+[[nodiscard]] inline bool is_legacy(NativeStream handle) noexcept {
   return handle == nullptr || handle == handle_of(DefaultStream::legacy);
 }
 
 /// The stream, to be used only within the calls that are given it. The driver is asked nothing.
 [[nodiscard]] inline Stream bare_stream(StreamRef stream) {
   const Device device = Device::cuda(stream.gpu);
-  if (is_default(stream.handle)) return device.default_stream();
+  if (is_legacy(stream.handle)) return device.default_stream();
   return Access::stream(Access::backend(device), stream.handle, nullptr);
 }
 

@@ -82,8 +82,8 @@ struct SegmentInfo {
   PoolId pool;
   bool is_small = false;
   std::vector<BlockInfo> blocks = {};  ///< They tile it.
-  int number =
-      0;  ///< Counts a private pool's segments as they came, so ranks can agree on an order.
+  /// Counts a private pool's segments as they came, so ranks can agree on an order.
+  int number = 0;
 };
 
 struct BlockEvent {
@@ -187,7 +187,7 @@ class MEMLANE_API GpuAllocator {
   void set_observer(SegmentObserver observer);
 
  private:
-  struct State;
+  struct MEMLANE_HIDDEN State;
 
   /// One more than the highest GPU that was opened.
   [[nodiscard]] static int opened_bound() noexcept;
@@ -198,6 +198,11 @@ class MEMLANE_API GpuAllocator {
 /// A framework's own allocator never makes one stream wait for another, and programs count on that
 /// for overlap and to avoid deadlock. This switches `stream_waits` off, unless the user has set it.
 MEMLANE_API void avoid_stream_waits(const Pool& pool);
+
+/// A block at a multiple of `kGrain`. It takes `bytes` rounded up to that, unless a guard should
+/// see the true end. Throws `OutOfMemory`.
+[[nodiscard]] MEMLANE_API void* allocate_on_grain(const Pool& pool, std::size_t bytes,
+                                                  const Stream& stream);
 
 /// Makes the pinned memory that pools get from now on usable in forked children, such as a data
 /// loader's workers, as a framework's own is.
@@ -227,7 +232,7 @@ class MEMLANE_API PinnedAllocator {
   void reset_totals();
 
  private:
-  struct State;
+  struct MEMLANE_HIDDEN State;
   std::unique_ptr<State> state_;
 };
 
