@@ -42,16 +42,21 @@ enum class ElementType {
   complex128,  ///< Two `double`s.
 };
 
-/// The bits of a float that C++20 has no type for. It does no arithmetic.
+namespace detail {
+
 template <ElementType Type, typename Bits>
 struct FloatBits {
   Bits bits;
   bool operator==(const FloatBits&) const = default;
 };
-using Float8E4M3 = FloatBits<ElementType::float8_e4m3, std::uint8_t>;
-using Float8E5M2 = FloatBits<ElementType::float8_e5m2, std::uint8_t>;
-using Float16 = FloatBits<ElementType::float16, std::uint16_t>;
-using BFloat16 = FloatBits<ElementType::bfloat16, std::uint16_t>;
+
+}  // namespace detail
+
+/// The `bits` of floats that C++20 has no type for. They do no arithmetic.
+using Float8E4M3 = detail::FloatBits<ElementType::float8_e4m3, std::uint8_t>;
+using Float8E5M2 = detail::FloatBits<ElementType::float8_e5m2, std::uint8_t>;
+using Float16 = detail::FloatBits<ElementType::float16, std::uint16_t>;
+using BFloat16 = detail::FloatBits<ElementType::bfloat16, std::uint16_t>;
 
 /// Has a constant `value` for each C++ type that stands for an `ElementType`. Specialize it for
 /// another library's half or complex type.
@@ -86,7 +91,7 @@ constexpr ElementType integer_type() noexcept {
 template <detail::Integer T>
 struct ElementTypeOf<T> : detail::Is<detail::integer_type<T>()> {};
 template <ElementType Type, typename Bits>
-struct ElementTypeOf<FloatBits<Type, Bits>> : detail::Is<Type> {};
+struct ElementTypeOf<detail::FloatBits<Type, Bits>> : detail::Is<Type> {};
 template <>
 struct ElementTypeOf<bool> : detail::Is<ElementType::boolean> {};
 template <>

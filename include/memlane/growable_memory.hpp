@@ -58,7 +58,7 @@ class MEMLANE_API GrowableMemory {
   [[nodiscard]] Stream stream() const { return whole_.stream(); }
 
  private:
-  struct State;
+  struct MEMLANE_HIDDEN State;
 
   MemoryView whole_;  // All its addresses.
   std::shared_ptr<State> state_;

@@ -1,4 +1,7 @@
-// The whole host API.
+// The whole host API. What is in a `detail` namespace or folder is not part of it.
+//
+// Structs of options and of figures may gain fields, at the end and with defaults, so give options
+// by name: `{.limit = bytes}`. Enumerations may gain enumerators at the end.
 #pragma once
 
 #include <memlane/any_tensor.hpp>

@@ -24,7 +24,7 @@ class MEMLANE_API DynamicMemoryResource : public std::pmr::memory_resource {
   explicit DynamicMemoryResource(const Pool& pool) noexcept;
 
   [[nodiscard]] Device device() const noexcept { return pool_.device(); }
-  /// On the CPU, `MemoryKind::host` whichever kind was asked for.
+  /// On the CPU, `MemoryKind::host` unless `shared` was asked for.
   [[nodiscard]] MemoryKind kind() const noexcept { return pool_.kind(); }
   [[nodiscard]] const Pool& pool() const noexcept { return pool_; }
 

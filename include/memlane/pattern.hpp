@@ -17,10 +17,8 @@ inline constexpr std::size_t kMaxPatternBytes = 16;
 
 /// A span or a string view is refused, because its own bytes are not its elements.
 template <typename T>
-concept PatternValue = std::is_trivially_copyable_v<T> &&
-                               sizeof(T) <= kMaxPatternBytes&& kMaxPatternBytes % sizeof(T) ==
-                           0 &&
-                       !std::ranges::enable_view<T>;
+concept PatternValue = std::is_trivially_copyable_v<T> && !std::ranges::enable_view<T> &&
+                       (kMaxPatternBytes % sizeof(T) == 0);
 
 }  // namespace detail
 

@@ -166,7 +166,7 @@ class MEMLANE_API Pool {
   void set_out_of_memory_callback(OutOfMemoryCallback callback) const;
 
   [[nodiscard]] Device device() const noexcept;
-  /// On the CPU, `MemoryKind::host` whichever kind was asked for.
+  /// On the CPU, `MemoryKind::host` unless `shared` was asked for.
   [[nodiscard]] MemoryKind kind() const noexcept;
 
   bool operator==(const Pool&) const noexcept = default;

@@ -119,7 +119,7 @@ class MEMLANE_API TaskAwaiter {
   void await_resume() const { task_.wait(); }
 
  private:
-  struct Waiting;
+  struct MEMLANE_HIDDEN Waiting;
 
   Task task_;
   std::shared_ptr<Waiting> waiting_;

@@ -60,3 +60,5 @@ class TensorView {
 };
 
 }  // namespace memlane
+
+#undef MEMLANE_HOST_DEVICE

@@ -32,6 +32,7 @@ inline namespace MEMLANE_SMEM_MODE {
 /// Whether indices, and allocations on the device, are checked: `-DMEMLANE_SMEM_CHECKED=1`.
 inline constexpr bool kChecked = MEMLANE_SMEM_IS_CHECKED;
 }  // namespace MEMLANE_SMEM_MODE
+#undef MEMLANE_SMEM_IS_CHECKED
 
 namespace detail {
 

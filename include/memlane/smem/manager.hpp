@@ -2,7 +2,7 @@
 #pragma once
 
 #include <memlane/smem/compiler.hpp>
-#include <memlane/smem/region.hpp>
+#include <memlane/smem/detail/region.hpp>
 #include <memlane/smem/tile.hpp>
 
 namespace memlane::smem {

@@ -3,8 +3,8 @@
 
 #include <memlane/smem/architecture.hpp>
 #include <memlane/smem/compiler.hpp>
-#include <memlane/smem/packing.hpp>
-#include <memlane/smem/region.hpp>
+#include <memlane/smem/detail/packing.hpp>
+#include <memlane/smem/detail/region.hpp>
 
 namespace memlane::smem {
 

@@ -3,8 +3,9 @@
 #pragma once
 
 #include <memlane/smem/compiler.hpp>
+#include <memlane/smem/detail/bounds.hpp>
+#include <memlane/smem/detail/vector.hpp>
 #include <memlane/smem/layout.hpp>
-#include <memlane/smem/vector.hpp>
 
 namespace memlane::smem {
 
@@ -12,28 +13,6 @@ namespace memlane::smem {
 inline constexpr Size kTileAlignment = 128;
 
 inline namespace MEMLANE_SMEM_MODE {
-
-MEMLANE_SMEM_FUNCTION void check_index([[maybe_unused]] const char* format,
-                                       [[maybe_unused]] int index, [[maybe_unused]] int count) {
-  if constexpr (kChecked) {
-    if (index < 0 || index >= count) detail::fail(format, index, count);
-  }
-}
-
-template <int Rows, int Columns>
-MEMLANE_SMEM_FUNCTION void check_element(int row, int column) {
-  check_index("memlane::smem: row %lld is outside a tile of %lld rows\n", row, Rows);
-  check_index("memlane::smem: column %lld is outside a tile of %lld columns\n", column, Columns);
-}
-
-/// For the part of `Rows` by `Columns` that starts at (row, column) of `Whole`.
-template <typename Whole, int Rows, int Columns>
-MEMLANE_SMEM_FUNCTION void check_part(int row, int column) {
-  static_assert(Rows > 0 && Columns > 0 && Rows <= Whole::rows && Columns <= Whole::columns,
-                "a sub-tile is not empty, and no larger than its tile");
-  check_element<Whole::rows, Whole::columns>(row, column);
-  check_element<Whole::rows, Whole::columns>(row + Rows - 1, column + Columns - 1);
-}
 
 /// A rectangle of a tile whose layout has no strides.
 template <typename Whole, int Rows, int Columns>
@@ -47,24 +26,24 @@ class Window {
       : whole_(whole), row_(row), column_(column) {}
 
   MEMLANE_SMEM_FUNCTION Element& operator()(int row, int column) const {
-    check_element<Rows, Columns>(row, column);
+    detail::check_element<Rows, Columns>(row, column);
     return whole_(row_ + row, column_ + column);
   }
 
   template <typename Vector>
   MEMLANE_SMEM_FUNCTION Vector load(int row, int column) const {
-    check_part<Window, 1, detail::elements_in<Vector, Element>()>(row, column);
+    detail::check_part<Window, 1, detail::elements_in<Vector, Element>()>(row, column);
     return whole_.template load<Vector>(row_ + row, column_ + column);
   }
   template <typename Vector>
   MEMLANE_SMEM_FUNCTION void store(int row, int column, const Vector& value) const {
-    check_part<Window, 1, detail::elements_in<Vector, Element>()>(row, column);
+    detail::check_part<Window, 1, detail::elements_in<Vector, Element>()>(row, column);
     whole_.store(row_ + row, column_ + column, value);
   }
 
   template <int PartRows, int PartColumns>
   MEMLANE_SMEM_FUNCTION Window<Whole, PartRows, PartColumns> sub(int row, int column) const {
-    check_part<Window, PartRows, PartColumns>(row, column);
+    detail::check_part<Window, PartRows, PartColumns>(row, column);
     return {whole_, row_ + row, column_ + column};
   }
 
@@ -100,7 +79,7 @@ class Tile {
   MEMLANE_SMEM_FUNCTION T* data() const { return data_; }
 
   MEMLANE_SMEM_FUNCTION T& operator()(int row, int column) const {
-    check_element<rows, columns>(row, column);
+    detail::check_element<rows, columns>(row, column);
     if constexpr (Layout::is_strided) {
       return data_[row * Layout::row_stride + column * Layout::column_stride];
     } else {
@@ -123,7 +102,7 @@ class Tile {
   /// The part that starts at (row, column): a tile if the layout has strides, else a `Window`.
   template <int Rows, int Columns>
   MEMLANE_SMEM_FUNCTION auto sub(int row, int column) const {
-    check_part<Tile, Rows, Columns>(row, column);
+    detail::check_part<Tile, Rows, Columns>(row, column);
     if constexpr (Layout::is_strided) {
       using Part = Strided<Rows, Columns, Layout::row_stride, Layout::column_stride>;
       return Tile<T, Part, alignof(T)>(&(*this)(row, column));
@@ -142,7 +121,7 @@ class Tile {
       static_assert(rows == 1 || Layout::row_stride % kElements == 0,
                     "a vector needs rows that start a multiple of its size apart");
     }
-    check_part<Tile, 1, kElements>(row, column);
+    detail::check_part<Tile, 1, kElements>(row, column);
     T* const first = &(*this)(row, column);
     if constexpr (kChecked) detail::check_vector_address(first, sizeof(Vector));
     return first;
@@ -168,7 +147,7 @@ class TileArray {
   MEMLANE_SMEM_FUNCTION T* data() const { return reinterpret_cast<T*>(bytes_); }
   MEMLANE_SMEM_FUNCTION static constexpr int size() { return Count; }
   MEMLANE_SMEM_FUNCTION Element operator[](int index) const {
-    check_index("memlane::smem: tile %lld is outside an array of %lld\n", index, Count);
+    detail::check_index("memlane::smem: tile %lld is outside an array of %lld\n", index, Count);
     return Element(bytes_ + index * static_cast<int>(stride_bytes));
   }
 
@@ -187,7 +166,7 @@ class Span {
   MEMLANE_SMEM_FUNCTION T* data() const { return data_; }
   MEMLANE_SMEM_FUNCTION int size() const { return count_; }
   MEMLANE_SMEM_FUNCTION T& operator[](int index) const {
-    check_index("memlane::smem: index %lld is outside an array of %lld\n", index, count_);
+    detail::check_index("memlane::smem: index %lld is outside an array of %lld\n", index, count_);
     return data_[index];
   }
 

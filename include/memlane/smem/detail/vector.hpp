@@ -2,7 +2,7 @@
 #pragma once
 
 #include <memlane/smem/compiler.hpp>
-#include <memlane/smem/region.hpp>
+#include <memlane/smem/detail/region.hpp>
 
 #ifndef __CUDACC_RTC__
 #include <cstring>
