@@ -1,24 +1,21 @@
-// Makes a trace's calls on a new pool.
+// What a whole trace costs on a new pool, and the least limit under which it completes.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <optional>
 
 #include <memlane/device.hpp>
-#include <memlane/pool.hpp>
 
 #include "trace/model.hpp"
+#include "trace/player.hpp"
 
 namespace memlane::trace {
 
 struct ReplaySetup {
-  /// A GPU gives real memory to a trace of a GPU's own. All else runs on a pool that has none.
-  Device device = Device::cpu();
+  Device device = Device::cpu();  ///< See `uses_device`.
   std::optional<std::size_t> limit = std::nullopt;
-  /// Told several times a second how many events are done. What it throws ends the replay.
-  std::function<void(std::size_t)> progress = nullptr;
+  Progress progress = nullptr;  ///< Told several times a second.
 };
 
 struct ReplayFailure {
@@ -46,10 +43,5 @@ struct ReplayResult {
 /// small. The setup's own limit plays no part.
 [[nodiscard]] std::optional<std::size_t> find_least_limit(const PoolTrace& trace,
                                                           ReplaySetup setup);
-
-/// Leaves only the slack to the environment, whose settings are meant for the recorded program.
-/// For no limit it has the largest, so follow it with `set_limit`.
-[[nodiscard]] PoolOptions options_for_replay(const PoolTrace& trace,
-                                             std::optional<std::size_t> limit);
 
 }  // namespace memlane::trace

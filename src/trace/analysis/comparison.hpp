@@ -3,16 +3,13 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <optional>
 #include <vector>
 
 #include "trace/model.hpp"
+#include "trace/player.hpp"
 
 namespace memlane::trace {
-
-/// Told now and then how many events are done. What it throws ends the work.
-using Progress = std::function<void(std::size_t)>;
 
 struct Comparison {
   std::vector<Reservation> reserved;     ///< A few thousand samples, the peak among them.
