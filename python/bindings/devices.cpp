@@ -13,6 +13,11 @@ nb::list all_devices() {
   return devices;
 }
 
+bool enable_peer_access(const Device& self, nb::handle peer) {
+  const Device chosen = to_device(peer);
+  return unlocked([&] { return self.enable_peer_access(chosen); });
+}
+
 }  // namespace
 
 void bind_devices(nb::module_& module) {
@@ -50,7 +55,7 @@ void bind_devices(nb::module_& module) {
       .def("index", &Device::index)
       .def("model", &Device::model)
       .def("mem_info", &Device::mem_info, without_gil)
-      .def("enable_peer_access", &Device::enable_peer_access, "peer"_a, without_gil,
+      .def("enable_peer_access", enable_peer_access, "peer"_a,
            "Lets this GPU's kernels reach the pages of another's pools, if they are connected.")
       .def("default_stream", &Device::default_stream, without_gil)
       .def("pool", &Device::pool, "kind"_a = MemoryKind::device, without_gil,

@@ -50,14 +50,14 @@ void bind_diagnostics(nb::module_& module) {
       .value("strict", GuardMode::strict);
 
   nb::class_<Allocation>(module, "Allocation", nb::is_final(), "A live block.")
-      .def_prop_ro("address", [](const Allocation& self) { return address_of(self.pointer); })
+      .def_prop_ro("pointer", [](const Allocation& self) { return address_of(self.pointer); })
       .def_ro("size_bytes", &Allocation::size_bytes)
       .def_prop_ro("name", [](const Allocation& self) { return text_from(self.name); })
       .def_prop_ro("scope", [](const Allocation& self) { return text_from(self.scope); })
       .def_prop_ro("call_stack", [](const Allocation& self) { return texts_from(self.call_stack); })
       .def("__repr__", [](nb::handle self) {
         return nb::str(
-                   "Allocation(address={0.address:#x}, size_bytes={0.size_bytes}, "
+                   "Allocation(pointer={0.pointer:#x}, size_bytes={0.size_bytes}, "
                    "name={0.name!r}, scope={0.scope!r}, call_stack={0.call_stack!r})")
             .format(self);
       });

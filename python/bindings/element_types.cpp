@@ -36,6 +36,28 @@ std::optional<ElementType> find_type(std::size_t bytes, Matches matches) {
   return std::nullopt;
 }
 
+std::optional<ElementType> type_named_by(nb::handle value) {
+  if (nb::isinstance<ElementType>(value)) return nb::cast<ElementType>(value);
+  const nb::object named = find_attribute(value, "__name__");
+  const nb::object text =
+      checked([&] { return PyObject_Str(named.is_valid() ? named.ptr() : value.ptr()); });
+  const auto given = nb::cast<std::string>(text);
+  std::string_view name = given;
+  if (name.starts_with("torch.")) name.remove_prefix(std::string_view("torch.").size());
+  if (name == "bool" || name == "bool_") return ElementType::boolean;
+  // CUDA's e4m3 has no infinities, for which the frameworks add "fn".
+  if (name == "float8_e4m3fn") return ElementType::float8_e4m3;
+  for (const Spelling& each : kSpellings) {
+    if (name == each.name) return each.type;
+  }
+  return std::nullopt;
+}
+
+nb::object equals(ElementType self, nb::handle other) {
+  const std::optional<ElementType> type = type_named_by(other);
+  return type ? nb::object(nb::bool_(*type == self)) : nb::not_implemented();
+}
+
 }  // namespace
 
 const Spelling& spelling_of(ElementType type) noexcept {
@@ -63,19 +85,7 @@ std::optional<ElementType> type_of_format(std::string_view format, std::size_t b
 }
 
 ElementType to_element_type(nb::handle value) {
-  if (nb::isinstance<ElementType>(value)) return nb::cast<ElementType>(value);
-  const nb::object named = find_attribute(value, "__name__");
-  const nb::object text =
-      checked([&] { return PyObject_Str(named.is_valid() ? named.ptr() : value.ptr()); });
-  const auto given = nb::cast<std::string>(text);
-  std::string_view name = given;
-  if (name.starts_with("torch.")) name.remove_prefix(std::string_view("torch.").size());
-  if (name == "bool" || name == "bool_") return ElementType::boolean;
-  // CUDA's e4m3 has no infinities, for which the frameworks add "fn".
-  if (name == "float8_e4m3fn") return ElementType::float8_e4m3;
-  for (const Spelling& each : kSpellings) {
-    if (name == each.name) return each.type;
-  }
+  if (const std::optional<ElementType> type = type_named_by(value)) return *type;
   fail(PyExc_TypeError, std::string("dtype ") + nb::repr(value).c_str() +
                             " is not among the members of memlane.ElementType");
 }
@@ -83,6 +93,8 @@ ElementType to_element_type(nb::handle value) {
 void bind_element_types(nb::module_& module) {
   nb::enum_<ElementType> type(module, "ElementType");
   for (const Spelling& each : kSpellings) type.value(each.name, each.type);
+  // The hash stays that of the name, so a type finds its name in a set.
+  type.def("__eq__", equals, nb::arg().none(), "True for all that names this type as a `dtype`.");
 }
 
 }  // namespace memlane::python

@@ -1,7 +1,6 @@
 // Turns the library's exceptions into Python's.
 #include "errors.hpp"
 
-#include <cstring>
 #include <string>
 
 #include <memlane/error.hpp>
@@ -29,21 +28,26 @@ nb::handle add_error(nb::module_& module, const char* name, PyObject* base, cons
   return type;
 }
 
-/// A message may quote a file's name, which need not be UTF-8.
-nb::object message_of(const std::exception& error) {
-  const char* text = error.what();
-  return nb::steal(PyUnicode_DecodeUTF8(text, std::strlen(text), "backslashreplace"));
+/// `operation`, unless it is null, replaces a copy's or a fill's name at the start.
+nb::object message_of(const std::exception& error, const char* operation) {
+  std::string text = error.what();
+  const std::size_t end = text.find_first_not_of("abcdefghijklmnopqrstuvwxyz_");
+  const bool names_transfer = (text.starts_with("copy") || text.starts_with("fill")) &&
+                              end != std::string::npos && text[end] == ':';
+  if (operation != nullptr && names_transfer) text.replace(0, end, operation);
+  // A message may quote a file's name, which need not be UTF-8.
+  return nb::steal(PyUnicode_DecodeUTF8(text.data(), text.size(), "backslashreplace"));
 }
 
 using Fields = std::initializer_list<std::pair<const char*, nb::object>>;
 
-void set_error(nb::handle type, const std::exception& error, Fields fields = {}) {
-  const nb::object value = type(message_of(error));
-  for (const auto& [name, field] : fields) nb::setattr(value, name, field);
-  PyErr_SetObject(type.ptr(), value.ptr());
-}
-
-void translate(const std::exception_ptr& thrown, void* /*unused*/) {
+/// Sets Python's error, or throws on an exception that nanobind knows what to do with.
+void translate(const std::exception_ptr& thrown, const char* operation) {
+  const auto set_error = [&](nb::handle type, const std::exception& error, Fields fields = {}) {
+    const nb::object value = type(message_of(error, operation));
+    for (const auto& [name, field] : fields) nb::setattr(value, name, field);
+    PyErr_SetObject(type.ptr(), value.ptr());
+  };
   try {
     std::rethrow_exception(thrown);
   } catch (const PythonFailure& error) {
@@ -70,16 +74,25 @@ void translate(const std::exception_ptr& thrown, void* /*unused*/) {
     set_error(types.cancelled, error, {{"bytes_done", nb::int_(error.bytes_done())}});
   } catch (const FileError& error) {
     // OSError picks the subclass for the number, such as FileNotFoundError.
-    const nb::object value = nb::handle(PyExc_OSError)(error.code().value(), message_of(error));
+    const nb::object value =
+        nb::handle(PyExc_OSError)(error.code().value(), message_of(error, operation));
     PyErr_SetObject(value.type().ptr(), value.ptr());
   } catch (const std::invalid_argument& error) {
     set_error(PyExc_ValueError, error);
   } catch (const std::out_of_range& error) {
     set_error(PyExc_IndexError, error);
+  } catch (const std::logic_error& error) {
+    if (operation == nullptr) throw;
+    set_error(PyExc_RuntimeError, error);
   }
 }
 
 }  // namespace
+
+void raise_in_name_of(const char* operation) {
+  translate(std::current_exception(), operation);
+  throw nb::python_error();
+}
 
 void bind_errors(nb::module_& module) {
   types = {
@@ -96,7 +109,8 @@ void bind_errors(nb::module_& module) {
       add_error(module, "Cancelled", PyExc_RuntimeError,
                 "A task was cancelled, having written exactly its first `bytes_done` bytes."),
   };
-  nb::register_exception_translator(translate);
+  nb::register_exception_translator(
+      [](const std::exception_ptr& thrown, void* /*unused*/) { translate(thrown, nullptr); });
 }
 
 }  // namespace memlane::python

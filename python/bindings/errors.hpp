@@ -1,4 +1,4 @@
-// A Python exception on its way through a task.
+// Exceptions on their way between Python and the library.
 #pragma once
 
 #include <memory>
@@ -21,5 +21,19 @@ class PythonFailure : public std::runtime_error {
  private:
   std::shared_ptr<void> exception_;
 };
+
+/// Raises the library's exception that is being handled. If it names a copy or a fill, `operation`
+/// takes that name's place: Python's call may have been served by another of the library's.
+[[noreturn]] void raise_in_name_of(const char* operation);
+
+/// Runs `work`, which calls only the library, with the GIL held on entry and on return.
+template <typename Work>
+decltype(auto) in_name_of(const char* operation, Work work) {
+  try {
+    return work();
+  } catch (const std::exception&) {
+    raise_in_name_of(operation);
+  }
+}
 
 }  // namespace memlane::python

@@ -45,6 +45,8 @@ struct TaskObject {
   /// Other libraries' arrays. The library would let go of them soon after the end; held here, they
   /// are released by the time that a wait returns.
   std::vector<Range> borrowed = {};
+  /// The call that started it, for its errors. Null for a continuation.
+  const char* operation = nullptr;
 };
 
 }  // namespace memlane::python

@@ -65,14 +65,14 @@ std::uintptr_t allocate_block(const Source& self, nb::handle size_bytes, nb::han
   return address_of(block);
 }
 
-void deallocate(const Pool& self, nb::handle address, nb::handle stream) {
-  void* block = to_address(address, "address");
+void deallocate(const Pool& self, nb::handle pointer, nb::handle stream) {
+  void* block = to_address(pointer, "pointer");
   const Stream chosen = to_stream(stream, self.device());
   if (block == nullptr) return;
   auto entry = bare_blocks().extract(block);
   if (entry.empty()) {
     throw InvalidPointer(
-        nb::str("deallocate: {:#x} is not a live block from allocate").format(address).c_str());
+        nb::str("deallocate: {:#x} is not a live block from allocate").format(pointer).c_str());
   }
   try {
     unlocked([&] { self.deallocate(block, chosen); });
@@ -82,8 +82,8 @@ void deallocate(const Pool& self, nb::handle address, nb::handle stream) {
   }
 }
 
-void record_use(const Pool& self, nb::handle address, nb::handle stream) {
-  const void* block = to_address(address, "address");
+void record_use(const Pool& self, nb::handle pointer, nb::handle stream) {
+  const void* block = to_address(pointer, "pointer");
   const Stream chosen = to_stream(stream, self.device());
   unlocked([&] { self.record_use(block, chosen); });
 }
@@ -165,9 +165,9 @@ void bind_pools(nb::module_& module) {
            "spill"_a = nb::none())
       .def("allocate", allocate_block<Pool>, "size_bytes"_a, "stream"_a = nb::none(),
            "alignment"_a = kDefaultAlignment, "The address of memory for work on `stream`.")
-      .def("deallocate", deallocate, "address"_a, "stream"_a = nb::none(),
+      .def("deallocate", deallocate, "pointer"_a, "stream"_a = nb::none(),
            "Frees a block from `allocate` once the work queued so far on `stream` has ended.")
-      .def("record_use", record_use, "address"_a, "stream"_a,
+      .def("record_use", record_use, "pointer"_a, "stream"_a,
            "Holds back the block's reuse for the work queued so far on another stream.")
       .def(
           "trim",
@@ -178,11 +178,11 @@ void bind_pools(nb::module_& module) {
           "keep_bytes"_a = 0, "Returns idle memory to the device, and gives the bytes released.")
       .def(
           "owns",
-          [](const Pool& self, nb::handle address) {
-            const void* block = to_address(address, "address");
+          [](const Pool& self, nb::handle pointer) {
+            const void* block = to_address(pointer, "pointer");
             return unlocked([&] { return self.owns(block); });
           },
-          "address"_a)
+          "pointer"_a)
       .def("create_arena", &Pool::create_arena, without_gil)
       .def("stats", &Pool::stats, without_gil)
       .def("reset_peaks", &Pool::reset_peaks, without_gil)

@@ -23,7 +23,7 @@ bool settle(TaskObject& self) {
 void wait(TaskObject& self) {
   wait_for_end(self.task);
   settle(self);
-  self.task.wait();
+  in_name_of(self.operation, [&] { self.task.wait(); });
 }
 
 bool wait_within(TaskObject& self, double seconds) {

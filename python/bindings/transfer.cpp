@@ -4,6 +4,7 @@
 #include <memlane/strided_view.hpp>
 
 #include "arguments.hpp"
+#include "errors.hpp"
 #include "pins.hpp"
 #include "waiting.hpp"
 
@@ -63,10 +64,17 @@ bool Transfer::needs_host_thread(File file) const {
   return (file != File::none || has_pageable_end_ || !has_gpu_end_) && !stream_.is_capturing();
 }
 
+Task Transfer::call_library(const Operation& operation, bool blocks, std::stop_token stop) const {
+  return in_name_of(call_.name, [&] {
+    const Unlocked scope;
+    return operation(blocks, {stream_, std::move(stop)});
+  });
+}
+
 TaskObject Transfer::start(const Operation& operation, bool stoppable) {
-  TaskObject started;
+  TaskObject started{.task = {}, .operation = call_.name};
   if (stoppable) started.stop = std::stop_source();
-  started.task = unlocked([&] { return operation(false, {stream_, started.stop.get_token()}); });
+  started.task = call_library(operation, false, started.stop.get_token());
   const Task& task = started.task;
   task.detach();
   if (!pins_.empty()) static_cast<void>(task.then([held = pins_] {}));
@@ -85,7 +93,7 @@ void Transfer::run_to_end(const Operation& operation, File file) {
   const bool may_take_long =
       has_backlog() || (bytes_ >= kLongTransferBytes && needs_host_thread(file));
   if (file == File::none && !(may_take_long && is_main_thread())) {
-    unlocked([&] { return operation(true, {.stream = stream_}); });
+    call_library(operation, true, {});
     return;
   }
   TaskObject running = start(operation, true);
@@ -97,7 +105,7 @@ void Transfer::run_to_end(const Operation& operation, File file) {
     wait_for_end(running.task);
     throw;
   }
-  running.task.wait();
+  in_name_of(call_.name, [&] { running.task.wait(); });
 }
 
 nb::object Transfer::run(const Operation& operation, File file) {

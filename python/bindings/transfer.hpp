@@ -51,6 +51,8 @@ class Transfer {
  private:
   /// Whether a host thread would do the work anyway, so that being able to stop it costs nothing.
   [[nodiscard]] bool needs_host_thread(File file) const;
+  /// Lets go of the GIL, and raises errors in the name of the Python call.
+  Task call_library(const Operation& operation, bool blocks, std::stop_token stop) const;
   [[nodiscard]] TaskObject start(const Operation& operation, bool stoppable);
   void run_to_end(const Operation& operation, File file);
 

@@ -3,11 +3,9 @@
 Importing it loads no framework and does not start CUDA.
 """
 
-import importlib
-from types import ModuleType
-from typing import TYPE_CHECKING
+import importlib as _importlib
+import typing as _typing
 
-from memlane import _queues
 from memlane._core import (
     Allocation,
     Arena,
@@ -98,17 +96,15 @@ __all__ = [
     "transfer_settings",
 ]
 
-_queues.register()
-
 _PLUGINS = ("cupy", "dask", "numba", "rmm", "torch")
 
 
-def _load_plugin(name: str) -> ModuleType:
+def _load_plugin(name: str) -> object:
     if name not in _PLUGINS:
         raise AttributeError(f"module 'memlane' has no attribute {name!r}")
-    return importlib.import_module(f"memlane.{name}")
+    return _importlib.import_module(f"memlane.{name}")
 
 
 # Hidden from type checkers, which would otherwise accept any misspelt name.
-if not TYPE_CHECKING:
+if not _typing.TYPE_CHECKING:
     __getattr__ = _load_plugin

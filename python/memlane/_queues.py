@@ -26,6 +26,7 @@ _AFTER_QUEUES = -20
 
 
 def register() -> None:
+    """The native module calls this when it first has such memory."""
     for form in (DeviceMemory, MemoryView, Tensor):
         ForkingPickler.register(form, _reduce)
     _linger_at_exit()

@@ -4,7 +4,7 @@ import functools
 from typing import Any
 
 from memlane._core import Stream
-from memlane._frameworks.gpus import open_gpu, rounded
+from memlane._frameworks import gpus as _gpus
 
 __all__ = ["install", "is_installed"]
 
@@ -15,15 +15,15 @@ _resources: list[Any] = []
 
 
 def _borrow(index: int, stream: Any) -> Stream:
-    return Stream.borrow(open_gpu(index), stream.__cuda_stream__()[1])
+    return Stream.borrow(_gpus.open_gpu(index), stream.__cuda_stream__()[1])
 
 
 def _allocate(index: int, size: int, stream: Any) -> int:
-    return open_gpu(index).pool().allocate(rounded(size), _borrow(index, stream))
+    return _gpus.open_gpu(index).pool().allocate(_gpus.rounded(size), _borrow(index, stream))
 
 
 def _deallocate(index: int, address: int, size: int, stream: Any) -> None:
-    open_gpu(index).pool().deallocate(address, _borrow(index, stream))
+    _gpus.open_gpu(index).pool().deallocate(address, _borrow(index, stream))
 
 
 def install() -> None:

@@ -7,8 +7,8 @@ import warnings
 
 import torch
 
-from memlane.torch import _pluggable
-from memlane.torch._build import build, find_or_build
+from memlane.torch import _build, _pluggable
+from memlane.torch._build import build
 from memlane.torch._compiler import BuildError
 
 __all__ = ["BuildError", "build", "install", "is_installed"]
@@ -42,7 +42,7 @@ def _has_gpu() -> bool:
 
 
 def _load() -> ctypes.CDLL:
-    path = find_or_build(retries=False)
+    path = _build.find_or_build(retries=False)
     try:
         return ctypes.CDLL(str(path))
     except OSError as error:

@@ -34,7 +34,7 @@ def test_a_snapshot_has_names_and_scopes_largest_first(device):
     del small, large
     # It takes the memory of one that had a name and a scope.
     again = pool.allocate(100)
-    assert [(each.address, each.name, each.scope, each.call_stack) for each in pool.snapshot()] == [
+    assert [(each.pointer, each.name, each.scope, each.call_stack) for each in pool.snapshot()] == [
         (bare, "", "", []),
         (again, "", "", []),
     ]

@@ -13,13 +13,14 @@ import memlane
 from memlane import _core
 
 MANUAL = Path(__file__).parents[3] / "docs" / "python.md"
-STUB = ast.parse(Path(_core.__file__).with_name("_core.pyi").read_text())
+STUBS = Path(_core.__file__).with_name("_stubs")
 
 
 def test_import_loads_no_framework_and_no_driver():
     code = "import sys, memlane; print(*sys.modules, open('/proc/self/maps').read())"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True)
-    assert not {"numpy", "torch", "cupy", "numba", "jax", "asyncio"} & set(loaded.split())
+    heavy = {"numpy", "torch", "cupy", "numba", "jax", "asyncio", "multiprocessing"}
+    assert not heavy & set(loaded.split())
     assert "libmemlane" in loaded and "libcuda" not in loaded
 
 
@@ -67,7 +68,7 @@ def compare(stub, actual):
 
 
 def test_the_stub_matches_the_module():
-    compare(STUB, _core)
+    compare(ast.parse("".join(each.read_text() for each in STUBS.glob("*.pyi"))), _core)
     assert public(vars(_core)) <= set(memlane.__all__)
 
 

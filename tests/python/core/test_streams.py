@@ -29,6 +29,7 @@ def test_devices_are_values(device):
     assert device != str(device)
     assert 0 < device.mem_info().free <= device.mem_info().total
     assert device.default_stream().device() == device
+    assert device.enable_peer_access("cpu") is False  # A name serves wherever a device does.
 
 
 def test_bad_devices():

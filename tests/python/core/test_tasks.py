@@ -27,6 +27,22 @@ def test_a_task_waits_for_its_turn(buffer, stalled):
     assert bytes(buffer) == b"after."
 
 
+def test_an_error_names_the_call_that_python_made(buffer, stalled, tmp_path):
+    for name in ("copy_from_file", "copy_to_file", "copy_from_file_async"):
+        with pytest.raises(FileNotFoundError, match=f"] {name}: "):
+            getattr(buffer, name)(tmp_path / "no" / "file")
+    with stalled(buffer.stream()):
+        tasks = {
+            "copy_from_host_async": buffer.copy_from_host_async(b"after."),
+            "copy_to_host_async": buffer.copy_to_host_async(bytearray(6)),
+        }
+        for name, task in tasks.items():
+            task.cancel()
+            with pytest.raises(memlane.Cancelled, match=f"^{name}: "):
+                task.wait()
+    assert bytes(buffer) == b"before"
+
+
 def test_a_pending_task_is_cancelled_at_once(buffer, stalled):
     with stalled(buffer.stream()):
         task = buffer.copy_from_host_async(b"after.")

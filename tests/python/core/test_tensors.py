@@ -23,6 +23,15 @@ def test_numpy_shares_every_type_both_ways(dtype):
             assert np.array_equal(back, array)
 
 
+def test_a_dtype_equals_all_that_names_it():
+    dtype = memlane.Tensor(1, "float32", "cpu").dtype
+    for name in ("float32", np.float32, np.dtype("f4"), memlane.ElementType.float32):
+        assert dtype == name and name == dtype and not dtype != name  # noqa: SIM202
+    for other in ("float64", np.int32, memlane.ElementType.int32, dtype.value, None, "nothing"):
+        assert dtype != other and not dtype == other  # noqa: SIM201
+    assert dtype in {"float32"} and {dtype: 1}[memlane.ElementType["float32"]] == 1
+
+
 def test_slices_and_their_copies_match_numpy(device):
     def forward(index):
         parts = index if isinstance(index, tuple) else (index,)

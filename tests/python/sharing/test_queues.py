@@ -3,6 +3,8 @@ import os
 import pickle
 import socket
 import struct
+import subprocess
+import sys
 import threading
 from multiprocessing.reduction import ForkingPickler
 
@@ -49,6 +51,30 @@ def test_pickles_and_other_kinds_stay_copies():
     buffer.fill(0)
     plain.fill(0)
     assert [bytes(each) for each in copies] == [b"abc", b"\1\1\1"]
+
+
+@pytest.mark.parametrize(
+    "memory",
+    [
+        "memlane.DeviceMemory(3, 'cpu', kind=memlane.MemoryKind.shared)",
+        "memlane.import_memory(bytes.fromhex('{handle}'))",
+    ],
+    ids=["allocated", "imported"],
+)
+def test_the_first_shareable_memory_of_a_process_goes_as_a_handle(memory):
+    handle = memlane.export_memory(shareable(b"abc"))
+    code = f"""
+import multiprocessing, memlane
+receiver, sender = multiprocessing.Pipe(duplex=False)
+memory = {memory.format(handle=handle.hex())}
+memory.fill(1)
+sender.send(memory)
+receiver.recv().fill(2)
+print(*bytes(memory))
+"""
+    printed = subprocess.check_output([sys.executable, "-c", code], text=True, timeout=60)
+    memlane.revoke_export(handle)
+    assert printed == "2 2 2\n"
 
 
 def test_shared_memory_is_host_memory_to_other_libraries():

@@ -19,7 +19,7 @@ def block(size):
 
 def allocation_of(tensor):
     blocks = memlane.Device.cuda(0).pool().snapshot()
-    return next(each for each in blocks if each.address == tensor.data_ptr())
+    return next(each for each in blocks if each.pointer == tensor.data_ptr())
 
 
 @isolated
