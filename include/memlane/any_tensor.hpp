@@ -10,10 +10,10 @@
 #include <utility>
 #include <vector>
 
+#include <memlane/detail/shape.hpp>
 #include <memlane/device_memory.hpp>
 #include <memlane/element_type.hpp>
 #include <memlane/export.hpp>
-#include <memlane/shape.hpp>
 #include <memlane/strided_view.hpp>
 #include <memlane/tensor_view.hpp>
 

@@ -10,9 +10,9 @@
 #include <utility>
 
 #include <memlane/any_tensor.hpp>
+#include <memlane/detail/shape.hpp>
 #include <memlane/device_memory.hpp>
 #include <memlane/element_type.hpp>
-#include <memlane/shape.hpp>
 #include <memlane/strided_view.hpp>
 #include <memlane/tensor_view.hpp>
 
