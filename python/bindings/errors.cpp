@@ -81,9 +81,6 @@ void translate(const std::exception_ptr& thrown, const char* operation) {
     set_error(PyExc_ValueError, error);
   } catch (const std::out_of_range& error) {
     set_error(PyExc_IndexError, error);
-  } catch (const std::logic_error& error) {
-    if (operation == nullptr) throw;
-    set_error(PyExc_RuntimeError, error);
   }
 }
 

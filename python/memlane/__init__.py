@@ -6,6 +6,7 @@ Importing it loads no framework and does not start CUDA.
 import importlib as _importlib
 import typing as _typing
 
+from memlane import _queues  # noqa: F401 - now, while the process can surely read it
 from memlane._core import (
     Allocation,
     Arena,

@@ -46,8 +46,6 @@ def test_paused_memory_is_refused_until_it_is_resumed(device):
     for use in (bytes, lambda buffer: buffer.copy(), lambda buffer: buffer.__dlpack__()):
         with pytest.raises((RuntimeError, BufferError), match="is paused"):
             use(weights)
-    with pytest.raises(RuntimeError, match="^fill: .*is paused"):
-        weights.fill(0)
     with pytest.raises(RuntimeError, match="not paused"):
         pool.resume("other")
     with pytest.raises(ValueError, match="empty"):

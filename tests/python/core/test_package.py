@@ -14,6 +14,7 @@ from memlane import _core
 
 MANUAL = Path(__file__).parents[3] / "docs" / "python.md"
 STUBS = Path(_core.__file__).with_name("_stubs")
+UNBOUND = ("__buffer__", "__exit__", "__hash__")  # Their signatures are Python's own.
 
 
 def test_import_loads_no_framework_and_no_driver():
@@ -59,7 +60,7 @@ def compare(stub, actual):
             bases = [ast.unparse(base).split(".")[-1] for base in node.bases] or ["object"]
             assert bases == [base.__name__ for base in member.__bases__]
             compare(node, member)
-        elif isinstance(node, ast.FunctionDef) and name not in ("__buffer__", "__exit__"):
+        elif isinstance(node, ast.FunctionDef) and name not in UNBOUND:
             is_property = "property" in map(ast.unparse, node.decorator_list)
             assert is_property == isinstance(member, property), name
             if not is_property:
