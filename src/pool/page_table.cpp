@@ -93,17 +93,55 @@ void PageTable::settle(Page& page, Place place, Stamp last_use) noexcept {
     page.places.insert(std::partition_point(page.places.begin(), page.places.end(), is_lower),
                        place);
   }
-  slot_at(place) = {.page = &page};
+  slot_at(place).reset(&page);
   mark_away(place, place != page.places.front());
   if (old.region == nullptr) return;
   mark_away(old, false);
   if (ledger_.traits.aliasing) {
-    slot_at(old) = {&page, last_use, ++stale_clock_};
-    ++stale_count_;
+    make_stale(old, page, last_use);
   } else {
     unmap(old);
     forget(page, old);
   }
+}
+
+void PageTable::gather_roots(const std::vector<Page*>& pages, const Order& order) noexcept {
+  Region& region = *pages.front()->home.region;
+  const auto can_give_way = [&](std::size_t slot) {
+    return region.is_alias(slot) && region.is_stale(slot) &&
+           order.is_over(region.slots[slot].last_use);
+  };
+  const std::size_t count = pages_.size();
+  std::size_t slot = 0;
+  for (Page* page : pages) {
+    const Place root = page->places.front();
+    if (root.region != &region || root.slot < count) continue;
+    while (slot < count && !can_give_way(slot)) ++slot;
+    if (slot == count || !move_root(*page, {&region, slot})) return;
+  }
+}
+
+bool PageTable::move_root(Page& page, Place place) noexcept {
+  try {
+    page.places.reserve(page.places.size() + 1);
+    if (!unmap_stale(place)) return false;
+    ledger_.call().map(address_of(place), page_bytes_, page.handle);
+  } catch (...) {
+    return false;  // The page serves with the root that it has.
+  }
+  page.places.insert(page.places.begin(), place);
+  make_stale(place, page, {});
+  mark_away(page.home, true);
+  ++ledger_.page_moves;
+  return true;
+}
+
+void PageTable::make_stale(Place place, Page& page, Stamp last_use) noexcept {
+  Slot& slot = slot_at(place);
+  slot.reset(&page);
+  slot.last_use = last_use;
+  slot.stale_since = ++stale_clock_;
+  ++stale_count_;
 }
 
 void PageTable::prune(const Order& order) noexcept {
@@ -114,8 +152,8 @@ void PageTable::prune(const Order& order) noexcept {
     for (std::size_t slot = region->slots.size(); slot-- > 0 && stale_count_ > target;) {
       // At most `target` slots went stale more lately than this, so enough are older.
       const Slot& stale = region->slots[slot];
-      if (region->is_stale(slot) && stale.stale_since + target <= stale_clock_ &&
-          order.is_over(stale.last_use)) {
+      if (region->is_stale(slot) && region->is_alias(slot) &&
+          stale.stale_since + target <= stale_clock_ && order.is_over(stale.last_use)) {
         unmap_stale({region.get(), slot});
       }
     }
@@ -128,7 +166,7 @@ bool PageTable::unmap_everywhere(Page& page, const Order& order) noexcept {
     if (!order.is_over(slot_at(stale).last_use) || !unmap_stale(stale)) return false;
   }
   if (!page.is_absent && !unmap(page.home)) return false;
-  slot_at(page.home) = {};
+  slot_at(page.home).reset(nullptr);
   return true;
 }
 
@@ -186,7 +224,7 @@ bool PageTable::unmap_stale(Place place) noexcept {
 
 void PageTable::forget(Page& page, Place place) noexcept {
   std::erase(page.places, place);
-  slot_at(place) = {};
+  slot_at(place).reset(nullptr);
   mark_away(page.home, page.home != page.places.front());
 }
 

@@ -42,7 +42,11 @@ class PageTable {
   /// Makes a slot at which `page` is mapped its home. Work up to `last_use` may use the old one.
   void settle(Page& page, Place place, Stamp last_use) noexcept;
 
-  /// Unmaps the oldest stale slots if there are too many.
+  /// Moves the roots of a window's pages down, in place of aliases, until N pages fill the first N
+  /// slots. Otherwise idle pages would come to rest with holes between them, and hold no large
+  /// block.
+  void gather_roots(const std::vector<Page*>& pages, const Order& order) noexcept;
+  /// Unmaps the oldest stale aliases if there are too many.
   void prune(const Order& order) noexcept;
   /// Unmaps an idle page at all its places, to be given to `release`. False if it stays at home
   /// because that is not yet possible.
@@ -58,6 +62,9 @@ class PageTable {
 
  private:
   Page& create_page();
+  /// `place` is a stale alias whose work is over, below the page's root.
+  bool move_root(Page& page, Place place) noexcept;
+  void make_stale(Place place, Page& page, Stamp last_use) noexcept;
   bool unmap(Place place) noexcept;
   bool unmap_stale(Place place) noexcept;
   /// Notes that nothing is mapped at one of a page's places any more.

@@ -8,7 +8,6 @@ namespace memlane::detail {
 PagedHeap::PagedHeap(Ledger& ledger, std::size_t page_bytes, std::size_t region_bytes,
                      bool movable) noexcept
     : Heap(ledger, page_bytes),
-
       region_bytes_(region_bytes),
       mobility_(!movable                 ? Mobility::fixed
                 : ledger.traits.aliasing ? Mobility::at_once
@@ -63,6 +62,8 @@ Block* PagedHeap::commit(const Plan& plan, Allowance allowance, Order& order) {
   }
 
   ranges_.reserve(2 * leaving_.size() + 4, &order.timeline());
+  const bool aliases = mobility_ == Mobility::at_once;
+  if (aliases && !leaving_.empty()) placement_.remember(window, window_pages_);
   table_.map_missing(region, first_slot, window_pages_, spare);
 
   // Nothing fails from here on.
@@ -76,6 +77,7 @@ Block* PagedHeap::commit(const Plan& plan, Allowance allowance, Order& order) {
       table_.settle(page, {&region, first_slot + offset}, history);
     }
   }
+  if (aliases) table_.gather_roots(window_pages_, order);
   table_.prune(order);
   return &block;
 }
@@ -172,7 +174,7 @@ void PagedHeap::send_back(Block& block, Address begin, Address end) noexcept {
 void PagedHeap::release_idle(std::size_t bytes, const Order& order) {
   collect(order);
   placement_.survey(page_bytes_, Mobility::when_over, order, Patience::none);
-  leaving_ = placement_.spare_pages(bytes / page_bytes_ + (bytes % page_bytes_ != 0 ? 1 : 0));
+  leaving_ = placement_.highest_pages(bytes / page_bytes_ + (bytes % page_bytes_ != 0 ? 1 : 0));
   release_leaving(order);
 }
 

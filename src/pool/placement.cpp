@@ -10,16 +10,26 @@ namespace memlane::detail {
 namespace {
 
 // The driver's calls, in proportion to what they cost.
-constexpr std::size_t kMapCost = 3;
-constexpr std::size_t kUnmapCost = 2;
+constexpr std::size_t kMapCost = 48;
+constexpr std::size_t kUnmapCost = 32;
+/// Two layouts that take turns can replace each other's pages for ever. So a slot costs as much
+/// again as has lately been spent on it, until a place of its own is cheaper for one of them.
+constexpr std::size_t kRegretPerCount = 4;
+/// A page that loses its root leaves a hole among the roots.
+constexpr std::size_t kRootRegret = 16 * kMapCost;
 
 }  // namespace
 
 /// What a window of slots needs, kept up to date as the window slides.
 class Placement::Tally {
  public:
-  Tally(Region& region, std::size_t slot, std::uint64_t visit, const Order* order) noexcept
-      : region_(region), first_(slot), end_(slot), visit_(visit), order_(order) {}
+  Tally(const Placement& placement, Region& region, std::size_t slot, const Order* order) noexcept
+      : region_(region),
+        first_(slot),
+        end_(slot),
+        visit_(placement.visit_),
+        clock_(placement.clock_),
+        order_(order) {}
   ~Tally() {
     while (first_ < end_) count(first_++, false);
   }
@@ -39,6 +49,7 @@ class Placement::Tally {
   [[nodiscard]] std::size_t open() const noexcept { return end_ - first_ - anchored_; }
   [[nodiscard]] std::size_t missing() const noexcept { return open() - distinct_idle_; }
   [[nodiscard]] std::size_t replaced() const noexcept { return missing() - unmapped_; }
+  [[nodiscard]] std::size_t regret() const noexcept { return regret_; }
 
  private:
   void count(std::size_t slot, bool entering) noexcept {
@@ -51,6 +62,12 @@ class Placement::Tally {
       if ((entering ? page->in_window++ : --page->in_window) == 0) step(distinct_idle_);
     } else if (is_home) {
       step(anchored_);
+    } else {
+      const std::size_t regret =
+          region_.is_root_of(*page, slot)
+              ? kRootRegret
+              : region_.slots[slot].replacements.at(clock_) * kRegretPerCount;
+      entering ? regret_ += regret : regret_ -= regret;
     }
     if (!is_home && order_ != nullptr && is_busy(slot, entering)) step(busy_);
   }
@@ -66,10 +83,12 @@ class Placement::Tally {
   std::size_t first_;
   std::size_t end_;
   std::uint64_t visit_;
+  std::uint32_t clock_;
   const Order* order_;
   std::size_t anchored_ = 0;  // Active, with a page that cannot move.
   std::size_t distinct_idle_ = 0;
   std::size_t unmapped_ = 0;
+  std::size_t regret_ = 0;
   std::size_t busy_ = 0;  // Stale, with work that may use the address.
 };
 
@@ -77,9 +96,10 @@ struct Placement::Best {
   explicit Best(std::size_t room_pages) noexcept : room(room_pages) {}
 
   void offer(const Window& candidate) noexcept {
-    const Rank offered{candidate.growth - std::min(candidate.growth, room),
-                       candidate.missing * kMapCost + candidate.replaced * kUnmapCost,
-                       candidate.address};
+    const Rank offered{
+        candidate.growth - std::min(candidate.growth, room),
+        candidate.missing * kMapCost + candidate.replaced * kUnmapCost + candidate.regret,
+        candidate.address};
     if (window && offered >= rank) return;
     window = candidate;
     rank = offered;
@@ -162,14 +182,14 @@ void Placement::scan(const Run& run, Extent extent, const Order* avoid_busy_slot
   Region& region = *run.first->region;
   const Address highest = align_down(run.end - extent.size, extent.alignment);
   const Address untouched = region.base + region.slots.size() * page_bytes_;
-  Tally tally(region, slot_of(region, lowest), visit_, avoid_busy_slots);
+  Tally tally(*this, region, slot_of(region, lowest), avoid_busy_slots);
   // The run's two ends, which share pages with live blocks, and each page boundary between.
   for (Address at = lowest;;
        at = std::min(align_up(at + 1, std::max(page_bytes_, extent.alignment)), highest)) {
     tally.slide_to(slot_of(region, at), slot_of(region, at + extent.size - 1) + 1);
     if (!tally.is_blocked()) {
       best.offer({run.first, at, tally.missing(), tally.replaced(),
-                  tally.open() - std::min(tally.open(), idle_.size())});
+                  tally.open() - std::min(tally.open(), idle_.size()), tally.regret()});
     }
     if (at == highest || at >= untouched) return;
   }
@@ -205,21 +225,41 @@ void Placement::claim(const Window& window, Extent extent, std::vector<Page*>& p
   }
 }
 
-const std::vector<Page*>& Placement::spare_pages(std::size_t wanted) {
+template <typename Rank>
+const std::vector<Page*>& Placement::first_unclaimed(std::size_t wanted, Rank rank) {
   scratch_.clear();
   if (wanted == 0) return scratch_;
   std::copy_if(idle_.begin(), idle_.end(), std::back_inserter(scratch_),
                [&](const Page* page) { return page->last_claim != claim_; });
-  // The highest go first, as requests prefer low addresses.
-  const auto rank = [](const Page* page) {
-    return std::tuple(~page->home.region->base, ~page->home.slot);
-  };
   wanted = std::min(wanted, scratch_.size());
-  std::partial_sort(scratch_.begin(), scratch_.begin() + static_cast<std::ptrdiff_t>(wanted),
-                    scratch_.end(),
-                    [&](const Page* left, const Page* right) { return rank(left) < rank(right); });
+  std::partial_sort(
+      scratch_.begin(), scratch_.begin() + static_cast<std::ptrdiff_t>(wanted), scratch_.end(),
+      [&](const Page* left, const Page* right) { return rank(*left) > rank(*right); });
   scratch_.resize(wanted);
   return scratch_;
+}
+
+const std::vector<Page*>& Placement::spare_pages(std::size_t wanted) {
+  // Among equals the highest go first, as requests prefer low addresses.
+  return first_unclaimed(wanted, [&](const Page& page) {
+    return std::tuple(page.idleness.at(clock_), page.home.region->base, page.home.slot);
+  });
+}
+
+const std::vector<Page*>& Placement::highest_pages(std::size_t wanted) {
+  return first_unclaimed(
+      wanted, [](const Page& page) { return std::tuple(page.home.region->base, page.home.slot); });
+}
+
+void Placement::remember(const Window& window, const std::vector<Page*>& pages) noexcept {
+  ++clock_;
+  for (Page* page : idle_) page->idleness.add(clock_);
+  Region& region = *window.from->region;
+  std::size_t slot = slot_of(region, window.address);
+  for (const Page* page : pages) {
+    if (page == nullptr && region.is_stale(slot)) region.slots[slot].replacements.add(clock_);
+    ++slot;
+  }
 }
 
 }  // namespace memlane::detail

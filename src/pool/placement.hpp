@@ -25,6 +25,7 @@ struct Window {
   std::size_t missing = 0;   ///< Slots that need a page mapped.
   std::size_t replaced = 0;  ///< Of those, the stale ones, which are unmapped first.
   std::size_t growth = 0;    ///< Of those, how many no idle page is left for.
+  std::size_t regret = 0;    ///< What the loss of the replaced mappings is likely to cost later.
 };
 
 /// A search of one heap's unused addresses. Its cost grows with the pages and with the blocks that
@@ -44,8 +45,14 @@ class Placement {
   /// Gives each slot of the window its page: the one mapped there if that can be used, else null.
   void claim(const Window& window, Extent extent, std::vector<Page*>& pages);
 
-  /// Up to `wanted` idle pages that are not claimed, highest first.
+  /// Up to `wanted` idle pages that are not claimed. Those that are most often idle come first, as
+  /// their new mappings are the likeliest to serve again.
   [[nodiscard]] const std::vector<Page*>& spare_pages(std::size_t wanted);
+  /// The same, highest first.
+  [[nodiscard]] const std::vector<Page*>& highest_pages(std::size_t wanted);
+
+  /// Learns from a claimed window for which pages are about to leave their homes.
+  void remember(const Window& window, const std::vector<Page*>& pages) noexcept;
 
   [[nodiscard]] std::size_t slot_of(const Region& region, Address address) const noexcept {
     return (address - region.base) >> page_shift_;
@@ -59,6 +66,8 @@ class Placement {
   class Tally;
   struct Best;
 
+  template <typename Rank>
+  [[nodiscard]] const std::vector<Page*>& first_unclaimed(std::size_t wanted, Rank rank);
   void note_idle_pages(Block& first, Address end);
   void scan(const Run& run, Extent extent, const Order* avoid_busy_slots, Best& best);
   [[nodiscard]] bool can_replace(const Window& window, Extent extent, const Order& order);
@@ -68,6 +77,7 @@ class Placement {
   int page_shift_;
   std::uint64_t visit_ = 0;  // Numbers each survey.
   std::uint64_t claim_ = 0;  // Numbers each claim.
+  std::uint32_t clock_ = 0;  // Counts the calls of `remember`.
   std::vector<Run> runs_;
   std::vector<Page*> idle_;
   std::vector<Page*> scratch_;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "pool/block.hpp"
+#include "pool/fading_count.hpp"
 
 namespace memlane::detail {
 
@@ -19,13 +20,15 @@ struct Place {
   bool operator==(const Place&) const noexcept = default;
 };
 
-/// Physical memory. It has one active slot, its home, through which alone it is handed out.
+/// Physical memory. It has one active slot, its home, through which alone it is handed out. The
+/// lowest slot at which it is mapped is its root, and the others are its aliases.
 struct Page {
   PageHandle handle = 0;
   Place home;
   std::vector<Place> places;  ///< Wherever it is mapped, lowest address first.
   std::size_t position = 0;   ///< In its page table.
   bool is_absent = false;     ///< Paused: it keeps its home, but has no memory and no mapping.
+  FadingCount<16> idleness;   ///< How often it was idle when pages had to leave their homes.
 
   // Notes of the search under way.
   std::uint64_t idle_in_visit = 0;
@@ -39,7 +42,11 @@ struct Slot {
   Page* page = nullptr;
   Stamp last_use{};  ///< Of a stale slot: work that may still use this address.
   std::uint64_t stale_since = 0;
-  bool is_away = false;  ///< Of an active slot: its page is also mapped at a lower address.
+  bool is_away = false;           ///< Of an active slot: it is not its page's root.
+  FadingCount<4> replacements{};  ///< Of one page by another. It outlasts them.
+
+  /// Leaves the slot with `next`, active or unmapped.
+  void reset(Page* next) noexcept { *this = {.page = next, .replacements = replacements}; }
 };
 
 struct Region {
@@ -57,6 +64,13 @@ struct Region {
   }
   [[nodiscard]] bool is_home_of(const Page& page, std::size_t slot) const noexcept {
     return page.home.region == this && page.home.slot == slot;
+  }
+  [[nodiscard]] bool is_root_of(const Page& page, std::size_t slot) const noexcept {
+    return page.places.front().region == this && page.places.front().slot == slot;
+  }
+  [[nodiscard]] bool is_alias(std::size_t slot) const noexcept {
+    const Page* page = page_at(slot);
+    return page != nullptr && !is_root_of(*page, slot);
   }
   [[nodiscard]] bool is_stale(std::size_t slot) const noexcept {
     const Page* page = page_at(slot);

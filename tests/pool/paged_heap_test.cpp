@@ -172,6 +172,41 @@ TEST_P(PagedHeapTest, ARepeatedPatternMapsNothingOnceItsPagesAreAliased) {
   EXPECT_EQ(ledger_.reserved, 5 * kPage);
 }
 
+TEST_P(PagedHeapTest, PagesMadeAmongAliasesComeToRestBesideTheOthers) {
+  if (!GetParam()) GTEST_SKIP() << "a page has one place";
+  std::vector<Block*> blocks(8);
+  for (Block*& block : blocks) block = take({kPage});
+  for (std::size_t even = 0; even < blocks.size(); even += 2) give(blocks[even]);
+  finish_work();
+  give(take({4 * kPage}));
+  finish_work();
+  for (int hole = 0; hole < 4; ++hole) take({kPage});
+  take({2 * kPage});
+  ASSERT_EQ(ledger_.reserved, 10 * kPage);
+  while (!live_.empty()) give(live_.back());
+  EXPECT_NE(heap_.take_ready({10 * kPage}, lane_.timeline), nullptr);
+}
+
+TEST_P(PagedHeapTest, TwoLayoutsThatTakeTurnsStopReplacingEachOthersPages) {
+  if (!GetParam()) GTEST_SKIP() << "a page has one place";
+  std::vector<Block*> blocks(24);
+  for (Block*& block : blocks) block = take({kPage});
+  for (std::size_t even = 2; even < blocks.size(); even += 2) give(blocks[even]);
+  Block* wanderer = blocks[0];
+  const auto take_a_turn = [&] {
+    give(take({11 * kPage}));
+    give(std::exchange(wanderer, take({kPage})));
+    finish_work();
+  };
+  finish_work();
+  for (int turn = 0; turn < 40; ++turn) take_a_turn();
+  const std::size_t maps = books_.maps;
+  for (int turn = 0; turn < 40; ++turn) take_a_turn();
+  EXPECT_EQ(books_.maps, maps);
+  EXPECT_EQ(ledger_.reserved, 24 * kPage);
+  expect_sound();
+}
+
 TEST_P(PagedHeapTest, RandomOperationsAndFailuresKeepEveryInvariant) {
   std::mt19937_64 random(3);
   for (int step = 0; step < 6000 && !HasFailure(); ++step) {
