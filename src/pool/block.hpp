@@ -25,6 +25,11 @@ struct Region;
 
 inline constexpr std::size_t kMiB = std::size_t{1} << 20;
 
+/// `std::has_single_bit` calls a library function unless the processor is known to count bits.
+[[nodiscard]] constexpr bool is_power_of_two(std::size_t value) noexcept {
+  return (value ^ (value - 1)) > value - 1;
+}
+
 /// `alignment` is a power of two.
 [[nodiscard]] constexpr std::size_t align_up(std::size_t value, std::size_t alignment) noexcept {
   return (value + alignment - 1) & ~(alignment - 1);
@@ -67,7 +72,7 @@ struct Block {
   std::size_t size = 0;
   Block* before = nullptr;  ///< Neighbours by address.
   Block* after = nullptr;
-  Block* bin_previous = nullptr;  ///< Neighbours in a `SizeIndex`.
+  Block* bin_previous = nullptr;  ///< Neighbours on a `Shelf` or in a `SizeIndex`.
   Block* bin_next = nullptr;
   BlockState state = BlockState::taken;
   std::uint16_t bin = 0;

@@ -47,6 +47,13 @@ struct Caller {
   Caller(const Caller&) = delete;
   Caller& operator=(const Caller&) = delete;
 
+  void keep(Lane& kept_lane, NativeStream handle, bool is_cpu) noexcept {
+    kind = Kind::kept;
+    knows_when_idle = is_cpu;
+    lane = &kept_lane;
+    stream = handle;
+  }
+
   /// Stands for the work queued on the stream so far. `prompt` asks for a fence even where one
   /// could be recorded later. Needs no lock.
   [[nodiscard]] Stamp stamp(bool prompt) const noexcept {

@@ -77,13 +77,14 @@ class LiveGauge {
   std::int64_t shift(std::int64_t bytes) noexcept {
     const std::size_t thread = thread_number();
     Counter& mine = counter(thread);
+    std::int64_t sum = bytes;
     if (thread < kOwnCounters) [[likely]] {
-      mine.bytes.store(mine.bytes.load(std::memory_order_relaxed) + bytes,
-                       std::memory_order_relaxed);
+      sum += mine.bytes.load(std::memory_order_relaxed);
+      mine.bytes.store(sum, std::memory_order_relaxed);
     } else {
-      mine.bytes.fetch_add(bytes, std::memory_order_relaxed);
+      sum += mine.bytes.fetch_add(bytes, std::memory_order_relaxed);
     }
-    const std::int64_t drift = mine.drift();
+    const std::int64_t drift = sum - mine.published.load(std::memory_order_relaxed);
     if (drift > -kMostDrift && drift < kMostDrift) return drift;
     publish(mine);
     return 0;

@@ -1,6 +1,5 @@
 // Allocation, from the fast paths down to the last steps before failing.
 #include <algorithm>
-#include <bit>
 #include <chrono>
 #include <cstdio>
 #include <mutex>
@@ -30,10 +29,66 @@ void* pointer_to(const Block& block) noexcept { return reinterpret_cast<void*>(b
 
 }  // namespace
 
+[[gnu::always_inline]] inline void* PoolCore::hand_out(Block& block, std::size_t bytes,
+                                                       const Origin& origin) noexcept {
+  block.requested = bytes;
+  block.origin = origin;
+  large_blocks_.insert(block);
+  live_.add_large(bytes);
+  ++large_allocations_;
+  return pointer_to(block);
+}
+
+[[gnu::always_inline]] inline void* PoolCore::take_cached(Lane& lane, Extent extent,
+                                                          std::size_t bytes, const Origin& origin) {
+  const std::lock_guard guard(lane.cache.lock());
+  Block* block = lane.cache.allocate(extent, bytes);
+  if (block == nullptr) return nullptr;
+  block->origin = origin;
+  live_.add_small(bytes);
+  return pointer_to(*block);
+}
+
+[[gnu::always_inline]] inline void* PoolCore::take_ready(Lane& lane, Extent extent,
+                                                         std::size_t bytes, const Origin& origin) {
+  const Guard guard(*this);
+  large_blocks_.reserve_one();
+  Heap* heap = stock_.starts_a_turn(lane) ? nullptr : stock_.main.large_heap();
+  Block* block = heap != nullptr ? heap->take_ready(extent, lane.timeline) : nullptr;
+  if (block == nullptr) return nullptr;
+  stock_.note_user(lane);
+  return hand_out(*block, bytes, origin);
+}
+
+void* PoolCore::allocate(std::size_t bytes, const Stream& stream, std::size_t alignment,
+                         ArenaState* arena, const Origin& origin) {
+  const bool is_usual = arena == nullptr && bytes - 1 < kLargestRequest - 1 &&
+                        alignment <= kDefaultAlignment && is_power_of_two(alignment);
+  if (!is_usual || !is_ordinary()) [[unlikely]] {
+    return allocate_generally(bytes, stream, alignment, arena, origin);
+  }
+  if (Lane* lane = recall(stream)) [[likely]] {
+    const Extent extent{align_up(bytes, kDefaultAlignment)};
+    void* pointer = extent.size < StreamCache::kSizeBound
+                        ? take_cached(*lane, extent, bytes, origin)
+                        : take_ready(*lane, extent, bytes, origin);
+    if (pointer != nullptr) [[likely]] {
+      return pointer;
+    }
+  }
+  return allocate_generally(bytes, stream, alignment, nullptr, origin);
+}
+
+void* PoolCore::allocate_generally(std::size_t bytes, const Stream& stream, std::size_t alignment,
+                                   ArenaState* arena, const Origin& origin) {
+  return is_watched() ? allocate_watched(bytes, stream, alignment, arena, origin)
+                      : allocate_plainly(bytes, stream, alignment, arena, origin);
+}
+
 void* PoolCore::allocate_plainly(std::size_t bytes, const Stream& stream, std::size_t alignment,
                                  ArenaState* arena, const Origin& origin) {
   backend_.require_usable("allocate");
-  if (!std::has_single_bit(alignment)) reject_alignment(bytes, alignment);
+  if (!is_power_of_two(alignment)) reject_alignment(bytes, alignment);
   if ((bytes | alignment) >= kLargestRequest) fail(bytes, alignment);
   Extent extent{align_up(std::max(bytes, std::size_t{1}), kDefaultAlignment),
                 std::max(alignment, kDefaultAlignment)};
@@ -48,35 +103,12 @@ void* PoolCore::allocate_plainly(std::size_t bytes, const Stream& stream, std::s
   }
 
   const bool is_small = extent.padded() < StreamCache::kSizeBound && &space == &stock_.main;
-  if (is_small) {
-    const std::lock_guard guard(caller.lane->cache.lock());
-    if (Block* block = caller.lane->cache.allocate(extent, bytes)) {
-      block->origin = origin;
-      live_.add_small(bytes);
-      return pointer_to(*block);
-    }
-  } else if (&space == &stock_.main) {
-    const Guard guard(*this);
-    large_blocks_.reserve_one();
-    Heap* heap = stock_.starts_a_turn(*caller.lane) ? nullptr : space.large_heap();
-    if (Block* block =
-            heap != nullptr ? heap->take_ready(extent, caller.lane->timeline) : nullptr) {
-      stock_.note_user(*caller.lane);
-      return hand_out(*block, bytes, caller, origin);
-    }
+  if (&space == &stock_.main) {
+    void* pointer = is_small ? take_cached(*caller.lane, extent, bytes, origin)
+                             : take_ready(*caller.lane, extent, bytes, origin);
+    if (pointer != nullptr) return pointer;
   }
   return allocate_slowly({bytes, extent, space, is_small, origin}, caller);
-}
-
-inline void* PoolCore::hand_out(Block& block, std::size_t bytes, const Caller& caller,
-                                const Origin& origin) noexcept {
-  if (caller.kind == Caller::Kind::captured) block.stamp = caller.stamp(false);
-  block.requested = bytes;
-  block.origin = origin;
-  large_blocks_.insert(block);
-  live_.add_large(bytes);
-  ++large_allocations_;
-  return pointer_to(block);
 }
 
 void* PoolCore::allocate_slowly(const Request& request, const Caller& caller) {
@@ -148,7 +180,8 @@ void* PoolCore::try_allocate(const Request& request, const Caller& caller) {
     large_base_.store(region.base, std::memory_order_relaxed);
     large_span_.store(region.size, std::memory_order_relaxed);
   }
-  return hand_out(*block, request.bytes, caller, request.origin);
+  if (caller.kind == Caller::Kind::captured) block->stamp = caller.stamp(false);
+  return hand_out(*block, request.bytes, request.origin);
 }
 
 bool PoolCore::reclaim(const Caller& caller) {
@@ -218,7 +251,7 @@ void* PoolCore::try_spill(const Request& request, const Caller& caller) {
     Order order = stock_.begin_search(caller);
     Block* block = stock_.spill->take(request.extent, order);
     if (block == nullptr) return nullptr;
-    pointer = hand_out(*block, request.bytes, caller, request.origin);
+    pointer = hand_out(*block, request.bytes, request.origin);
     if (stock_.spill->blocks != 1) return pointer;
   }
   std::fprintf(stderr,

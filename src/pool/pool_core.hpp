@@ -57,18 +57,8 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   [[nodiscard]] GuardMode guard() const noexcept { return settings_.guard; }
 
   [[nodiscard]] void* allocate(std::size_t bytes, const Stream& stream, std::size_t alignment,
-                               ArenaState* arena, const Origin& origin) {
-    if (is_watched()) [[unlikely]] {
-      return allocate_watched(bytes, stream, alignment, arena, origin);
-    }
-    return allocate_plainly(bytes, stream, alignment, arena, origin);
-  }
-  void deallocate(void* pointer, const Stream& stream) {
-    if (is_watched()) [[unlikely]] {
-      return deallocate_watched(pointer, stream, false);
-    }
-    deallocate_plainly(pointer, stream);
-  }
+                               ArenaState* arena, const Origin& origin);
+  void deallocate(void* pointer, const Stream& stream);
   /// For a block with no work pending but what `record_use` was told of.
   void deallocate_idle(void* pointer) {
     is_watched() ? deallocate_watched(pointer, {}, true) : deallocate_idle_plainly(pointer);
@@ -169,17 +159,21 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   using Events = std::vector<std::shared_ptr<NativeEvent>>;
 
   /// The usual case of `identify`: a kept stream that the pool has seen, and is not capturing.
-  [[nodiscard]] bool recall(Caller& caller, const Stream& stream) const noexcept {
+  [[nodiscard]] Lane* recall(const Stream& stream) const noexcept {
     const StreamState* state = Access::state(stream);
-    if (state == nullptr || Access::backend(stream) != &backend_) return false;
+    if (state == nullptr || Access::backend(stream) != &backend_) return nullptr;
     Lane* lane = lanes_.recall(Lanes::key_of(*state));
-    if (lane == nullptr || (!is_cpu_ && !backend_.known_not_capturing(stream.native())))
-      return false;
-    caller.kind = Caller::Kind::kept;
-    caller.knows_when_idle = is_cpu_;
-    caller.lane = lane;
-    caller.stream = stream.native();
-    return true;
+    if (lane == nullptr || is_cpu_) return lane;
+    return backend_.known_not_capturing(stream.native()) ? lane : nullptr;
+  }
+  [[nodiscard]] bool recall(Caller& caller, const Stream& stream) const noexcept {
+    Lane* lane = recall(stream);
+    if (lane != nullptr) caller.keep(*lane, stream.native(), is_cpu_);
+    return lane != nullptr;
+  }
+  /// Whether a call may take the short way, which knows nothing of watchers or pass-through.
+  [[nodiscard]] bool is_ordinary() const noexcept {
+    return !is_watched() && !settings_.pass_through && !backend_.is_lost();
   }
   /// Finds the lane of a stream of `backend`.
   void identify(Backend& backend, Caller& caller, const Stream& stream, const char* operation,
@@ -219,13 +213,20 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   [[nodiscard]] Holders holders(bool with_small);
   [[nodiscard]] OutOfMemory out_of_memory(std::size_t bytes, std::size_t alignment);
 
+  [[nodiscard]] void* allocate_generally(std::size_t bytes, const Stream& stream,
+                                         std::size_t alignment, ArenaState* arena,
+                                         const Origin& origin);
+  /// Both are null unless a block is ready for the lane's stream.
+  [[nodiscard]] void* take_cached(Lane& lane, Extent extent, std::size_t bytes,
+                                  const Origin& origin);
+  [[nodiscard]] void* take_ready(Lane& lane, Extent extent, std::size_t bytes,
+                                 const Origin& origin);
   [[nodiscard]] void* allocate_plainly(std::size_t bytes, const Stream& stream,
                                        std::size_t alignment, ArenaState* arena,
                                        const Origin& origin);
   [[nodiscard]] void* allocate_slowly(const Request& request, const Caller& caller);
   [[nodiscard]] void* try_allocate(const Request& request, const Caller& caller);
-  [[nodiscard]] void* hand_out(Block& block, std::size_t bytes, const Caller& caller,
-                               const Origin& origin) noexcept;
+  [[nodiscard]] void* hand_out(Block& block, std::size_t bytes, const Origin& origin) noexcept;
   [[nodiscard]] bool reclaim(const Caller& caller);
   [[nodiscard]] bool could_fit(std::size_t bytes);
   [[nodiscard]] bool ask_callback(std::size_t bytes);
@@ -254,7 +255,10 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   [[nodiscard]] bool free_in_cache(Lane& owner, Address address, Stamp stamp);
   void take_back_surplus(Lane& owner) noexcept;
   void free_under_lock(Address address, const Caller& caller, Stamp stamp);
+  [[nodiscard]] bool seems_large(Address address) const noexcept;
+  [[nodiscard]] bool free_unshared(Lane& lane, Address address, Stamp stamp);
   void free_large(BlockTable::Entry& entry, const Caller& caller, Stamp stamp);
+  void forget_large(BlockTable::Entry& entry) noexcept;
   [[noreturn]] void reject(const char* operation, Address address) const;
   /// Runs `visit` on the live block at `address` under the locks that guard it; false if none.
   template <typename Visit>

@@ -49,29 +49,13 @@ std::unique_ptr<std::vector<Stamp>> pending_uses(const Block& block, const Calle
 
 }  // namespace
 
-void PoolCore::deallocate_plainly(void* pointer, const Stream& stream) {
-  if (pointer == nullptr || backend_.is_lost()) return;
-  const auto address = reinterpret_cast<Address>(pointer);
-  Caller caller;
-  if (!recall(caller, stream ? stream : default_stream_)) identify_for_free(caller, stream);
-  const Stamp stamp = caller.stamp(false);
-  const bool seems_large = address - large_base_.load(std::memory_order_relaxed) <
-                           large_span_.load(std::memory_order_relaxed);
-  if (!seems_large && caller.before_capture == nullptr &&
-      free_in_cache(stream ? *caller.lane : lanes_.host(), address, stamp)) {
-    return;
-  }
-  free_under_lock(address, caller, stamp);
+inline bool PoolCore::seems_large(Address address) const noexcept {
+  return address - large_base_.load(std::memory_order_relaxed) <
+         large_span_.load(std::memory_order_relaxed);
 }
 
-void PoolCore::deallocate_idle_plainly(void* pointer) {
-  if (backend_.is_lost()) return;
-  const auto address = reinterpret_cast<Address>(pointer);
-  if (free_in_cache(lanes_.host(), address, {})) return;
-  free_under_lock(address, Caller(lanes_.host()), {});
-}
-
-inline bool PoolCore::free_in_cache(Lane& owner, Address address, Stamp stamp) {
+[[gnu::always_inline]] inline bool PoolCore::free_in_cache(Lane& owner, Address address,
+                                                           Stamp stamp) {
   if (stamp.timeline != nullptr && stamp.timeline != &owner.timeline) return false;
   {
     const std::lock_guard guard(owner.cache.lock());
@@ -83,6 +67,64 @@ inline bool PoolCore::free_in_cache(Lane& owner, Address address, Stamp stamp) {
   }
   take_back_surplus(owner);
   return true;
+}
+
+[[gnu::always_inline]] inline void PoolCore::forget_large(BlockTable::Entry& entry) noexcept {
+  live_.remove_large(entry.block->requested);
+  stock_.main.note_large_free(*entry.block->region->heap);
+  large_blocks_.erase(entry);
+}
+
+[[gnu::always_inline]] inline bool PoolCore::free_unshared(Lane& lane, Address address,
+                                                           Stamp stamp) {
+  const Guard guard(*this);
+  BlockTable::Entry& entry = large_blocks_.find(address);
+  Block* block = entry.block;
+  if (block == nullptr || block->uses || !stock_.is_alone(lane)) return false;
+  if (block->stamp.timeline != stamp.timeline && !is_known_over(block->stamp)) return false;
+  Heap& heap = *block->region->heap;
+  heap.ranges().reserve(0, stamp.timeline);
+  forget_large(entry);
+  heap.free(*block, stamp);
+  return true;
+}
+
+void PoolCore::deallocate(void* pointer, const Stream& stream) {
+  if (Lane* lane = is_ordinary() ? recall(stream) : nullptr) [[likely]] {
+    const auto address = reinterpret_cast<Address>(pointer);
+    const Stamp stamp = is_cpu_ && backend_.known_idle(stream.native())
+                            ? Stamp{}
+                            : Stamp{&lane->timeline, lane->timeline.open_tick()};
+    if (seems_large(address) ? free_unshared(*lane, address, stamp)
+                             : free_in_cache(*lane, address, stamp)) [[likely]] {
+      return;
+    }
+    if (pointer == nullptr) return;
+    Caller caller;
+    caller.keep(*lane, stream.native(), is_cpu_);
+    return free_under_lock(address, caller, stamp);
+  }
+  is_watched() ? deallocate_watched(pointer, stream, false) : deallocate_plainly(pointer, stream);
+}
+
+void PoolCore::deallocate_plainly(void* pointer, const Stream& stream) {
+  if (pointer == nullptr || backend_.is_lost()) return;
+  const auto address = reinterpret_cast<Address>(pointer);
+  Caller caller;
+  if (!recall(caller, stream ? stream : default_stream_)) identify_for_free(caller, stream);
+  const Stamp stamp = caller.stamp(false);
+  if (!seems_large(address) && caller.before_capture == nullptr &&
+      free_in_cache(stream ? *caller.lane : lanes_.host(), address, stamp)) {
+    return;
+  }
+  free_under_lock(address, caller, stamp);
+}
+
+void PoolCore::deallocate_idle_plainly(void* pointer) {
+  if (backend_.is_lost()) return;
+  const auto address = reinterpret_cast<Address>(pointer);
+  if (free_in_cache(lanes_.host(), address, {})) return;
+  free_under_lock(address, Caller(lanes_.host()), {});
 }
 
 void PoolCore::take_back_surplus(Lane& owner) noexcept {
@@ -138,9 +180,7 @@ inline void PoolCore::free_large(BlockTable::Entry& entry, const Caller& caller,
   }
   ranges.reserve(0, stamp.timeline);
 
-  live_.remove_large(block.requested);
-  large_blocks_.erase(entry);
-  stock_.main.note_large_free(heap);
+  forget_large(entry);
   if (uses && uses->size() > 1) {
     block.uses = std::move(uses);
     ranges.hold(block);

@@ -91,7 +91,7 @@ void Ranges::split_off_idle_ends(Block& block) {
 
 void Ranges::add_shelf(const Timeline& timeline) {
   shelves_.resize(std::max(shelves_.size(), timeline.index() + 1));
-  shelves_[timeline.index()] = std::make_unique<SizeIndex>();
+  shelves_[timeline.index()] = std::make_unique<Shelf>();
 }
 
 }  // namespace memlane::detail

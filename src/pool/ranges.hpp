@@ -8,7 +8,7 @@
 
 #include "pool/block_store.hpp"
 #include "pool/region.hpp"
-#include "pool/size_index.hpp"
+#include "pool/shelf.hpp"
 #include "pool/timeline.hpp"
 
 namespace memlane::detail {
@@ -32,15 +32,15 @@ class Ranges {
 
   /// A block that the stream of `timeline` may use at once, or null. Constant time. Low addresses
   /// come first, which packs long-lived blocks into few pages and makes layouts repeat.
-  [[nodiscard]] Block* find(Extent extent, const Timeline& timeline) const noexcept {
-    const SizeIndex* shelf = shelf_of(timeline);
+  [[nodiscard]] Block* find(Extent extent, const Timeline& timeline) noexcept {
+    Shelf* shelf = shelf_of(timeline);
     Block* own = shelf != nullptr ? shelf->find_low(extent.padded(), nullptr) : nullptr;
     return idle_.empty() ? own : idle_.find_low(extent.padded(), own);
   }
 
   /// Takes an extent from a free block that holds it. Needs two blocks.
   [[nodiscard]] Block& take(Block& block, Extent extent) noexcept {
-    SizeIndex& shelf = unlist(block);
+    Shelf& shelf = unlist(block);
     return store_.carve(block, extent, [&](Block& rest) {
       rest.state = BlockState::free;
       shelf.insert(rest);
@@ -104,32 +104,32 @@ class Ranges {
   void for_each_anchor(std::size_t size, Visit visit) const;
 
  private:
-  [[nodiscard]] SizeIndex* shelf_of(const Timeline& timeline) const noexcept {
+  [[nodiscard]] Shelf* shelf_of(const Timeline& timeline) const noexcept {
     return timeline.index() < shelves_.size() ? shelves_[timeline.index()].get() : nullptr;
   }
   void add_shelf(const Timeline& timeline);
   void split_off_idle_ends(Block& block);
 
-  [[nodiscard]] SizeIndex& index_of(const Block& block) noexcept {
+  [[nodiscard]] Shelf& shelf_for(const Block& block) noexcept {
     if (block.state != BlockState::free) return block.state == BlockState::gap ? gaps_ : held_;
     return block.stamp.timeline != nullptr ? *shelves_[block.stamp.timeline->index()] : idle_;
   }
   void list(Block& block, BlockState state) noexcept {
     block.state = state;
-    index_of(block).insert(block);
+    shelf_for(block).insert(block);
   }
-  SizeIndex& unlist(Block& block) noexcept {
-    SizeIndex& index = index_of(block);
-    index.remove(block);
+  Shelf& unlist(Block& block) noexcept {
+    Shelf& shelf = shelf_for(block);
+    shelf.remove(block);
     block.state = BlockState::taken;
-    return index;
+    return shelf;
   }
 
   BlockStore store_;
-  std::vector<std::unique_ptr<SizeIndex>> shelves_;  // By timeline.
-  SizeIndex idle_;
-  SizeIndex held_;
-  SizeIndex gaps_;
+  std::vector<std::unique_ptr<Shelf>> shelves_;  // By timeline.
+  Shelf idle_;
+  Shelf held_;
+  Shelf gaps_;
 };
 
 template <typename IsOver, typename MakeIdle>

@@ -72,6 +72,10 @@ class Stock {
   void forget_user(const Lane* lane) noexcept {
     if (lane == last_user_) last_user_ = nullptr;
   }
+  /// Whether `lane` has had the heaps to itself for so long that `note_user` has nothing to note.
+  [[nodiscard]] bool is_alone(const Lane& lane) const noexcept {
+    return &lane == last_user_ && !is_shared();
+  }
   /// Whether several streams use the heaps, so that frees should record their events promptly.
   [[nodiscard]] bool is_shared() const noexcept { return calls_until_alone_ != 0; }
 

@@ -1,5 +1,7 @@
 #include "pool/stream_cache.hpp"
 
+#include <bit>
+
 #include "pool/uses.hpp"
 
 namespace memlane::detail {
@@ -16,16 +18,16 @@ constexpr std::size_t kFewestExtents = 4;
 
 Block* StreamCache::search(Extent extent) const {
   Block* found = nullptr;
-  for (const SizeIndex* index : {&free_, &empty_}) {
-    index->for_each(extent.size, [&](Block& block) {
-      if (found == nullptr && block.holds(extent)) found = &block;
-    });
-  }
+  const auto consider = [&](Block& block) {
+    if (found == nullptr && block.holds(extent)) found = &block;
+  };
+  free_.for_each(extent.size, consider);
+  empty_.for_each(extent.size, consider);
   return found;
 }
 
 Block* StreamCache::carve(Extent extent, std::size_t requested) {
-  Block* block = free_.find(extent.padded());
+  Block* block = free_.find_low(extent.padded(), nullptr);
   if (block == nullptr) block = empty_.find(extent.padded());
   if (block != nullptr) return &allocate_from(*block, extent, requested);
   if (recent_count_ == 0) return nullptr;
@@ -95,8 +97,11 @@ void StreamCache::dissolve(Block*& recent) noexcept {
 }
 
 void StreamCache::dissolve_all() noexcept {
-  if (recent_count_ == 0) return;
-  for (Block*& recent : recent_) dissolve(recent);
+  for (std::size_t word = 0; word < touched_.size(); ++word) {
+    for (std::uint64_t bits = std::exchange(touched_[word], 0); bits != 0; bits &= bits - 1) {
+      dissolve(recent_[word * kWordBits + static_cast<std::size_t>(std::countr_zero(bits))]);
+    }
+  }
 }
 
 void StreamCache::merge(Block& block) noexcept {

@@ -11,6 +11,7 @@
 #include "device/spin_lock.hpp"
 #include "pool/block_store.hpp"
 #include "pool/block_table.hpp"
+#include "pool/shelf.hpp"
 #include "pool/size_index.hpp"
 
 namespace memlane::detail {
@@ -62,9 +63,11 @@ class StreamCache {
   void free(Block& block, std::uint64_t tick) noexcept {
     live_bytes_ -= block.requested;
     note_work(tick);
-    Block*& recent = recent_[place_of(block.size)];
-    if (recent != nullptr && recent->size != block.size) dissolve(recent);
     if (recent_count_ == kMostRecent) dissolve_all();
+    const std::size_t place = place_of(block.size);
+    Block*& recent = recent_[place];
+    if (recent != nullptr && recent->size != block.size) dissolve(recent);
+    touched_[place / kWordBits] |= std::uint64_t{1} << (place % kWordBits);
     block.state = BlockState::recent;
     block.bin_next = std::exchange(recent, &block);
     ++recent_count_;
@@ -119,10 +122,11 @@ class StreamCache {
   /// Below this a stream that allocates and frees in a loop never takes the pool's lock.
   static constexpr std::size_t kMostEmptyBytes = 16 * kMiB;
 
-  static constexpr unsigned kRecentBits = 6;
+  static constexpr unsigned kRecentBits = 8;
   static constexpr std::size_t kRecentSizes = std::size_t{1} << kRecentBits;
+  static constexpr std::size_t kWordBits = 64;
   /// Each can keep a segment from going back.
-  static constexpr std::size_t kMostRecent = 64;
+  static constexpr std::size_t kMostRecent = 256;
 
   [[nodiscard]] static std::size_t place_of(std::size_t size) noexcept {
     return scatter(size) >> (64 - kRecentBits);
@@ -152,9 +156,10 @@ class StreamCache {
   Block* held_ = nullptr;  // Linked by `bin_next`.
   std::size_t recent_count_ = 0;
   std::array<Block*, kRecentSizes> recent_{};  // Each a list of one size, linked by `bin_next`.
-  BlockTable known_;                           // The live and the recent blocks.
+  std::array<std::uint64_t, kRecentSizes / kWordBits> touched_{};  // Lists that may hold a block.
+  BlockTable known_;  // The live and the recent blocks.
   BlockStore store_;
-  SizeIndex free_;   // In segments that are in use, which are filled first.
+  Shelf free_;       // In segments that are in use, which are filled first.
   SizeIndex empty_;  // Whole segments.
 };
 
