@@ -21,6 +21,13 @@
 #include <memlane/pool.hpp>
 #include <memlane/stream.hpp>
 
+// CCCL copies and destroys resources in functions that are compiled for the GPU too, though it
+// calls them only on the host. nvcc would compile implicit or defaulted members for both, and warn.
+#ifdef __NVCC__
+#pragma nv_diagnostic push
+#pragma nv_diag_suppress 20011, 20014
+#endif
+
 namespace memlane {
 
 namespace detail {
@@ -30,6 +37,12 @@ namespace detail {
 class RmmPool {
  public:
   explicit RmmPool(const Pool& pool) : pool_(pool) { require_device_access(pool, kName); }
+
+  // NOLINTBEGIN(modernize-use-equals-default)
+  RmmPool(const RmmPool& other) noexcept : pool_(other.pool_) {}
+  ~RmmPool() {}
+  // NOLINTEND(modernize-use-equals-default)
+  RmmPool& operator=(const RmmPool&) = default;
 
   [[nodiscard]] const Pool& pool() const noexcept { return pool_; }
 
@@ -82,6 +95,12 @@ class RmmResource final : private detail::RmmPool {
     return resource != nullptr && resource->pool() == pool();
   }
 #else
+  // NOLINTBEGIN(modernize-use-equals-default)
+  RmmResource(const RmmResource& other) noexcept : RmmPool(other) {}
+  ~RmmResource() {}
+  // NOLINTEND(modernize-use-equals-default)
+  RmmResource& operator=(const RmmResource&) = default;
+
   [[nodiscard]] void* allocate(::cuda::stream_ref stream, std::size_t bytes,
                                std::size_t alignment = kDefaultAlignment) const {
     return take(bytes, stream.get(), alignment);
@@ -109,3 +128,6 @@ class RmmResource final : private detail::RmmPool {
 }  // namespace memlane
 
 #undef MEMLANE_RMM_HAS_BASE_CLASS
+#ifdef __NVCC__
+#pragma nv_diagnostic pop
+#endif
