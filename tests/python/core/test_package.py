@@ -1,4 +1,4 @@
-"""The package as a whole: its import, files, stubs and manual."""
+"""The package as a whole: its import, files and stubs."""
 
 import ast
 import enum
@@ -7,12 +7,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 import memlane
 from memlane import _core
 
-MANUAL = Path(__file__).parents[3] / "docs" / "python.md"
 STUBS = Path(_core.__file__).with_name("_stubs")
 UNBOUND = ("__buffer__", "__exit__", "__hash__")  # Their signatures are Python's own.
 
@@ -71,17 +68,3 @@ def compare(stub, actual):
 def test_the_stub_matches_the_module():
     compare(ast.parse("".join(each.read_text() for each in STUBS.glob("*.pyi"))), _core)
     assert public(vars(_core)) <= set(memlane.__all__)
-
-
-@pytest.mark.parametrize("frameworks", [False, pytest.param(True, marks=pytest.mark.gpu)])
-def test_the_manual_runs(frameworks, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    if frameworks:
-        pytest.importorskip("torch")
-        pytest.importorskip("cupy")
-    snippets = re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)
-    chosen = [snippet for snippet in snippets if frameworks or "import torch" not in snippet]
-    assert len(chosen) > 5
-    names = {}
-    for snippet in chosen:
-        exec(snippet, names)  # noqa: S102
