@@ -1,4 +1,3 @@
 add_executable(memlane_diagnostics main.cpp)
 memlane_compile_options(memlane_diagnostics)
 target_link_libraries(memlane_diagnostics PRIVATE memlane::memlane)
-set_target_properties(memlane_diagnostics PROPERTIES BUILD_RPATH_USE_ORIGIN ON)

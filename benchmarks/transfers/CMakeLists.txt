@@ -1,8 +1,6 @@
 add_executable(memlane_transfers cases.cpp groups.cpp main.cpp measure.cpp report.cpp workspace.cpp)
 memlane_compile_options(memlane_transfers)
 target_link_libraries(memlane_transfers PRIVATE memlane_bench_writers Threads::Threads)
-# So that the build folder can be copied to a machine with a GPU.
-set_target_properties(memlane_transfers PROPERTIES BUILD_RPATH_USE_ORIGIN ON)
 
 # The static runtime loads the driver at its first call, so the program starts anywhere.
 if(MEMLANE_HAS_CUDA AND TARGET CUDA::cudart_static)

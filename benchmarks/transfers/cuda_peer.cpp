@@ -1,5 +1,5 @@
 // The peer on a GPU: the CUDA runtime.
-#include "gpu/runtime.hpp"
+#include "cuda_calls.hpp"
 #include "transfers/peer.hpp"
 
 namespace memlane::bench::transfers {

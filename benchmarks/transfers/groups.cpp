@@ -8,9 +8,9 @@
 
 #include <memlane/pool.hpp>
 
-#include "report/table.hpp"
 #include "transfers/cases.hpp"
 #include "transfers/report.hpp"
+#include "writers/table.hpp"
 
 namespace memlane::bench::transfers {
 namespace {

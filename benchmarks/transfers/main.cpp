@@ -2,10 +2,10 @@
 #include <fstream>
 #include <iostream>
 
-#include "report/machine.hpp"
 #include "transfers/confined.hpp"
 #include "transfers/groups.hpp"
 #include "transfers/report.hpp"
+#include "writers/machine.hpp"
 
 namespace memlane::bench::transfers {
 namespace {

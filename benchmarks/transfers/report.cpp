@@ -4,9 +4,9 @@
 
 #include <memlane/transfer_settings.hpp>
 
-#include "report/json.hpp"
-#include "report/table.hpp"
 #include "transfers/targets.hpp"
+#include "writers/json.hpp"
+#include "writers/table.hpp"
 
 namespace memlane::bench::transfers {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <string_view>
 
-#include "report/table.hpp"
 #include "transfers/results.hpp"
+#include "writers/table.hpp"
 
 namespace memlane::bench::transfers {
 

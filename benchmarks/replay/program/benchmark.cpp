@@ -1,0 +1,85 @@
+#include "replay/program/benchmark.hpp"
+
+#include <chrono>
+#include <iostream>
+#include <ostream>
+#include <stdexcept>
+
+#include "replay/program/child.hpp"
+#include "writers/table.hpp"
+
+namespace memlane::bench {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+std::vector<const AllocatorKind*> choose_allocators(const Options& options, const Device& device) {
+  for (const AllocatorKind* kind : options.allocators) {
+    if (kind->runs_on(device)) continue;
+    throw std::invalid_argument("'" + std::string(kind->name) + "' does not run on " +
+                                to_string(device));
+  }
+  if (!options.allocators.empty()) return options.allocators;
+  std::vector<const AllocatorKind*> kinds;
+  for (const AllocatorKind& kind : allocator_kinds()) {
+    if (kind.runs_on(device)) kinds.push_back(&kind);
+  }
+  return kinds;
+}
+
+void run_allocator(const Results& results, AllocatorResults& allocator) {
+  Job job{.settings = results.settings};
+  job.allocator.assign(allocator.kind->name);
+  job.device.assign(to_string(results.device));
+  const auto run = [&](JobKind kind, const std::filesystem::path& trace, Findings& findings) {
+    if (!allocator.missing.empty() || !findings.error.empty()) return;
+    job.kind = kind;
+    run_in_child(job, trace, findings);
+    allocator.missing = findings.missing.str();
+    if (!findings.version.empty()) allocator.version = findings.version.str();
+  };
+
+  for (std::size_t at = 0; at < results.traces.size(); ++at) {
+    const std::filesystem::path& trace = results.traces[at].file;
+    Findings& findings = allocator.traces[at];
+    run(JobKind::measure, trace, findings);
+    if (allocator.kind->peak == PeakSource::sampled) run(JobKind::sample, trace, findings);
+    if (results.verifies(allocator)) run(JobKind::verify, trace, findings);
+  }
+  if (results.settings.threads) run(JobKind::scale, {}, allocator.threads);
+}
+
+}  // namespace
+
+Results plan_benchmark(const Options& options) {
+  Results results{.device = options.device ? Device::parse(*options.device) : Device::best(),
+                  .settings = options.settings};
+  for (const std::filesystem::path& file : options.traces) {
+    const Trace trace = read_trace(file);
+    for (const std::string& note : trace.notes) std::cerr << file.string() << ": " << note << '\n';
+    results.traces.push_back({.name = trace.name,
+                              .file = file,
+                              .events = trace.events,
+                              .calls = trace.steps.size(),
+                              .streams = trace.streams,
+                              .recorded_peak_live = Passes(trace, 0, 0).peak_live()});
+  }
+  for (const AllocatorKind* kind : choose_allocators(options, results.device)) {
+    results.allocators.push_back({.kind = kind,
+                                  .required = !options.allocators.empty(),
+                                  .traces = std::vector<Findings>(results.traces.size())});
+  }
+  return results;
+}
+
+void run_benchmark(Results& results, std::ostream& log) {
+  for (AllocatorResults& allocator : results.allocators) {
+    log << "Running " << allocator.kind->name << "... " << std::flush;
+    const Clock::time_point start = Clock::now();
+    run_allocator(results, allocator);
+    const std::chrono::duration<double> time = Clock::now() - start;
+    log << (allocator.missing.empty() ? fixed(time.count(), 1) + " s" : "missing") << '\n';
+  }
+}
+
+}  // namespace memlane::bench

@@ -1,0 +1,139 @@
+#include "replay/report/json_report.hpp"
+
+#include <ostream>
+
+#include "replay/measure/limits.hpp"
+#include "replay/report/targets.hpp"
+#include "writers/json.hpp"
+#include "writers/machine.hpp"
+
+namespace memlane::bench {
+namespace {
+
+/// Goes up when a field is removed or changes its meaning.
+constexpr int kFormatVersion = 1;
+
+Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
+template <class Read>
+Json::Members main_figures(const Read& read) {
+  return {{"cold_ns_per_call", read(Figure::cold_ns)},
+          {"warm_ns_per_call", read(Figure::warm_ns)},
+          {"reserved_over_live", read(Figure::reserved_over_live)},
+          {"least_limit_over_live", read(Figure::least_limit)}};
+}
+
+Json to_json(const Timing& timing) {
+  return Json::object({{"setup_ms", timing.setup_ms},
+                       {"peak_live_bytes", timing.peak_live},
+                       {"peak_reserved_bytes", timing.peak_reserved},
+                       {"cold_page_moves", timing.cold_moves},
+                       {"page_moves_per_warm_pass", timing.moves_per_warm_pass},
+                       {"reserved_check", Json::object({{"reported_bytes", timing.check.reported},
+                                                        {"observed_bytes", timing.check.observed},
+                                                        {"agrees", timing.check.agrees()}})}});
+}
+
+Json to_json(const TightRun& run) {
+  return Json::object({{"limit_bytes", run.limit},
+                       {"completes", run.failure.empty()},
+                       {"failure", text_or_null(run.failure.str())}});
+}
+
+Json to_json(const Verification& run) {
+  return Json::object({{"tags_checked", run.tags_checked},
+                       {"frees_sampled", run.frees_sampled},
+                       {"frees_on_busy_stream", run.frees_on_busy_stream},
+                       {"peak_reserved_bytes", run.peak_reserved},
+                       {"page_moves", run.page_moves}});
+}
+
+Json to_json(const Scaling& scaling) {
+  return Json::object(
+      {{"1", scaling.one_thread}, {std::to_string(kManyThreads), scaling.many_threads}});
+}
+
+template <class Value>
+Json to_json(const std::optional<Value>& value) {
+  return value ? to_json(*value) : Json();
+}
+
+Json replay_json(const Results& results, const AllocatorResults& allocator, std::size_t trace) {
+  const Findings& findings = allocator.traces[trace];
+  Json::Members members =
+      main_figures([&](Figure which) { return allocator.figure(which, trace); });
+  members.emplace(members.begin(), "trace", results.traces[trace].name);
+  members.insert(members.end(), {{"details", to_json(findings.timing)},
+                                 {"under_limit", to_json(findings.tight)},
+                                 {"verified", to_json(findings.verified)},
+                                 {"verified_under_limit", to_json(findings.verified_tight)},
+                                 {"error", text_or_null(findings.error.str())}});
+  return Json::object(members);
+}
+
+Json allocator_json(const Results& results, const AllocatorResults& allocator) {
+  std::vector<Json> replays;
+  for (std::size_t at = 0; allocator.missing.empty() && at < results.traces.size(); ++at) {
+    replays.push_back(replay_json(results, allocator, at));
+  }
+  const auto mean = [&](Figure which) { return allocator.geometric_mean(which); };
+  return Json::object({{"name", std::string(allocator.kind->name)},
+                       {"description", std::string(allocator.kind->description)},
+                       {"version", text_or_null(allocator.version)},
+                       {"missing", text_or_null(allocator.missing)},
+                       {"replays", Json::array(replays)},
+                       {"geometric_means", Json::object(main_figures(mean))},
+                       {"million_calls_per_second", to_json(allocator.threads.scaling)}});
+}
+
+Json trace_json(const TraceSummary& trace) {
+  return Json::object({{"name", trace.name},
+                       {"file", trace.file.string()},
+                       {"events", trace.events},
+                       {"calls_per_pass", trace.calls},
+                       {"streams", trace.streams},
+                       {"recorded_peak_live_bytes", trace.recorded_peak_live}});
+}
+
+Json target_json(const Target& target) {
+  return Json::object({{"figure", target.figure},
+                       {"goal", target.goal},
+                       {"measured", target.measured},
+                       {"verdict", describe(target.verdict)}});
+}
+
+Json settings_json(const Settings& settings) {
+  return Json::object({{"warm_passes", settings.warm_passes},
+                       {"seed", settings.seed},
+                       {"search", settings.search},
+                       {"search_resolution", 1.0 / kSearchStepsPerPeak},
+                       {"threads", settings.threads},
+                       {"verify", settings.verify}});
+}
+
+template <class Item, class Convert>
+Json array_of(const std::vector<Item>& items, const Convert& convert) {
+  std::vector<Json> converted;
+  converted.reserve(items.size());
+  for (const Item& item : items) converted.push_back(convert(item));
+  return Json::array(converted);
+}
+
+}  // namespace
+
+void write_json_report(const Results& results, std::ostream& out) {
+  const auto machine = describe_machine(results.device);
+  const auto allocator = [&](const AllocatorResults& one) { return allocator_json(results, one); };
+  const Json report =
+      Json::object({{"format", std::string("memlane_replay")},
+                    {"version", kFormatVersion},
+                    {"machine", Json::object(Json::Members(machine.begin(), machine.end()))},
+                    {"settings", settings_json(results.settings)},
+                    {"traces", array_of(results.traces, trace_json)},
+                    {"allocators", array_of(results.allocators, allocator)},
+                    {"targets", array_of(judge_targets(results), target_json)},
+                    {"failures", array_of(results.failures(), text_or_null)}});
+  out << report.text() << '\n';
+}
+
+}  // namespace memlane::bench

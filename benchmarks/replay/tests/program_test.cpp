@@ -1,0 +1,98 @@
+#include <sys/wait.h>
+
+#include <cstdlib>
+
+#include "replay/allocators/module.hpp"
+#include "replay/report/targets.hpp"
+#include "replay/report/text_report.hpp"
+#include "replay/tests/samples.hpp"
+#include "writers/json.hpp"
+
+namespace memlane::bench {
+namespace {
+
+/// Runs the real program, in a folder that holds `sample.csv`.
+class Program : public testing::Test {
+ protected:
+  int run(const std::string& arguments, const std::string& environment = "") {
+    const std::string program =
+        std::filesystem::read_symlink("/proc/self/exe").replace_filename("memlane_replay");
+    const std::string command = "cd '" + scratch_.path("") + "' && " + environment + " '" +
+                                program + "' --device cpu " + arguments + " > output 2>&1";
+    const int status = std::system(command.c_str());  // NOLINT(cert-env33-c,concurrency-mt-unsafe)
+    output_ = contents_of(scratch_.path("output"));
+    return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+  }
+
+  Scratch scratch_;
+  std::string sample_ = scratch_.write("sample.csv", generate_trace(600));
+  std::string output_;
+};
+
+TEST_F(Program, MeasuresAndVerifiesOnTheCpu) {
+  ASSERT_EQ(run("--verify --passes=1 --json out.json sample.csv"), 0) << output_;
+  for (const char* part : {"sample: 600 events on 3 streams", "8 threads", "1 of 1, verified"}) {
+    EXPECT_CONTAINS(output_, part);
+  }
+  const std::string json = contents_of(scratch_.path("out.json"));
+  for (const char* part : {R"("version": 1)", R"("name": "malloc")", R"("name": "pmr")",
+                           R"("completes": true)", R"("failures": [])"}) {
+    EXPECT_CONTAINS(json, part);
+  }
+}
+
+TEST_F(Program, FailsWhenAReplayDoes) {
+  EXPECT_EQ(run("--allocators memlane --no-threads sample.csv", "MEMLANE_LIMIT=4MiB"), 1);
+  EXPECT_CONTAINS(output_, "FAILED memlane: sample, pass 0, event ");
+}
+
+TEST_F(Program, RejectsBadArguments) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"", "name at least one trace"},
+      {"absent.csv", "absent.csv: No such file"},
+      {"--fast sample.csv", "unknown option '--fast'"},
+      {"--passes 0 sample.csv", "--passes takes a whole number from 1"},
+      {"sample.csv --json", "--json needs a value"},
+      {"--json sample.csv sample.csv", "named like a trace"},
+      {"--json absent/out.json sample.csv", "absent/out.json: No such file"},
+      {"--allocators jemalloc sample.csv", "no allocator is called 'jemalloc'"},
+      {"--allocators rmm sample.csv", "'rmm' does not run on cpu"}};
+  for (const auto& [arguments, message] : cases) {
+    EXPECT_EQ(run(arguments), 2) << arguments;
+    EXPECT_CONTAINS(output_, message);
+  }
+}
+
+TEST(Targets, JudgeTheMeanAndTheWorstTrace) {
+  const auto verdict_for = [](const std::vector<std::size_t>& reserved) {
+    AllocatorResults own{.kind = &find_allocator(kMemlane)};
+    for (const std::size_t bytes : reserved) {
+      own.traces.emplace_back().timing = Timing{.peak_live = 100, .peak_reserved = bytes};
+    }
+    return judge_targets({.device = Device::cpu(), .allocators = {own}}).front().verdict;
+  };
+  EXPECT_EQ(verdict_for({100, 100, 113}), Verdict::met);
+  EXPECT_EQ(verdict_for({100, 100, 115}), Verdict::missed);
+  EXPECT_EQ(verdict_for({107, 107, 107}), Verdict::missed);
+}
+
+TEST(Report, GivesTheReasonForAMissingPeer) {
+  const std::string reason = message_of<MissingModule>([] { return load_from_module("no", "f"); });
+  EXPECT_CONTAINS(reason, "memlane_replay_no.so");
+  Results results{.device = Device::cpu(),
+                  .allocators = {{.kind = &find_allocator("rmm"), .missing = reason}}};
+  std::ostringstream text;
+  write_text_report(results, text);
+  EXPECT_CONTAINS(text.str(), "MISSING, " + reason);
+  EXPECT_TRUE(results.failures().empty());
+  results.allocators[0].required = true;
+  EXPECT_EQ(results.failures().size(), 1);
+}
+
+TEST(Json, EscapesTextAndWritesNullForNoValue) {
+  const Json list = Json::array({std::string("a\"\\\n"), std::optional<double>(), 0.5, true});
+  EXPECT_EQ(list.text(), "[\n  \"a\\\"\\\\\\u000a\",\n  null,\n  0.5,\n  true\n]");
+}
+
+}  // namespace
+}  // namespace memlane::bench
