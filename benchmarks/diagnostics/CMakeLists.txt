@@ -1,3 +1,3 @@
 add_executable(memlane_diagnostics main.cpp)
 memlane_compile_options(memlane_diagnostics)
-target_link_libraries(memlane_diagnostics PRIVATE memlane::memlane)
+target_link_libraries(memlane_diagnostics PRIVATE memlane_bench_writers)

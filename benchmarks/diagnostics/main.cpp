@@ -13,6 +13,8 @@
 
 #include <memlane/memlane.hpp>
 
+#include "writers/json.hpp"
+
 namespace {
 
 constexpr int kRounds = 40;
@@ -43,7 +45,7 @@ double nanoseconds_per_call(const memlane::Pool& pool, const memlane::Stream& st
   return time.count() / calls;
 }
 
-void measure(const std::filesystem::path& file) {
+void measure(const std::filesystem::path& file, bool as_json) {
   const memlane::Device device = memlane::Device::best();
   const memlane::Stream stream(device);
   std::optional<memlane::Scope> scope;
@@ -66,6 +68,12 @@ void measure(const std::filesystem::path& file) {
       memlane::set_call_sites(false);
     }
   }
+  if (as_json) {
+    memlane::bench::Json::Members times;
+    for (const Case& each : cases) times.emplace_back(each.name, each.best_ns);
+    std::puts(memlane::bench::Json::object(times).text().c_str());
+    return;
+  }
   std::printf("%-22s%12s%12s\n", to_string(device).c_str(), "ns a call", "added");
   for (const Case& each : cases) {
     std::printf("%-22s%12.1f%12.1f\n", each.name, each.best_ns, each.best_ns - cases[0].best_ns);
@@ -74,11 +82,16 @@ void measure(const std::filesystem::path& file) {
 
 }  // namespace
 
-int main() {
+int main(int count, char** arguments) {
+  const bool as_json = count == 2 && std::string(arguments[1]) == "--json";
+  if (count > 1 && !as_json) {
+    std::fputs("usage: memlane_diagnostics [--json]\n", stderr);
+    return 2;
+  }
   try {
     const auto file = std::filesystem::temp_directory_path() /
                       ("memlane-benchmark-" + std::to_string(getpid()) + ".trace");
-    measure(file);
+    measure(file, as_json);
     std::filesystem::remove(file);
     return 0;
   } catch (const std::exception& error) {

@@ -12,6 +12,7 @@
 #include "replay/program/child.hpp"
 #include "replay/report/json_report.hpp"
 #include "replay/report/text_report.hpp"
+#include "writers/machine.hpp"
 
 namespace memlane::bench {
 namespace {
@@ -47,6 +48,10 @@ ExitStatus run(const std::vector<std::string_view>& arguments) {
     return kSuccess;
   }
   Results results = plan_benchmark(options);
+  if (options.describe) {
+    std::cout << machine_json(describe_machine(results.device)).text() << '\n';
+    return kSuccess;
+  }
   if (options.json) check_writable(*options.json, results);
 
   run_benchmark(results, std::cerr);

@@ -6,6 +6,7 @@
 
 #include "transfers/targets.hpp"
 #include "writers/json.hpp"
+#include "writers/machine.hpp"
 #include "writers/table.hpp"
 
 namespace memlane::bench::transfers {
@@ -87,13 +88,6 @@ Json target_json(const Target& target) {
                        {"verdict", target.verdict}});
 }
 
-template <class Item, class Convert>
-Json array_of(const std::vector<Item>& items, const Convert& convert) {
-  std::vector<Json> converted(items.size());
-  std::ranges::transform(items, converted.begin(), convert);
-  return Json::array(converted);
-}
-
 }  // namespace
 
 void write_heading(const Results& results, std::ostream& out) {
@@ -136,7 +130,6 @@ void write_summary(const Results& results, std::ostream& out) {
 }
 
 void write_json(const Results& results, std::ostream& out) {
-  const auto& machine = results.machine;
   const Json settings = Json::object({{"max_size", results.max_size},
                                       {"region_bytes", results.region_bytes},
                                       {"copy_threads", transfer_settings().threads},
@@ -145,7 +138,7 @@ void write_json(const Results& results, std::ostream& out) {
   const Json report =
       Json::object({{"format", std::string("memlane_transfers")},
                     {"version", kFormatVersion},
-                    {"machine", Json::object(Json::Members(machine.begin(), machine.end()))},
+                    {"machine", machine_json(results.machine)},
                     {"settings", settings},
                     {"points", array_of(results.points, point_json)},
                     {"pinned_requested_bytes", results.pinned_requested_bytes},

@@ -51,6 +51,8 @@ class TargetJudge {
   }
 
  private:
+  static constexpr double kLeastPercentOfPinned = 90;
+
   /// A point with no routes if there is none.
   [[nodiscard]] Point find(std::string_view group, std::string_view name, std::size_t bytes) const {
     for (const Point& point : results_.points) {
@@ -77,7 +79,8 @@ class TargetJudge {
 
   [[nodiscard]] Target share_of_pinned(const std::string& way, std::string_view pageable,
                                        std::string_view pinned) const {
-    Target target = {"pageable " + way + ", 256 MiB and up", "85% of the pinned rate"};
+    Target target = {"pageable " + way + ", 256 MiB and up",
+                     fixed(kLeastPercentOfPinned, 0) + "% of the pinned rate"};
     std::optional<double> least;
     bool complete = true;
     for (const std::size_t bytes : {256 * kMiB, kGiB, kLargestSize}) {
@@ -89,7 +92,7 @@ class TargetJudge {
       target.measured = (least ? target.measured + ", " : "") + fixed(percent, 1) + "%";
       least = std::min(least.value_or(percent), percent);
     }
-    if (least) target.verdict = verdict(*least >= 85, complete);
+    if (least) target.verdict = verdict(*least >= kLeastPercentOfPinned, complete);
     return target;
   }
 

@@ -41,4 +41,12 @@ class Json {
   std::string text_ = "null";
 };
 
+template <class Item, class Convert>
+[[nodiscard]] Json array_of(const std::vector<Item>& items, const Convert& convert) {
+  std::vector<Json> converted;
+  converted.reserve(items.size());
+  for (const Item& item : items) converted.push_back(convert(item));
+  return Json::array(converted);
+}
+
 }  // namespace memlane::bench

@@ -34,11 +34,10 @@ std::string gpu_driver() {
 
 }  // namespace
 
-std::vector<std::pair<std::string, std::string>> describe_machine(const Device& device) {
-  std::vector<std::pair<std::string, std::string>> facts = {
-      {"device", to_string(device)},
-      {"model", device.model()},
-      {"memory", std::to_string(device.mem_info().total >> 20) + " MiB"}};
+MachineFacts describe_machine(const Device& device) {
+  MachineFacts facts = {{"device", to_string(device)},
+                        {"model", device.model()},
+                        {"memory", std::to_string(device.mem_info().total >> 20) + " MiB"}};
   if (device.type() == DeviceType::cuda) {
     facts.emplace_back("driver", gpu_driver());
     facts.emplace_back("cpu", Device::cpu().model());
@@ -53,6 +52,10 @@ std::vector<std::pair<std::string, std::string>> describe_machine(const Device& 
     facts.emplace_back(variable.substr(0, equals), variable.substr(equals + 1));
   }
   return facts;
+}
+
+Json machine_json(const MachineFacts& facts) {
+  return Json::object(Json::Members(facts.begin(), facts.end()));
 }
 
 }  // namespace memlane::bench

@@ -7,10 +7,14 @@
 
 #include <memlane/device.hpp>
 
+#include "writers/json.hpp"
+
 namespace memlane::bench {
 
 /// Pairs of name and value, ending with the `MEMLANE_*` variables that are set.
-[[nodiscard]] std::vector<std::pair<std::string, std::string>> describe_machine(
-    const Device& device);
+using MachineFacts = std::vector<std::pair<std::string, std::string>>;
+
+[[nodiscard]] MachineFacts describe_machine(const Device& device);
+[[nodiscard]] Json machine_json(const MachineFacts& facts);
 
 }  // namespace memlane::bench

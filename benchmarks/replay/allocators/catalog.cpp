@@ -43,7 +43,7 @@ constexpr std::array kKinds = {
         .open = [](const Device& gpu) { return open_torch(gpu, "expandable_segments:False"); },
         .order = FreeOrder::allocating_stream},
     AllocatorKind{
-        .name = "torch-expandable",
+        .name = kTorchExpandable,
         .description = "PyTorch's caching allocator with expandable segments",
         .only_on = DeviceType::cuda,
         .open = [](const Device& gpu) { return open_torch(gpu, "expandable_segments:True"); },

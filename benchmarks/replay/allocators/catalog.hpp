@@ -11,6 +11,7 @@ namespace memlane::bench {
 
 inline constexpr std::string_view kMemlane = "memlane";
 inline constexpr std::string_view kMallocAsync = "cuda-async";
+inline constexpr std::string_view kTorchExpandable = "torch-expandable";
 
 /// Where an allocator's peak of reserved bytes comes from.
 enum class PeakSource {
@@ -32,9 +33,7 @@ struct AllocatorKind {
   FreeOrder order = FreeOrder::freeing_stream;
   bool takes_limit = true;
 
-  [[nodiscard]] bool runs_on(const Device& device) const {
-    return !only_on || *only_on == device.type();
-  }
+  [[nodiscard]] bool runs_on(DeviceType device) const { return !only_on || *only_on == device; }
 };
 
 [[nodiscard]] std::span<const AllocatorKind> allocator_kinds();

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "replay/allocators/allocator.hpp"
 #include "replay/trace/passes.hpp"
@@ -13,9 +14,11 @@ namespace memlane::bench {
 /// The search's resolution is peak live bytes over this.
 inline constexpr unsigned kSearchStepsPerPeak = 100;
 
-/// The limit that memlane must complete under: 1.03 x peak live + 128 MiB.
+inline constexpr std::string_view kTightLimitText = "1.01 x peak live + 96 MiB";
+
+/// The limit that memlane must complete under.
 [[nodiscard]] constexpr std::size_t tight_limit(std::size_t peak_live) noexcept {
-  return peak_live + peak_live * 3 / 100 + (std::size_t{128} << 20);
+  return peak_live + peak_live / 100 + (std::size_t{96} << 20);
 }
 
 /// Replays the first `count` passes on a new allocator under `limit`. Gives the reason if it ran

@@ -42,9 +42,10 @@ class Replayer {
 
   [[nodiscard]] void* block(const Step& step) const noexcept { return blocks_[step.slot]; }
 
- private:
+  /// Frees what the steps in `done` have left live.
   void free_live_blocks(Allocator& allocator, std::span<const Step> done);
 
+ private:
   const Trace* trace_;
   std::vector<void*> blocks_;
 };

@@ -15,16 +15,33 @@ using Clock = std::chrono::steady_clock;
 
 std::vector<const AllocatorKind*> choose_allocators(const Options& options, const Device& device) {
   for (const AllocatorKind* kind : options.allocators) {
-    if (kind->runs_on(device)) continue;
+    if (kind->runs_on(device.type())) continue;
     throw std::invalid_argument("'" + std::string(kind->name) + "' does not run on " +
                                 to_string(device));
   }
   if (!options.allocators.empty()) return options.allocators;
   std::vector<const AllocatorKind*> kinds;
   for (const AllocatorKind& kind : allocator_kinds()) {
-    if (kind.runs_on(device)) kinds.push_back(&kind);
+    if (kind.runs_on(device.type())) kinds.push_back(&kind);
   }
   return kinds;
+}
+
+/// For a machine whose processor's counter is out of reach.
+void count_with_callgrind(const Job& job, const Device& device, Findings& findings) {
+  std::optional<LiveBlockCost>& cost = findings.live_blocks;
+  if (!cost || cost->instructions_per_call) return;
+  const auto give_up = [&](const std::string& reason) {
+    findings.instructions_from.assign(findings.instructions_from.str() + ", and " + reason);
+  };
+  if (device.type() != DeviceType::cpu) return give_up("callgrind is used on the CPU only");
+  if (!cost->complete()) return give_up("the calls are too slow to repeat under callgrind");
+  try {
+    cost->instructions_per_call = instructions_per_call_under_callgrind(job);
+    findings.instructions_from.assign("callgrind");
+  } catch (const std::runtime_error& error) {
+    give_up(error.what());
+  }
 }
 
 void run_allocator(const Results& results, AllocatorResults& allocator) {
@@ -47,6 +64,12 @@ void run_allocator(const Results& results, AllocatorResults& allocator) {
     if (results.verifies(allocator)) run(JobKind::verify, trace, findings);
   }
   if (results.settings.threads) run(JobKind::scale, {}, allocator.threads);
+  if (results.settings.random_sizes) run(JobKind::random_sizes, {}, allocator.random);
+  for (std::size_t at = 0; at < results.live_block_counts.size(); ++at) {
+    job.blocks = results.live_block_counts[at];
+    run(JobKind::live_blocks, {}, allocator.live_blocks[at]);
+    count_with_callgrind(job, results.device, allocator.live_blocks[at]);
+  }
 }
 
 }  // namespace
@@ -64,10 +87,21 @@ Results plan_benchmark(const Options& options) {
                               .streams = trace.streams,
                               .recorded_peak_live = Passes(trace, 0, 0).peak_live()});
   }
+  const Settings& settings = options.settings;
+  for (const std::size_t count : kLiveBlockCounts) {
+    if (settings.live_blocks && count <= settings.most_blocks) {
+      results.live_block_counts.push_back(count);
+    }
+  }
+  if (settings.random_sizes) {
+    results.random_cases = random_cases(results.device.mem_info().total, settings.most_blocks);
+  }
   for (const AllocatorKind* kind : choose_allocators(options, results.device)) {
-    results.allocators.push_back({.kind = kind,
-                                  .required = !options.allocators.empty(),
-                                  .traces = std::vector<Findings>(results.traces.size())});
+    results.allocators.push_back(
+        {.kind = kind,
+         .required = !options.allocators.empty(),
+         .traces = std::vector<Findings>(results.traces.size()),
+         .live_blocks = std::vector<Findings>(results.live_block_counts.size())});
   }
   return results;
 }

@@ -7,15 +7,20 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <array>
+#include <algorithm>
 #include <cerrno>
 #include <csignal>
 #include <cstring>
+#include <fstream>
 #include <memory>
 #include <stdexcept>
 #include <string>
 #include <system_error>
 #include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "replay/measure/instructions.hpp"
 
 namespace memlane::bench {
 namespace {
@@ -57,18 +62,16 @@ std::unique_ptr<Mailbox, Unmap> map_mailbox(int descriptor) {
 }
 
 /// Gives the status as `waitpid` does.
-int spawn_and_wait(std::string trace, int input) {
-  std::string program = std::filesystem::read_symlink("/proc/self/exe");
-  std::string flag(kChildFlag);
-  const std::array<char*, 4> arguments = {program.data(), flag.data(), trace.data(), nullptr};
+int spawn_and_wait(std::vector<std::string> words, int input) {
+  std::vector<char*> arguments(words.size() + 1);
+  std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
   pid_t child = 0;
-  const int code =
-      posix_spawn(&child, program.c_str(), &actions, nullptr, arguments.data(), environ);
+  const int code = posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
   posix_spawn_file_actions_destroy(&actions);
-  if (code != 0) fail("posix_spawn", code);
+  if (code != 0) fail(arguments[0], code);
   int status = 0;
   while (waitpid(child, &status, 0) < 0) {
     if (errno != EINTR) fail("waitpid");
@@ -84,24 +87,52 @@ std::string describe_end(int status, const Settings& settings) {
   return std::string("died: ") + strsignal(WTERMSIG(status));  // NOLINT(concurrency-mt-unsafe)
 }
 
-}  // namespace
+std::string describe_job(const Job& job, const std::filesystem::path& trace) {
+  if (!trace.empty()) return trace.string();
+  if (job.blocks != 0) return std::to_string(job.blocks) + " live blocks";
+  return job.kind == JobKind::scale ? "threads" : "random sizes";
+}
 
-void run_in_child(const Job& job, const std::filesystem::path& trace, Findings& findings) {
+/// `command` is what comes before the program's name.
+void run_under(std::vector<std::string> command, const Job& job, const std::filesystem::path& trace,
+               Findings& findings) {
+  command.insert(command.end(), {std::filesystem::read_symlink("/proc/self/exe").string(),
+                                 std::string(kChildFlag), trace.string()});
   const MemoryFile file;
   if (ftruncate(file.descriptor(), sizeof(Mailbox)) != 0) fail("ftruncate");
   const auto mailbox = map_mailbox(file.descriptor());
   *mailbox = {job, findings};
-  const int status = spawn_and_wait(trace, file.descriptor());
+  const int status = spawn_and_wait(std::move(command), file.descriptor());
   findings = mailbox->findings;
   if (status == 0 || !findings.error.empty()) return;
 
-  std::string where = trace.empty() ? "threads" : trace.string();
+  std::string where = describe_job(job, trace);
   if (const Progress& progress = findings.progress; progress.verifying) {
     const Trace events = read_trace(trace);
     where = events.name + ", pass " + std::to_string(progress.pass) + ", at or before " +
             describe_step(events, progress.step);
   }
   findings.error.assign(where + ": the process " + describe_end(status, job.settings));
+}
+
+}  // namespace
+
+void run_in_child(const Job& job, const std::filesystem::path& trace, Findings& findings) {
+  run_under({}, job, trace, findings);
+}
+
+double instructions_per_call_under_callgrind(Job job) {
+  job.kind = JobKind::live_blocks_unhurried;
+  const MemoryFile file;
+  const std::string path =
+      "/proc/" + std::to_string(getpid()) + "/fd/" + std::to_string(file.descriptor());
+  Findings findings;
+  run_under(callgrind_command(path), job, {}, findings);
+  if (!findings.error.empty()) throw std::runtime_error("under callgrind, " + findings.error.str());
+  std::ifstream profile(path);
+  const std::optional<std::uint64_t> total = read_callgrind_total(profile);
+  if (!total || !findings.live_blocks) throw std::runtime_error("callgrind counted nothing");
+  return static_cast<double>(*total) / static_cast<double>(findings.live_blocks->timed.calls);
 }
 
 void serve_parent(const std::filesystem::path& trace) {
@@ -113,6 +144,8 @@ void serve_parent(const std::filesystem::path& trace) {
   const auto mailbox = map_mailbox(STDIN_FILENO);
   alarm(mailbox->job.settings.timeout_seconds);
   run_job(mailbox->job, trace, mailbox->findings);
+  // A peer's static destructors might free the blocks that were left live, one by one.
+  if (mailbox->job.blocks != 0) _exit(0);
 }
 
 }  // namespace memlane::bench

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "replay/allocators/module.hpp"
+#include "replay/measure/instructions.hpp"
 #include "replay/measure/limits.hpp"
 #include "replay/measure/replayer.hpp"
 
@@ -62,6 +63,33 @@ void verify(Subject& subject, Findings& findings) {
   }
 }
 
+/// The allocator and its stream stay until the process ends, as the blocks do.
+void hold_live_blocks(const Job& job, const AllocatorLibrary& library, const Device& device,
+                      Findings& findings) {
+  const auto* streams = new std::vector<Stream>(make_streams(device, 1));
+  Allocator* allocator = library.create({device, *streams}).release();
+  const bool hurried = job.kind == JobKind::live_blocks;
+  constexpr Seconds kNever = Seconds::max();
+  findings.live_blocks =
+      measure_live_blocks(*allocator, job.blocks, job.settings.seed,
+                          hurried ? LiveBlockLimits() : LiveBlockLimits{kNever, kNever, kNever});
+  if (!findings.live_blocks) return;
+  findings.instructions_from.assign(findings.live_blocks->instructions_per_call
+                                        ? "the processor's counter"
+                                        : EventCounter().obstacle());
+}
+
+void run_random_cases(const Settings& settings, const AllocatorLibrary& library,
+                      const Device& device, Findings& findings) {
+  const std::vector<Stream> streams = make_streams(device, 1);
+  const std::vector<RandomCase> cases = random_cases(device.mem_info().total, settings.most_blocks);
+  for (std::size_t at = 0; at < cases.size(); ++at) {
+    const std::unique_ptr<Allocator> allocator = library.create({device, streams});
+    findings.random_sizes[at] = measure_random_sizes(*allocator, cases[at], settings.seed);
+    synchronize(streams);
+  }
+}
+
 void run(const Job& job, const std::filesystem::path& file, Findings& findings) {
   const Device device = Device::parse(job.device.str());
   const AllocatorKind& kind = find_allocator(job.allocator.str());
@@ -75,6 +103,12 @@ void run(const Job& job, const std::filesystem::path& file, Findings& findings) 
   if (job.kind == JobKind::scale) {
     findings.scaling = measure_scaling(library, device);
     return;
+  }
+  if (job.kind == JobKind::live_blocks || job.kind == JobKind::live_blocks_unhurried) {
+    return hold_live_blocks(job, library, device, findings);
+  }
+  if (job.kind == JobKind::random_sizes) {
+    return run_random_cases(job.settings, library, device, findings);
   }
 
   const Trace trace = read_trace(file);

@@ -7,6 +7,8 @@
 #include <string>
 #include <string_view>
 
+#include "replay/measure/live_blocks.hpp"
+#include "replay/measure/random_sizes.hpp"
 #include "replay/measure/scaling.hpp"
 #include "replay/measure/timing.hpp"
 #include "replay/measure/verify.hpp"
@@ -44,19 +46,32 @@ struct Findings {
   std::optional<Verification> verified;
   std::optional<Verification> verified_tight;
   std::optional<Scaling> scaling;
+  std::optional<LiveBlockCost> live_blocks;
+  FixedText instructions_from;  ///< What counted them, or why nothing did.
+  std::array<std::optional<RandomCost>, kMostRandomCases> random_sizes;
   Progress progress;
 };
 
-enum class JobKind { measure, sample, verify, scale };
+enum class JobKind {
+  measure,
+  sample,
+  verify,
+  scale,
+  live_blocks,
+  live_blocks_unhurried,
+  random_sizes
+};
 
 struct Job {
   JobKind kind = JobKind::measure;
   FixedText allocator = {};
   FixedText device = {};
   Settings settings = {};
+  std::size_t blocks = 0;  ///< For the jobs with live blocks.
 };
 
-/// Runs `job` in this process. A failure goes into `findings`. Scaling needs no trace.
+/// Runs `job` in this process. A failure goes into `findings`. Only the first three kinds
+/// have a trace.
 void run_job(const Job& job, const std::filesystem::path& trace, Findings& findings) noexcept;
 
 }  // namespace memlane::bench

@@ -7,6 +7,8 @@
 #include <sstream>
 #include <stdexcept>
 
+#include "replay/measure/live_blocks.hpp"
+
 namespace memlane::bench {
 namespace {
 
@@ -35,6 +37,12 @@ void add_allocators(std::string_view list, std::vector<const AllocatorKind*>& ki
 bool apply_switch(std::string_view option, Options& options) {
   if (option == "--help" || option == "-h") {
     options.help = true;
+  } else if (option == "--describe") {
+    options.describe = true;
+  } else if (option == "--live-blocks") {
+    options.settings.live_blocks = true;
+  } else if (option == "--random-sizes") {
+    options.settings.random_sizes = true;
   } else if (option == "--verify") {
     options.settings.verify = true;
   } else if (option == "--no-search") {
@@ -60,6 +68,9 @@ void apply_value(std::string_view option, std::string_view text, Options& option
     options.json = value();
   } else if (option == "--passes") {
     options.settings.warm_passes = parse_number(option, value(), 1U, kMostPasses);
+  } else if (option == "--max-blocks") {
+    options.settings.most_blocks =
+        parse_number(option, value(), kLiveBlockCounts.front(), kLiveBlockCounts.back());
   } else if (option == "--seed") {
     options.settings.seed = parse_number(option, value(), std::uint64_t{0});
   } else if (option == "--timeout") {
@@ -88,25 +99,35 @@ Options parse_options(std::span<const std::string_view> arguments) {
       apply_value(argument, ++at < arguments.size() ? arguments[at] : "", options);
     }
   }
-  if (options.traces.empty() && !options.help) {
-    throw std::invalid_argument("name at least one trace; see --help");
+  if (!options.traces.empty() || options.help || options.describe) return options;
+  Settings& settings = options.settings;
+  if (settings.verify) throw std::invalid_argument("--verify needs a trace");
+  if (!settings.live_blocks && !settings.random_sizes) {
+    throw std::invalid_argument(
+        "name at least one trace, or give --live-blocks or --random-sizes; see --help");
   }
+  settings.search = settings.threads = false;
   return options;
 }
 
 std::string usage_text() {
   const Settings defaults;
   std::ostringstream out;
-  out << "Usage: memlane_replay [options] TRACE...\n\n"
+  out << "Usage: memlane_replay [options] [TRACE...]\n\n"
          "Replays allocation traces on memlane and on its peers. A trace is CSV, gzipped or not,\n"
          "with the columns op (alloc or free), id, bytes and stream.\n\n"
          "  --device NAME       cpu, cuda or cuda:N (default: the best there is)\n"
          "  --allocators A,B    the allocators to run (default: all for the device)\n"
       << "  --passes N          warm passes after the cold one (default: " << defaults.warm_passes
-      << ")\n  --seed N            for the warm passes' sizes (default: " << defaults.seed << ")\n"
+      << ")\n  --seed N            for all that is drawn at random (default: " << defaults.seed
+      << ")\n"
       << "  --verify            also replay on busy streams, with a tag in every block\n"
          "  --no-search         skip the search for the least limit that completes\n"
          "  --no-threads        skip the measurement with several threads\n"
+         "  --live-blocks       measure calls with a thousand to a million blocks live\n"
+         "  --random-sizes      measure random sizes and random frees, as RMM's benchmark does\n"
+         "  --max-blocks N      leave out those two's cases of more than N blocks\n"
+         "  --describe          only print the machine, as JSON\n"
          "  --json FILE         also write the results as JSON\n"
          "  --timeout SECONDS   for one allocator on one trace; 0 for none (default: "
       << defaults.timeout_seconds << ")\n  -h, --help\n\nAllocators:\n";

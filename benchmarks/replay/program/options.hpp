@@ -18,6 +18,9 @@ struct Settings {
   unsigned warm_passes = 5;
   std::uint64_t seed = 1;
   unsigned timeout_seconds = 600;
+  std::size_t most_blocks = 1'000'000;
+  bool live_blocks = false;
+  bool random_sizes = false;
   bool search = true;
   bool threads = true;
   bool verify = false;
@@ -29,6 +32,7 @@ struct Options {
   std::vector<const AllocatorKind*> allocators;  ///< Empty for all that run on the device.
   std::optional<std::filesystem::path> json;
   Settings settings;
+  bool describe = false;
   bool help = false;
 };
 

@@ -71,10 +71,42 @@ Json replay_json(const Results& results, const AllocatorResults& allocator, std:
   return Json::object(members);
 }
 
+Json live_blocks_json(std::size_t blocks, const Findings& findings) {
+  const std::optional<LiveBlockCost>& cost = findings.live_blocks;
+  return Json::object({{"blocks", blocks},
+                       {"ns_per_call", cost ? Json(cost->timed.ns_per_call) : Json()},
+                       {"complete", cost && cost->complete()},
+                       {"instructions_per_call", cost ? Json(cost->instructions_per_call) : Json()},
+                       {"instructions_from", text_or_null(findings.instructions_from.str())}});
+}
+
+Json random_json(const RandomCase& shape, const AllocatorResults& allocator, std::size_t place) {
+  const std::optional<RandomCost>& cost = allocator.random.random_sizes[place];
+  return Json::object({{"allocations", shape.allocations},
+                       {"largest_bytes", shape.largest_bytes},
+                       {"most_live_bytes", shape.most_live_bytes},
+                       {"ns_per_call", allocator.random_ns(place)},
+                       {"complete", cost && cost->complete()},
+                       {"first_ns_per_call", cost ? Json(cost->first.ns_per_call) : Json()},
+                       {"reserved_over_live", allocator.random_reserved_over_live(place)},
+                       {"page_moves", cost ? Json(cost->usage.page_moves) : Json()}});
+}
+
 Json allocator_json(const Results& results, const AllocatorResults& allocator) {
   std::vector<Json> replays;
-  for (std::size_t at = 0; allocator.missing.empty() && at < results.traces.size(); ++at) {
-    replays.push_back(replay_json(results, allocator, at));
+  std::vector<Json> live_blocks;
+  std::vector<Json> random_sizes;
+  if (allocator.missing.empty()) {
+    for (std::size_t at = 0; at < results.traces.size(); ++at) {
+      replays.push_back(replay_json(results, allocator, at));
+    }
+    for (std::size_t at = 0; at < results.live_block_counts.size(); ++at) {
+      live_blocks.push_back(
+          live_blocks_json(results.live_block_counts[at], allocator.live_blocks[at]));
+    }
+    for (std::size_t at = 0; at < results.random_cases.size(); ++at) {
+      random_sizes.push_back(random_json(results.random_cases[at], allocator, at));
+    }
   }
   const auto mean = [&](Figure which) { return allocator.geometric_mean(which); };
   return Json::object({{"name", std::string(allocator.kind->name)},
@@ -83,7 +115,9 @@ Json allocator_json(const Results& results, const AllocatorResults& allocator) {
                        {"missing", text_or_null(allocator.missing)},
                        {"replays", Json::array(replays)},
                        {"geometric_means", Json::object(main_figures(mean))},
-                       {"million_calls_per_second", to_json(allocator.threads.scaling)}});
+                       {"million_calls_per_second", to_json(allocator.threads.scaling)},
+                       {"live_blocks", Json::array(live_blocks)},
+                       {"random_sizes", Json::array(random_sizes)}});
 }
 
 Json trace_json(const TraceSummary& trace) {
@@ -111,28 +145,19 @@ Json settings_json(const Settings& settings) {
                        {"verify", settings.verify}});
 }
 
-template <class Item, class Convert>
-Json array_of(const std::vector<Item>& items, const Convert& convert) {
-  std::vector<Json> converted;
-  converted.reserve(items.size());
-  for (const Item& item : items) converted.push_back(convert(item));
-  return Json::array(converted);
-}
-
 }  // namespace
 
 void write_json_report(const Results& results, std::ostream& out) {
-  const auto machine = describe_machine(results.device);
   const auto allocator = [&](const AllocatorResults& one) { return allocator_json(results, one); };
-  const Json report =
-      Json::object({{"format", std::string("memlane_replay")},
-                    {"version", kFormatVersion},
-                    {"machine", Json::object(Json::Members(machine.begin(), machine.end()))},
-                    {"settings", settings_json(results.settings)},
-                    {"traces", array_of(results.traces, trace_json)},
-                    {"allocators", array_of(results.allocators, allocator)},
-                    {"targets", array_of(judge_targets(results), target_json)},
-                    {"failures", array_of(results.failures(), text_or_null)}});
+  const Json report = Json::object(
+      {{"format", std::string("memlane_replay")},
+       {"version", kFormatVersion},
+       {"machine", machine_json(describe_machine(results.device))},
+       {"settings", settings_json(results.settings)},
+       {"traces", array_of(results.traces, trace_json)},
+       {"allocators", array_of(results.allocators, allocator)},
+       {"targets", array_of(judge_targets(results, results.device.type()), target_json)},
+       {"failures", array_of(results.failures(), text_or_null)}});
   out << report.text() << '\n';
 }
 

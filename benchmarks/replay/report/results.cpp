@@ -18,6 +18,7 @@ std::optional<double> AllocatorResults::figure(Figure which, std::size_t trace) 
 }
 
 std::optional<double> AllocatorResults::geometric_mean(Figure which) const {
+  if (traces.empty()) return std::nullopt;
   double logarithms = 0;
   for (std::size_t trace = 0; trace < traces.size(); ++trace) {
     const std::optional<double> value = figure(which, trace);
@@ -25,6 +26,22 @@ std::optional<double> AllocatorResults::geometric_mean(Figure which) const {
     logarithms += std::log(*value);
   }
   return std::exp(logarithms / static_cast<double>(traces.size()));
+}
+
+std::optional<double> AllocatorResults::live_block_ns(std::size_t place) const {
+  const std::optional<LiveBlockCost>& cost = live_blocks[place].live_blocks;
+  return cost ? std::optional(cost->timed.ns_per_call) : std::nullopt;
+}
+
+std::optional<double> AllocatorResults::random_ns(std::size_t place) const {
+  const std::optional<RandomCost>& cost = random.random_sizes[place];
+  return cost ? std::optional(cost->timed.ns_per_call) : std::nullopt;
+}
+
+std::optional<double> AllocatorResults::random_reserved_over_live(std::size_t place) const {
+  const std::optional<RandomCost>& cost = random.random_sizes[place];
+  if (!cost || !cost->first.complete || kind->peak != PeakSource::counted) return std::nullopt;
+  return static_cast<double>(cost->usage.peak_reserved) / static_cast<double>(cost->peak_live);
 }
 
 const AllocatorResults* Results::find(std::string_view allocator) const {
@@ -42,7 +59,9 @@ std::vector<std::string> Results::failures() const {
     };
     if (allocator.required) add(allocator.missing);
     for (const Findings& findings : allocator.traces) add(findings.error.str());
+    for (const Findings& findings : allocator.live_blocks) add(findings.error.str());
     add(allocator.threads.error.str());
+    add(allocator.random.error.str());
   }
   return found;
 }

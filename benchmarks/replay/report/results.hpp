@@ -27,19 +27,28 @@ struct AllocatorResults {
   bool required = false;  ///< Asked for by name, so that its absence is a failure.
   std::string version = {};
   std::string missing = {};
-  std::vector<Findings> traces = {};  ///< In the order of `Results::traces`.
+  std::vector<Findings> traces = {};       ///< In the order of `Results::traces`.
+  std::vector<Findings> live_blocks = {};  ///< In the order of `Results::live_block_counts`.
   Findings threads = {};
+  Findings random = {};
 
   /// Nothing where it was not measured or has no meaning.
   [[nodiscard]] std::optional<double> figure(Figure which, std::size_t trace) const;
   /// Nothing unless every trace has the figure, since means over different traces don't compare.
   [[nodiscard]] std::optional<double> geometric_mean(Figure which) const;
+
+  [[nodiscard]] std::optional<double> live_block_ns(std::size_t place) const;
+  [[nodiscard]] std::optional<double> random_ns(std::size_t place) const;
+  /// Nothing for a case that was cut short, or an allocator that keeps no peak.
+  [[nodiscard]] std::optional<double> random_reserved_over_live(std::size_t place) const;
 };
 
 struct Results {
   Device device;
   Settings settings = {};
   std::vector<TraceSummary> traces = {};
+  std::vector<std::size_t> live_block_counts = {};
+  std::vector<RandomCase> random_cases = {};
   std::vector<AllocatorResults> allocators = {};
 
   /// Null if the allocator is not part of the run.

@@ -1,6 +1,8 @@
 #include "replay/report/text_report.hpp"
 
+#include <functional>
 #include <ostream>
+#include <set>
 
 #include "replay/measure/limits.hpp"
 #include "replay/report/targets.hpp"
@@ -41,8 +43,11 @@ TableRow trace_row(const AllocatorResults& allocator, std::size_t trace) {
 void write_setting(const Results& results, std::ostream& out) {
   std::vector<TableRow> rows;
   for (const auto& [name, value] : describe_machine(results.device)) rows.push_back({name, value});
-  rows.push_back({"passes", "1 cold and " + std::to_string(results.settings.warm_passes) +
-                                " warm, seed " + std::to_string(results.settings.seed)});
+  if (!results.traces.empty()) {
+    rows.push_back(
+        {"passes", "1 cold and " + std::to_string(results.settings.warm_passes) + " warm"});
+  }
+  rows.push_back({"seed", std::to_string(results.settings.seed)});
   out << "\nSetting\n";
   write_table(rows, 2, out);
 
@@ -103,6 +108,62 @@ void write_threads(const Results& results, std::ostream& out) {
   write_table(rows, 1, out);
 }
 
+using CellText = std::function<std::string(const AllocatorResults&, std::size_t row)>;
+
+/// A row for each label, and a column for each allocator that ran.
+void write_grid(const Results& results, const std::vector<std::string>& labels,
+                const CellText& cell, std::ostream& out) {
+  std::vector<TableRow> rows = {{""}};
+  for (const std::string& label : labels) rows.push_back({label});
+  for (const AllocatorResults& allocator : results.allocators) {
+    if (!allocator.missing.empty()) continue;
+    rows[0].emplace_back(allocator.kind->name);
+    for (std::size_t at = 0; at < labels.size(); ++at) rows[at + 1].push_back(cell(allocator, at));
+  }
+  write_table(rows, 1, out);
+}
+
+template <class Cost>
+std::string time_text(const std::optional<Cost>& cost) {
+  return cost ? (cost->complete() ? "" : "*") + fixed(cost->timed.ns_per_call, 0) : "-";
+}
+
+void write_live_blocks(const Results& results, std::ostream& out) {
+  std::vector<std::string> labels(results.live_block_counts.size());
+  for (std::size_t at = 0; at < labels.size(); ++at) {
+    labels[at] = std::to_string(results.live_block_counts[at]);
+  }
+  std::set<std::string> sources;
+  const auto cell = [&](const AllocatorResults& allocator, std::size_t at) -> std::string {
+    const Findings& findings = allocator.live_blocks[at];
+    const std::optional<LiveBlockCost>& cost = findings.live_blocks;
+    if (!cost) return findings.error.empty() ? "too slow to fill" : "failed";
+    sources.insert((cost->instructions_per_call ? "Instructions are from " : "No instructions: ") +
+                   findings.instructions_from.str());
+    return time_text(cost) + " / " + fixed(cost->instructions_per_call, 0);
+  };
+  out << "\nLive blocks: ns / instructions per call (* cut short by a time limit)\n";
+  write_grid(results, labels, cell, out);
+  for (const std::string& source : sources) out << "  " << source << ".\n";
+}
+
+void write_random_sizes(const Results& results, std::ostream& out) {
+  std::vector<std::string> labels(results.random_cases.size());
+  for (std::size_t at = 0; at < labels.size(); ++at) {
+    const RandomCase& shape = results.random_cases[at];
+    labels[at] = std::to_string(shape.allocations) + " of up to " + mebibytes(shape.largest_bytes) +
+                 " MiB, under " + mebibytes(shape.most_live_bytes);
+  }
+  const auto cell = [](const AllocatorResults& allocator, std::size_t at) {
+    const std::optional<RandomCost>& cost = allocator.random.random_sizes[at];
+    std::string text = time_text(cost) + " / " + fixed(allocator.random_reserved_over_live(at), 2);
+    if (cost && cost->usage.page_moves) text += " / " + std::to_string(*cost->usage.page_moves);
+    return text;
+  };
+  out << "\nRandom sizes: ns per call / reserved over live / moves (* cut short by a time limit)\n";
+  write_grid(results, labels, cell, out);
+}
+
 TableRow verification_row(TableRow row, const std::optional<Verification>& run) {
   row.emplace_back(run ? "passed" : "NOT PASSED");
   if (!run) return row;
@@ -148,7 +209,7 @@ void write_problems(const Results& results, std::ostream& out) {
 }
 
 void write_targets(const Results& results, std::ostream& out) {
-  const std::vector<Target> targets = judge_targets(results);
+  const std::vector<Target> targets = judge_targets(results, results.device.type());
   if (!targets.empty()) out << "\nTargets\n";
   for (const Target& target : targets) {
     out << "  " << target.figure << ": " << target.measured << " [" << describe(target.verdict)
@@ -160,8 +221,10 @@ void write_targets(const Results& results, std::ostream& out) {
 
 void write_text_report(const Results& results, std::ostream& out) {
   write_setting(results, out);
-  write_replays(results, out);
+  if (!results.traces.empty()) write_replays(results, out);
   if (results.settings.threads) write_threads(results, out);
+  if (results.settings.live_blocks) write_live_blocks(results, out);
+  if (results.settings.random_sizes) write_random_sizes(results, out);
   if (results.settings.verify) write_verification(results, out);
   write_problems(results, out);
   write_targets(results, out);

@@ -3,7 +3,6 @@
 #include <cstdlib>
 
 #include "replay/allocators/module.hpp"
-#include "replay/report/targets.hpp"
 #include "replay/report/text_report.hpp"
 #include "replay/tests/samples.hpp"
 #include "writers/json.hpp"
@@ -41,6 +40,32 @@ TEST_F(Program, MeasuresAndVerifiesOnTheCpu) {
   }
 }
 
+TEST_F(Program, HoldsLiveBlocksWithNoTraceAndNoValgrind) {
+  ASSERT_EQ(
+      run("--live-blocks --max-blocks 1000 --allocators memlane --json out.json", "PATH=/nowhere"),
+      0)
+      << output_;
+  EXPECT_CONTAINS(output_, "a million live blocks: - [not measured]");
+  const std::string json = contents_of(scratch_.path("out.json"));
+  EXPECT_CONTAINS(json, R"("blocks": 1000,)");
+  EXPECT_EQ(json.find(R"("ns_per_call": null)"), std::string::npos) << json;
+  if (json.find(R"("instructions_per_call": null)") != std::string::npos) {
+    EXPECT_CONTAINS(output_, "No instructions: ");
+  }
+}
+
+TEST_F(Program, CountsInstructions) {
+  ASSERT_EQ(run("--live-blocks --max-blocks 1000 --allocators pmr --json out.json"), 0) << output_;
+  for (const char* obstacle : {"valgrind: No such file", "valgrind was not", "too slow"}) {
+    if (output_.find(obstacle) != std::string::npos) GTEST_SKIP() << output_;
+  }
+  const std::string json = contents_of(scratch_.path("out.json"));
+  const std::string key = R"("instructions_per_call": )";
+  const double count = std::strtod(json.c_str() + json.find(key) + key.size(), nullptr);
+  EXPECT_GT(count, 30) << output_;
+  EXPECT_LT(count, 2000) << output_;
+}
+
 TEST_F(Program, FailsWhenAReplayDoes) {
   EXPECT_EQ(run("--allocators memlane --no-threads sample.csv", "MEMLANE_LIMIT=4MiB"), 1);
   EXPECT_CONTAINS(output_, "FAILED memlane: sample, pass 0, event ");
@@ -51,6 +76,8 @@ TEST_F(Program, RejectsBadArguments) {
       {"", "name at least one trace"},
       {"absent.csv", "absent.csv: No such file"},
       {"--fast sample.csv", "unknown option '--fast'"},
+      {"--live-blocks --verify", "--verify needs a trace"},
+      {"--live-blocks --max-blocks 999", "--max-blocks takes a whole number from 1000 to"},
       {"--passes 0 sample.csv", "--passes takes a whole number from 1"},
       {"sample.csv --json", "--json needs a value"},
       {"--json sample.csv sample.csv", "named like a trace"},
@@ -61,19 +88,6 @@ TEST_F(Program, RejectsBadArguments) {
     EXPECT_EQ(run(arguments), 2) << arguments;
     EXPECT_CONTAINS(output_, message);
   }
-}
-
-TEST(Targets, JudgeTheMeanAndTheWorstTrace) {
-  const auto verdict_for = [](const std::vector<std::size_t>& reserved) {
-    AllocatorResults own{.kind = &find_allocator(kMemlane)};
-    for (const std::size_t bytes : reserved) {
-      own.traces.emplace_back().timing = Timing{.peak_live = 100, .peak_reserved = bytes};
-    }
-    return judge_targets({.device = Device::cpu(), .allocators = {own}}).front().verdict;
-  };
-  EXPECT_EQ(verdict_for({100, 100, 113}), Verdict::met);
-  EXPECT_EQ(verdict_for({100, 100, 115}), Verdict::missed);
-  EXPECT_EQ(verdict_for({107, 107, 107}), Verdict::missed);
 }
 
 TEST(Report, GivesTheReasonForAMissingPeer) {

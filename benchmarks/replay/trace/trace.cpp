@@ -71,6 +71,7 @@ Trace parse_trace(std::string_view text, const std::filesystem::path& file) {
 }
 
 std::string describe_step(const Trace& trace, std::size_t step) {
+  if (trace.sources.empty()) return "call " + std::to_string(step + 1);
   const std::size_t event = trace.sources.at(step);
   if (step < trace.events) return trace.recorded.describe_event(event);
   const auto& lines = trace.recorded.lines;

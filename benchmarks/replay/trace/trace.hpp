@@ -27,8 +27,9 @@ struct Trace {
   std::string name;  ///< The file's name without its extensions.
   /// The file's events, then a free for each block that it leaves live.
   std::vector<Step> steps;
-  std::vector<std::uint32_t> sources;  ///< Each step's event; for an added free, its allocation.
-  std::size_t events = 0;              ///< How many of the steps are the file's.
+  /// Each step's event; for an added free, its allocation. Empty if no file is behind the trace.
+  std::vector<std::uint32_t> sources;
+  std::size_t events = 0;  ///< How many of the steps are the file's.
   std::size_t slots = 0;
   std::size_t streams = 0;
   trace::PoolTrace recorded;
