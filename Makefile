@@ -11,9 +11,14 @@ PYTEST_FLAGS ?=
 TRACE ?= benchmarks/traces/gnn_minibatch.csv.gz
 # For `make bench-transfers`, such as --only sweep --max-size 256M.
 TRANSFER_FLAGS ?=
+# For `make bench-all`, such as --only replay,transfers --budget 540.
+BENCH_FLAGS ?=
+# What `make bench-all` adds to, and `make bench-publish` reads.
+RESULTS ?= build/bench/results.json
 
 replay := build/bench/benchmarks/memlane_replay
 transfers := build/bench/benchmarks/memlane_transfers
+install_models := .venv/bin/pip install --quiet peft torch-geometric "torchvision==0.26.*" transformers
 
 # ThreadSanitizer in g++ 13 and older cannot start under the address randomization of newer kernels.
 ifeq ($(PRESET),tsan)
@@ -27,7 +32,7 @@ python_checks := test-python lint-python test-install
 endif
 
 .PHONY: help run test test-cpp test-python test-install configure-tests bench bench-transfers \
-        bench-smem bench-frameworks lint lint-python format clean
+        bench-smem bench-frameworks bench-all bench-publish lint lint-python format clean
 .NOTPARALLEL:
 
 help:
@@ -41,6 +46,8 @@ help:
 	@echo "make bench-transfers  time copies and fills beside the driver's"
 	@echo "make bench-smem       check and time the shared-memory examples (sm_90 or later)"
 	@echo "make bench-frameworks run PyTorch and CuPy on memlane and on their own allocators"
+	@echo "make bench-all        run every benchmark beside its peers, into one JSON file"
+	@echo "make bench-publish    make the tables and plots of docs/performance.md from that file"
 	@echo "make lint             check the formatting and run every linter (installs the frameworks)"
 	@echo "make format           reformat the code"
 	@echo "make clean            remove the build folders"
@@ -92,13 +99,23 @@ bench-smem:
 
 bench-frameworks:
 	@scripts/setup.sh build python frameworks
-	.venv/bin/pip install --quiet peft torch-geometric "torchvision==0.26.*" transformers
+	$(install_models)
 	cmake --preset bench $(with_python) $(CMAKE_FLAGS)
-	cmake --build --preset bench --parallel $(JOBS) --target memlane_python
-	for name in torch_workloads torch_copies cupy_calls cupy_phases; do \
-	  PYTHONPATH="$(CURDIR)/build/bench/python" .venv/bin/python benchmarks/frameworks/$$name.py \
-	    --json build/bench/$$name.json || exit; \
-	done
+	cmake --build --preset bench --parallel $(JOBS) --target memlane_python memlane_replay
+	.venv/bin/python benchmarks/run_all.py --json "$(RESULTS)" --only frameworks
+
+# The frameworks are several GB, and of use only with a GPU.
+bench-all:
+	@scripts/setup.sh build python
+	if nvidia-smi -L >/dev/null 2>&1; then scripts/setup.sh frameworks && $(install_models); fi
+	benchmarks/install_peers.sh
+	cmake --preset bench $(with_python) $(CMAKE_FLAGS)
+	cmake --build --preset bench --parallel $(JOBS)
+	.venv/bin/python benchmarks/run_all.py --json "$(RESULTS)" $(BENCH_FLAGS)
+
+bench-publish:
+	@scripts/setup.sh plot
+	.venv/bin/python benchmarks/publish.py "$(RESULTS)"
 
 lint:
 	@scripts/setup.sh build test python frameworks format lint

@@ -22,6 +22,7 @@ import memlane
 
 Call = tuple[bool, int, int, int]
 
+MIB = 1 << 20
 WORKLOAD = Path(__file__).with_name("traces") / "gpt2_train_varlen.csv.gz"
 
 
@@ -85,7 +86,7 @@ def make_traces(folder: Path, workload: Path, events: int) -> Iterator[tuple[str
     yield "Recording", folder / "recording"
 
 
-def measure(trace: Path, events: int) -> str:
+def measure(trace: Path, events: int) -> dict[str, float]:
     start = time.perf_counter()
     command = [sys.executable, "-m", "memlane", "replay", "--json", str(trace)]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as child:
@@ -94,21 +95,35 @@ def measure(trace: Path, events: int) -> str:
     wall = time.perf_counter() - start
     if status != 0 or json.loads(output)["pools"][0]["events"] != events:
         sys.exit(f"{trace.name}: the replay failed, or missed events")
-    cpu = usage.ru_utime + usage.ru_stime
-    return f"{trace.stat().st_size >> 20} | {wall:.2f} | {cpu:.2f} | {usage.ru_maxrss >> 10}"
+    return {
+        "file_bytes": trace.stat().st_size,
+        "wall_s": wall,
+        "cpu_s": usage.ru_utime + usage.ru_stime,
+        "peak_memory_bytes": usage.ru_maxrss << 10,
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--events", type=int, nargs="+", default=[1_000_000, 10_000_000])
     parser.add_argument("--workload", type=Path, default=WORKLOAD, help="a gzipped CSV trace")
+    parser.add_argument("--json", type=Path, help="also write the figures to this file")
     options = parser.parse_args()
+    runs = []
     print("| Format | Events | File, MiB | Wall, s | CPU, s | Peak memory, MiB |")
     print("| --- | ---: | ---: | ---: | ---: | ---: |")
     for events in options.events:
         with tempfile.TemporaryDirectory() as folder:
             for name, trace in make_traces(Path(folder), options.workload, events):
-                print(f"| {name} | {events:,} | {measure(trace, events)} |", flush=True)
+                run = measure(trace, events)
+                runs.append({"format": name, "events": events, **run})
+                print(
+                    f"| {name} | {events:,} | {run['file_bytes'] / MIB:.0f} | {run['wall_s']:.2f} "
+                    f"| {run['cpu_s']:.2f} | {run['peak_memory_bytes'] / MIB:.0f} |",
+                    flush=True,
+                )
+    if options.json:
+        options.json.write_text(json.dumps(runs, indent=2) + "\n")
 
 
 if __name__ == "__main__":

@@ -146,15 +146,19 @@ def measure(trials: Contenders, rounds: int, parts: list[str]) -> dict[str, Any]
     return result
 
 
-def _verdict(is_met: bool) -> str:
-    return "met" if is_met else "MISSED"
-
-
 def _row(label: str, values: dict[str, Any], form: str, remark: str) -> None:
     print(f"  {label:<16}", *(f"{values[name]:>12{form}}" for name in NAMES), f"  {remark}")
 
 
-def report(kind: str, result: dict[str, Any]) -> None:
+def report(kind: str, result: dict[str, Any]) -> list[str]:
+    """Prints the figures, and gives the targets that were missed."""
+    missed = []
+
+    def verdict(target: str, is_met: bool) -> str:
+        if not is_met:
+            missed.append(target)
+        return "met" if is_met else "MISSED"
+
     print(f"{kind:<18}", *(f"{name:>12}" for name in NAMES))
     steps = result["step_s"]
     # A round has the same sizes for all, so its ratio is free of them and of slow drifts.
@@ -165,8 +169,8 @@ def report(kind: str, result: dict[str, Any]) -> None:
     means = {name: 1e3 * statistics.mean(steps[name]) for name in NAMES}
     # The median would hide rare stalls, which the total shows.
     total = means["memlane"] / min(means[peer] for peer in PEERS)
-    is_met = max(ratio, total) <= 1 + KINDS[kind][1]
-    _row("ms a step", means, ".2f", f"ratio {total:.4f}, median {ratio:.4f}: {_verdict(is_met)}")
+    remark = verdict("time", max(ratio, total) <= 1 + KINDS[kind][1])
+    _row("ms a step", means, ".2f", f"ratio {total:.4f}, median {ratio:.4f}: {remark}")
 
     peaks = result["peaks"]
     live = peaks["memlane"]["live"]
@@ -174,16 +178,19 @@ def report(kind: str, result: dict[str, Any]) -> None:
     excess = (reserved["memlane"] - min(reserved[peer] for peer in PEERS)) * MIB / live
     _row("peak live, MiB", {name: peaks[name]["live"] / MIB for name in NAMES}, ".0f", "")
     moves = f"{peaks['memlane']['page_moves']} page moves"
-    _row("reserved, MiB", reserved, ".0f", f"{excess:+.1%}, {moves}: {_verdict(excess <= 0.01)}")
+    remark = verdict("reserved", excess <= 0.01)
+    _row("reserved, MiB", reserved, ".0f", f"{excess:+.1%}, {moves}: {remark}")
     _row("unconfirmed, MiB", {name: peaks[name]["unconfirmed"] / MIB for name in NAMES}, ".0f", "")
 
     if batches := result.get("largest_batch"):
-        is_met = batches["memlane"] == max(batches.values())
-        _row("largest batch", batches, "d", f"in {result['limit'] // MIB} MiB: {_verdict(is_met)}")
+        remark = verdict("largest batch", batches["memlane"] == max(batches.values()))
+        _row("largest batch", batches, "d", f"in {result['limit'] // MIB} MiB: {remark}")
     for mode in ("eager", "graph") if "digests" in result else ():
         digests = {name: result["digests"][name][mode] for name in NAMES}
-        _row(f"bits, {mode}", digests, ".8", _verdict(len(set(digests.values())) == 1))
+        label = f"bits, {mode}"
+        _row(label, digests, ".8", verdict(label, len(set(digests.values())) == 1))
     sys.stdout.flush()
+    return missed
 
 
 def main() -> int:
@@ -203,7 +210,7 @@ def main() -> int:
         except (RuntimeError, EOFError) as error:
             print(f"{kind}: {error or 'a process died'}", file=sys.stderr)
             continue
-        report(kind, results[kind])
+        results[kind]["missed"] = report(kind, results[kind])
         if options.json:
             options.json.write_text(json.dumps(results, indent=1))
     return 0 if len(results) == len(trials) else 1

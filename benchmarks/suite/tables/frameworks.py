@@ -1,0 +1,135 @@
+"""From the JSON of the scripts in benchmarks/frameworks."""
+
+import statistics
+from collections.abc import Iterable
+
+from suite.reading import Node
+from suite.tables.markdown import GIB, MIB, fixed, table
+
+CONTENDERS = ("memlane", "default", "expandable")
+WORKLOADS = {
+    "gpt2_train": "GPT-2 training",
+    "llama_lora": "LoRA on Llama, with checkpoints",
+    "resnet50_train": "ResNet-50, several image sizes",
+    "gat_train": "Graph attention network",
+    "llama_generate": "Llama generation",
+    "bert_serve": "BERT on four streams",
+}
+COPIES = {
+    "tensor_to_gpu": '`tensor.to("cuda")`, 1 GiB pageable',
+    "model_to_gpu": '`model.to("cuda")`, 3.6 GiB',
+    "tensor_to_cpu": "`tensor.cpu()`, 1 GiB",
+    "pin_memory": "`tensor.pin_memory()`, 1 GiB",
+}
+
+
+def _three(figures: Iterable[float], decimals: int = 0) -> str:
+    own, *peers = (f"{figure:.{decimals}f}" for figure in figures)
+    return " / ".join([f"**{own}**", *peers])
+
+
+def _span(figures: list[float], decimals: int = 0) -> str:
+    return f"{fixed(min(figures), decimals)} to {fixed(max(figures), decimals)}"
+
+
+def torch_workloads(results: Node) -> list[str]:
+    rows, misses = [], []
+    for kind in results.names():
+        result, title = results[kind], WORKLOADS.get(kind, kind)
+        times = [1e3 * statistics.mean(result["step_s"][name].positives()) for name in CONTENDERS]
+        peaks = result["peaks"]
+        rows.append(
+            [
+                title,
+                _three(times, 2),
+                fixed(times[0] / min(times[1:]), 3),
+                fixed(peaks["memlane"]["live"].positive() / MIB),
+                _three(peaks[name]["reserved"].positive() / MIB for name in CONTENDERS),
+                _three(result["largest_batch"][name].number() for name in CONTENDERS),
+            ]
+        )
+        if missed := [target.text() for target in result["missed"]]:
+            misses.append(f"{title} ({'; '.join(missed)})")
+    head = ["Workload", "ms a step", "Against the better peer", "Peak live, MiB"]
+    return [
+        table([*head, "Peak reserved, MiB", "Largest batch"], rows),
+        f"**Missed:** {', '.join(misses)}." if misses else "All meet their targets.",
+    ]
+
+
+def torch_copies(results: Node) -> list[str]:
+    rows = []
+    for case, title in COPIES.items():
+        own, peer = (statistics.median(results[case][name].positives()) for name in CONTENDERS[:2])
+        rows.append([title, fixed(1e3 * own, 1), fixed(1e3 * peer, 1), f"{peer / own:.1f} ×"])
+    return [table(["Median, from an empty cache", "memlane, ms", "PyTorch, ms", "Faster by"], rows)]
+
+
+def cupy_calls(report: Node) -> list[str]:
+    calls: dict[str, list[Node]] = {}
+    for result in report["results"]:
+        calls.setdefault(result["call"].text(), []).append(result["nanoseconds"])
+    rows = []
+    for call, times in calls.items():
+        own, peer = ([time[name].positive() for time in times] for name in ("memlane", "cupy"))
+        ratios = [ours / theirs for ours, theirs in zip(own, peer, strict=True)]
+        rows.append([f"`cupy.{call}`", _span(own), _span(peer), _span(ratios, 2)])
+    return [table(["Allocate and free", "memlane, ns", "CuPy's pool, ns", "Ratio"], rows)]
+
+
+def cupy_phases(results: Node) -> list[str]:
+    rows = []
+    for name, title in (("memlane", "memlane"), ("own", "The frameworks' own")):
+        reserved = results[name]["peak_reserved_bytes"].positive()
+        ratio = reserved / results[name]["larger_phase_bytes"].positive()
+        rows.append([title, fixed(reserved / GIB, 2), fixed(ratio, 3)])
+    return [table(["Pools", "Reserved, GiB", "Over the larger phase"], rows)]
+
+
+def _pausing_row(pause: Node, case: str, verb: str, way: str) -> list[str]:
+    """Without the first time, which also pins the host memory."""
+    shares = " and ".join(f"{each:.0%}" for each in pause[f"{verb}_over_pinned"].positives()[1:])
+    times = " and ".join(f"{each:.2f}" for each in pause[f"{verb}_s"].positives()[1:])
+    rate = pause[f"pinned_{way}_gb_s"].positive()
+    return [case, f"70% of the pinned rate ({rate:.1f} GB/s)", f"{shares}: {times} s"]
+
+
+def pages(results: Node) -> list[str]:
+    grow, pause, spill = (results[name] for name in ("grow", "pause", "spill"))
+
+    def growth(way: str) -> str:
+        return f"{grow[f'{way}_peak_over_final'].positive():.3f} × and {grow[f'{way}_s'].positive():.2f} s"
+
+    def sameness(holds: Node) -> str:
+        return "the same" if holds.flag() else "**different**"
+
+    paused = f"Pausing {pause['paused_gib'].positive():.0f} GiB with contents, after the first time"
+    rows = [
+        [
+            "Growing from 64 MiB to 32 GiB, in 64 MiB steps",
+            "peak reserved within 1% of the final size",
+            f"{growth('in_place')}; doubling with a copy takes {growth('by_doubling')}",
+        ],
+        _pausing_row(pause, paused, "pause", "down"),
+        _pausing_row(pause, "Resuming it", "resume", "up"),
+        [
+            "Meanwhile, free to another process",
+            "95%",
+            f"{pause['share_free_to_another_process'].number():.0%}",
+        ],
+        [
+            "A graph from before the pause",
+            "the same bits",
+            sameness(pause["graph_gives_same_bits"]),
+        ],
+        [
+            "A workload that peaks 10% over its limit, with spill",
+            "the same result",
+            (
+                f"{sameness(spill['same_result'])}, in {spill['spilling_s'].positive():.2f} s "
+                f"against {spill['unlimited_s'].positive():.2f} with no limit"
+            ),
+        ],
+    ]
+    first = f"The first pause also pins its host memory, and takes {pause['pause_s'].positives()[0]:.1f} s."
+    return [table(["Case", "Target", "Measured"], rows, 3), first]

@@ -1,0 +1,47 @@
+"""From the parts that give one small table each."""
+
+from suite.reading import Node
+from suite.tables.markdown import MIB, fixed, table
+
+KERNELS = {
+    "the transpose": "Transpose, 8192 × 12288 floats",
+    "the matrix product": "Matrix product, 4096 × 4096 × 4096 in bfloat16",
+    "the TMA product": "TMA matrix-vector product, 98304 × 1024 floats",
+}
+
+
+def diagnostics(times: Node) -> list[str]:
+    rows = [[name.capitalize(), fixed(times[name].positive())] for name in times.names()]
+    return [table(["Diagnostics", "ns per call"], rows)]
+
+
+def smem(figures: Node) -> list[str]:
+    fields = {"ms": 4, "by_hand_ms": 4, "registers": 0, "by_hand_registers": 0}
+    rows = [
+        [
+            title,
+            *(fixed(figures["kernels"][name][field].positive(), n) for field, n in fields.items()),
+        ]
+        for name, title in KERNELS.items()
+    ]
+    return [
+        table(["Kernel", "ms", "By hand, ms", "Registers", "By hand"], rows),
+        (
+            f"The transpose moves {figures['transpose_gb_s'].positive():.0f} GB/s, which is "
+            f"{figures['percent_of_copy'].positive():.1f}% of a device copy's rate; the target is 85%."
+        ),
+    ]
+
+
+def replay_scale(runs: Node) -> list[str]:
+    rows = [
+        [
+            run["format"].text(),
+            fixed(run["events"].positive()),
+            fixed(run["wall_s"].positive(), 2),
+            fixed(run["cpu_s"].positive(), 2),
+            fixed(run["peak_memory_bytes"].positive() / MIB),
+        ]
+        for run in runs
+    ]
+    return [table(["Format", "Events", "Wall, s", "CPU, s", "Peak memory, MiB"], rows)]
