@@ -131,6 +131,19 @@ TEST_P(DuringACapture, ASingleCopyAndABatchAreBothInTheGraph) {
   }
 }
 
+TEST_P(DuringACapture, ACopyThatTheGraphCannotHoldIsRefused) {
+  const SortedStream stream = new_stream();
+  const std::vector<std::uint8_t> source(kKiB, 1);
+  std::vector<std::uint8_t> target(kKiB, 0);
+  const raw::Copy copy{target.data(), source.data(), kKiB};
+
+  Graph graph(stream);
+  EXPECT_THROW(raw::memcpy_async(copy.to, copy.from, copy.bytes, stream), CaptureError);
+  EXPECT_THROW(raw::memcpy_batch_async({&copy, 1}, stream), CaptureError);
+  EXPECT_TRUE(graph.end());
+  EXPECT_TRUE(target == std::vector<std::uint8_t>(kKiB, 0));
+}
+
 MEMLANE_SCENARIO_IN(DuringACapture, every_gpu_setting());
 
 }  // namespace

@@ -22,6 +22,8 @@ TEST_F(TwoGpus, EachHaveTheirOwnPerThreadStream) {
   for (const bool bare : {false, true, false}) {
     for (const std::size_t bytes : {kSmallBlock, kLargeBlock}) {
       for (const Pool& pool : pools) {
+        // The handle means another stream in the context that is current.
+        const CurrentScope current(context_of(Device::cuda(1 - pool.device().index())));
         const Stream own = Stream::per_thread(pool.device());
         const Stream given = bare ? Stream(own.native()) : own;
         void* block = pool.allocate(bytes, given);
