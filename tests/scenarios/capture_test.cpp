@@ -81,6 +81,7 @@ TEST_P(DuringACapture, RunningOutIsAPlainErrorAndEverythingComesBack) {
     const SortedStream stream = new_stream();
     const SortedStream other = new_stream();
     void* kept = filled_block(pool, stream, 1, kLargeBlock);
+    void* small = filled_block(pool, stream, 4, kKiB);
     pool.trim();
     const std::size_t baseline = pool.stats().reserved_bytes;
     for (const std::size_t bytes : {kSmallBlock, kLargeBlock}) {
@@ -90,7 +91,8 @@ TEST_P(DuringACapture, RunningOutIsAPlainErrorAndEverythingComesBack) {
 
     Graph graph(stream);
     pool.deallocate(filled_block(pool, stream, 3, kSmallBlock), stream);
-    for (const std::size_t bytes : {kLimit - kMiB, 2 * kLimit}) {
+    // The first would fit if no byte were wasted, so the pool tries everything that it has.
+    for (const std::size_t bytes : {kLimit - kLargeBlock - kKiB, kLimit - kMiB, 2 * kLimit}) {
       EXPECT_THROW(static_cast<void>(pool.allocate(bytes, stream)), OutOfMemory);
     }
     if (ruined) graph.ruin();
@@ -101,7 +103,8 @@ TEST_P(DuringACapture, RunningOutIsAPlainErrorAndEverythingComesBack) {
     other->synchronize();
     pool.trim();
     EXPECT_EQ(pool.stats().reserved_bytes, baseline);
-    EXPECT_EQ(pool.stats().live_bytes, kLargeBlock);
+    EXPECT_EQ(pool.stats().live_bytes, kLargeBlock + kKiB);
+    EXPECT_TRUE(holds(stream, small, 4, kKiB));
     EXPECT_TRUE(holds(stream, kept, 1, kLargeBlock));
   }
 }
