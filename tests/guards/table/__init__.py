@@ -1,0 +1,11 @@
+"""Ways in which memory libraries have broken, each with the guards that prevent it here."""
+
+from table import boundaries, captures, requests, soak, streams
+
+SCENARIOS = [
+    *streams.SCENARIOS,
+    *requests.SCENARIOS,
+    *captures.SCENARIOS,
+    *boundaries.SCENARIOS,
+    *soak.SCENARIOS,
+]

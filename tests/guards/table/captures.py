@@ -1,0 +1,82 @@
+"""Calls during a graph capture."""
+
+from model import Edit, GoogleTest, Guard, Scenario
+
+SCENARIOS = [
+    Scenario(
+        "captured-event",
+        "The pool polls an event that was recorded in a capture.",
+        [
+            Guard(
+                "A use in a capture holds the block for the graph, and records no event.",
+                [
+                    Edit(
+                        "src/pool",
+                        "status = backend.capture_status(caller.stream);",
+                        "status = CaptureStatus::none;",
+                    )
+                ],
+                [
+                    GoogleTest(
+                        "DuringACapture.ABlockThatTheGraphUsesIsNeitherPolledNorReused/cuda_pages_owned"
+                    )
+                ],
+            ),
+            Guard(
+                "A late event is not kept if its stream was capturing, just before or just after.",
+                [Edit("src/pool", "may_be_capturing &&", "false &&")],
+                [GoogleTest("DuringACapture.AnotherThreadMayNeedWhatTheStreamFreedBefore")],
+            ),
+        ],
+    ),
+    Scenario(
+        "pressure-in-capture",
+        "Memory runs out during a capture.",
+        [
+            Guard(
+                "Events are polled in the relaxed mode.",
+                [
+                    Edit(
+                        "src/device/cuda",
+                        "bool ready() const override { const RelaxedScope relaxed(context_);",
+                        "bool ready() const override {",
+                    )
+                ],
+                [GoogleTest("DuringACapture.RunningOutIsAPlainErrorAndEverythingComesBack")],
+            ),
+            Guard(
+                "An abandoned capture's memory comes back.",
+                [Edit("src/pool", "capture.graph.expired()", "false")],
+                [GoogleTest("DuringACapture.RunningOutIsAPlainErrorAndEverythingComesBack")],
+            ),
+        ],
+    ),
+    Scenario(
+        "copy-not-in-graph",
+        "A copy is made once at the capture, or not at all.",
+        [
+            Guard(
+                "A copy or a batch is queued on the capturing stream.",
+                [
+                    Edit(
+                        "src/transfer/raw.cpp",
+                        "operation.queue(stream, 0, operation.size());",
+                        "operation.run({});",
+                    )
+                ],
+                [GoogleTest("DuringACapture.ASingleCopyAndABatchAreBothInTheGraph")],
+            ),
+            Guard(
+                "A copy that a graph cannot hold is refused.",
+                [
+                    Edit(
+                        "src/transfer",
+                        "operation.route() <= worst && operation.fits(backend)",
+                        "true",
+                    )
+                ],
+                [GoogleTest("DuringACapture.ACopyThatTheGraphCannotHoldIsRefused")],
+            ),
+        ],
+    ),
+]

@@ -1,0 +1,203 @@
+"""Memory that passes between streams and devices."""
+
+from model import Edit, GoogleTest, Guard, Scenario
+
+SCENARIOS = [
+    Scenario(
+        "third-stream",
+        "Memory freed under pending work passes through one stream to another.",
+        [
+            Guard(
+                "The rest of a split block keeps its stamp.",
+                [Edit("src/pool", "Block& rest = store_.split(*block, at);", "@ rest.stamp = {};")],
+                [GoogleTest("HandOver.TheWaitFollowsLargeBlocksThroughAMergeAndASplit")],
+            ),
+            Guard(
+                "A cache's segments go back with the stamp of its frees.",
+                [Edit("src/pool", "Stamp stamp{&lane.timeline, cache.tick()};", "Stamp stamp{};")],
+                [GoogleTest("HandOver.TheWaitFollowsSmallBlocksThroughAMergeAndASplit")],
+            ),
+            Guard(
+                "A page that moves brings its stamp.",
+                [
+                    Edit(
+                        "src/pool",
+                        "!follow(*page->holder, home, home + page_bytes_, order)",
+                        "false",
+                    )
+                ],
+                [GoogleTest("MovedPages.CarryTheWaitToTheirNewAddress")],
+            ),
+        ],
+    ),
+    Scenario(
+        "unmap-under-work",
+        "A trim comes right after a free whose work is still queued.",
+        [
+            Guard(
+                "A page is idle only once its work is over.",
+                [Edit("src/pool/heap.cpp", "order.is_over(stamp)", "true")],
+                [
+                    GoogleTest(
+                        "HandOver.ATrimRightAfterAFreeLeavesTheQueuedWriteItsMemory/cuda_pages_owned"
+                    )
+                ],
+            ),
+            Guard(
+                "A chunk with pending work stays.",
+                [Edit("src/pool/chunk_heap.cpp", "block.stamp.timeline != nullptr", "false")],
+                [
+                    GoogleTest(
+                        "HandOver.ATrimNeitherWaitsForAStalledWriteNorTakesItsMemory/cuda_chunks_owned"
+                    )
+                ],
+            ),
+        ],
+    ),
+    Scenario(
+        "reclaim-waits",
+        "A request waits for a stream whose memory it does not need.",
+        [
+            Guard(
+                "A request tries without waiting first, and again before it waits.",
+                [
+                    Edit(
+                        "src/pool", "if (void* pointer = attempt()) return pointer; for (", "for ("
+                    ),
+                    Edit(
+                        "src/pool",
+                        "if (device_is_full)",
+                        "for (const auto& event : pending) event->synchronize(); @",
+                    ),
+                ],
+                [GoogleTest("HandOver.AReclaimDoesNotWaitForAStreamThatItDoesNotNeed")],
+            ),
+            Guard(
+                "A late event is waited for only when the request would fail.",
+                [Edit("src/pool", "Timeline::has_own_fence(stamp.tick)", "true")],
+                [GoogleTest("HandOver.WorkQueuedAfterAFreeHoldsUpNoOtherStream")],
+            ),
+        ],
+    ),
+    Scenario(
+        "side-stream-download",
+        "A blocking download overtakes a slow write on the buffer's stream.",
+        [
+            Guard(
+                "A GPU's copy runs on the buffer's stream.",
+                [
+                    Edit(
+                        "src/transfer/blocking.cpp",
+                        "if (runner != nullptr) return",
+                        "if (false) return",
+                    )
+                ],
+                [
+                    GoogleTest(
+                        "HandOver.ABlockingDownloadSeesASlowWriteOnASideStream/cuda_pages_owned"
+                    )
+                ],
+            ),
+            Guard(
+                "A copy by the host waits for that stream.",
+                [Edit("src/transfer/blocking.cpp", "finish_stream(stream);")],
+                [GoogleTest("HandOver.ABlockingDownloadSeesASlowWriteOnASideStream/cpu_owned")],
+            ),
+        ],
+    ),
+    Scenario(
+        "dead-streams",
+        "Destroyed streams keep their memory, or their handles are used.",
+        [
+            Guard(
+                "Every lane's cache gives its segments back.",
+                [Edit("src/pool", "take_back_segments(lane, order, false);", ";")],
+                [GoogleTest("DeadStreams.LeaveTheirBlocksToTheDefaultStream")],
+            ),
+            Guard(
+                "The pool is told of a stream's end, and keeps its handle alive until then.",
+                [
+                    Edit("src/pool", "state.add_observer(observer);"),
+                    Edit("src/pool", "lane.keeper = state.keeper();"),
+                ],
+                [GoogleTest("DeadStreams.LeaveTheirBlocksToTheDefaultStream/cuda_pages_owned")],
+            ),
+        ],
+    ),
+    Scenario(
+        "recycled-handle",
+        "A new stream gets the handle of one that still has work.",
+        [
+            Guard(
+                "A bare stream is known by its id.",
+                [
+                    Edit(
+                        "src/pool",
+                        "backend.stream_id(caller.stream)",
+                        "reinterpret_cast<Address>(caller.stream)",
+                    )
+                ],
+                [GoogleTest("DeadStreams.AreNotMistakenForTheNextStreamWithTheirHandle")],
+            ),
+        ],
+    ),
+    Scenario(
+        "per-thread-streams",
+        "Blocks pass between per-thread streams and ordinary ones.",
+        [
+            Guard(
+                "A free finds the cache that the block came from.",
+                [Edit("src/pool", "owner = stock_.lane_at(address);", "owner = caller.lane;")],
+                [GoogleTest("PerThreadStreams.ExchangeBlocksWithSharedStreamsAcrossACleanUp")],
+            ),
+            Guard(
+                "Each thread's stream has its own id.",
+                [
+                    Edit(
+                        "src/device/cuda",
+                        "(stream == CU_STREAM_LEGACY) return UINT64_MAX",
+                        "(CurrentScope::is_special(stream)) return UINT64_MAX",
+                    )
+                ],
+                [
+                    GoogleTest(
+                        "PerThreadStreams.OfTwoThreadsAreNotMistakenForEachOther/cuda_pages_owned"
+                    )
+                ],
+            ),
+        ],
+    ),
+    Scenario(
+        "two-devices",
+        "One thread uses its per-thread stream on two GPUs.",
+        [
+            Guard(
+                "An event is recorded in its own device's context.",
+                [
+                    Edit(
+                        "src/device/cuda",
+                        "record(NativeStream stream) override { const StreamScope scope(context_, stream);",
+                        "record(NativeStream stream) override {",
+                    )
+                ],
+                [GoogleTest("TwoGpus.EachHaveTheirOwnPerThreadStream")],
+            ),
+        ],
+    ),
+    Scenario(
+        "other-device-current",
+        "A buffer is freed and its pool trimmed while another GPU is current.",
+        [
+            Guard(
+                "The pool's context is made current, whichever was before.",
+                [Edit("src/device/cuda", "previous_ == wanted", "previous_ != nullptr")],
+                [GoogleTest("TwoGpus.ATrimFollowsThePoolsDeviceAndNotTheCurrentOne")],
+            ),
+            Guard(
+                "The caller's context is put back.",
+                [Edit("src/device/cuda", "switched_ = true;")],
+                [GoogleTest("TwoGpus.ATrimFollowsThePoolsDeviceAndNotTheCurrentOne")],
+            ),
+        ],
+    ),
+]
