@@ -127,10 +127,11 @@ class Judge {
 
   void cold_time() {
     const auto mean = contest(mean_of(Figure::cold_ns), named(kTorchExpandable));
-    if (!mean) return;
-    add({"cold ns per call", "no slower than PyTorch's expandable segments (geometric mean)",
-         fixed(mean->own, 0) + " ns, " + mean->against()},
-        mean->ratio() <= 1, mean->all_ran);
+    Target target = {"cold ns per call",
+                     "no slower than PyTorch's expandable segments (geometric mean)"};
+    if (!mean) return add_unmeasured(target);
+    target.measured = fixed(mean->own, 0) + " ns, " + mean->against();
+    add(target, mean->ratio() <= 1, mean->all_ran);
   }
 
   void threads() {
@@ -149,7 +150,7 @@ class Judge {
   void instructions() {
     if (own_.live_blocks.empty()) return;
     Target target = {"instructions per call, from a thousand to a million live blocks",
-                     "within " + fixed(kMostInstructionSpread, 1) + " x", "-", Verdict::unmeasured};
+                     "within " + fixed(kMostInstructionSpread, 1) + " x"};
     std::vector<double> counts;
     for (const Findings& findings : own_.live_blocks) {
       const std::optional<LiveBlockCost>& cost = findings.live_blocks;
@@ -214,7 +215,8 @@ class Judge {
       held += holds(*each) ? 1 : 0;
       if (!worst || each->ratio() > worst->ratio()) worst = each;
     }
-    if (!worst) return;
+    if (readings.empty()) return;
+    if (!worst) return add_unmeasured(std::move(target));
     target.measured = share(held, readings.size()) + "; at worst " + worst->against();
     add(std::move(target), met, all_ran);
   }
@@ -224,6 +226,11 @@ class Judge {
     target.verdict = met && !all_ran ? Verdict::incomplete : verdict_for(met);
     if (device_ == DeviceType::cpu) target.verdict = Verdict::gpu_only;
     targets_.push_back(std::move(target));
+  }
+
+  /// So that a target does not vanish with the one peer that it names.
+  void add_unmeasured(Target target) {
+    if (device_ != DeviceType::cpu) targets_.push_back(std::move(target));
   }
 
   const Results& results_;
