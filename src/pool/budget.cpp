@@ -15,6 +15,13 @@ constexpr double kSlackStep = 0.005;
 constexpr double kMovesPerAllocation = 1.0 / 256;
 /// A burst of this many moves over that rate earns one step.
 constexpr double kMovesPerStep = 64;
+/// Large blocks of random sizes and lifetimes never repeat a layout, and keep above this rate.
+constexpr double kThrashingMovesPerAllocation = 1.0 / 32;
+/// About a quarter of a second of the driver's time, and far more than a program that does repeat
+/// itself spends on learning its layouts.
+constexpr double kMovesUntilThrashing = 4096;
+constexpr double kMostThrashingSlack = 1;
+constexpr double kThrashingStep = 0.08;
 /// Lets a pool that holds next to nothing give its streams a page each without moving any.
 constexpr std::size_t kLeastSpare = 4 * kMiB;
 
@@ -29,18 +36,36 @@ void Budget::note_peak(std::size_t bytes) noexcept {
   if (std::exchange(pool_peak_, bytes) != bytes) note_live(bytes);
 }
 
-void Budget::forget_above(std::size_t bytes) noexcept { peak_live_ = std::min(peak_live_, bytes); }
+void Budget::forget_above(std::size_t bytes) noexcept {
+  peak_live_ = std::min(peak_live_, bytes);
+  thrashing_moves_ = 0;
+  if (std::exchange(has_thrashed_, false)) slack_ = std::min(slack_, kMostSlack);
+}
 
-void Budget::note_activity(std::uint64_t allocations, std::uint64_t page_moves) noexcept {
+void Budget::note_activity(std::uint64_t allocations, const Ledger& ledger) {
   if (!adapts_) return;
-  excess_moves_ += static_cast<double>(page_moves - page_moves_);
-  excess_moves_ -= static_cast<double>(allocations - allocations_) * kMovesPerAllocation;
-  excess_moves_ = std::max(excess_moves_, 0.0);
-  allocations_ = allocations;
-  page_moves_ = page_moves;
-  if (excess_moves_ < kMovesPerStep) return;
-  excess_moves_ = 0;
-  slack_ = std::min(slack_ + kSlackStep, kMostSlack);
+  const auto calls = static_cast<double>(allocations - std::exchange(allocations_, allocations));
+  const auto moves =
+      static_cast<double>(ledger.page_moves - std::exchange(page_moves_, ledger.page_moves));
+  thrashing_moves_ = std::max(thrashing_moves_ + moves - calls * kThrashingMovesPerAllocation, 0.0);
+  // Without aliases even a repeated layout keeps moving pages, so the rate would prove nothing.
+  if (ledger.traits.aliasing && thrashing_moves_ >= kMovesUntilThrashing) has_thrashed_ = true;
+  frequent_moves_ = std::max(frequent_moves_ + moves - calls * kMovesPerAllocation, 0.0);
+  if (frequent_moves_ < kMovesPerStep) return;
+  frequent_moves_ = 0;
+  if (slack_ < kMostSlack) {
+    slack_ = std::min(slack_ + kSlackStep, kMostSlack);
+  } else if (has_thrashed_) {
+    const double wider = std::min(slack_ + kThrashingStep, kMostThrashingSlack);
+    if (has_plenty(wider, ledger)) slack_ = wider;
+  }
+}
+
+bool Budget::has_plenty(double slack, const Ledger& ledger) const {
+  // Speed may take no more memory than it leaves to others.
+  const double wanted = static_cast<double>(peak_live_) * (1 + slack);
+  const auto within_reach = static_cast<double>(ledger.reserved + ledger.available());
+  return wanted - static_cast<double>(peak_live_) <= within_reach - wanted;
 }
 
 std::size_t Budget::bytes() const noexcept {

@@ -4,10 +4,12 @@
 #include <cstdint>
 #include <optional>
 
+#include "pool/ledger.hpp"
+
 namespace memlane::detail {
 
-/// How much a pool reserves before it moves pages instead: a little over peak live, and a little
-/// more while moves are frequent.
+/// How much a pool reserves before it moves pages instead: a little over peak live, a little more
+/// while moves are frequent, and much more once they have proved not to end.
 class Budget {
  public:
   /// With no `fixed_slack`, the slack adapts.
@@ -16,16 +18,18 @@ class Budget {
   void note_live(std::size_t bytes) noexcept;
   /// The pool's own peak. It counts only when it changes, since `forget_above` may have dropped it.
   void note_peak(std::size_t bytes) noexcept;
-  /// After a trim, a spike from before it is no reason to grow instead of moving pages.
+  /// After a trim, neither a spike nor thrashing from before it is a reason to grow.
   void forget_above(std::size_t bytes) noexcept;
   /// What will be live if the request at hand succeeds. Unlike a peak, it is not remembered.
   void expect_live(std::size_t bytes) noexcept { expected_live_ = bytes; }
-  /// Both counts are the pool's totals so far.
-  void note_activity(std::uint64_t allocations, std::uint64_t page_moves) noexcept;
+  /// `allocations` is the pool's total so far. It may ask the source how much memory is left.
+  void note_activity(std::uint64_t allocations, const Ledger& ledger);
 
   [[nodiscard]] std::size_t bytes() const noexcept;
 
  private:
+  [[nodiscard]] bool has_plenty(double slack, const Ledger& ledger) const;
+
   bool adapts_;
   double slack_;
   std::size_t peak_live_ = 0;
@@ -33,7 +37,9 @@ class Budget {
   std::size_t expected_live_ = 0;
   std::uint64_t allocations_ = 0;
   std::uint64_t page_moves_ = 0;
-  double excess_moves_ = 0;
+  double frequent_moves_ = 0;  // Each counts the moves above a rate.
+  double thrashing_moves_ = 0;
+  bool has_thrashed_ = false;
 };
 
 }  // namespace memlane::detail

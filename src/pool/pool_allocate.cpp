@@ -152,7 +152,7 @@ void* PoolCore::try_allocate(const Request& request, const Caller& caller) {
   if (caller.kind != Caller::Kind::captured) stock_.note_user(*caller.lane);
   Order order = stock_.begin_search(caller);
   Budget& budget = stock_.budget;
-  budget.note_activity(large_allocations_, stock_.ledger.page_moves);
+  budget.note_activity(large_allocations_, stock_.ledger);
   budget.note_peak(live_.peak());
   const std::size_t live_after = live_.estimate() + request.bytes;
   budget.expect_live(live_after);
