@@ -15,7 +15,7 @@ constexpr std::size_t kCoarseFrom = 32 * kCoarsePage;
 /// A large block seldom comes alone, and the sooner the change, the fewer small pages it strands.
 constexpr std::size_t kBlocksForeseen = 8;
 /// Under a limit, a partly used page can make a request fail, so pages are smaller still.
-constexpr std::size_t kPagesPerLimit = 256;
+constexpr std::size_t kPagesPerLimit = 512;
 /// Addresses are nearly free, and every spare one is a place where a moved page can stay mapped.
 constexpr std::size_t kAddressesPerByte = 4;
 constexpr std::size_t kPagesPerRegion = 2048;
