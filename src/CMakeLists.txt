@@ -26,8 +26,9 @@ endif()
 add_library(memlane SHARED $<TARGET_OBJECTS:memlane_objects>)
 add_library(memlane::memlane ALIAS memlane)
 memlane_compile_options(memlane)
+# The API only grows, but its structs do too, so each minor release is a new binary interface.
 set_target_properties(memlane PROPERTIES VERSION ${PROJECT_VERSION}
-                      SOVERSION ${PROJECT_VERSION_MAJOR})
+                      SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 target_include_directories(memlane PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(memlane PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 # Stream workers and the driver's callbacks run its code until the process ends.

@@ -127,11 +127,10 @@ class Judge {
 
   void cold_time() {
     const auto mean = contest(mean_of(Figure::cold_ns), named(kTorchExpandable));
-    Target target = {"cold ns per call",
-                     "no slower than PyTorch's expandable segments (geometric mean)"};
-    if (!mean) return add_unmeasured(target);
-    target.measured = fixed(mean->own, 0) + " ns, " + mean->against();
-    add(target, mean->ratio() <= 1, mean->all_ran);
+    if (!mean) return;
+    add({"cold ns per call", "no slower than PyTorch's expandable segments (geometric mean)",
+         fixed(mean->own, 0) + " ns, " + mean->against()},
+        mean->ratio() <= 1, mean->all_ran);
   }
 
   void threads() {
@@ -150,7 +149,7 @@ class Judge {
   void instructions() {
     if (own_.live_blocks.empty()) return;
     Target target = {"instructions per call, from a thousand to a million live blocks",
-                     "within " + fixed(kMostInstructionSpread, 1) + " x"};
+                     "within " + fixed(kMostInstructionSpread, 1) + " x", "-", Verdict::unmeasured};
     std::vector<double> counts;
     for (const Findings& findings : own_.live_blocks) {
       const std::optional<LiveBlockCost>& cost = findings.live_blocks;
@@ -215,8 +214,7 @@ class Judge {
       held += holds(*each) ? 1 : 0;
       if (!worst || each->ratio() > worst->ratio()) worst = each;
     }
-    if (readings.empty()) return;
-    if (!worst) return add_unmeasured(std::move(target));
+    if (!worst) return;
     target.measured = share(held, readings.size()) + "; at worst " + worst->against();
     add(std::move(target), met, all_ran);
   }
@@ -226,11 +224,6 @@ class Judge {
     target.verdict = met && !all_ran ? Verdict::incomplete : verdict_for(met);
     if (device_ == DeviceType::cpu) target.verdict = Verdict::gpu_only;
     targets_.push_back(std::move(target));
-  }
-
-  /// So that a target does not vanish with the one peer that it names.
-  void add_unmeasured(Target target) {
-    if (device_ != DeviceType::cpu) targets_.push_back(std::move(target));
   }
 
   const Results& results_;

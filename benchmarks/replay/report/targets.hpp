@@ -19,8 +19,8 @@ enum class Verdict {
 struct Target {
   std::string figure;
   std::string goal;
-  std::string measured = "-";
-  Verdict verdict = Verdict::unmeasured;
+  std::string measured = {};
+  Verdict verdict = Verdict::missed;
 };
 
 /// The targets for which the run has the data, against the peers of that type of device.

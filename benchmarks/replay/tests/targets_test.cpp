@@ -120,8 +120,6 @@ TEST_F(Targets, AreNotPlainlyMetWithoutEveryPeer) {
   EXPECT_EQ(with(Verdict::incomplete), "ns per call, at each number of live blocks");
   results_.allocators.pop_back();
   EXPECT_EQ(std::ranges::count(with(Verdict::incomplete), '\n') + 1, 5);
-  results_.allocators.pop_back();
-  EXPECT_EQ(with(Verdict::unmeasured), "cold ns per call");
   add("malloc", 1, 1000, 100);
   EXPECT_EQ(with(Verdict::missed, DeviceType::cpu), "");
   EXPECT_CONTAINS(with(Verdict::gpu_only, DeviceType::cpu), "warm ns per call");

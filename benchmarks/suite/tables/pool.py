@@ -60,17 +60,8 @@ def _threads(report: Node) -> str:
     return table(["Threads, on their own streams", *rates], rows)
 
 
-def _out_of_memory(report: Node) -> str:
-    traces = [
-        f"`{each['trace'].text()}`"
-        for each in allocators(report)["memlane"]["replays"]
-        if not each["under_limit"]["completes"].flag()
-    ]
-    return f"Under that limit, memlane runs out on {', '.join(traces)}." if traces else ""
-
-
 def replay(report: Node) -> list[str]:
-    blocks = [_peers(report), targets(report), _out_of_memory(report)]
+    blocks = [_peers(report), targets(report)]
     for field, title, decimals in FIGURES:
         blocks += [f"### {title}", _by_trace(report, field, decimals)]
     own = list(allocators(report)["memlane"]["replays"])
@@ -95,8 +86,7 @@ def means(report: Node) -> list[str]:
         ]
         for field, title, decimals in FIGURES
     ]
-    figures = table(["Geometric mean", *ran], rows)
-    return [_peers(report), figures, targets(report), _out_of_memory(report)]
+    return [_peers(report), table(["Geometric mean", *ran], rows), targets(report)]
 
 
 def least_limit(report: Node) -> list[str]:

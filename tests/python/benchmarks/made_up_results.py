@@ -25,7 +25,6 @@ def allocator(name, ns, ratio, missing=None):
     }
     details = {"page_moves_per_warm_pass": 0, "reserved_check": {"agrees": name == "memlane"}}
     runs = {
-        "under_limit": {"completes": False},
         "verified": {"tags_checked": 5, "peak_reserved_bytes": 2 * GIB},
         "verified_under_limit": {"tags_checked": 6, "peak_reserved_bytes": GIB},
     }

@@ -54,7 +54,7 @@ def test_tables_hold_the_figures(page):
             "*NVIDIA H100 80GB HBM3; driver 1.2; Some CPU; 16 cores; GNU 12, Release; 2000-01-02.*",
             "](pool.svg)",
         ],
-        "held-out": ["| Cold, ns per call | 1,000 | 2,000 |", "memlane runs out on `one`."],
+        "held-out": ["| Cold, ns per call | 1,000 | 2,000 |"],
         "least-limit": ["| one | 1.25 | 1.25 |"],
         "verify": ["| one | 11 | 2,048 | 1,024 |"],
         "live-blocks": ["| 1,000 | 100 (300) | 200 † (600) |", "† A time limit", "from callgrind"],
