@@ -13,8 +13,7 @@ namespace memlane::detail {
 class ChunkHeap final : public Heap {
  public:
   /// With `pass_through`, every plan is a new chunk of just the size asked for.
-  ChunkHeap(Ledger& ledger, bool pass_through) noexcept
-      : Heap(ledger, 0), pass_through_(pass_through) {}
+  ChunkHeap(Ledger& ledger, bool pass_through) : Heap(ledger, 0), pass_through_(pass_through) {}
   ~ChunkHeap() override;
 
   Plan plan(Extent extent, std::size_t room, const Order& order, Patience patience) override;

@@ -82,7 +82,7 @@ class Heap {
   virtual void release_idle(std::size_t bytes, const Order& order) = 0;
 
  protected:
-  Heap(Ledger& ledger, std::size_t page_bytes) noexcept
+  Heap(Ledger& ledger, std::size_t page_bytes)
       : ledger_(ledger), page_bytes_(page_bytes), placement_(ranges_, page_bytes) {}
 
   /// Returns the pages of a free block that touch a range to their lowest addresses.

@@ -28,6 +28,9 @@ struct alignas(kCacheLine) Lane {
   // Under the pool's lock.
   std::shared_ptr<const void> keeper;  ///< Keeps the timeline's kept handle valid.
   std::vector<std::uint64_t> waited;   ///< By timeline: the tick that this stream has waited for.
+  // For `PostponedFrees`: its blocks, linked by `bin_next`, and the latest of its stamps here.
+  Block* postponed = nullptr;
+  std::uint64_t postponed_tick = 0;
 };
 
 /// The stream of one call.
@@ -63,6 +66,10 @@ struct Caller {
     return make_stamp(prompt);
   }
 
+  /// A ruined capture counts.
+  [[nodiscard]] bool is_in_capture() const noexcept {
+    return kind == Kind::captured || before_capture != nullptr;
+  }
   /// Whether the block was handed out to this stream in the capture under way.
   [[nodiscard]] bool has_captured(const Block& block) const noexcept {
     return kind == Kind::captured && block.stamp.timeline == &lane->timeline &&

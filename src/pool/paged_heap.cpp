@@ -5,8 +5,7 @@
 
 namespace memlane::detail {
 
-PagedHeap::PagedHeap(Ledger& ledger, std::size_t page_bytes, std::size_t region_bytes,
-                     bool movable) noexcept
+PagedHeap::PagedHeap(Ledger& ledger, std::size_t page_bytes, std::size_t region_bytes, bool movable)
     : Heap(ledger, page_bytes),
       region_bytes_(region_bytes),
       mobility_(!movable                 ? Mobility::fixed
@@ -221,7 +220,11 @@ Block& PagedHeap::grow(Block* block, std::size_t size) {
 void PagedHeap::shrink(Block& block, std::size_t size, const Order& order) {
   ranges_.reserve(1, nullptr);
   ranges_.put(ranges_.store().split(block, block.address + size), {});
-  release_idle(reserved(), order);
+  try {
+    release_idle(reserved(), order);
+  } catch (const std::bad_alloc&) {
+    // The block has shrunk, and its pages go with a later trim.
+  }
 }
 
 void PagedHeap::evict(Page& page) noexcept {

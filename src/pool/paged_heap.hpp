@@ -14,8 +14,7 @@ namespace memlane::detail {
 class PagedHeap final : public Heap {
  public:
   /// The first region has `region_bytes` of addresses, and each later one twice the last.
-  PagedHeap(Ledger& ledger, std::size_t page_bytes, std::size_t region_bytes,
-            bool movable) noexcept;
+  PagedHeap(Ledger& ledger, std::size_t page_bytes, std::size_t region_bytes, bool movable);
   ~PagedHeap() override;
 
   Plan plan(Extent extent, std::size_t room, const Order& order, Patience patience) override;

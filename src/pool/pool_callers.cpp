@@ -4,6 +4,7 @@
 #include <memlane/error.hpp>
 
 #include "device/cpu/cpu_backend.hpp"
+#include "device/cpu/work_queue.hpp"
 #include "pool/pool_core.hpp"
 
 namespace memlane::detail {
@@ -21,6 +22,14 @@ std::uint64_t handle_key(NativeStream stream) noexcept {
   const void* identity = stream;
   if (stream == handle_of(DefaultStream::per_thread)) identity = &this_thread;
   return reinterpret_cast<Address>(identity) << 1 | 1;
+}
+
+bool can_wait_for(Backend& backend, const Stream& stream) {
+  const Backend* named = Access::backend(stream);
+  if (named != nullptr && named != &backend) return false;
+  backend.check_stream(stream.native());
+  return backend.capture_status(stream.native()) == CaptureStatus::none &&
+         !WorkQueue::on_a_worker();
 }
 
 }  // namespace
@@ -97,9 +106,14 @@ Backend& PoolCore::backend_of(const Stream& stream) const {
   return tells_its_device ? Access::backend(stream.device()) : backend_;
 }
 
-void PoolCore::identify_for_free(Caller& caller, const Stream& stream) {
+void PoolCore::identify_for_free(Caller& caller, const Stream& given) {
+  const Stream& stream = given ? given : default_stream_;
   try {
-    identify(backend_, caller, stream ? stream : default_stream_, "deallocate", nullptr);
+    identify(backend_, caller, stream, "deallocate", nullptr);
+  } catch (const std::bad_alloc&) {
+    if (caller.lane != nullptr || !can_wait_for(backend_, stream)) throw;
+    backend_.synchronize(stream.native());
+    caller.lane = &lanes_.host();
   } catch (const DeviceError& error) {
     if (!backend_.is_fatal(error.code())) throw;
     const Guard guard(*this);

@@ -139,7 +139,11 @@ void PoolCore::set_limit(std::optional<std::size_t> limit) {
     stock_.limit = limit;
   }
   if (is_watching(Watcher::recorder)) recording::note_facts(stock_.ledger.subject, facts());
-  if (limit) trim(*limit);
+  try {
+    if (limit) trim(*limit);
+  } catch (const std::bad_alloc&) {
+    // The limit holds, and what is idle above it goes with a later trim.
+  }
 }
 
 void PoolCore::set_callback(OutOfMemoryCallback callback) {
@@ -167,7 +171,7 @@ bool PoolCore::find_pending(Events& events) {
     first = std::min(first, stamp.tick);
     last = std::max(last, stamp.tick);
   });
-  bool complete = true;
+  bool complete = stock_.postponed.empty();
   for (const auto& [timeline, span] : spans) {
     for (const std::uint64_t tick : {span.first, span.second}) {
       auto event = timeline->lend_fence(tick).event;

@@ -115,6 +115,7 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   /// For a pool with no handle left: true if it may now be destroyed. With `may_wait` it first
   /// waits for the work on its memory. A graph that is alive keeps it.
   [[nodiscard]] bool wind_down(bool may_wait) noexcept;
+  PoolCore* next_ownerless = nullptr;  ///< The registry's.
 
  private:
   /// Holds the pool's lock, and afterwards destroys what was discarded under it.
@@ -180,7 +181,8 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
                 ArenaState* arena);
   void identify_bare(Backend& backend, Caller& caller, const char* operation);
   [[nodiscard]] Backend& backend_of(const Stream& stream) const;
-  void identify_for_free(Caller& caller, const Stream& stream);
+  /// If the host has no memory for a new lane, it waits for the stream, and the caller is the host.
+  void identify_for_free(Caller& caller, const Stream& given);
   void stream_closing(std::uint64_t serial) noexcept override;
 
   [[nodiscard]] bool is_watched() const noexcept {
@@ -259,6 +261,7 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   [[nodiscard]] bool free_unshared(Lane& lane, Address address, Stamp stamp);
   void free_large(BlockTable::Entry& entry, const Caller& caller, Stamp stamp);
   void forget_large(BlockTable::Entry& entry) noexcept;
+  [[gnu::cold]] void postpone_free(Address address, const Caller& caller, Stamp stamp);
   [[noreturn]] void reject(const char* operation, Address address) const;
   /// Runs `visit` on the live block at `address` under the locks that guard it; false if none.
   template <typename Visit>

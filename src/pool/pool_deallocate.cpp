@@ -138,7 +138,7 @@ void PoolCore::take_back_surplus(Lane& owner) noexcept {
   }
 }
 
-void PoolCore::free_under_lock(Address address, const Caller& caller, Stamp stamp) {
+void PoolCore::free_under_lock(Address address, const Caller& caller, Stamp stamp) try {
   const Guard guard(*this);
   if (BlockTable::Entry& entry = large_blocks_.find(address); entry.block != nullptr) {
     return free_large(entry, caller, stamp);
@@ -162,7 +162,26 @@ void PoolCore::free_under_lock(Address address, const Caller& caller, Stamp stam
     });
   }
   block.uses = uses && !uses->empty() ? std::move(uses) : nullptr;
-  block.uses ? cache.hold(block) : cache.free(block, 0);
+  if (!block.uses) return cache.free(block, 0);
+  cache.withdraw(block);
+  cache.hold(block);
+} catch (const std::bad_alloc&) {
+  postpone_free(address, caller, stamp);
+}
+
+void PoolCore::postpone_free(Address address, const Caller& caller, Stamp stamp) {
+  const bool found = with_block(address, [&](Block& block) {
+    Lane* owner = block.region == nullptr ? stock_.lane_at(address) : nullptr;
+    if (owner != nullptr) {
+      live_.remove_small(block.requested);
+      owner->cache.withdraw(block);
+    } else {
+      live_.remove_large(block.requested);
+      large_blocks_.erase(large_blocks_.find(address));
+    }
+    stock_.postponed.add(block, owner, {stamp, work_before_capture(block, caller)});
+  });
+  if (!found) reject("deallocate", address);
 }
 
 inline void PoolCore::free_large(BlockTable::Entry& entry, const Caller& caller, Stamp stamp) {

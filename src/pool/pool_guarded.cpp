@@ -19,7 +19,7 @@ void* PoolCore::allocate_guarded(std::size_t bytes, const Stream& stream, std::s
   {
     Caller caller;
     identify(backend_, caller, stream, "allocate", nullptr);
-    if (caller.kind == Caller::Kind::captured || caller.before_capture != nullptr) return nullptr;
+    if (caller.is_in_capture()) return nullptr;
   }
   const std::size_t multiple = std::max(alignment, kDefaultAlignment);
   const std::size_t rounded = align_up(std::max<std::size_t>(bytes, 1), multiple);
@@ -82,16 +82,15 @@ void PoolCore::take_back_plot(const Plot& plot) {
 }
 
 bool PoolCore::release_guarded(Address address, const Stream& stream) {
-  if (stream) {
-    Caller caller;
-    identify_for_free(caller, stream);  // It rejects another device's stream.
-  }
+  Caller caller;
+  if (stream) identify_for_free(caller, stream);  // It rejects another device's stream.
   try {
-    return sentry_->release(address, stream);
+    if (caller.is_in_capture()) sentry_->record_use(address, backend_, stream);
   } catch (const DeviceError& error) {
     if (!backend_.is_fatal(error.code())) throw;
-    return true;
   }
+  const bool is_ordinary = caller.kind == Caller::Kind::kept || caller.kind == Caller::Kind::bare;
+  return sentry_->release(address, is_ordinary ? stream : Stream());
 }
 
 std::vector<std::string> PoolCore::check_guards() {

@@ -75,8 +75,21 @@ std::size_t PoolCore::pause(const PauseOptions& options) try {
     end_pause(pause);
     throw;
   }
-  for (const auto& [address, each] : pause->pages) {
-    if (each.saved) copier.finish_saving(each.saved.get(), address, each.heap->page_bytes());
+  for (auto next = pause->pages.begin(); next != pause->pages.end(); ++next) {
+    const auto& [address, each] = *next;
+    try {
+      if (each.saved) copier.finish_saving(each.saved.get(), address, each.heap->page_bytes());
+    } catch (...) {
+      copier.abandon();
+      if (next == pause->pages.begin()) {
+        end_pause(pause);
+        throw;
+      }
+      // Bringing back the pages that have gone could fail too. So the pause stands, and the rest of
+      // its pages stay where they are.
+      pause->pages.erase(next, pause->pages.end());
+      break;
+    }
     const Guard guard(*this);
     each.heap->evict(*each.page);
   }

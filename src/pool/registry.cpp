@@ -1,8 +1,8 @@
 #include "pool/registry.hpp"
 
+#include <map>
 #include <mutex>
 #include <utility>
-#include <vector>
 
 #include "pool/diagnostics.hpp"
 #include "pool/pool_core.hpp"
@@ -17,10 +17,19 @@ class Registry final : private ForkParticipant {
     static constinit Immortal<Registry> registry;
     return registry.get([] { return new Registry; });
   }
+  /// Null if there is no memory to make it, and so no pool either.
+  static Registry* existing() noexcept {
+    try {
+      return &instance();
+    } catch (const std::bad_alloc&) {
+      return nullptr;
+    }
+  }
 
   SpinLock lock;
-  std::vector<std::weak_ptr<PoolCore>> owned;
-  std::vector<PoolCore*> ownerless;
+  std::map<std::uint64_t, std::weak_ptr<PoolCore>> owned;  ///< In the order of their making.
+  std::uint64_t pools_opened = 0;
+  PoolCore* ownerless = nullptr;  ///< Linked by `next_ownerless`.
 
  private:
   void before_fork() noexcept override { lock.lock(); }
@@ -29,18 +38,13 @@ class Registry final : private ForkParticipant {
   ForkRegistration registration_{*this, ForkRank::pool_registry};
 };
 
-void retire(PoolCore* pool, bool may_wait) noexcept {
+void retire(Registry& registry, PoolCore* pool, bool may_wait) noexcept {
   if (pool->wind_down(may_wait)) {
     delete pool;
     return;
   }
-  try {
-    Registry& registry = Registry::instance();
-    const std::lock_guard guard(registry.lock);
-    registry.ownerless.push_back(pool);
-  } catch (const std::bad_alloc&) {
-    // Leaking it is safe; freeing it is not.
-  }
+  const std::lock_guard guard(registry.lock);
+  pool->next_ownerless = std::exchange(registry.ownerless, pool);
 }
 
 }  // namespace
@@ -49,37 +53,38 @@ std::shared_ptr<PoolCore> open_pool(const Device& device, PoolOptions options,
                                     std::shared_ptr<MemorySource> source) {
   Access::backend(device).require_usable("Pool");
   read_diagnostic_settings();
+  Registry& registry = Registry::instance();
   reap_pools();
   std::shared_ptr<PoolCore> pool(new PoolCore(device, std::move(options), std::move(source)),
-                                 [](PoolCore* last) { retire(last, true); });
-  Registry& registry = Registry::instance();
+                                 [&registry](PoolCore* last) { retire(registry, last, true); });
   const std::lock_guard guard(registry.lock);
-  std::erase_if(registry.owned, [](const auto& entry) { return entry.expired(); });
-  registry.owned.push_back(pool);
+  std::erase_if(registry.owned, [](const auto& entry) { return entry.second.expired(); });
+  registry.owned.emplace(++registry.pools_opened, pool);
   return pool;
 }
 
 void reap_pools() noexcept {
-  std::vector<PoolCore*> ownerless;
-  try {
-    Registry& registry = Registry::instance();
-    const std::lock_guard guard(registry.lock);
-    ownerless.swap(registry.ownerless);
-  } catch (const std::bad_alloc&) {
-    return;
-  }
-  for (PoolCore* pool : ownerless) retire(pool, false);
+  Registry* registry = Registry::existing();
+  if (registry == nullptr) return;
+  PoolCore* pool = [&] {
+    const std::lock_guard guard(registry->lock);
+    return std::exchange(registry->ownerless, nullptr);
+  }();
+  while (pool != nullptr) retire(*registry, std::exchange(pool, pool->next_ownerless), false);
 }
 
 void for_each_pool(const std::function<void(PoolCore&)>& visit) {
-  std::vector<std::weak_ptr<PoolCore>> owned;
-  {
-    Registry& registry = Registry::instance();
-    const std::lock_guard guard(registry.lock);
-    owned = registry.owned;
-  }
-  for (const auto& entry : owned) {
-    if (const std::shared_ptr<PoolCore> pool = entry.lock()) visit(*pool);
+  Registry* registry = Registry::existing();
+  for (std::uint64_t last = 0; registry != nullptr;) {
+    std::shared_ptr<PoolCore> pool;
+    {
+      const std::lock_guard guard(registry->lock);
+      const auto next = registry->owned.upper_bound(last);
+      if (next == registry->owned.end()) return;
+      last = next->first;
+      pool = next->second.lock();
+    }
+    if (pool) visit(*pool);
   }
 }
 

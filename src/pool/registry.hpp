@@ -21,7 +21,7 @@ void reap_pools() noexcept;
 /// Has the other pools of the same device and kind release their idle memory. No lock may be held.
 void trim_pools_beside(const PoolCore& pool);
 
-/// Visits the pools that have a handle, with no lock held.
+/// Visits the pools that have a handle, with no lock held. It needs no memory.
 void for_each_pool(const std::function<void(PoolCore&)>& visit);
 
 }  // namespace memlane::detail

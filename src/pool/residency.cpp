@@ -89,6 +89,7 @@ void mark_paused(const std::vector<Interval>& intervals) {
 }
 
 void unmark_paused(Interval interval) noexcept {
+  if (!is_anything_paused()) return;  // The table may not even have been made.
   const std::lock_guard guard(residency_lock());
   residency().paused.erase(interval.begin);
   paused_interval_count.store(residency().paused.size());

@@ -44,6 +44,7 @@ Stock::Stock(MemorySource& source, const PoolSettings& settings, Lanes& lanes)
       budget(settings.slack),
       main(ledger, backing, true),
       arenas(ledger, backing, lanes),
+      postponed(lanes),
       lanes_(lanes) {
   if (MemorySource* host = settings.spill ? source.spill_source() : nullptr) spill.emplace(*host);
 }
@@ -51,6 +52,7 @@ Stock::Stock(MemorySource& source, const PoolSettings& settings, Lanes& lanes)
 Order Stock::begin_search(const Caller& caller) noexcept {
   lanes_.release_closed(ledger.discards);
   arenas.sweep();
+  postponed.retry();
   return {caller, lanes_.next_round(), stream_waits};
 }
 

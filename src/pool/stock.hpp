@@ -11,6 +11,7 @@
 #include "pool/budget.hpp"
 #include "pool/lanes.hpp"
 #include "pool/paged_heap.hpp"
+#include "pool/postponed_frees.hpp"
 #include "pool/settings.hpp"
 #include "pool/space.hpp"
 #include "pool/spill.hpp"
@@ -25,7 +26,7 @@ class Stock {
 
   Stock(MemorySource& source, const PoolSettings& settings, Lanes& lanes);
 
-  /// Starts a search: brings the lanes and arenas up to date.
+  /// Starts a search: brings the lanes, arenas and postponed frees up to date.
   [[nodiscard]] Order begin_search(const Caller& caller) noexcept;
 
   /// A block from one of the heaps of `space`, or null. `from` is the one that suits it.
@@ -86,6 +87,7 @@ class Stock {
   Budget budget;
   Space main;
   Arenas arenas;
+  PostponedFrees postponed;
   std::optional<Spill> spill;
   std::uint64_t stream_waits = 0;
 

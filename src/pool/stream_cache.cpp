@@ -44,9 +44,12 @@ Block& StreamCache::allocate_from(Block& block, Extent extent, std::size_t reque
   return count_live(cut, requested);
 }
 
-void StreamCache::hold(Block& block) noexcept {
+void StreamCache::withdraw(Block& block) noexcept {
   known_.erase(known_.find(block.address));
   live_bytes_ -= block.requested;
+}
+
+void StreamCache::hold(Block& block) noexcept {
   block.state = BlockState::held;
   block.bin_next = held_;
   held_ = &block;

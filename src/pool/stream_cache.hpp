@@ -73,7 +73,9 @@ class StreamCache {
     ++recent_count_;
   }
 
-  /// Frees a live block once the work in its `uses` is out of the way.
+  /// Ends a block's life, and leaves it taken until `hold`.
+  void withdraw(Block& block) noexcept;
+  /// Frees a withdrawn block once the work in its `uses` is out of the way.
   void hold(Block& block) noexcept;
   /// Keeps a free or held block out of use until `stamp` is over too.
   void withhold(Block& block, Stamp stamp);

@@ -5,18 +5,14 @@
 #include <utility>
 
 namespace memlane::detail {
-namespace {
 
-/// After a device error nothing is proven over, so the memory is never reused.
-bool has_passed(const Timeline::Fence& fence) noexcept {
+bool has_passed(const NativeEvent& event) noexcept {
   try {
-    return fence.event->ready();
+    return event.ready();
   } catch (...) {
     return false;
   }
 }
-
-}  // namespace
 
 void Timeline::follow(Backend* backend, NativeStream kept) noexcept {
   const std::lock_guard guard(lock_);
@@ -104,10 +100,11 @@ Timeline::Fence Timeline::lend_fence(std::uint64_t tick) noexcept {
 void Timeline::poll() noexcept {
   if (fences_.empty() || backend_->is_lost()) return;
   // Most often the stream has passed every fence or none.
+  const auto is_past = [](const Fence& fence) { return has_passed(*fence.event); };
   auto pending = fences_.end();
-  if (!has_passed(fences_.back())) {
-    if (fences_.size() == 1 || !has_passed(fences_.front())) return;
-    pending = std::partition_point(fences_.begin() + 1, fences_.end() - 1, has_passed);
+  if (!is_past(fences_.back())) {
+    if (fences_.size() == 1 || !is_past(fences_.front())) return;
+    pending = std::partition_point(fences_.begin() + 1, fences_.end() - 1, is_past);
   }
   completed_.store((pending - 1)->tick, std::memory_order_release);
   std::for_each(fences_.begin(), pending, [&](Fence& fence) { recycle(fence); });

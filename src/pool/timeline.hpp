@@ -14,6 +14,9 @@
 
 namespace memlane::detail {
 
+/// False if the driver cannot tell: after a device error nothing is proven over.
+[[nodiscard]] bool has_passed(const NativeEvent& event) noexcept;
+
 /// A fence is a recorded event, and has an even tick. An odd tick stands for work that no fence
 /// was recorded for: the next fence covers it, along with whatever was queued meanwhile.
 ///

@@ -58,23 +58,24 @@ bool holds_other_data(const std::filesystem::path& path) {
 
 }  // namespace
 
-Output::Output(std::filesystem::path path, Claim claim) : path_(std::move(path)) {
+Output::Output(std::filesystem::path path, Claim claim) : Output(std::move(path)) {
   if (path_.native().find('\0') != std::string::npos) fail("open", EINVAL);
   descriptor_ = open(path_.c_str(), kOpenFlags, kFileMode);
   if (descriptor_ < 0) fail("open", errno);
   if (!take(claim)) {
-    close(descriptor_);
+    close(std::exchange(descriptor_, -1));
     if (claim == Claim::or_fail) fail("share", EBUSY);
     open_beside();
   } else if (holds_other_data(path_)) {
-    close(descriptor_);
     throw FileError("cannot record over " + quote(path_.native()) +
                         ": it is not a recording; remove it or choose another name",
                     std::make_error_code(std::errc::file_exists));
   }
 }
 
-Output::~Output() { close(descriptor_); }
+Output::~Output() {
+  if (descriptor_ >= 0) close(descriptor_);
+}
 
 // The lock lasts until the file is closed, however the process ends.
 bool Output::take(Claim claim) {

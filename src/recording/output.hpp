@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <string_view>
+#include <utility>
 
 namespace memlane::detail::recording {
 
@@ -27,6 +28,9 @@ class Output {
   void restart();
 
  private:
+  /// The public constructor delegates to this one, so that the destructor follows its failures.
+  explicit Output(std::filesystem::path path) noexcept : path_(std::move(path)) {}
+
   [[nodiscard]] bool take(Claim claim);
   void open_beside();
   [[noreturn]] void fail(const char* action, int code) const;

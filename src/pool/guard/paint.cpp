@@ -2,8 +2,6 @@
 
 #include <cstring>
 
-#include <memlane/error.hpp>
-
 #include "device/cpu/shadow.hpp"
 
 namespace memlane::detail {
@@ -46,15 +44,12 @@ void Painter::finish() {
   done_->synchronize();
 }
 
-bool Painter::paint_after(NativeStream stream, Span span, Paint paint) const {
+bool Painter::paint_after(NativeStream stream, Span span, Paint paint) const noexcept try {
   if (span.bytes == 0) return true;
+  if (backend_.capture_status(stream) != CaptureStatus::none) return false;
   if (gpu_ != nullptr) {
-    try {
-      gpu_->fill(reinterpret_cast<void*>(span.address), static_cast<std::byte>(paint), span.bytes,
-                 stream);
-    } catch (const CaptureError&) {
-      return false;
-    }
+    gpu_->fill(reinterpret_cast<void*>(span.address), static_cast<std::byte>(paint), span.bytes,
+               stream);
   } else if (backend_.known_idle(stream)) {
     paint_on_host(span, paint);
   } else if (backend_.type() == DeviceType::cpu) {
@@ -63,6 +58,8 @@ bool Painter::paint_after(NativeStream stream, Span span, Paint paint) const {
     return false;
   }
   return true;
+} catch (...) {
+  return false;
 }
 
 const std::byte* Painter::read(Span span) {

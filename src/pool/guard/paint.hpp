@@ -36,8 +36,8 @@ class Painter {
   /// The bytes are there after `finish`.
   void paint(Span span, Paint paint);
   void finish();
-  /// Paints after the work so far on a stream that is not capturing. False if it cannot.
-  [[nodiscard]] bool paint_after(NativeStream stream, Span span, Paint paint) const;
+  /// Paints after the work so far on a stream. False if it cannot, as during a capture.
+  [[nodiscard]] bool paint_after(NativeStream stream, Span span, Paint paint) const noexcept;
 
   /// From the first byte that differs to the last. On a GPU, only the ends of a long span are read.
   [[nodiscard]] std::optional<Span> find_damage(Span span, Paint paint);

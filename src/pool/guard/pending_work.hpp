@@ -13,16 +13,22 @@ namespace memlane::detail {
 /// destroyed with no lock held.
 class PendingWork {
  public:
+  PendingWork() { kept_.reserve(1); }
+
   /// Adds the work so far on a stream of `backend`. A stream that memlane can keep alive counts
   /// until `close`, as it does in the pool.
   void add(Backend& backend, const Stream& stream);
-  /// Fences the streams that counted until now, and lets them go. No lock may be held.
-  void close();
+  /// Adds a last stream, if any, which is not capturing; then fences the streams that counted until
+  /// now, and lets them go. If a bare stream cannot be fenced, it waits for it. No lock may be
+  /// held.
+  void close(Backend& backend, const Stream& last) noexcept;
+  /// Lets go of all that it holds. No lock may be held.
+  void clear() noexcept;
 
   /// Whether all of it, if any, is on that stream.
   [[nodiscard]] bool is_all_on(const Stream& stream) const noexcept;
   /// After `close`.
-  [[nodiscard]] bool is_over();
+  [[nodiscard]] bool is_over() noexcept;
   [[nodiscard]] const std::vector<std::shared_ptr<NativeEvent>>& fences() const noexcept {
     return fences_;
   }
@@ -33,11 +39,14 @@ class PendingWork {
     bool is_fenced = false;
   };
 
+  void add(Backend& backend, const Stream& stream, bool is_captured);
   /// False if a capture stands in the way.
   [[nodiscard]] bool fence(Backend& backend, NativeStream stream);
-  void fence_kept();
+  /// One that cannot be fenced is tried again the next time.
+  void fence_kept() noexcept;
+  void drop_passed_fences() noexcept;
 
-  std::vector<Kept> kept_;
+  std::vector<Kept> kept_;  // Has room for the last stream.
   std::vector<std::shared_ptr<NativeEvent>> fences_;
   std::vector<std::weak_ptr<const void>> graphs_;
   bool is_endless_ = false;  // Nothing will ever prove it over.

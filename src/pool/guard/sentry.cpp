@@ -33,6 +33,16 @@ Span zone_behind(Span block, Span plot) noexcept {
   return {end, std::min(plot.address + plot.bytes - end, 2 * Sentry::kRedZone)};
 }
 
+/// Makes `origin` outlive its buffer's string. Without memory for the copy, it loses its name.
+void keep_name(Origin& origin, std::string& copy) noexcept {
+  try {
+    if (origin.name != nullptr) copy = *origin.name;
+  } catch (const std::bad_alloc&) {
+    copy.clear();
+  }
+  origin.name = &copy;
+}
+
 }  // namespace
 
 Sentry::Sentry(Backend& backend, MemoryKind kind, std::string place,
@@ -43,83 +53,82 @@ Sentry::Sentry(Backend& backend, MemoryKind kind, std::string place,
       painter_(backend, kind) {}
 
 void Sentry::admit(Span block, Plot plot, const Origin& origin) {
+  Queue fresh;
   try {
     advance(kPolledPerCall, false);
-    auto guarded = std::make_unique<Guarded>(Guarded{block, {}, origin});
-    const std::lock_guard guard(lock_);
-    for (const Span zone : {zone_before(block, plot.span), zone_behind(block, plot.span)}) {
+    fresh.push_back({block, {}, {}});
+  } catch (...) {
+    give_back(plot);
+    throw;
+  }
+  Guarded& guarded = fresh.front();
+  guarded.plot = std::move(plot);
+  const Span span = guarded.plot.span;
+  std::unique_lock guard(lock_);
+  totals_.plot_bytes += span.bytes;
+  totals_.pooled_plots += guarded.plot.pages ? 0 : 1;
+  try {
+    for (const Span zone : {zone_before(block, span), zone_behind(block, span)}) {
       painter_.paint(zone, Paint::red_zone);
       if (backend_.type() == DeviceType::cpu) forbid_access(zone.address, zone.bytes);
     }
     painter_.paint(block, Paint::fresh);
     painter_.finish();
-    std::unique_ptr<Guarded>& entry = live_[block.address];
-    totals_.plot_bytes += plot.span.bytes;
-    totals_.pooled_plots += plot.pages ? 0 : 1;
-    totals_.live_bytes += block.bytes;
-    ++totals_.live_blocks;
-    guarded->plot = std::exchange(plot, {});
-    entry = std::move(guarded);
+    live_at_.emplace(block.address, fresh.begin());
   } catch (...) {
-    {
-      const std::lock_guard guard(lock_);
-      painter_.finish();
-    }
-    if (plot.pages) plot.pages->unmap();
-    give_back_(plot);
+    waiting_.splice(waiting_.begin(), fresh);
+    guard.unlock();
+    advance_quietly();
     throw;
   }
+  guarded.origin = origin;
+  guarded.is_admitted = true;
+  totals_.live_bytes += block.bytes;
+  ++totals_.live_blocks;
+  live_.splice(live_.end(), fresh);
 }
 
-bool Sentry::release(Address address, const Stream& stream) {
-  std::unique_ptr<Guarded> guarded;
+bool Sentry::release(Address address, const Stream& stream) noexcept {
+  Queue freed;
   {
     const std::lock_guard guard(lock_);
-    const auto entry = live_.find(address);
-    if (entry == live_.end()) return false;
-    if (const std::string* name = entry->second->origin.name) entry->second->name = *name;
-    guarded = std::move(live_.extract(entry).mapped());
-    guarded->origin.name = &guarded->name;
-    totals_.live_bytes -= guarded->block.bytes;
+    const auto entry = live_at_.extract(address);
+    if (!entry) return false;
+    freed.splice(freed.end(), live_, entry.mapped());
+    keep_name(freed.front().origin, freed.front().name);
+    totals_.live_bytes -= freed.front().block.bytes;
     --totals_.live_blocks;
   }
-  try {
-    // Poison that follows on the stream catches a write that is queued right after the free.
-    if (stream && guarded->work.is_all_on(stream) &&
-        backend_.capture_status(stream.native()) == CaptureStatus::none) {
-      guarded->is_poisoned = painter_.paint_after(stream.native(), guarded->block, Paint::freed);
-    }
-    if (stream) guarded->work.add(backend_, stream);
-    guarded->work.close();
+  Guarded& guarded = freed.front();
+  // Poison that follows on the stream catches a write that is queued right after the free.
+  guarded.is_poisoned = stream && guarded.work.is_all_on(stream) &&
+                        painter_.paint_after(stream.native(), guarded.block, Paint::freed);
+  guarded.work.close(backend_, stream);
+  {
     const std::lock_guard guard(lock_);
-    waiting_.push_front(std::move(guarded));
-  } catch (...) {
-    static_cast<void>(guarded.release());  // Its work is unknown, so its memory stays out of use.
-    throw;
+    waiting_.splice(waiting_.begin(), freed);
   }
-  advance(kPolledPerCall, false);
+  advance_quietly();
   return true;
 }
 
 bool Sentry::record_use(Address address, Backend& backend, const Stream& stream) {
   const std::lock_guard guard(lock_);
-  const auto entry = live_.find(address);
-  if (entry != live_.end()) entry->second->work.add(backend, stream);
-  return entry != live_.end();
+  const auto entry = live_at_.find(address);
+  if (entry != live_at_.end()) entry->second->work.add(backend, stream);
+  return entry != live_at_.end();
 }
 
 bool Sentry::with_block(Address address, const std::function<void(Origin&)>& visit) {
   const std::lock_guard guard(lock_);
-  const auto entry = live_.find(address);
-  if (entry != live_.end()) visit(entry->second->origin);
-  return entry != live_.end();
+  const auto entry = live_at_.find(address);
+  if (entry != live_at_.end()) visit(entry->second->origin);
+  return entry != live_at_.end();
 }
 
 void Sentry::for_each_block(const BlockVisitor& visit) {
   const std::lock_guard guard(lock_);
-  for (const auto& [address, guarded] : live_) {
-    visit(address, guarded->block.bytes, guarded->origin);
-  }
+  for (const Guarded& each : live_) visit(each.block.address, each.block.bytes, each.origin);
 }
 
 Sentry::Totals Sentry::totals() {
@@ -129,48 +138,70 @@ Sentry::Totals Sentry::totals() {
 
 std::size_t Sentry::advance(std::size_t most, bool empties_quarantine) {
   Queue leaving;
-  {
+  try {
     const std::lock_guard guard(lock_);
-    for (std::size_t left = std::min(most, waiting_.size()); left != 0; --left) {
-      Guarded& guarded = *waiting_.front();
-      Queue* next = &waiting_;
-      if (guarded.work.is_over()) {
-        settle(guarded);
-        next = guarded.plot.pages ? &leaving : &quarantine_;
-        if (next == &quarantine_) quarantined_bytes_ += guarded.plot.span.bytes;
-      }
-      next->push_back(std::move(waiting_.front()));
-      waiting_.pop_front();
-    }
-    const auto is_full = [&] {
-      return quarantine_.size() > (quarantined_bytes_ > kQuarantineBytes ? 1 : kQuarantineBlocks);
-    };
-    while (empties_quarantine ? !quarantine_.empty() : is_full()) {
-      inspect(*quarantine_.front(), true);
-      quarantined_bytes_ -= quarantine_.front()->plot.span.bytes;
-      leaving.push_back(std::move(quarantine_.front()));
-      quarantine_.pop_front();
-    }
+    pick_leaving(leaving, most, empties_quarantine);
+  } catch (...) {
+    give_back(leaving);
+    throw;
   }
-  for (const auto& guarded : leaving) {
-    Plot& plot = guarded->plot;
-    if (plot.pages) plot.pages->unmap();
-    give_back_(plot);
-    const std::lock_guard guard(lock_);
-    uncount(plot);
-    if (!plot.pages) continue;
-    unmapped_.push_back(std::move(plot.pages));
-    if (unmapped_.size() > kQuarantineBlocks) unmapped_.pop_front();
-  }
-  return leaving.size();
+  const std::size_t count = leaving.size();
+  give_back(leaving);
+  return count;
 }
 
-void Sentry::uncount(const Plot& plot) noexcept {
-  totals_.plot_bytes -= plot.span.bytes;
-  totals_.pooled_plots -= plot.pages ? 0 : 1;
+void Sentry::advance_quietly() noexcept {
+  try {
+    advance(kPolledPerCall, false);
+  } catch (...) {
+    // The blocks stay where they were.
+  }
+}
+
+void Sentry::pick_leaving(Queue& leaving, std::size_t most, bool empties_quarantine) {
+  for (std::size_t left = std::min(most, waiting_.size()); left != 0; --left) {
+    Guarded& guarded = waiting_.front();
+    Queue* next = &waiting_;
+    if (guarded.work.is_over()) {
+      settle(guarded);
+      next = guarded.plot.pages || !guarded.is_admitted ? &leaving : &quarantine_;
+      if (next == &quarantine_) quarantined_bytes_ += guarded.plot.span.bytes;
+    }
+    next->splice(next->end(), waiting_, waiting_.begin());
+  }
+  const auto is_full = [&] {
+    return quarantine_.size() > (quarantined_bytes_ > kQuarantineBytes ? 1 : kQuarantineBlocks);
+  };
+  while (empties_quarantine ? !quarantine_.empty() : is_full()) {
+    inspect(quarantine_.front(), true);
+    quarantined_bytes_ -= quarantine_.front().plot.span.bytes;
+    leaving.splice(leaving.end(), quarantine_, quarantine_.begin());
+  }
+}
+
+void Sentry::give_back(Plot& plot) {
+  if (plot.pages) plot.pages->unmap();
+  give_back_(plot);
+}
+
+void Sentry::give_back(Queue& leaving) {
+  for (auto next = leaving.begin(); next != leaving.end();) {
+    const auto guarded = next++;
+    guarded->work.clear();
+    give_back(guarded->plot);
+    const std::lock_guard guard(lock_);
+    totals_.plot_bytes -= guarded->plot.span.bytes;
+    if (guarded->plot.pages) {
+      unmapped_.splice(unmapped_.end(), leaving, guarded);
+      if (unmapped_.size() > kQuarantineBlocks) unmapped_.pop_front();
+    } else {
+      --totals_.pooled_plots;
+    }
+  }
 }
 
 void Sentry::settle(Guarded& guarded) {
+  if (!guarded.is_admitted) return painter_.finish();
   // Pages of its own are about to be unmapped, so this is the last look at them.
   inspect(guarded, guarded.plot.pages && guarded.is_poisoned);
   if (guarded.plot.pages) return;
@@ -183,6 +214,7 @@ void Sentry::settle(Guarded& guarded) {
 }
 
 void Sentry::inspect(const Guarded& guarded, bool is_freed) {
+  if (!guarded.is_admitted) return;
   inspect(guarded, zone_before(guarded.block, guarded.plot.span), Paint::red_zone, "underrun of");
   inspect(guarded, zone_behind(guarded.block, guarded.plot.span), Paint::red_zone, "overrun of");
   if (is_freed) inspect(guarded, guarded.block, Paint::freed, "write after free to");
@@ -191,13 +223,17 @@ void Sentry::inspect(const Guarded& guarded, bool is_freed) {
 void Sentry::inspect(const Guarded& guarded, Span span, Paint paint, const char* fault) {
   const std::optional<Span> damage = painter_.find_damage(span, paint);
   if (damage) {
+    report(guarded, *damage, fault);
     painter_.paint(*damage, paint);  // So that it is reported once.
     painter_.finish();
   }
   if (backend_.type() == DeviceType::cpu) forbid_access(span.address, span.bytes);
-  if (!damage || faults_.size() == kMostFaults) return;
-  const auto first = static_cast<std::ptrdiff_t>(damage->address - guarded.block.address);
-  const auto last = first + static_cast<std::ptrdiff_t>(damage->bytes) - 1;
+}
+
+void Sentry::report(const Guarded& guarded, Span damage, const char* fault) {
+  if (faults_.size() == kMostFaults) return;
+  const auto first = static_cast<std::ptrdiff_t>(damage.address - guarded.block.address);
+  const auto last = first + static_cast<std::ptrdiff_t>(damage.bytes) - 1;
   const std::string origin = describe_origin(guarded.origin);
   faults_.push_back(std::string(fault) + " " + (origin.empty() ? "a block" : origin) + " (" +
                     count_bytes(guarded.block.bytes) + " at " +
@@ -215,9 +251,9 @@ void Sentry::wait_for_freed() {
   std::vector<std::shared_ptr<NativeEvent>> fences;
   {
     const std::lock_guard guard(lock_);
-    for (const auto& guarded : waiting_) {
-      if (guarded->work.is_over()) continue;
-      fences.insert(fences.end(), guarded->work.fences().begin(), guarded->work.fences().end());
+    for (Guarded& guarded : waiting_) {
+      if (guarded.work.is_over()) continue;
+      fences.insert(fences.end(), guarded.work.fences().begin(), guarded.work.fences().end());
     }
   }
   for (const auto& fence : fences) {
@@ -239,9 +275,9 @@ void Sentry::check(bool may_wait) {
   if (may_wait) wait_for_freed();
   advance(kAll, false);
   const std::lock_guard guard(lock_);
-  for (const auto& [address, guarded] : live_) inspect(*guarded, false);
-  for (const auto& guarded : waiting_) inspect(*guarded, false);
-  for (const auto& guarded : quarantine_) inspect(*guarded, true);
+  for (const Guarded& guarded : live_) inspect(guarded, false);
+  for (const Guarded& guarded : waiting_) inspect(guarded, false);
+  for (const Guarded& guarded : quarantine_) inspect(guarded, true);
 }
 
 std::vector<std::string> Sentry::take_faults() {

@@ -5,8 +5,8 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <deque>
 #include <functional>
+#include <list>
 #include <memory>
 #include <string>
 #include <unordered_map>
@@ -45,11 +45,11 @@ class Sentry final : private ForkParticipant {
   Sentry(Backend& backend, MemoryKind kind, std::string place,
          std::function<void(const Plot&)> give_back);
 
-  /// Makes `block` live, in a plot with no pending work. If it throws, the plot has gone back.
+  /// Makes `block` live, in a plot with no pending work. If it throws, the plot goes back.
   void admit(Span block, Plot plot, const Origin& origin);
-  /// These three return false for an address that is not a live guarded block. With no stream, only
-  /// the recorded uses are pending.
-  bool release(Address address, const Stream& stream);
+  /// These three return false for an address that is not a live guarded block. The stream of a
+  /// release is not capturing; with none, only the recorded uses are pending.
+  bool release(Address address, const Stream& stream) noexcept;
   bool record_use(Address address, Backend& backend, const Stream& stream);
   /// Calls `visit` under the lock.
   bool with_block(Address address, const std::function<void(Origin&)>& visit);
@@ -73,18 +73,25 @@ class Sentry final : private ForkParticipant {
     std::string name = {};  // A copy, once it is freed.
     PendingWork work = {};
     bool is_poisoned = false;
+    bool is_admitted = false;  // If not, its paint may be unfinished, and is not to be checked.
   };
-  using Queue = std::deque<std::unique_ptr<Guarded>>;
+  /// Lists, so that a block moves along without needing memory.
+  using Queue = std::list<Guarded>;
 
   /// Moves freed blocks along. It looks at up to `most` of those that wait for their work.
   std::size_t advance(std::size_t most, bool empties_quarantine);
+  /// After a call whose own work is done, so a failure is left for the next.
+  void advance_quietly() noexcept;
   void wait_for_freed();
+  void give_back(Plot& plot);
+  void give_back(Queue& leaving);
 
   // These need the lock.
+  void pick_leaving(Queue& leaving, std::size_t most, bool empties_quarantine);
   void settle(Guarded& guarded);
   void inspect(const Guarded& guarded, bool is_freed);
   void inspect(const Guarded& guarded, Span span, Paint paint, const char* fault);
-  void uncount(const Plot& plot) noexcept;
+  void report(const Guarded& guarded, Span damage, const char* fault);
 
   void before_fork() noexcept override { lock_.lock(); }
   void after_fork(bool /*in_child*/) noexcept override { lock_.unlock(); }
@@ -95,11 +102,12 @@ class Sentry final : private ForkParticipant {
 
   SpinLock lock_;  // For the rest.
   Painter painter_;
-  std::unordered_map<Address, std::unique_ptr<Guarded>> live_;
+  Queue live_;
+  std::unordered_map<Address, Queue::iterator> live_at_;
   Queue waiting_;
   Queue quarantine_;
   std::size_t quarantined_bytes_ = 0;
-  std::deque<std::unique_ptr<FencedPages>> unmapped_;
+  Queue unmapped_;  // Only their addresses are left.
   Totals totals_;
   std::vector<std::string> faults_;
   ForkRegistration registration_{*this, ForkRank::pool};
