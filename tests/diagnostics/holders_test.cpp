@@ -13,9 +13,9 @@
 namespace memlane::testing {
 namespace {
 
-class Failing : public BackendTest {};
+class FailedRequests : public BackendTest {};
 
-TEST_P(Failing, NamesALargestRequestThatSucceeds) {
+TEST_P(FailedRequests, NamesALargestRequestThatSucceeds) {
   for (const bool move_pages : {true, false}) {
     const Pool pool(device(), {.limit = 64 * kMiB, .move_pages = move_pages});
     std::mt19937 random(3);
@@ -35,7 +35,7 @@ TEST_P(Failing, NamesALargestRequestThatSucceeds) {
   }
 }
 
-MEMLANE_TEST_ON(Failing, every_backend());
+MEMLANE_TEST_ON(FailedRequests, every_backend());
 
 TEST(Scopes, NestAndMayEndOutOfOrder) {
   std::optional<Scope> first(std::in_place, "a");

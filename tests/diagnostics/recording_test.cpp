@@ -12,6 +12,7 @@
 
 #include <memlane/memlane.hpp>
 
+#include "kit/faults.hpp"
 #include "kit/rig.hpp"
 #include "recording/format.hpp"
 
@@ -142,6 +143,44 @@ TEST_P(Recording, DumpsItsRingWithTheOlderBlocksWhenMemoryRunsOut) {
   EXPECT_EQ(playback.counts[Kind::fail], 1U);
   EXPECT_GT(playback.counts[Kind::live], 1U);
   EXPECT_LT(playback.counts[Kind::allocate], 10000U);
+}
+
+TEST_P(Recording, IsWholeOrSaysThatItIsNotWhenTheHostRunsOut) {
+  if (on_gpu()) GTEST_SKIP() << "the recorder is the same for every device";
+  const Pool pool(device(), {.limit = 128 * kMiB});
+  const DeviceMemory older(100, device(), {.name = "a name too long to be in place", .pool = pool});
+  std::size_t whole = 0;
+  std::size_t rounds = 0;
+  const auto round = [&](Trial& trial) {
+    const RecordingOptions options{.ring_bytes = ++rounds % 2};
+    // The file has an older recording in all rounds but the first.
+    if (!trial.attempt([&] { start_recording(path_, options); })) start_recording(path_, options);
+    const std::string tag = "a scope that is new in round " + std::to_string(rounds);
+    void* block = nullptr;
+    set_call_sites(true);
+    trial.attempt([&] {
+      const Scope scope(tag);
+      block = pool.allocate(200);
+    });
+    set_call_sites(false);
+    EXPECT_EQ(Scope::current(), "");
+    pool.deallocate(pool.allocate(300));
+    if (trial.attempt(stop_recording)) {
+      const Playback playback(contents());
+      playback.expect_to_match(pool);
+      whole += playback.is_complete ? 1 : 0;
+    }
+    pool.deallocate(block);
+    EXPECT_EQ(pool.stats().live_blocks, 1U);
+  };
+  ::testing::internal::CaptureStderr();
+  for (const Fault fault : {Fault{Failing::allocation}, Fault{Failing::allocation, true},
+                            Fault{Failing::system_call}}) {
+    EXPECT_GT(sweep(fault, round, 32), 0U);
+  }
+  const std::string warnings = ::testing::internal::GetCapturedStderr();
+  EXPECT_NE(warnings.find("nothing more is recorded: std::bad_alloc"), std::string::npos);
+  EXPECT_GT(whole, 3U);
 }
 
 MEMLANE_TEST_ON(Recording, every_backend());

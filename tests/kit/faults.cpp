@@ -5,6 +5,7 @@
 #include <array>
 #include <atomic>
 #include <cstdio>
+#include <cstdlib>
 #include <exception>
 #include <system_error>
 
@@ -96,16 +97,17 @@ bool Trial::attempt(const std::function<void()>& action) {
   return succeeded;
 }
 
-std::size_t sweep(Fault fault, const std::function<void(Trial&)>& round) {
-  for (std::size_t k = 1;; ++k) {
+std::size_t sweep(Fault fault, const std::function<void(Trial&)>& round, std::size_t sparse_from) {
+  if (std::getenv("MEMLANE_EVERY_FAULT") != nullptr) sparse_from = SIZE_MAX;
+  for (std::size_t k = 1, rounds = 0;; k += k < sparse_from ? 1 : k, ++rounds) {
     SCOPED_TRACE(::testing::Message() << fault << " number " << k);
     Trial trial(fault, k);
     round(trial);
     expect_no_violations();
-    if (trial.struck().empty()) return k - 1;
+    if (trial.struck().empty()) return rounds;
     if (::testing::Test::HasFailure()) {
       ADD_FAILURE() << "the call that failed was " << trial.struck();
-      return k;
+      return rounds + 1;
     }
   }
 }

@@ -47,8 +47,10 @@ class Trial {
 
 /// Calls `round` for k = 1, 2, ... until no call fails or the test has failed, and returns how many
 /// rounds had a failure. A round sets up, makes its attempts and checks them. After each, the
-/// fake driver's violations fail the test and its settings are put back.
-std::size_t sweep(Fault fault, const std::function<void(Trial&)>& round);
+/// fake driver's violations fail the test and its settings are put back. From
+/// `sparse_from` on k doubles instead, unless MEMLANE_EVERY_FAULT is set.
+std::size_t sweep(Fault fault, const std::function<void(Trial&)>& round,
+                  std::size_t sparse_from = SIZE_MAX);
 
 /// While one lives, nothing fails or counts on its thread. The kit and the fake driver spare
 /// themselves; a test needs one for its own work inside an attempt, and on its own threads.
