@@ -17,7 +17,7 @@ namespace memlane::detail::recording {
 /// The latest part of a recording, and how things stood before it.
 class RecentPast {
  public:
-  explicit RecentPast(std::size_t bytes) noexcept : capacity_(bytes) {}
+  explicit RecentPast(std::size_t bytes) : capacity_(bytes) {}
 
   [[nodiscard]] std::size_t capacity() const noexcept { return capacity_; }
 
