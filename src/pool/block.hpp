@@ -16,14 +16,13 @@
 #include <memlane/pool.hpp>
 
 #include "device/memory_source.hpp"
+#include "device/sizes.hpp"
 #include "origin/origin.hpp"
 
 namespace memlane::detail {
 
 class Timeline;
 struct Region;
-
-inline constexpr std::size_t kMiB = std::size_t{1} << 20;
 
 /// `std::has_single_bit` calls a library function unless the processor is known to count bits.
 [[nodiscard]] constexpr bool is_power_of_two(std::size_t value) noexcept {

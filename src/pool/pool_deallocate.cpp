@@ -83,7 +83,7 @@ inline bool PoolCore::seems_large(Address address) const noexcept {
   if (block == nullptr || block->uses || !stock_.is_alone(lane)) return false;
   if (block->stamp.timeline != stamp.timeline && !is_known_over(block->stamp)) return false;
   Heap& heap = *block->region->heap;
-  heap.ranges().reserve(0, stamp.timeline);
+  if (!heap.ranges().can_stamp(stamp.timeline)) return false;
   forget_large(entry);
   heap.free(*block, stamp);
   return true;
@@ -176,8 +176,7 @@ void PoolCore::postpone_free(Address address, const Caller& caller, Stamp stamp)
       live_.remove_small(block.requested);
       owner->cache.withdraw(block);
     } else {
-      live_.remove_large(block.requested);
-      large_blocks_.erase(large_blocks_.find(address));
+      forget_large(large_blocks_.find(address));
     }
     stock_.postponed.add(block, owner, {stamp, work_before_capture(block, caller)});
   });

@@ -22,7 +22,10 @@ class Ranges {
   /// failing.
   void reserve(std::size_t count, const Timeline* timeline) {
     store_.reserve(count);
-    if (timeline != nullptr && shelf_of(*timeline) == nullptr) add_shelf(*timeline);
+    if (!can_stamp(timeline)) add_shelf(*timeline);
+  }
+  [[nodiscard]] bool can_stamp(const Timeline* timeline) const noexcept {
+    return timeline == nullptr || shelf_of(*timeline) != nullptr;
   }
 
   /// Gives the region its one block, which is taken. Needs one block.
