@@ -165,10 +165,19 @@ TEST_P(Recording, IsWholeOrSaysThatItIsNotWhenTheHostRunsOut) {
     set_call_sites(false);
     EXPECT_EQ(Scope::current(), "");
     pool.deallocate(pool.allocate(300));
-    if (trial.attempt(stop_recording)) {
+    bool is_cut_short = false;
+    trial.attempt([&] {
+      try {
+        stop_recording();
+      } catch (const std::bad_alloc&) {
+        is_cut_short = true;  // Now, or in the allocation above.
+      }
+    });
+    if (!is_cut_short) {
       const Playback playback(contents());
       playback.expect_to_match(pool);
-      whole += playback.is_complete ? 1 : 0;
+      EXPECT_TRUE(playback.is_complete);
+      ++whole;
     }
     pool.deallocate(block);
     EXPECT_EQ(pool.stats().live_blocks, 1U);
