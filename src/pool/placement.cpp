@@ -105,6 +105,11 @@ struct Placement::Best {
     rank = offered;
   }
 
+  /// Whether no window from `address` up can be better.
+  [[nodiscard]] bool rules_out(Address address) const noexcept {
+    return window && rank <= Rank{0, 0, address};
+  }
+
   using Rank = std::tuple<std::size_t, std::size_t, Address>;
   std::size_t room;
   std::optional<Window> window;
@@ -176,7 +181,7 @@ std::optional<Window> Placement::choose(Extent extent, std::size_t room, const O
 
 void Placement::scan(const Run& run, Extent extent, const Order* avoid_busy_slots, Best& best) {
   const Address lowest = align_up(run.first->address, extent.alignment);
-  if (lowest + extent.size > run.end) return;
+  if (lowest + extent.size > run.end || best.rules_out(lowest)) return;
   if (page_bytes_ == 0) return best.offer({.from = run.first, .address = lowest});
 
   Region& region = *run.first->region;
@@ -191,7 +196,7 @@ void Placement::scan(const Run& run, Extent extent, const Order* avoid_busy_slot
       best.offer({run.first, at, tally.missing(), tally.replaced(),
                   tally.open() - std::min(tally.open(), idle_.size()), tally.regret()});
     }
-    if (at == highest || at >= untouched) return;
+    if (at == highest || at >= untouched || best.rules_out(at)) return;
   }
 }
 
