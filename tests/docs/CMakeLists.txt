@@ -60,8 +60,7 @@ file(GLOB releases CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/.cache/rmm/*/librmm)
 if(releases)
   list(GET releases -1 rmm)
   add_test(NAME manual_rmm COMMAND ${nvcc} ${CMAKE_CURRENT_SOURCE_DIR}/rmm.cu -I${rmm}/include/rapids
-           -isystem ${rmm}/include -isystem ${rmm}/../rapids_logger/include
-           -diag-suppress=20011)
+           -isystem ${rmm}/include -isystem ${rmm}/../rapids_logger/include)
 else()
   skip_manual_test(manual_rmm "RMM is missing: run scripts/setup.sh frameworks")
 endif()
