@@ -1,12 +1,16 @@
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from memlane._cli import main
+
 ROOT = Path(__file__).parents[3]
 sys.path.append(str(ROOT / "tests/docs"))  # For `manual`, which the C++ tests use too.
+WIDE = "500"  # Columns, so that no table folds a long path.
 
 
 @pytest.fixture
@@ -19,12 +23,11 @@ def run(tmp_path):
         (programs / name).chmod(0o755)
     packages = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     environment = os.environ | {
-        "COLUMNS": "500",  # So that no table folds a long path.
+        "COLUMNS": WIDE,
         "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}",
         "PYTHONPATH": os.pathsep.join(map(os.path.abspath, packages)),
     }
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    (tmp_path / "snapshot.pickle").symlink_to(ROOT / "tests/python/trace/torch_snapshot_oom.pickle")
 
     def run(command, status=0):
         ended = subprocess.run(
@@ -40,3 +43,22 @@ def run(tmp_path):
         return ended
 
     return run
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Runs a `memlane` command that starts no program. In this process, that is far quicker."""
+    (tmp_path / "snapshot.pickle").symlink_to(ROOT / "tests/python/trace/torch_snapshot_oom.pickle")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", WIDE)
+    monkeypatch.setenv("MEMLANE_LIMIT", "")  # So that what --limit sets is undone.
+
+    def command(line, status=0):
+        monkeypatch.setattr(sys, "argv", shlex.split(line))
+        with pytest.raises(SystemExit) as ending:
+            main()
+        output = capsys.readouterr()
+        assert (ending.value.code or 0) == status, output.err
+        return output
+
+    return command

@@ -34,35 +34,37 @@ def assert_same_wording(actual, shown):
 
 
 @covers(shown="report/reports.text")
-def test_the_report_of_a_snapshot(run, shown):
-    assert_same_wording(run(BLOCKS["report/reports.sh"].text).stdout, shown)
+def test_the_report_of_a_snapshot(command, shown):
+    assert_same_wording(command(BLOCKS["report/reports.sh"].text).out, shown)
 
 
 @covers(shown="leaks/finding-a-leak.text")
-def test_the_report_of_the_example(run, shown):
-    report = run(BLOCKS["leaks/finding-a-leak.sh"].text).stdout
+def test_the_report_of_the_example(run, command, shown):
+    recording, reporting = BLOCKS["leaks/finding-a-leak.sh"].text.splitlines()
+    run(recording)
+    report = command(reporting).out
     assert_same_wording(report, shown)
     assert re.findall(r"leak\.py:\d+", report) == re.findall(r"leak\.py:\d+", shown)
 
 
 @covers(shown="traces/replaying-a-trace.text")
-def test_a_replay(run, shown):
-    assert_same_wording(run(BLOCKS["traces/replaying-a-trace.sh"].text).stdout, shown)
+def test_a_replay(command, shown):
+    assert_same_wording(command(BLOCKS["traces/replaying-a-trace.sh"].text).out, shown)
 
 
 @covers(shown="traces/replaying-a-trace-2.text")
-def test_a_replay_that_runs_out(run, tmp_path, shown):
+def test_a_replay_that_runs_out(command, tmp_path, shown):
     (tmp_path / "rmm.csv").write_text("op,id,bytes,stream\nalloc,1,4194304,0\nalloc,2,8388608,0\n")
-    assert_same_wording(run("memlane replay --limit 8MiB rmm.csv", status=1).stderr, shown)
+    assert_same_wording(command("memlane replay --limit 8MiB rmm.csv", status=1).err, shown)
 
 
 @covers(csv="traces/the-csv.csv", refusal="traces/text-as-people-save-it.text")
-def test_the_csv(run, tmp_path, csv, refusal):
+def test_the_csv(command, tmp_path, csv, refusal):
     (tmp_path / "run.csv").write_text(csv)
-    (pool,) = json.loads(run("memlane replay --json run.csv").stdout)["pools"]
+    (pool,) = json.loads(command("memlane replay --json run.csv").out)["pools"]
     assert (pool["events"], pool["streams"], pool["completed"]) == (3, 2, True)
     (tmp_path / "run.csv").write_text(csv + csv.splitlines()[-1])
-    assert run("memlane replay run.csv", status=1).stderr == refusal
+    assert command("memlane replay run.csv", status=1).err == refusal
 
 
 @covers(shown="command/run-a-program.text")
