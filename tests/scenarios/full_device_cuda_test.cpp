@@ -99,6 +99,16 @@ class FullDevice : public Scenario {
     std::uint8_t value;
   };
 
+  /// Other pools give up their idle memory before a request fails. What earlier tests left there
+  /// goes now, so that none turns up once the device is full.
+  void SetUp() override {
+    Scenario::SetUp();
+    if (IsSkipped()) return;
+    const Chunk in_the_way(device(), kLargeBlock);
+    const std::size_t total = device().mem_info().total;
+    ASSERT_TRUE(throws<OutOfMemory>([&] { return Pool(device()).allocate(total); }));
+  }
+
   void add_block(const Pool& pool, const Stream& stream, std::size_t bytes) {
     const auto value = static_cast<std::uint8_t>(blocks_.size() + 1);
     blocks_.push_back({pool.allocate(bytes, stream), bytes, value});
@@ -124,10 +134,11 @@ TEST_P(FullDevice, ThatThePoolFilledEndsInAPlainError) {
   const Pool pool = new_pool();
   const SortedStream stream = new_stream();
   const std::size_t free_before = device().mem_info().free;
+  const std::size_t total = device().mem_info().total;
 
   for (const std::size_t bytes : {free_before / 10, free_before / 100, kLargeBlock, kSmallBlock}) {
     const auto fill_up = [&] {
-      while (live_bytes_ <= free_before) add_block(pool, stream, bytes);
+      while (live_bytes_ <= total) add_block(pool, stream, bytes);
     };
     ASSERT_TRUE(throws<OutOfMemory>(fill_up, {std::to_string(bytes), "cuda:0"}));
   }
