@@ -53,15 +53,19 @@ class Faults : public ::testing::TestWithParam<Build> {
     if (on_gpu()) faults.push_back({Failing::driver_call});
     if (options().kind == MemoryKind::pinned) faults.push_back({Failing::system_call});
 
-    // Any trim also ends the pools that could not prove their work over when they were dropped.
+    // Or a refusal would take back what earlier tests left in the device's own pool.
+    const Pool usual = device().pool(options().kind);
     const Pool staging = device().pool(MemoryKind::pinned);
-    staging.trim();
+    for (const Pool& pool : {usual, staging, usual, staging}) {
+      pool.trim();
+      expect_no_violations();  // It waits for the events that the trim has recorded.
+    }
     const std::string before = driver_census();
     for (const Fault& fault : faults) {
       const auto round_and_census = [&](Trial& trial) {
         round(trial);
         EXPECT_TRUE(eventually([&] {
-          staging.trim();
+          staging.trim();  // Any trim also ends the pools that were dropped with work unproven.
           return driver_census() == before;
         })) << driver_census()
             << ", and before: " << before;
