@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstdint>
 #include <string>
+#include <string_view>
 
 #include <memlane/detail/origin.hpp>
 
@@ -17,6 +18,10 @@ struct Origin {
   SiteId site = 0;
   /// The buffer's own string, which outlives the block and changes only under the block's lock.
   const std::string* name = nullptr;
+
+  [[nodiscard]] std::string_view name_or_empty() const noexcept {
+    return name != nullptr ? *name : std::string_view();
+  }
 };
 
 /// One nesting of tags. It never changes and is never destroyed, so addresses can be compared.

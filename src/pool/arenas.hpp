@@ -6,7 +6,6 @@
 #include <memory>
 #include <set>
 #include <unordered_map>
-
 #include <vector>
 
 #include "pool/lanes.hpp"
@@ -43,8 +42,8 @@ class ArenaState {
   };
 
   std::vector<Capture> captures_;
-  std::vector<CapturedStream>
-      streams_;  // Their work is pending until every capture's graph is gone.
+  // Their work is pending until every capture's graph is gone.
+  std::vector<CapturedStream> streams_;
 };
 
 /// Every call needs the pool's lock.

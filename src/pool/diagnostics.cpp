@@ -74,7 +74,7 @@ bool can_pass(void (*pass_locks)(), const char* loss) noexcept {
     recording::stop_at_exit();
   }
   if (has_leak_reports.load() && can_pass(pass_pool_locks, "leaks are not reported")) {
-    for_each_pool([](PoolCore& pool) { pool.report_leaks(); });
+    for_each_pool([](PoolCore& pool) { pool.inventory().report_leaks(); });
   }
 }
 

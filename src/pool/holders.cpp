@@ -19,16 +19,21 @@ std::string describe_place(const Origin& origin) {
 
 }  // namespace
 
+std::string describe_blocks(std::size_t bytes, std::size_t blocks) {
+  return round_bytes(bytes) + " in " + std::to_string(blocks) +
+         (blocks == 1 ? " block" : " blocks");
+}
+
 std::string describe_origin(const Origin& origin) {
   const std::string place = describe_place(origin);
-  if (origin.name != nullptr && !origin.name->empty()) return quote(*origin.name) + place;
+  if (!origin.name_or_empty().empty()) return quote(*origin.name) + place;
   return place.empty() ? "" : "unnamed memory" + place;
 }
 
 void Holders::add(std::size_t bytes, const Origin& origin) {
   // One line is one holder, whatever called it.
   const SiteId line = origin.site != 0 ? site_with(origin.site).same_line : 0;
-  const KeyView key(origin.scope, line, origin.name != nullptr ? *origin.name : std::string_view());
+  const KeyView key(origin.scope, line, origin.name_or_empty());
   auto sum = sums_.find(key);
   if (sum == sums_.end()) sum = sums_.emplace(key, Sum{}).first;
   sum->second.bytes += bytes;
@@ -54,8 +59,7 @@ std::vector<std::string> Holders::describe(std::size_t most) const {
     const auto& [scope, site, name] = key;
     std::string origin = name.empty() ? "" : " of " + quote(name);
     origin += sum.is_rest ? " under 1 MiB, too many to tell apart" : describe_place({scope, site});
-    phrases.push_back(round_bytes(sum.bytes) + " in " + std::to_string(sum.blocks) +
-                      (sum.blocks == 1 ? " block" : " blocks") +
+    phrases.push_back(describe_blocks(sum.bytes, sum.blocks) +
                       (origin.empty() ? " of unnamed memory" : origin));
   }
   return phrases;

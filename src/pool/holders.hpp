@@ -17,6 +17,8 @@ namespace memlane::detail {
 /// Sees a live block under the lock that guards it.
 using BlockVisitor = std::function<void(Address address, std::size_t bytes, const Origin& origin)>;
 
+/// "1.50 GiB in 3 blocks".
+[[nodiscard]] std::string describe_blocks(std::size_t bytes, std::size_t blocks);
 /// "'weights' in scope 'load' from train.py:12 in main", or the parts that it has.
 [[nodiscard]] std::string describe_origin(const Origin& origin);
 

@@ -51,11 +51,13 @@ std::size_t Pool::trim(std::size_t keep_bytes) const {
   return core_->trim(keep_bytes);
 }
 
-std::size_t Pool::pause(const PauseOptions& options) const { return core_->pause(options); }
+std::size_t Pool::pause(const PauseOptions& options) const {
+  return core_->pauses().pause(options);
+}
 
-void Pool::resume(std::string_view tag) const { core_->resume(tag); }
+void Pool::resume(std::string_view tag) const { core_->pauses().resume(tag); }
 
-bool Pool::is_paused(std::string_view tag) const { return core_->has_pause(tag); }
+bool Pool::is_paused(std::string_view tag) const { return core_->pauses().has(tag); }
 
 bool Pool::owns(const void* pointer) const { return core_->owns(pointer); }
 
@@ -65,7 +67,7 @@ PoolStats Pool::stats() const { return core_->stats(); }
 
 void Pool::reset_peaks() const { core_->reset_peaks(); }
 
-std::vector<Allocation> Pool::snapshot() const { return core_->snapshot(); }
+std::vector<Allocation> Pool::snapshot() const { return core_->inventory().snapshot(); }
 
 GuardMode Pool::guard() const noexcept { return core_->guard(); }
 

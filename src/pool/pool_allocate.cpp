@@ -266,7 +266,7 @@ void PoolCore::fail(std::size_t bytes, std::size_t alignment) {
     const Guard guard(*this);
     ++failed_allocations_;
   }
-  throw out_of_memory(bytes, alignment);
+  throw inventory_.out_of_memory(bytes, alignment);
 }
 
 }  // namespace memlane::detail

@@ -42,8 +42,7 @@ std::size_t PoolCore::trim(std::size_t keep_bytes, bool with_spill) {
   if (sentry_) sentry_->drain(false);
   const Guard guard(*this);
   const std::size_t before = stock_.ledger.reserved;
-  const Caller host(lanes_.host());
-  const Order order = stock_.begin_search(host);
+  const Order order = stock_.begin_search();
   stock_.trim(keep_bytes, order);
   if (with_spill && stock_.spill) stock_.spill->trim(order);
   stock_.budget.note_peak(live_.peak());
@@ -165,8 +164,7 @@ void PoolCore::set_reclaimer(std::weak_ptr<const Reclaimer> reclaimer) {
 bool PoolCore::find_pending(Events& events) {
   // The first and the last of each stream: the first may be enough, and the last is all there is.
   std::unordered_map<Timeline*, std::pair<std::uint64_t, std::uint64_t>> spans;
-  const Caller host(lanes_.host());
-  stock_.for_each_pending(stock_.begin_search(host), [&](const Stamp& stamp) {
+  stock_.for_each_pending(stock_.begin_search(), [&](const Stamp& stamp) {
     auto& [first, last] = spans.try_emplace(stamp.timeline, stamp.tick, stamp.tick).first->second;
     first = std::min(first, stamp.tick);
     last = std::max(last, stamp.tick);
@@ -186,8 +184,8 @@ bool PoolCore::find_pending(Events& events) {
 }
 
 bool PoolCore::wind_down(bool may_wait) noexcept {
-  report_leaks();
-  while (!backend_.is_lost() && !pauses_.empty()) end_pause(pauses_.begin());
+  inventory_.report_leaks();
+  if (!backend_.is_lost()) pauses_.end_all();
   try {
     if (sentry_ && !backend_.is_lost()) {
       sentry_->drain(may_wait);
@@ -239,7 +237,7 @@ void PoolCore::before_fork() noexcept {
 
 void PoolCore::after_fork(bool in_child) noexcept {
   if (in_child && kind() == MemoryKind::shared) is_parents_ = true;
-  if (in_child) std::construct_at(&pausing_);  // Its holder, if any, is not here.
+  if (in_child) pauses_.forget_other_threads();
   for (Lane& lane : lanes_.all()) {
     lane.timeline.lock().unlock();
     lane.cache.lock().unlock();

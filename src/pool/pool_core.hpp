@@ -1,13 +1,12 @@
 // The state behind a `Pool`. Its calls are defined by topic: `pool_core.cpp` (life and
 // statistics), `pool_callers.cpp`, `pool_allocate.cpp`, `pool_deallocate.cpp`, `pool_watched.cpp`,
-// `pool_guarded.cpp`, `pool_growing.cpp`, `pool_pause.cpp` and `pool_report.cpp`.
+// `pool_guarded.cpp` and `pool_growing.cpp`.
 #pragma once
 
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <list>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -24,9 +23,9 @@
 #include "origin/watchers.hpp"
 #include "pool/block_table.hpp"
 #include "pool/guard/sentry.hpp"
-#include "pool/holders.hpp"
+#include "pool/inventory.hpp"
 #include "pool/live_gauge.hpp"
-#include "pool/pause.hpp"
+#include "pool/pauses.hpp"
 #include "pool/stock.hpp"
 
 namespace memlane::detail {
@@ -80,11 +79,10 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   void resize(void* pointer, std::size_t bytes, std::size_t keep_bytes,
               const std::function<void()>& finish_work);
 
-  std::size_t pause(const PauseOptions& options);
-  void resume(std::string_view tag);
-  [[nodiscard]] bool has_pause(std::string_view tag);
-  /// `pause` asks it for as long as it lives.
-  void add_subletter(std::weak_ptr<const Subletter> subletter);
+  [[nodiscard]] Pauses& pauses() noexcept { return pauses_; }
+  void add_subletter(std::weak_ptr<const Subletter> subletter) {
+    pauses_.add_subletter(std::move(subletter));
+  }
 
   [[nodiscard]] std::shared_ptr<ArenaState> create_arena();
   void share_with_capture(ArenaState& arena, const Stream& stream);
@@ -103,12 +101,10 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   using Reclaimer = std::function<void(bool in_capture)>;
   void set_reclaimer(std::weak_ptr<const Reclaimer> reclaimer);
 
-  [[nodiscard]] std::vector<Allocation> snapshot();
+  [[nodiscard]] Inventory& inventory() noexcept { return inventory_; }
   [[nodiscard]] std::vector<std::string> check_guards();
   /// Waits for nothing, and only prints.
   void check_guards_at_end() noexcept;
-  /// If the settings ask for it, and only once.
-  void report_leaks() noexcept;
   /// Tells the recording of this pool and its live blocks, unless it knows them.
   void introduce() noexcept;
 
@@ -118,6 +114,9 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   PoolCore* next_ownerless = nullptr;  ///< The registry's.
 
  private:
+  friend class Inventory;
+  friend class Pauses;
+
   /// Holds the pool's lock, and afterwards destroys what was discarded under it.
   class Guard {
    public:
@@ -149,13 +148,6 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
     /// For a growing block: its heap. `bytes` is then what it gains, and `extent` its new size.
     PagedHeap* growing = nullptr;
     Block* grown = nullptr;  ///< Null until it is made.
-  };
-  struct Holding {
-    Address address;
-    std::size_t bytes;
-    ScopeId scope;
-    SiteId site;
-    std::string name;
   };
   using Events = std::vector<std::shared_ptr<NativeEvent>>;
 
@@ -209,12 +201,6 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   /// False if the block is not a guarded one.
   [[nodiscard]] bool release_guarded(Address address, const Stream& stream);
 
-  void for_each_block(bool with_small, const BlockVisitor& visit);
-  /// Largest first.
-  [[nodiscard]] std::vector<Holding> holdings();
-  [[nodiscard]] Holders holders(bool with_small);
-  [[nodiscard]] OutOfMemory out_of_memory(std::size_t bytes, std::size_t alignment);
-
   [[nodiscard]] void* allocate_generally(std::size_t bytes, const Stream& stream,
                                          std::size_t alignment, ArenaState* arena,
                                          const Origin& origin);
@@ -240,17 +226,6 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   [[nodiscard]] void* try_grow(const Request& request, const Caller& caller);
   /// False if some of that work cannot be waited for, as a graph's.
   [[nodiscard]] bool finish_uses(const Block& block);
-
-  void finish_device();
-  /// Waits for the work on freed memory, so that the pool knows it to be over.
-  void finish_frees();
-  [[nodiscard]] Sublets list_sublets();
-  void forget_freed(Pause& pause);
-  void make_room_for(const Pause& pause);
-  void restore_pages(Pause& pause);
-  void end_pause(std::list<Pause>::iterator pause) noexcept;
-  /// It needs the lock.
-  [[nodiscard]] std::list<Pause>::iterator find_pause(std::string_view tag) noexcept;
 
   void deallocate_plainly(void* pointer, const Stream& stream);
   void deallocate_idle_plainly(void* pointer);
@@ -302,10 +277,8 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   std::uint64_t large_allocations_ = 0;
   std::uint64_t failed_allocations_ = 0;
   std::uint64_t host_waits_ = 0;
-  std::mutex pausing_;  // Held through a pause or resume, and taken before the pool's lock.
-  std::list<Pause> pauses_;
-  std::vector<std::weak_ptr<const Subletter>> subletters_;
-  std::atomic<bool> has_reported_leaks_{false};
+  Pauses pauses_{*this};
+  Inventory inventory_{*this};
   const std::string plot_name_;     // Its address marks the blocks that hold guarded ones.
   std::unique_ptr<Sentry> sentry_;  // Null unless in guard mode.
   std::optional<ForkRegistration> fork_registration_;  // A child cannot use a GPU's pool anyway.

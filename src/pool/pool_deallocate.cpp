@@ -130,9 +130,8 @@ void PoolCore::deallocate_idle_plainly(void* pointer) {
 void PoolCore::take_back_surplus(Lane& owner) noexcept {
   try {
     const Guard guard(*this);
-    const Caller host(lanes_.host());
     stock_.note_user(owner);
-    stock_.take_back_segments(owner, stock_.begin_search(host), stock_.is_shared());
+    stock_.take_back_segments(owner, stock_.begin_search(), stock_.is_shared());
   } catch (const std::bad_alloc&) {
     // The segments can go back another time.
   }

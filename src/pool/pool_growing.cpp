@@ -52,15 +52,15 @@ void PoolCore::resize(void* pointer, std::size_t bytes, std::size_t keep_bytes,
   if (bytes > capacity()) fail(bytes, kDefaultAlignment);
   auto& heap = static_cast<PagedHeap&>(*block.region->heap);
   const std::size_t size = whole_pages(heap, std::max(bytes, keep_bytes));
-  const Caller host(lanes_.host());
   if (size > block.size) {
     static_cast<void>(allocate_slowly(
-        {bytes - block.requested, {size}, stock_.main, false, origin, &heap, &block}, host));
+        {bytes - block.requested, {size}, stock_.main, false, origin, &heap, &block},
+        Caller(lanes_.host())));
   } else {
     if (size < block.size) finish_work();
     const bool shrinks = size < block.size && finish_uses(block);
     const Guard guard(*this);
-    if (shrinks) heap.shrink(block, size, stock_.begin_search(host));
+    if (shrinks) heap.shrink(block, size, stock_.begin_search());
     live_.remove_large(std::exchange(block.requested, bytes));
     live_.add_large(bytes);
   }
@@ -91,8 +91,7 @@ bool PoolCore::finish_uses(const Block& block) {
   {
     const Guard guard(*this);
     if (!block.uses) return true;
-    const Caller host(lanes_.host());
-    const Order order = stock_.begin_search(host);
+    const Order order = stock_.begin_search();
     for (Stamp use : *block.uses) {
       if (use.tick == kTickAtFree) use.tick = use.timeline->latest_tick(true);
       if (order.is_over(use)) continue;

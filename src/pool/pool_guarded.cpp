@@ -37,7 +37,7 @@ void* PoolCore::allocate_guarded(std::size_t bytes, const Stream& stream, std::s
       address = plot.span.address + front;
     }
   } catch (const OutOfMemory&) {
-    throw out_of_memory(bytes, alignment);  // With the size that was asked for.
+    throw inventory_.out_of_memory(bytes, alignment);  // With the size that was asked for.
   }
   sentry_->admit({address, bytes}, std::move(plot), origin);
   return reinterpret_cast<void*>(address);

@@ -16,10 +16,6 @@ std::uint64_t number_of(const Stream& stream) noexcept {
   return reinterpret_cast<Address>(stream.native());
 }
 
-std::string_view name_of(const Origin& origin) noexcept {
-  return origin.name != nullptr ? *origin.name : std::string_view();
-}
-
 }  // namespace
 
 inline bool PoolCore::is_recorded() {
@@ -37,10 +33,10 @@ recording::PoolFacts PoolCore::facts() {
 void PoolCore::introduce() noexcept {
   if (backend_.is_lost()) return;
   try {
-    const std::vector<Holding> blocks = holdings();
+    const std::vector<Inventory::Holding> blocks = inventory_.holdings();
     std::vector<recording::LiveRecord> live;
     live.reserve(blocks.size());
-    for (const Holding& block : blocks) {
+    for (const Inventory::Holding& block : blocks) {
       live.push_back({block.address,
                       {recording::kNoStream, block.bytes, kDefaultAlignment, block.scope,
                        block.site, block.name}});
@@ -62,7 +58,7 @@ void* PoolCore::allocate_watched(std::size_t bytes, const Stream& stream, std::s
   if (is_watching(Watcher::call_sites)) origin.site = find_site();
   const bool records = is_recorded();
   const recording::Request request{number_of(stream), bytes,       alignment,
-                                   origin.scope,      origin.site, name_of(origin)};
+                                   origin.scope,      origin.site, origin.name_or_empty()};
   void* pointer = nullptr;
   try {
     if (sentry_ && arena == nullptr) pointer = allocate_guarded(bytes, stream, alignment, origin);
@@ -105,7 +101,7 @@ void PoolCore::note_size(Address address, std::size_t bytes, Origin origin, bool
   if (!is_new) recording::note_free(stock_.ledger.subject, 0, address);
   recording::note_allocation(
       stock_.ledger.subject, address,
-      {0, bytes, kDefaultAlignment, origin.scope, origin.site, name_of(origin)});
+      {0, bytes, kDefaultAlignment, origin.scope, origin.site, origin.name_or_empty()});
 }
 
 void PoolCore::note_rename(const void* pointer, std::string_view name) {

@@ -28,6 +28,8 @@ class Stock {
 
   /// Starts a search: brings the lanes, arenas and postponed frees up to date.
   [[nodiscard]] Order begin_search(const Caller& caller) noexcept;
+  /// For no stream.
+  [[nodiscard]] Order begin_search() noexcept { return begin_search(host_); }
 
   /// A block from one of the heaps of `space`, or null. `from` is the one that suits it.
   [[nodiscard]] Block* take(Space& space, Heap& from, Extent extent, Order& order, Effort effort);
@@ -121,6 +123,7 @@ class Stock {
                                            Order& order);
 
   Lanes& lanes_;
+  const Caller host_{lanes_.host()};
   std::map<Address, Segment> segments_;
   std::size_t segment_bytes_ = 0;
   std::size_t peak_segment_bytes_ = 0;

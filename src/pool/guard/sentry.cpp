@@ -36,7 +36,7 @@ Span zone_behind(Span block, Span plot) noexcept {
 /// Makes `origin` outlive its buffer's string. Without memory for the copy, it loses its name.
 void keep_name(Origin& origin, std::string& copy) noexcept {
   try {
-    if (origin.name != nullptr) copy = *origin.name;
+    copy = origin.name_or_empty();
   } catch (const std::bad_alloc&) {
     copy.clear();
   }

@@ -1,9 +1,8 @@
-// Saying what is live: in a snapshot, in the error for a failed request, and as leaks.
+#include "pool/inventory.hpp"
+
 #include <algorithm>
 #include <cstdio>
 #include <mutex>
-
-#include <memlane/error.hpp>
 
 #include "device/message.hpp"
 #include "origin/site.hpp"
@@ -21,25 +20,25 @@ constexpr std::size_t kMostBlocksWalked = 50'000;
 
 }  // namespace
 
-void PoolCore::for_each_block(bool with_small, const BlockVisitor& visit) {
+void Inventory::for_each_block(bool with_small, const BlockVisitor& visit) {
   const auto visit_block = [&](const Block& block) {
-    if (block.origin.name != &plot_name_) visit(block.address, block.requested, block.origin);
+    if (block.origin.name != &pool_.plot_name_) visit(block.address, block.requested, block.origin);
   };
-  if (sentry_) sentry_->for_each_block(visit);
-  const Guard guard(*this);
-  large_blocks_.for_each(visit_block);
+  if (pool_.sentry_) pool_.sentry_->for_each_block(visit);
+  const PoolCore::Guard guard(pool_);
+  pool_.large_blocks_.for_each(visit_block);
   if (!with_small) return;
-  for (Lane& lane : lanes_.all()) {
+  for (Lane& lane : pool_.lanes_.all()) {
     const std::lock_guard cache_guard(lane.cache.lock());
     lane.cache.for_each_live(visit_block);
   }
 }
 
-std::vector<PoolCore::Holding> PoolCore::holdings() {
+std::vector<Inventory::Holding> Inventory::holdings() {
   std::vector<Holding> blocks;
   for_each_block(true, [&](Address address, std::size_t bytes, const Origin& origin) {
-    blocks.push_back({address, bytes, origin.scope, origin.site,
-                      origin.name != nullptr ? *origin.name : std::string()});
+    blocks.push_back(
+        {address, bytes, origin.scope, origin.site, std::string(origin.name_or_empty())});
   });
   std::ranges::sort(blocks, [](const Holding& left, const Holding& right) {
     return left.bytes != right.bytes ? left.bytes > right.bytes : left.address < right.address;
@@ -47,8 +46,8 @@ std::vector<PoolCore::Holding> PoolCore::holdings() {
   return blocks;
 }
 
-std::vector<Allocation> PoolCore::snapshot() {
-  backend_.require_usable("snapshot");
+std::vector<Allocation> Inventory::snapshot() {
+  pool_.backend_.require_usable("snapshot");
   std::vector<Allocation> allocations;
   for (Holding& block : holdings()) {
     Allocation& allocation = allocations.emplace_back();
@@ -63,7 +62,7 @@ std::vector<Allocation> PoolCore::snapshot() {
   return allocations;
 }
 
-Holders PoolCore::holders(bool with_small) {
+Holders Inventory::holders(bool with_small) {
   Holders sums;
   for_each_block(with_small, [&](Address /*address*/, std::size_t bytes, const Origin& origin) {
     sums.add(bytes, origin);
@@ -71,22 +70,21 @@ Holders PoolCore::holders(bool with_small) {
   return sums;
 }
 
-OutOfMemory PoolCore::out_of_memory(std::size_t bytes, std::size_t alignment) {
-  const PoolStats totals = stats();
+OutOfMemory Inventory::out_of_memory(std::size_t bytes, std::size_t alignment) {
+  const PoolStats totals = pool_.stats();
   OutOfMemory::Figures figures{.requested_bytes = bytes,
                                .live_bytes = totals.live_bytes,
-                               .free_bytes = stock_.ledger.available()};
+                               .free_bytes = pool_.stock_.ledger.available()};
   {
-    const Guard guard(*this);
-    figures.reserved_bytes = stock_.ledger.reserved;
-    figures.limit = stock_.limit;
-    const Caller host(lanes_.host());
+    const PoolCore::Guard guard(pool_);
+    figures.reserved_bytes = pool_.stock_.ledger.reserved;
+    figures.limit = pool_.stock_.limit;
     figures.largest_request_bytes =
-        stock_.largest_request(figures.free_bytes, stock_.begin_search(host));
+        pool_.stock_.largest_request(figures.free_bytes, pool_.stock_.begin_search());
   }
-  const MemoryTraits& traits = stock_.ledger.traits;
-  if (sentry_) {
-    const std::size_t zones = settings_.guard == GuardMode::strict
+  const MemoryTraits& traits = pool_.stock_.ledger.traits;
+  if (pool_.sentry_) {
+    const std::size_t zones = pool_.settings_.guard == GuardMode::strict
                                   ? traits.granularity
                                   : 2 * Sentry::kRedZone + kDefaultAlignment;
     figures.largest_request_bytes -= std::min(figures.largest_request_bytes, zones);
@@ -99,18 +97,19 @@ OutOfMemory PoolCore::out_of_memory(std::size_t bytes, std::size_t alignment) {
   const std::string aligned =
       alignment > kDefaultAlignment ? " aligned to " + std::to_string(alignment) : "";
   std::string message =
-      "allocate: out of memory on " + describe() + ": requested " + describe_bytes(bytes) +
+      "allocate: out of memory on " + pool_.describe() + ": requested " + describe_bytes(bytes) +
       aligned + "; live " + describe_bytes(figures.live_bytes) + ", reserved " +
       describe_bytes(figures.reserved_bytes) + ", free " + describe_bytes(figures.free_bytes) +
       ", " + (figures.limit ? "limit " + describe_bytes(*figures.limit) : "no limit") +
       ". The largest request that would succeed is " +
       describe_bytes(figures.largest_request_bytes) + ".";
-  if (settings_.spill && !stock_.spill) message += " This driver cannot spill to the host.";
+  if (pool_.settings_.spill && !pool_.stock_.spill)
+    message += " This driver cannot spill to the host.";
   if (traits.bounded) {
     message += " Outside this pool, other pools, libraries and processes hold " +
                round_bytes(figures.outside_bytes) + " of the device.";
   }
-  const std::size_t small = figures.live_bytes - std::min(figures.live_bytes, live_.large());
+  const std::size_t small = figures.live_bytes - std::min(figures.live_bytes, pool_.live_.large());
   const bool small_matter = small >= figures.live_bytes / kLivePerSmallByte;
   const bool are_few = totals.live_blocks <= kMostBlocksWalked;
   Holders sums = holders(small_matter && are_few);
@@ -122,15 +121,15 @@ OutOfMemory PoolCore::out_of_memory(std::size_t bytes, std::size_t alignment) {
   return {message, figures};
 }
 
-void PoolCore::report_leaks() noexcept {
-  if (!settings_.report_leaks || backend_.is_lost() || has_reported_leaks_.exchange(true)) return;
+void Inventory::report_leaks() noexcept {
+  if (!pool_.settings_.report_leaks || pool_.backend_.is_lost() ||
+      has_reported_leaks_.exchange(true))
+    return;
   try {
-    const PoolStats figures = stats();
+    const PoolStats figures = pool_.stats();
     if (figures.live_blocks == 0) return;
-    std::string report = "memlane: " + round_bytes(figures.live_bytes) + " in " +
-                         std::to_string(figures.live_blocks) +
-                         (figures.live_blocks == 1 ? " block" : " blocks") + " never freed on " +
-                         describe() + ":\n";
+    std::string report = "memlane: " + describe_blocks(figures.live_bytes, figures.live_blocks) +
+                         " never freed on " + pool_.describe() + ":\n";
     const Holders sums = holders(true);
     for (const std::string& holder : sums.describe(kHoldersInLeakReport)) {
       report.append("  ").append(holder).append("\n");

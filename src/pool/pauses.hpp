@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstddef>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <string_view>
+#include <vector>
+
+#include <memlane/pool.hpp>
+
+#include "pool/pause.hpp"
+
+namespace memlane::detail {
+
+/// Pauses and resumes one pool, and takes its lock as needed. `pause.hpp` says how paused memory is
+/// kept out of use.
+class Pauses {
+ public:
+  explicit Pauses(PoolCore& pool) noexcept : pool_(pool) {}
+
+  std::size_t pause(const PauseOptions& options);
+  void resume(std::string_view tag);
+  [[nodiscard]] bool has(std::string_view tag);
+  /// `pause` asks it for as long as it lives.
+  void add_subletter(std::weak_ptr<const Subletter> subletter);
+
+  /// For a pool with no handle left. The pages stay absent.
+  void end_all() noexcept;
+  /// In a forked child, which lacks any thread that was pausing.
+  void forget_other_threads() noexcept { std::construct_at(&pausing_); }
+
+ private:
+  void finish_device();
+  /// Waits for the work on freed memory, so that the pool knows it to be over.
+  void finish_frees();
+  [[nodiscard]] Sublets list_sublets();
+  void forget_freed(Pause& pause);
+  void make_room_for(const Pause& pause);
+  void restore_pages(Pause& pause);
+  void end(std::list<Pause>::iterator pause) noexcept;
+  /// It needs the pool's lock.
+  [[nodiscard]] std::list<Pause>::iterator find(std::string_view tag) noexcept;
+
+  PoolCore& pool_;
+  std::mutex pausing_;  // Held through a pause or resume, and taken before the pool's lock.
+  // Under the pool's lock.
+  std::list<Pause> pauses_;
+  std::vector<std::weak_ptr<const Subletter>> subletters_;
+};
+
+}  // namespace memlane::detail
