@@ -4,6 +4,14 @@
 
 namespace memlane::detail {
 
+void NativeEvent::drain() const noexcept {
+  try {
+    synchronize();
+  } catch (...) {
+    // The device has failed, so nothing more will run on it.
+  }
+}
+
 std::string Backend::name() const {
   return type_ == DeviceType::cpu ? "cpu" : "cuda:" + std::to_string(index_);
 }

@@ -43,6 +43,8 @@ class NativeEvent : public std::enable_shared_from_this<NativeEvent> {
   /// Both are legal while other streams capture.
   [[nodiscard]] virtual bool ready() const = 0;
   virtual void synchronize() const = 0;
+  /// Waits on the way out of an error, which does not show that the work is over. Hides any other.
+  void drain() const noexcept;
   /// False if the event may depend on the very work that this thread is running.
   [[nodiscard]] virtual bool can_be_awaited() const noexcept { return true; }
   /// True if it certainly does.

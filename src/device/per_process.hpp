@@ -24,6 +24,13 @@ class PerProcess {
     return existing->object;
   }
 
+  /// Null if this process has not made it. For destructors, since it allocates nothing.
+  [[nodiscard]] T* find() const noexcept {
+    Entry* existing = entry_.load(std::memory_order_acquire);
+    const bool is_own = existing != nullptr && existing->generation == fork_generation();
+    return is_own ? &existing->object : nullptr;
+  }
+
  private:
   struct Entry {
     T object;

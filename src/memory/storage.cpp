@@ -132,12 +132,13 @@ Storage::Storage(void* pointer, std::size_t bytes, const Device& device, BorrowO
 }
 
 Storage::~Storage() {
+  outlast_tasks(tasks_, pool_ ? &*pool_ : nullptr, data_, owner_);
+  if (!pool_) return;
   try {
-    outlast_tasks(tasks_, pool_ ? &*pool_ : nullptr, data_, owner_);
-    if (pool_) pool_->deallocate(data_, ordering_stream_unlocked());
+    pool_->deallocate(data_, ordering_stream_unlocked());
   } catch (...) {
     report_current_exception("a buffer could not be freed");
-    if (pool_) forget_name(*pool_, data_, name_);
+    forget_name(*pool_, data_, name_);
   }
 }
 

@@ -1,6 +1,7 @@
 #include "transfer/batch.hpp"
 
 #include <algorithm>
+#include <new>
 #include <stdexcept>
 #include <vector>
 
@@ -108,6 +109,7 @@ struct Batch::Group {
   Sequence<Ends> copies = {};
 
   void run() const {
+    if (copies.size() == 0) return;
     if (way == Way::kernel) return run_by_kernel(*gpu, copies);
     if (way == Way::host) return run_by_team(copies);
     run_through_ring(*gpu, way == Way::upload ? Direction::upload : Direction::download, copies);
@@ -152,8 +154,11 @@ void Batch::add_kind(const Place& to, const Place& from, bool alone, std::size_t
 }
 
 ContiguousCopy Batch::alone(const Item& item, std::size_t skipped, std::size_t bytes) const {
-  const Kind& kind = kinds_[item.kind];  // An item that goes alone has a kind of its own.
-  return {kind.to.at(skipped), kind.from.at(skipped), bytes};
+  Place to = kinds_[item.kind].to;
+  Place from = kinds_[item.kind].from;
+  to.pointer = item.to + skipped;
+  from.pointer = item.from + skipped;
+  return {to, from, bytes};
 }
 
 void Batch::queue(const Stream& stream, std::size_t offset, std::size_t part) const {
@@ -177,17 +182,25 @@ std::size_t Batch::run(const Progress& progress) {
 
 void Batch::run_part(std::size_t offset, std::size_t part) const {
   std::vector<Group> groups;
-  items_.for_each(offset, part, [&](const Item& item, std::size_t skipped, std::size_t bytes) {
-    const Kind& kind = kinds_[item.kind];
-    if (kind.way == Way::alone) {
-      alone(item, skipped, bytes).run({});
-      return;
-    }
+  // Without memory for its group, a copy goes alone: a CPU stream could not report the failure.
+  const auto join_group = [&](const Kind& kind, const Ends& ends, std::size_t bytes) {
     auto group = std::find_if(groups.begin(), groups.end(), [&](const Group& each) {
       return each.gpu == kind.gpu && each.way == kind.way;
     });
-    if (group == groups.end()) group = groups.insert(group, {kind.gpu, kind.way});
-    group->copies.add({item.to + skipped, item.from + skipped}, bytes);
+    try {
+      if (group == groups.end()) group = groups.insert(group, {kind.gpu, kind.way});
+      group->copies.add(ends, bytes);
+      return true;
+    } catch (const std::bad_alloc&) {
+      return false;
+    }
+  };
+  items_.for_each(offset, part, [&](const Item& item, std::size_t skipped, std::size_t bytes) {
+    const Kind& kind = kinds_[item.kind];
+    if (kind.way == Way::alone ||
+        !join_group(kind, {item.to + skipped, item.from + skipped}, bytes)) {
+      alone(item, skipped, bytes).run({});
+    }
   });
   for (const Group& group : groups) group.run();
 }

@@ -22,15 +22,15 @@ void hold_block(const TaskList& tasks, const Pool& pool, const void* block) {
 }  // namespace
 
 void outlast_tasks(TaskLog& log, const Pool* pool, const void* block,
-                   const std::shared_ptr<const void>& owner) {
-  for (const TaskList& tasks : log.unfinished()) {
-    try {
+                   const std::shared_ptr<const void>& owner) noexcept {
+  try {
+    for (const TaskList& tasks : log.unfinished()) {
       if (pool != nullptr) hold_block(tasks, *pool, block);
       if (owner.use_count() == 0) continue;
       for (const auto& task : tasks) task->on_end([owner] {});
-    } catch (...) {
-      for (const auto& task : tasks) task->wait();
     }
+  } catch (...) {
+    log.wait_for_all();
   }
 }
 

@@ -118,6 +118,7 @@ Task hand_to_thread(std::unique_ptr<Operation> operation, const Request& request
   } catch (...) {
     task->cancel_if_pending();
     task->await_end();
+    static_cast<void>(task->status());  // The call throws, so nothing more need be reported.
     throw;
   }
   return handle;

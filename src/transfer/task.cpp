@@ -10,7 +10,6 @@
 #include "device/backoff.hpp"
 #include "device/message.hpp"
 #include "transfer/background.hpp"
-
 #include "transfer/task_access.hpp"
 
 namespace memlane {
@@ -28,6 +27,16 @@ void end_like(const Task& ended, TaskState& follower) noexcept {
     follower.finish_as_cancelled();
   } catch (...) {
     follower.fail_with(std::current_exception());
+  }
+}
+
+/// `end_like`, once `sequel` has ended. It blocks only if it cannot arrange that.
+void end_after(const Task& sequel, const std::shared_ptr<TaskState>& follower) noexcept {
+  if (sequel.ready()) return end_like(sequel, *follower);
+  try {
+    TaskAccess::state(sequel)->on_end([sequel, follower] { end_like(sequel, *follower); });
+  } catch (const std::exception&) {
+    end_like(sequel, *follower);
   }
 }
 
@@ -68,8 +77,7 @@ Task Task::after(std::function<Task(const Task&)> callback) const {
     try {
       // What it holds is gone by the time that anyone sees it end.
       const Task sequel = std::exchange(callback, nullptr)(ended);
-      if (sequel.ready()) return end_like(sequel, *next);
-      sequel.state_->on_end([sequel, next] { end_like(sequel, *next); });
+      end_after(sequel, next);
     } catch (...) {
       next->fail_with(std::current_exception());
     }
@@ -77,7 +85,7 @@ Task Task::after(std::function<Task(const Task&)> callback) const {
   if (state_) {
     state_->on_end(std::move(continuation));
   } else {
-    detail::run_in_background(std::move(continuation));
+    detail::BackgroundWork(std::move(continuation)).start();
   }
   return TaskAccess::handle(std::move(next), keeper_);
 }

@@ -89,6 +89,12 @@ std::vector<TaskList> TaskLog::unfinished() {
   return lists;
 }
 
+void TaskLog::wait_for_all() noexcept {
+  for (const Queue& queue : queues_) {
+    for (const Entry& entry : queue) entry.task->wait_or_withdraw();
+  }
+}
+
 void TaskLog::add_captured(const std::shared_ptr<TaskState>& task) {
   std::shared_ptr<TaskState> replaced;
   const std::lock_guard guard(striped_lock(this));

@@ -37,8 +37,10 @@ class TaskLog {
     if (!is_empty_.load(std::memory_order_acquire)) find_conflicts(reach, stream, tasks);
   }
 
-  /// One list for each stream. No other thread uses the log.
+  /// One list for each stream. No other thread uses the log, for this and the next.
   [[nodiscard]] std::vector<TaskList> unfinished();
+  /// Allocates nothing. A task that could only run after this call fails instead.
+  void wait_for_all() noexcept;
 
   /// Notes a captured task, which follows `last_in_capture`.
   void add_captured(const std::shared_ptr<TaskState>& task);

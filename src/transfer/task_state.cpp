@@ -14,7 +14,6 @@
 #include "device/gpus.hpp"
 #include "device/message.hpp"
 #include "device/striped_lock.hpp"
-#include "transfer/background.hpp"
 #include "transfer/watch.hpp"
 
 namespace memlane::detail {
@@ -35,6 +34,7 @@ TaskState::TaskState(const char* name, std::size_t size, StreamKey stream, Event
       stream_(stream),
       generation_(fork_generation()),
       after_(std::move(after)),
+      lock_(striped_lock(this)),
       status_(TaskStatus::pending) {}
 
 TaskState::TaskState(const char* name, StreamKey stream, std::vector<Checkpoint> checkpoints,
@@ -74,7 +74,7 @@ bool TaskState::has_ended() noexcept {
     if (!gpu_event()->ready()) return false;
     finish(size_);
   } catch (...) {
-    fail();
+    fail_on_gpu();
   }
   return true;
 }
@@ -97,7 +97,7 @@ std::size_t TaskState::bytes_done() noexcept {
       }
     }
   } catch (...) {
-    fail();
+    fail_on_gpu();
   }
   return done_;
 }
@@ -127,7 +127,7 @@ void TaskState::wait() {
     gpu_event()->synchronize();
     finish(size_);
   } catch (...) {
-    fail();
+    fail_on_gpu();
   }
 }
 
@@ -153,15 +153,15 @@ void TaskState::require_completed() {
 }
 
 void TaskState::on_end(std::function<void()> continuation) {
-  std::unique_lock guard(striped_lock(this));
-  if (is_known_ended()) {
-    guard.unlock();
-    return run_in_background(std::move(continuation));
+  BackgroundWork work(std::move(continuation));
+  if (!checkpoints_.empty() && !is_watched_ && !is_known_ended()) {
+    watch(shared_from_this());
+    is_watched_ = true;
   }
-  continuations_.emplace_back().swap(continuation);
-  const bool needs_watching = !checkpoints_.empty() && continuations_.size() == 1;
+  std::unique_lock guard(lock_);
+  if (!is_known_ended()) return continuations_.push_back(std::move(work));
   guard.unlock();
-  if (needs_watching) watch(shared_from_this());
+  work.start();
 }
 
 bool TaskState::claim() noexcept {
@@ -187,27 +187,26 @@ void TaskState::fail() noexcept {
   }
 }
 
+void TaskState::fail_on_gpu() noexcept {
+  gpu_event()->drain();
+  fail();
+}
+
 void TaskState::fail_with(std::exception_ptr failure) noexcept {
   end(TaskStatus::failed, std::move(failure));
 }
 
 void TaskState::end(TaskStatus status, std::exception_ptr failure) noexcept {
-  std::vector<std::function<void()>> due;
+  std::vector<BackgroundWork> due;
   {
-    const std::lock_guard guard(striped_lock(this));
+    const std::lock_guard guard(lock_);
     if (is_final(status_)) return;
     failure_.swap(failure);
     status_ = status;
     due.swap(continuations_);
   }
   status_.notify_all();
-  for (auto& continuation : due) {
-    try {
-      run_in_background(std::move(continuation));
-    } catch (...) {
-      report_current_exception("a task's continuation could not be started");
-    }
-  }
+  for (BackgroundWork& continuation : due) continuation.start();
 }
 
 }  // namespace memlane::detail

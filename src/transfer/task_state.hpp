@@ -13,7 +13,9 @@
 #include <memlane/task.hpp>
 
 #include "device/backend.hpp"
+#include "device/spin_lock.hpp"
 #include "device/stream_key.hpp"
+#include "transfer/background.hpp"
 
 namespace memlane::detail {
 
@@ -63,7 +65,8 @@ class TaskState : public std::enable_shared_from_this<TaskState> {
   void await_end() noexcept;
   /// Throws unless it has completed. It has ended.
   void require_completed();
-  /// Runs `continuation`, which does not throw, in the background once this has ended.
+  /// Runs `continuation`, which does not throw, in the background once this has ended. If this
+  /// throws, it never runs.
   void on_end(std::function<void()> continuation);
 
   /// Makes it running, unless it was cancelled first. The caller then owes `finish` or `fail`.
@@ -80,6 +83,8 @@ class TaskState : public std::enable_shared_from_this<TaskState> {
  private:
   [[nodiscard]] bool is_inherited() const noexcept;
   void require_awaitable() const;
+  /// `fail`, for a task whose event could not be read, and whose work may still be running.
+  void fail_on_gpu() noexcept;
   [[nodiscard]] std::string describe() const;
   void end(TaskStatus status, std::exception_ptr failure = nullptr) noexcept;
 
@@ -92,10 +97,11 @@ class TaskState : public std::enable_shared_from_this<TaskState> {
   std::atomic<std::size_t> done_{0};
   std::atomic<bool> claimed_{false};
   std::atomic<bool> failure_seen_{false};
-  // These end, or are changed, under the striped lock.
+  std::atomic<bool> is_watched_{false};
+  SpinLock& lock_;  // Found at the start, because that may allocate. It guards changes to the rest.
   std::atomic<TaskStatus> status_;
   std::exception_ptr failure_;
-  std::vector<std::function<void()>> continuations_;
+  std::vector<BackgroundWork> continuations_;
 };
 
 }  // namespace memlane::detail

@@ -18,10 +18,11 @@ using Tasks = std::list<std::shared_ptr<TaskState>>;
 class Watcher {
  public:
   void add(std::shared_ptr<TaskState> task) {
+    Tasks arrival{std::move(task)};
     const std::lock_guard guard(mutex_);
-    arrivals_.push_back(std::move(task));
-    if (!is_active_) run_in_background([this] { poll_all(); });
+    if (!is_active_) BackgroundWork([this] { poll_all(); }).start();
     is_active_ = true;
+    arrivals_.splice(arrivals_.end(), arrival);
   }
 
  private:

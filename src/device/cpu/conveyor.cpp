@@ -1,6 +1,7 @@
 #include "device/cpu/conveyor.hpp"
 
 #include <algorithm>
+#include <new>
 
 namespace memlane::detail {
 
@@ -11,7 +12,11 @@ Conveyor::Conveyor(std::size_t total, std::size_t piece_bytes, const Piece& piec
       pieces_(total / piece_bytes + (total % piece_bytes != 0 ? 1 : 0)),
       piece_(piece) {
   if (pieces_ <= 1) return;
-  crew_.emplace(static_cast<Job&>(*this), std::min({pieces_, most_threads, team_size()}) - 1);
+  try {
+    crew_.emplace(static_cast<Job&>(*this), std::min({pieces_, most_threads, team_size()}) - 1);
+  } catch (const std::bad_alloc&) {
+    // This thread does it all. Work on a stream would have no one to tell of a failure.
+  }
 }
 
 void Conveyor::allow(std::size_t end) noexcept {

@@ -169,6 +169,7 @@ class CpuBackend final : public Backend {
         held->synchronize();
       } catch (...) {
         report_current_exception("a cpu stream could not wait for an event");
+        held->drain();
       }
     });
   }

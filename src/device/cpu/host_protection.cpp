@@ -24,6 +24,7 @@ Protection host_protection(Address address, std::size_t bytes) {
     bytes -= std::min<std::size_t>(bytes, end - address);
     address = end;
   }
+  if (map.bad()) return Protection::read_write;
   return bytes == 0 ? least : Protection::none;
 }
 

@@ -83,10 +83,9 @@ class MemoryFiles final : public MemorySource, public PageExchange {
   }
 
   void free_chunk(Address address, std::size_t bytes) noexcept override {
-    FileTable& table = table_.get();
-    {
-      const std::lock_guard guard(table.mutex);
-      table.files.erase(address);
+    if (FileTable* table = table_.find()) {
+      const std::lock_guard guard(table->mutex);
+      table->files.erase(address);
     }
     host_memory().unreserve(address, file_size_for(bytes));
   }

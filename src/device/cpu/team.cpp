@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <exception>
 #include <mutex>
-#include <system_error>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -84,7 +84,7 @@ class Team {
       if (!threads_.compare_exchange_strong(count, count + 1)) continue;
       try {
         std::thread([this] { serve(); }).detach();
-      } catch (const std::system_error&) {
+      } catch (const std::exception&) {
         --threads_;
         return;  // The job's caller does whatever is left to it.
       }
