@@ -1,14 +1,13 @@
 #include "sharing/exporter.hpp"
 
-#include <poll.h>
 #include <pthread.h>
 
 #include <algorithm>
-#include <chrono>
+#include <cerrno>
 #include <csignal>
+#include <new>
 #include <thread>
 #include <utility>
-#include <vector>
 
 #include <memlane/error.hpp>
 
@@ -18,8 +17,9 @@
 namespace memlane::detail::sharing {
 namespace {
 
-/// The pause before trying again what failed for want of descriptors or memory.
-constexpr std::chrono::milliseconds kRespite{5};
+/// How long a caller is left waiting who could not be taken, for want of descriptors or memory.
+/// Nothing tells when there are some again.
+constexpr int kRespiteMilliseconds = 10;
 
 void set_text(Answer& answer, std::string_view text) {
   std::size_t size = std::min(text.size(), answer.text.size() - 1);
@@ -85,37 +85,51 @@ std::size_t Exporter::count_unopened() {
 
 void Exporter::start() {
   const std::uint64_t name = random_word() | 1;
+  watched_.reserve(1);
   listener_ = listen_as(name);
-  std::thread([this] {
-    sigset_t all;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, nullptr);
-    pthread_setname_np(pthread_self(), "memlane-share");
-    while (true) {
-      try {
-        serve_once();
-      } catch (const std::exception&) {
-        std::this_thread::sleep_for(kRespite);
-      }
-    }
-  }).detach();
+  try {
+    std::thread([this] { serve(); }).detach();
+  } catch (...) {
+    listener_ = {};
+    throw;
+  }
   name_ = name;
 }
 
-void Exporter::serve_once() {
-  std::vector<pollfd> watched{{listener_.number(), POLLIN, 0}};
-  for (const Client& client : clients_) watched.push_back({client.socket.number(), POLLIN, 0});
-  if (poll(watched.data(), watched.size(), -1) < 0) throw_system_failure("poll");
+void Exporter::serve() noexcept {
+  sigset_t all;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, nullptr);
+  pthread_setname_np(pthread_self(), "memlane-share");
+  for (bool listens = true;;) {
+    try {
+      serve_once(std::exchange(listens, true));
+    } catch (const std::exception&) {
+      listens = false;
+    }
+  }
+}
+
+void Exporter::serve_once(bool listens) {
+  watched_.assign(1, {listens ? listener_.number() : -1, POLLIN, 0});
+  for (const Client& client : clients_) watched_.push_back({client.socket.number(), POLLIN, 0});
+  if (poll(watched_.data(), watched_.size(), listens ? -1 : kRespiteMilliseconds) < 0) {
+    poll(nullptr, 0, kRespiteMilliseconds);
+    return;
+  }
   auto client = clients_.begin();
-  for (const pollfd& each : std::span(watched).subspan(1)) {
+  for (const pollfd& each : std::span(watched_).subspan(1)) {
     client = each.revents == 0 || attend(*client) ? std::next(client) : clients_.erase(client);
   }
-  if (watched.front().revents == 0) return;
-  if (Descriptor socket = accept_from(listener_)) {
-    clients_.push_back({std::move(socket)});
-  } else {
-    std::this_thread::sleep_for(kRespite);
-  }
+  if (watched_.front().revents != 0) admit();
+}
+
+void Exporter::admit() {
+  // Room comes first: a caller that was accepted and dropped would take this process for ended.
+  watched_.reserve(clients_.size() + 2);
+  std::list<Client> arrival(1);
+  arrival.front().socket = accept_from(listener_);
+  if (arrival.front().socket) clients_.splice(clients_.end(), arrival);
 }
 
 bool Exporter::attend(Client& client) {
@@ -137,6 +151,7 @@ bool Exporter::attend(Client& client) {
     reply.error_code = error.code();
     set_text(reply, error.what());
   } catch (const std::exception& error) {
+    if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) reply.error_code = ENOMEM;
     set_text(reply, error.what());
   }
   reply.number = question.number;

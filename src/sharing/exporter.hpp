@@ -1,11 +1,14 @@
 // A process's exports, and the thread that answers their importers.
 #pragma once
 
+#include <poll.h>
+
 #include <cstdint>
 #include <list>
 #include <map>
 #include <memory>
 #include <mutex>
+#include <vector>
 
 #include "sharing/offer.hpp"
 #include "sharing/protocol.hpp"
@@ -35,7 +38,12 @@ class Exporter {
   };
 
   void start();
-  void serve_once();
+  [[noreturn]] void serve() noexcept;
+  /// Waits for a question or a caller, and deals with them. With `listens` false it ignores callers
+  /// and waits only for a moment.
+  void serve_once(bool listens);
+  /// If it throws, the caller is still waiting.
+  void admit();
   /// False if the client is gone.
   [[nodiscard]] bool attend(Client& client);
   [[nodiscard]] Answer answer(Client& client, const Question& question, Descriptor& attached);
@@ -46,6 +54,7 @@ class Exporter {
 
   Descriptor listener_;
   std::list<Client> clients_;
+  std::vector<pollfd> watched_;  // Has room for the listener and every client.
 };
 
 }  // namespace memlane::detail::sharing

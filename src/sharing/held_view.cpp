@@ -1,11 +1,11 @@
 #include "sharing/held_view.hpp"
 
+#include <atomic>
 #include <exception>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <utility>
-#include <vector>
 
 #include <memlane/error.hpp>
 
@@ -26,34 +26,55 @@ const Stream& custodian() {
   return custodian.get().stream;
 }
 
+/// An owner in a cell of its own, which can be kept for good with no more memory.
+struct Custody {
+  std::shared_ptr<const void> owner;
+  Custody* next_kept = nullptr;
+};
+
 /// For when nothing can show that the work on the memory has ended.
-void keep_for_good(const std::shared_ptr<const void>& owner) noexcept try {
-  struct Kept {
-    std::mutex mutex;
-    std::vector<std::shared_ptr<const void>> owners;
-  };
-  static constinit PerProcess<Kept> kept;
-  const std::lock_guard guard(kept.get().mutex);
-  kept.get().owners.push_back(owner);
-} catch (...) {
-  report_current_exception("keeping shared memory");
+void keep_for_good(Custody* custody) noexcept {
+  static constinit std::atomic<Custody*> kept{nullptr};
+  custody->next_kept = kept.exchange(custody);
 }
 
-void hold_for_work(const std::shared_ptr<const void>& owner, const Stream& stream) {
-  Backend& backend = *Access::backend(stream);
-  const CaptureStatus capture = backend.capture_status(stream.native());
-  if (capture == CaptureStatus::active) {
-    // A graph drops its token on a thread that may not call the driver.
-    const auto pass = [held = owner](const void* /*none*/) mutable {
-      custodian().enqueue([last = std::move(held)] {});
-    };
-    return backend.retain_in_graph(stream.native(), {nullptr, pass});
-  }
-  if (capture != CaptureStatus::none) return keep_for_good(owner);
+/// Takes the cell, unless it throws.
+void give_to_custodian(Custody* custody) {
+  custodian().enqueue([custody] { delete custody; });
+}
+
+void hold_for_graph(const std::shared_ptr<const void>& owner, const Stream& stream) {
+  // A graph drops its token on a thread that may not call the driver.
+  std::shared_ptr<Custody> token(new Custody{owner}, [](Custody* custody) {
+    try {
+      give_to_custodian(custody);
+    } catch (const std::exception&) {
+      keep_for_good(custody);
+    }
+  });
+  Access::backend(stream)->retain_in_graph(stream.native(), std::move(token));
+}
+
+/// Afterwards the cell may be destroyed, if it was not taken.
+void hold_for_work(std::unique_ptr<Custody>& custody, const Stream& stream) {
+  if (stream.is_capturing()) return hold_for_graph(custody->owner, stream);
   const Event end = stream.record();
   if (end.ready()) return;
   custodian().wait(end);
-  custodian().enqueue([owner] {});
+  give_to_custodian(custody.get());
+  static_cast<void>(custody.release());
+}
+
+/// False if the stream's work may still run.
+bool wait_for_work(const Stream& stream) noexcept {
+  try {
+    stream.synchronize();
+    return true;
+  } catch (const DeviceError& error) {
+    return Access::backend(stream)->is_fatal(error.code());
+  } catch (const std::exception&) {
+    return false;
+  }
 }
 
 struct StreamHold {
@@ -62,41 +83,41 @@ struct StreamHold {
   StreamHold& operator=(const StreamHold&) = delete;
   ~StreamHold() {
     try {
-      if (stream && !Access::backend(stream)->is_lost()) hold_for_work(owner, stream);
-    } catch (const DeviceError& error) {
-      if (!Access::backend(stream)->is_fatal(error.code())) keep_for_good(owner);
+      if (stream && !Access::backend(stream)->is_lost()) hold_for_work(custody, stream);
     } catch (const std::exception&) {
-      keep_for_good(owner);
+      if (!wait_for_work(stream)) keep_for_good(custody.release());
     }
   }
 
-  std::shared_ptr<const void> owner;
+  std::unique_ptr<Custody> custody = std::make_unique<Custody>();
   Stream stream;
 };
 
 /// For each live view of this process's own memory, the owner that it holds.
 struct FirstOwners {
-  static FirstOwners& instance() {
-    static constinit PerProcess<FirstOwners> owners;
-    return owners.get();
-  }
-
   std::shared_ptr<const void> behind(const MemoryView& memory) {
     const std::lock_guard guard(mutex);
     const auto known = of.find(RangeAccess::storage(memory));
     return known != of.end() ? known->second.lock() : std::make_shared<MemoryView>(memory);
   }
 
+  void forget(const Storage* gone) noexcept {
+    const std::lock_guard guard(mutex);
+    of.erase(gone);
+  }
+
   std::mutex mutex;
   std::map<const Storage*, std::weak_ptr<const void>> of;
 };
+
+constinit PerProcess<FirstOwners> first_owners;
 
 }  // namespace
 
 MemoryView held_view(void* pointer, std::size_t bytes, const Device& device,
                      BorrowOptions options) {
   const auto hold = std::make_shared<StreamHold>();
-  hold->owner = std::exchange(options.owner, hold);
+  hold->custody->owner = std::exchange(options.owner, hold);
   options.kind = device.type() == DeviceType::cpu ? MemoryKind::shared : MemoryKind::device;
   MemoryView view = MemoryView::borrow(pointer, bytes, device, std::move(options));
   // Any thread may drop the view, and only the default stream follows every thread's own.
@@ -106,7 +127,7 @@ MemoryView held_view(void* pointer, std::size_t bytes, const Device& device,
 }
 
 MemoryView held_view(const MemoryView& memory, const Stream& stream) {
-  FirstOwners& owners = FirstOwners::instance();
+  FirstOwners& owners = first_owners.get();
   const std::shared_ptr<const void> owner = owners.behind(memory);
   const Device device = memory.kind() == MemoryKind::shared ? Device::cpu() : memory.device();
   const MemoryView held = held_view(memory.data(), memory.size_bytes(), device,
@@ -114,9 +135,8 @@ MemoryView held_view(const MemoryView& memory, const Stream& stream) {
   Storage* storage = RangeAccess::storage(held);
   MemoryView view;
   RangeAccess::assign(view, {storage, [held](const Storage* gone) {
-                               FirstOwners& present = FirstOwners::instance();
-                               const std::lock_guard erasing(present.mutex);
-                               present.of.erase(gone);
+                               if (FirstOwners* present = first_owners.find())
+                                 present->forget(gone);
                              }});
   const std::lock_guard guard(owners.mutex);
   owners.of.emplace(storage, owner);

@@ -79,26 +79,22 @@ class Window {
 
 struct Lease;
 
-/// Nothing that it points to is dropped under its mutex.
+/// The imports that have bytes. Nothing that it points to is dropped under its mutex.
 struct Imports {
-  static Imports& instance() {
-    static constinit PerProcess<Imports> imports;
-    return imports.get();
-  }
-
   std::mutex mutex;
   std::map<const Lease*, std::weak_ptr<const Lease>> leases;
 };
+
+constinit PerProcess<Imports> the_imports;
 
 /// Keeps one import mapped, and its block from being reused by the exporter.
 struct Lease {
   explicit Lease(std::shared_ptr<Connection> line) noexcept
       : connection(std::move(line)), number(connection->new_lease()) {}
   ~Lease() {
-    {
-      Imports& imports = Imports::instance();
-      const std::lock_guard guard(imports.mutex);
-      imports.leases.erase(this);
+    if (Imports* imports = the_imports.find()) {
+      const std::lock_guard guard(imports->mutex);
+      imports->leases.erase(this);
     }
     window.reset();
     connection->release(number);
@@ -126,7 +122,7 @@ std::shared_ptr<Window> window_for(const Lease& lease, const Answer& offer, cons
 }
 
 std::shared_ptr<const Lease> lease_over(Address address, std::size_t bytes) {
-  Imports& imports = Imports::instance();
+  Imports& imports = the_imports.get();
   const std::lock_guard guard(imports.mutex);
   for (const auto& [lease, owner] : imports.leases) {
     if (address < lease->address || address + bytes > lease->address + lease->bytes) continue;
@@ -151,7 +147,7 @@ MemoryView import_remote(const Handle& handle, const Stream& stream) {
     lease->window = window_for(*lease, offer, device);
     lease->address = lease->window->base() + offer.offset;
     lease->bytes = offer.bytes;
-    Imports& imports = Imports::instance();
+    Imports& imports = the_imports.get();
     const std::lock_guard guard(imports.mutex);
     imports.leases.emplace(lease.get(), lease);
   }

@@ -21,10 +21,13 @@ constexpr std::size_t kHandleBytes = kMagic.size() + 1 + sizeof(Handle);
 
 bool is_handle(std::string_view bytes) noexcept { return bytes.starts_with(kMagic); }
 
-std::string encode(const Handle& handle) {
+std::string encode_new(const std::function<Handle()>& issue) {
   std::string bytes(kMagic);
+  bytes.reserve(kHandleBytes);
   bytes.push_back(static_cast<char>(kVersion));
-  return bytes.append(reinterpret_cast<const char*>(&handle), sizeof(handle));
+  const Handle handle = issue();
+  bytes.append(reinterpret_cast<const char*>(&handle), sizeof(handle));
+  return bytes;
 }
 
 Handle decode(std::string_view bytes) {

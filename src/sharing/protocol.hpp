@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -22,7 +23,8 @@ struct Handle {
   Ticket ticket = {};
 };
 
-[[nodiscard]] std::string encode(const Handle& handle);
+/// Nothing can fail once `issue` has returned, so no ticket is left that no one holds.
+[[nodiscard]] std::string encode_new(const std::function<Handle()>& issue);
 /// Throws `std::invalid_argument`.
 [[nodiscard]] Handle decode(std::string_view bytes);
 [[noreturn]] void throw_unknown_ticket();

@@ -29,7 +29,8 @@ MemoryView import_own(const Ticket& ticket, const Stream& stream) {
 
 std::string lend(const MemoryView& memory) {
   try {
-    return encode(Exporter::instance().add(std::make_shared<Offer>(memory, true)));
+    return encode_new(
+        [&] { return Exporter::instance().add(std::make_shared<Offer>(memory, true)); });
   } catch (...) {
     rethrow_within("cannot share " + describe(memory));
   }
@@ -46,9 +47,10 @@ namespace sharing = detail::sharing;
 std::string export_memory(const MemoryView& memory) {
   try {
     if (!memory.empty()) finish_work_before(write_of(memory, 0, memory.size_bytes()));
-    if (const auto passed_on = sharing::pass_on(memory)) return encode(*passed_on);
-    return encode(
-        sharing::Exporter::instance().add(std::make_shared<sharing::Offer>(memory, false)));
+    return sharing::encode_new([&] {
+      if (const auto passed_on = sharing::pass_on(memory)) return *passed_on;
+      return sharing::Exporter::instance().add(std::make_shared<sharing::Offer>(memory, false));
+    });
   } catch (...) {
     detail::rethrow_within("export_memory: " + detail::describe(memory));
   }

@@ -77,6 +77,7 @@ Descriptor accept_from(const Descriptor& listener) {
   const int number = listener.number();
   Descriptor caller = Descriptor::from(
       [&] { return accept4(number, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK); });
+  if (!caller && errno != EAGAIN && errno != ECONNABORTED) throw_system_failure("accept");
   if (caller && leads_to_this_user(caller)) return caller;
   return {};
 }

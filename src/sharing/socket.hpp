@@ -15,7 +15,7 @@ inline constexpr int kPatienceSeconds = 20;
 
 /// It never blocks, and neither do the sockets that it accepts.
 [[nodiscard]] Descriptor listen_as(std::uint64_t exporter);
-/// Empty if the caller is another user, or cannot be taken now.
+/// Empty if the caller has left, or is another user. If it throws, the caller is still waiting.
 [[nodiscard]] Descriptor accept_from(const Descriptor& listener);
 /// Empty if there is no such exporter. Throws `std::invalid_argument` if it is another user.
 [[nodiscard]] Descriptor connect_to(std::uint64_t exporter);
