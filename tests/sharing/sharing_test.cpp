@@ -10,10 +10,13 @@
 #include <memlane/memlane.hpp>
 
 #include "device/cpu/cpu_backend.hpp"
+#include "kit/graph.hpp"
+#include "kit/process.hpp"
 #include "kit/rig.hpp"
 #include "kit/throws.hpp"
 #include "sharing/connection.hpp"
 #include "sharing/importer.hpp"
+#include "transfer/fault_checks.hpp"
 
 namespace memlane::testing {
 namespace {
@@ -24,19 +27,37 @@ MemoryView through_socket(const std::string& handle, const Stream& stream = {}) 
   return sharing::import_remote(sharing::decode(handle), stream);
 }
 
-std::ptrdiff_t open_descriptors() {
-  return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
-}
-
 ::testing::AssertionResult is_all(const MemoryView& view, std::uint8_t value) {
   return holds(view.stream(), view.data(), value, view.size_bytes());
 }
 
-/// Other threads let go of exports, and later tests count the driver's objects and reuse addresses.
-void let_exports_end() {
-  detail::finish_cpu_streams();
-  std::this_thread::sleep_for(std::chrono::milliseconds(50));
+std::size_t open_sockets() {
+  std::size_t count = 0;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    std::error_code closed_since;
+    count += entry.is_socket(closed_since) ? 1 : 0;
+  }
+  return count;
 }
+
+/// Other threads let go of exports, and later tests count the driver's objects and reuse addresses.
+/// The exporter closes a connection last, after it has dropped all that this held.
+class ExportsEnd {
+ public:
+  ExportsEnd() {
+    const Pool pool(Device::cpu(), {.kind = MemoryKind::shared});
+    revoke_export(export_memory(DeviceMemory(0, Device::cpu(), {.pool = pool})));
+    sockets_ = open_sockets();
+  }
+
+  void await() const {
+    detail::finish_cpu_streams();
+    EXPECT_TRUE(eventually([&] { return open_sockets() == sockets_; }));
+  }
+
+ private:
+  std::size_t sockets_;
+};
 
 class Sharing : public BackendTest {
  protected:
@@ -50,7 +71,7 @@ class Sharing : public BackendTest {
   void TearDown() override {
     if (pool_) {
       EXPECT_TRUE(is_freed());
-      let_exports_end();
+      exports_end_.await();
     }
     BackendTest::TearDown();
   }
@@ -65,6 +86,7 @@ class Sharing : public BackendTest {
     return eventually([&] { return live() == 0; });
   }
 
+  ExportsEnd exports_end_;
   std::optional<Pool> pool_;
 };
 
@@ -148,7 +170,8 @@ TEST_P(Sharing, BadHandlesAreRefusedAndLoseNothing) {
 }
 
 TEST_P(Sharing, DescriptorsPassOnlyForWhatWasExported) {
-  const sharing::Handle handle = sharing::decode(export_memory(filled(64, 1)));
+  const std::string bytes = export_memory(filled(64, 1));
+  const sharing::Handle handle = sharing::decode(bytes);
   const auto line = sharing::Connection::to(handle.exporter);
   const std::uint64_t lease = line->new_lease();
   const auto is_refused = [&](std::uint64_t page) {
@@ -161,7 +184,7 @@ TEST_P(Sharing, DescriptorsPassOnlyForWhatWasExported) {
   EXPECT_TRUE(throws<DeviceError>(
       [&] { return line->ask({.ask = sharing::Ask::pass_on, .lease = lease, .bytes = 65}); }));
   line->release(lease);
-  EXPECT_TRUE(revoke_export(encode(handle)));
+  EXPECT_TRUE(revoke_export(bytes));
 }
 
 TEST_P(Sharing, ALoanOpensOftenAndNeverShowsOlderPages) {
@@ -195,15 +218,67 @@ TEST_P(Sharing, ThreadsLeaveNothingBehind) {
   EXPECT_TRUE(eventually([&] { return live() == 1 && open_descriptors() <= before + 1; }));
 }
 
+TEST_P(Sharing, AnyCallOnEitherSideCanFail) {
+  const DeviceMemory neighbour = filled(8, 0);
+  const std::ptrdiff_t descriptors = open_descriptors();
+  const auto round = [&](Trial& trial) {
+    {
+      const DeviceMemory buffer = filled(64, 6);
+      std::string handle;
+      MemoryView view = buffer;
+      // Out through the socket, then passed on and home. A step that fails has used up nothing.
+      int step = 0;
+      const auto share = [&] {
+        for (; step != 4; ++step) {
+          if (step % 2 == 0) handle = export_memory(view);
+          if (step == 1) view = through_socket(handle);
+          if (step == 3) view = import_memory(handle);
+        }
+      };
+      if (!trial.attempt(share)) share();
+      EXPECT_TRUE(is_all(view, 6));
+    }
+    exports_end_.await();
+    EXPECT_TRUE(eventually([&] { return live() == 1; }));
+    EXPECT_EQ(open_descriptors(), descriptors);
+  };
+  // An exporter with no memory at all cannot answer, and the attempt would wait for it.
+  for (Fault fault : kRecoverableFaults) {
+    fault.on_every_thread = !fault.lasting;
+    EXPECT_TRUE(sweep(fault, round) > 0 || fault.what != Failing::allocation);
+  }
+}
+
+TEST_P(Sharing, AViewThatIsDroppedDuringAFaultIsHeldForItsWorkAndNoLonger) {
+  const Stream stream(device());
+  const DeviceMemory result(64, device(), {.pool = pool_});
+  std::size_t faults = 0;
+  for (const Fault& fault : kRecoverableFaults) {
+    faults += sweep(fault, [&](Trial& trial) {
+      MemoryView view = through_socket(export_memory(filled(64, 7)), stream);
+      result.fill(std::byte{0});
+      stream.enqueue([] { std::this_thread::sleep_for(std::chrono::milliseconds(2)); });
+      raw::memcpy_async(result.data(), view.data(), 64, stream);
+      EXPECT_TRUE(trial.attempt([&] { view.reset(); }));
+      EXPECT_TRUE(holds(stream, result.data(), 7, 64));
+      exports_end_.await();
+      EXPECT_EQ(live(), 1U);
+    });
+  }
+  EXPECT_GT(faults, 0U);
+}
+
 MEMLANE_TEST_ON(Sharing, (std::vector<Target>{{DeviceType::cpu, MemoryKind::shared},
                                               {DeviceType::cuda, MemoryKind::device}}));
 
 class SharingGpus : public FakeDriverTest {
  protected:
   void TearDown() override {
-    let_exports_end();
+    exports_end_.await();
     FakeDriverTest::TearDown();
   }
+
+  ExportsEnd exports_end_;
 };
 
 TEST_F(SharingGpus, MemoryOpensOnItsOwnGpuAndOnlyFromPages) {
@@ -223,6 +298,28 @@ TEST_F(SharingGpus, MemoryOpensOnItsOwnGpuAndOnlyFromPages) {
   EXPECT_TRUE(throws<std::invalid_argument>([&] { return export_memory(plain); }, {"plain"}));
   EXPECT_TRUE(throws<std::invalid_argument>(
       [] { return export_memory(DeviceMemory(64, Device::cpu())); }, {"host memory", "'shared'"}));
+}
+
+const Program kGraphEndsWithNoMemory("graph_ends_with_no_memory", [] {
+  const Stream stream(Device::cuda(0));
+  const DeviceMemory buffer(64, Device::cuda(0));
+  MemoryView view = through_socket(export_memory(buffer), stream);
+  Graph graph(stream);
+  queue_fill(stream, view.data(), 8, 64);
+  view.reset();
+  if (!graph.end()) return 1;
+  graph.launch(stream);
+  const bool arrived = holds(stream, buffer.data(), 8, 64);
+  Trial trial({Failing::allocation, true, true}, 1);
+  const bool survived = trial.attempt([&] {
+    graph.destroy_without_waiting();
+    stream.synchronize();
+  });
+  return arrived && survived && !trial.struck().empty() ? 0 : 1;
+});
+
+TEST_F(SharingGpus, AGraphHoldsAnImportAndCanEndWithNoHostMemory) {
+  EXPECT_TRUE(is_clean(kGraphEndsWithNoMemory.run()));
 }
 
 TEST_F(SharingGpus, ExportedMemoryIsNotPausedAndPausedMemoryIsNotExported) {

@@ -221,6 +221,21 @@ TEST_F(TransferDriver, ADeviceErrorReachesEveryWaiter) {
   EXPECT_EQ(outcome.status, 0) << outcome.output;
 }
 
+TEST_F(TransferDriver, ATaskWhoseEventCannotBeReadEndsOnlyWithItsWork) {
+  for (const std::string_view function : {"cuEventQuery", "cuEventSynchronize"}) {
+    const Job job(Verb::fill, gpu(), 4 * kKiB);
+    behind_a_stall(job.stream(), [&] {
+      const Task task = job.start();
+      fake::fail_call(function, 1, CUDA_ERROR_UNKNOWN);
+      if (function == "cuEventQuery") {
+        EXPECT_TRUE(task.ready());
+      }
+      EXPECT_THROW(task.wait(), DeviceError);
+    });
+    EXPECT_TRUE(job.wrote_exactly(4 * kKiB));
+  }
+}
+
 /// Runs `transfer` while the first calls of each function that it uses fail in turn. It gives the
 /// right bytes or a device error, and works afterwards.
 void fail_each_call(Mirror& target, const std::function<void()>& transfer) {

@@ -3,6 +3,7 @@
 
 #include <csignal>
 
+#include "kit/graph.hpp"
 #include "kit/process.hpp"
 #include "kit/throws.hpp"
 #include "transfer/transfer_checks.hpp"
@@ -90,6 +91,17 @@ TEST_P(Files, ACancelledWriteDoesNotCutTheFile) {
   stop.request_stop();
   EXPECT_THROW(task.wait(), Cancelled);
   EXPECT_TRUE(same_bytes(file.read(), contents));
+}
+
+TEST_P(Files, AWriteThatACaptureRefusesLeavesNoFile) {
+  if (!on_gpu()) GTEST_SKIP() << "the cpu has no graphs";
+  const TemporaryFile file;
+  const Mirror mirror(place(), kBytes, 1);
+  Graph graph(mirror.buffer.stream());
+  EXPECT_THROW(mirror.buffer.copy_to_file(file.path()), CaptureError);
+  EXPECT_THROW(mirror.buffer.copy_to_file_async(file.path()), CaptureError);
+  EXPECT_TRUE(graph.end());
+  EXPECT_FALSE(std::filesystem::exists(file.path()));
 }
 
 TEST_P(Files, ShortOnesAreRefusedAtTheCall) {

@@ -131,6 +131,11 @@ Task Job::start(const TransferOptions& options) const { return perform(false, op
 
 void Job::run(const TransferOptions& options) const { perform(true, options); }
 
+void Job::undo() const {
+  target_.buffer.copy_from_host(target_.model);
+  if (verb_ == Verb::write_file) target_.buffer.copy_to_file(file_->path());
+}
+
 Task Job::perform(bool blocking, const TransferOptions& options) const {
 // The blocking call gives a completed task.
 #define MEMLANE_CALL(function, ...) \

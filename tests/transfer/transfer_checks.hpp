@@ -92,6 +92,8 @@ class Job {
   [[nodiscard]] const Stream& stream() const { return stream_; }
   [[nodiscard]] Task start(const TransferOptions& options = {}) const;
   void run(const TransferOptions& options = {}) const;
+  /// Puts back the bytes that it writes over.
+  void undo() const;
   /// Whether the first `prefix` bytes have arrived, and nothing else was touched.
   [[nodiscard]] ::testing::AssertionResult wrote_exactly(std::size_t prefix) const;
 
