@@ -116,7 +116,7 @@ std::shared_ptr<Window> window_for(const Lease& lease, const Answer& offer, cons
   const Key key{lease.connection->exporter(), offer.device, offer.pages.address, offer.pages.bytes,
                 offer.pages.serial};
   if (std::shared_ptr<Window> known = windows.get().find(key)) return known;
-  const auto window = std::make_shared<Window>(exchange_of(device), offer.pages.bytes);
+  auto window = std::make_shared<Window>(exchange_of(device), offer.pages.bytes);
   window->fill(*lease.connection, lease.number);
   return windows.get().find_or_make(key, [&] { return window; });
 }
