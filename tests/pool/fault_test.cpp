@@ -12,12 +12,14 @@ namespace {
 constexpr std::size_t kFewBytes = 3000;
 constexpr std::size_t kOnePage = 2 * kMiB;
 
+// One thread makes all the calls, and under ThreadSanitizer each is slow.
 #ifdef __SANITIZE_THREAD__
-constexpr std::size_t kSparseFrom = 2;  // One thread makes the calls, and each is slow.
+constexpr bool kIsBrief = true;
 #else
-/// Only reading the host's free memory, and guard mode's paint, take more calls than this.
-constexpr std::size_t kSparseFrom = 48;
+constexpr bool kIsBrief = false;
 #endif
+/// Only reading the host's free memory, and guard mode's paint, take more than 48 calls.
+constexpr std::size_t kSparseFrom = kIsBrief ? 1 : 48;
 
 struct Build {
   const char* name;
@@ -52,6 +54,7 @@ class Faults : public ::testing::TestWithParam<Build> {
     faults.insert(faults.end(), {{lack}, {lack, true}});
     if (on_gpu()) faults.push_back({Failing::driver_call});
     if (options().kind == MemoryKind::pinned) faults.push_back({Failing::system_call});
+    if (kIsBrief) faults = {{Failing::allocation, true}};
 
     // Or a refusal would take back what earlier tests left in the device's own pool.
     const Pool usual = device().pool(options().kind);
