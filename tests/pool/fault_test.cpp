@@ -195,8 +195,12 @@ TEST_P(FaultsInPagedPools, LeaveAGrowingBufferIntact) {
       cache.emplace(kOnePage, device(), GrowableOptions{.stream = first_, .pool = story.pool()});
     });
     story.adopt(cache->data(), kOnePage, first_);
+    const auto expect_all_its_pages = [&] {
+      story.pool().trim();
+      EXPECT_GE(story.pool().stats().reserved_bytes, cache->size_bytes());
+    };
     for (const std::size_t pages : {3, 1, 2}) {
-      story.call([&] { cache->resize(pages * kOnePage); });
+      story.call([&] { cache->resize(pages * kOnePage); }, expect_all_its_pages);
       story.note_resize(cache->data(), pages * kOnePage, first_);
     }
     void* block = cache->data();

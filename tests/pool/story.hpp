@@ -24,9 +24,11 @@ class Story {
   [[nodiscard]] bool was_struck() const { return !trial_.struck().empty(); }
 
   /// False if the first try failed.
-  bool call(const std::function<void()>& action) {
+  bool call(
+      const std::function<void()>& action, const std::function<void()>& after_failure = [] {}) {
     if (trial_.attempt(action)) return true;
     expect_model();
+    after_failure();
     action();
     return false;
   }
