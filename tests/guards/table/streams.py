@@ -156,7 +156,7 @@ SCENARIOS = [
                     Edit(
                         "src/device/cuda",
                         "(stream == CU_STREAM_LEGACY) return UINT64_MAX",
-                        "(CurrentScope::is_special(stream)) return UINT64_MAX",
+                        "(is_default_handle(stream)) return UINT64_MAX",
                     )
                 ],
                 [
