@@ -95,6 +95,21 @@ SCENARIOS = [
         "A request for more than the device has spoils the calls after it.",
         [
             Guard(
+                "It is refused on its size, or on what is free, or as the driver's lack of memory.",
+                [
+                    Edit("src/pool", "padded() > stock_.ledger.traits.capacity", "padded() == 0"),
+                    Edit("src/pool", "extent.size >= kAskFirstFrom", "false"),
+                    Edit(
+                        "src/device/cuda/context.cpp", "result == CUDA_ERROR_OUT_OF_MEMORY", "false"
+                    ),
+                ],
+                [
+                    GoogleTest(
+                        "OddRequests.MoreThanTheMachineHasLeavesNoErrorBehind/cuda_pages_owned"
+                    )
+                ],
+            ),
+            Guard(
                 "The driver's refusal is a plain lack of memory, and not a device's error.",
                 [
                     Edit(
