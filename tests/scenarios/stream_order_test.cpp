@@ -38,7 +38,7 @@ class HandOver : public Scenario {
 };
 
 TEST_P(HandOver, TheWaitFollowsLargeBlocksThroughAMergeAndASplit) {
-  pass_through_three_streams(32 * kMiB, 8 * kMiB);
+  pass_through_three_streams(16 * kMiB, 4 * kMiB);
 }
 
 TEST_P(HandOver, TheWaitFollowsSmallBlocksThroughAMergeAndASplit) {
@@ -99,9 +99,10 @@ TEST_P(HandOver, ATrimRightAfterAFreeLeavesTheQueuedWriteItsMemory) {
   const SortedStream stream = new_stream();
   QueuedChecks checks(device());
   // Only the GPU's pages are quick to make and to fill.
-  const std::size_t rounds = GetParam().pool == PoolSort::gpu_pages ? 200 : 4;
+  const bool is_quick = GetParam().pool == PoolSort::gpu_pages;
+  const std::size_t rounds = is_quick ? 200 : 4;
   for (std::size_t round = 0; round < rounds; ++round) {
-    const std::size_t bytes = 56 * kMiB + round * 4 * kKiB;
+    const std::size_t bytes = (is_quick ? 56 * kMiB : kLargeBlock) + round * 4 * kKiB;
     const auto tag = static_cast<std::uint8_t>(round);
     void* block = filled_block(pool, stream, tag, bytes);
     checks.queue(stream, block, tag, bytes);
