@@ -25,29 +25,17 @@ void wait_for_all_work(const Device& gpu) {
   ScopedPin(page, kPageBytes, gpu).reset();
 }
 
-/// Teaches `multiprocessing` to send memory as a handle. Importing that takes longer than all the
-/// rest of the package, so it waits for the first memory that could be sent so.
-void prepare_queues_for(const MemoryView& memory) {
-  static bool is_prepared = false;  // Guarded by the GIL. Two threads may both make the call.
-  if (is_prepared || is_exiting()) return;
-  if (memory.kind() != MemoryKind::device && memory.kind() != MemoryKind::shared) return;
-  call_in("memlane._queues", "register");
-  is_prepared = true;
-}
-
 }  // namespace
 
 std::shared_ptr<Backing> Backing::allocate(std::size_t bytes, const Device& device,
                                            BufferOptions options) {
   std::shared_ptr<Backing> backing(new Backing, delete_unlocked<Backing>);
-  unlocked([&] {
-    const std::optional<Pool> pool = options.pool;
-    backing->alignment_ = options.alignment;
-    backing->buffer_ = DeviceMemory(bytes, device, std::move(options));
-    backing->memory_ = backing->buffer_;
-    backing->pool_ = pool ? *pool : device.pool(backing->memory_.kind());
-  });
-  prepare_queues_for(backing->memory_);
+  const Unlocked scope;
+  const std::optional<Pool> pool = options.pool;
+  backing->alignment_ = options.alignment;
+  backing->buffer_ = DeviceMemory(bytes, device, std::move(options));
+  backing->memory_ = backing->buffer_;
+  backing->pool_ = pool ? *pool : device.pool(backing->memory_.kind());
   return backing;
 }
 
@@ -55,7 +43,6 @@ std::shared_ptr<Backing> Backing::borrow(MemoryView memory, Foreign traits) {
   std::shared_ptr<Backing> backing(new Backing, delete_unlocked<Backing>);
   backing->memory_ = std::move(memory);
   backing->traits_ = traits;
-  prepare_queues_for(backing->memory_);
   return backing;
 }
 

@@ -41,7 +41,8 @@ std::optional<ElementType> type_named_by(nb::handle value) {
   const nb::object named = find_attribute(value, "__name__");
   const nb::object text =
       checked([&] { return PyObject_Str(named.is_valid() ? named.ptr() : value.ptr()); });
-  const auto given = nb::cast<std::string>(text);
+  std::string given;
+  if (!nb::try_cast(text, given)) return std::nullopt;
   std::string_view name = given;
   if (name.starts_with("torch.")) name.remove_prefix(std::string_view("torch.").size());
   if (name == "bool" || name == "bool_") return ElementType::boolean;
@@ -53,8 +54,20 @@ std::optional<ElementType> type_named_by(nb::handle value) {
   return std::nullopt;
 }
 
+/// Anything else is not asked for its text, which may fail, or wait for a GPU as a tensor's does.
+bool may_name_a_type(nb::handle value) {
+  if (nb::isinstance<ElementType>(value) || nb::isinstance<nb::str>(value) || value.is_type()) {
+    return true;
+  }
+  const nb::object bases = value.type().attr("__mro__");
+  for (const nb::handle base : bases) {  // NOLINT(readability-use-anyofallof): not a C++ range
+    if (nb::object(base.attr("__name__")).equal(nb::str("dtype"))) return true;
+  }
+  return false;
+}
+
 nb::object equals(ElementType self, nb::handle other) {
-  const std::optional<ElementType> type = type_named_by(other);
+  const auto type = may_name_a_type(other) ? type_named_by(other) : std::nullopt;
   return type ? nb::object(nb::bool_(*type == self)) : nb::not_implemented();
 }
 

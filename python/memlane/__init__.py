@@ -6,7 +6,7 @@ Importing it loads no framework and does not start CUDA.
 import importlib as _importlib
 import typing as _typing
 
-from memlane import _queues  # noqa: F401 - now, while the process can surely read it
+from memlane import _queues
 from memlane._core import (
     Allocation,
     Arena,
@@ -96,6 +96,9 @@ __all__ = [
     "stop_recording",
     "transfer_settings",
 ]
+
+# Not at first use: a fork or a message under way could then meet the import half done.
+_queues.register()
 
 _PLUGINS = ("cupy", "dask", "numba", "rmm", "torch")
 

@@ -1,7 +1,10 @@
 """Makes `multiprocessing` pass memory that can be shared as a handle, and not as a copy."""
 
+import multiprocessing
 import time
 import warnings
+from multiprocessing import util
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 from memlane import _pickling
@@ -23,21 +26,11 @@ _AFTER_QUEUES = -20
 
 
 def register() -> None:
-    """The native module calls this when it first has such memory."""
-    try:
-        from multiprocessing import util
-        from multiprocessing.reduction import ForkingPickler
-    except ImportError:
-        return  # The process has given up the right to read them, and so has no queues either.
-
-    def linger_at_exit(_: object = None) -> None:
-        util.Finalize(None, _linger, exitpriority=_AFTER_QUEUES)
-
     for form in (DeviceMemory, MemoryView, Tensor):
         ForkingPickler.register(form, _reduce)
-    linger_at_exit()
+    _linger_at_exit()
     # A new child process starts with no finalizers.
-    util.register_after_fork(_linger, linger_at_exit)
+    util.register_after_fork(_linger, lambda _: _linger_at_exit())
 
 
 def _reduce(memory: DeviceMemory | MemoryView | Tensor) -> tuple[Any, ...]:
@@ -63,12 +56,14 @@ def _open_tensor(
     return Tensor.from_memory(import_memory(handle), shape, dtype, strides)
 
 
+def _linger_at_exit() -> None:
+    util.Finalize(None, _linger, exitpriority=_AFTER_QUEUES)
+
+
 def _linger() -> None:
     """Gives others time to open what a worker sent just before its end."""
-    from multiprocessing import parent_process
-
     global _deadline
-    if parent_process() is None:
+    if multiprocessing.parent_process() is None:
         return
     _deadline = _deadline or time.monotonic() + _LINGER_S
     while _count_unopened() and time.monotonic() < _deadline:

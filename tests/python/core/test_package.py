@@ -17,7 +17,7 @@ UNBOUND = ("__buffer__", "__exit__", "__hash__")  # Their signatures are Python'
 def test_import_loads_no_framework_and_no_driver():
     code = "import sys, memlane; print(*sys.modules, open('/proc/self/maps').read())"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True)
-    heavy = {"numpy", "torch", "cupy", "numba", "jax", "asyncio", "multiprocessing"}
+    heavy = {"numpy", "torch", "cupy", "numba", "jax", "asyncio"}
     assert not heavy & set(loaded.split())
     assert "libmemlane" in loaded and "libcuda" not in loaded
 

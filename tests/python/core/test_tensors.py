@@ -130,3 +130,11 @@ def test_bad_input_raises_and_changes_nothing(device, case):
     with pytest.raises(error, match=words):
         call(tensor)
     assert (values_of(tensor) == 1).all()
+
+
+def test_a_dtype_is_unequal_to_what_names_no_type_and_does_not_ask_for_its_text():
+    class Mute:
+        def __str__(self):
+            raise AssertionError("asked for its text")
+
+    assert memlane.ElementType.float32 not in [Mute(), "\udc80", None, 4]

@@ -77,6 +77,22 @@ print(*bytes(memory))
     assert printed == "2 2 2\n"
 
 
+def test_memory_that_is_first_made_during_pickling_goes_as_a_handle():
+    code = """
+import pickle, memlane
+from multiprocessing.reduction import ForkingPickler
+class Batch:
+    def __getstate__(self):
+        self.memory = memlane.DeviceMemory(3, "cpu", kind=memlane.MemoryKind.shared)
+        return vars(self)
+sent = Batch()
+received = pickle.loads(ForkingPickler.dumps(sent))
+sent.memory.fill(7)
+print(*bytes(received.memory))
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True, timeout=60) == "7 7 7\n"
+
+
 def test_shared_memory_is_host_memory_to_other_libraries():
     buffer = shareable(b"abc")
     np.from_dlpack(buffer)[0] = ord("x")
