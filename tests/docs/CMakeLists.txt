@@ -51,8 +51,7 @@ endif()
 
 set(nvcc ${MEMLANE_WORKING_NVCC} -std=c++20 -arch=compute_80 -ptx -I${PROJECT_SOURCE_DIR}/include
     -I${blocks} -Werror=all-warnings -diag-suppress=177,550)
-add_test(NAME manual_kernels COMMAND ${nvcc} ${CMAKE_CURRENT_SOURCE_DIR}/kernels.cu)
-add_test(NAME manual_libraries COMMAND ${nvcc} ${CMAKE_CURRENT_SOURCE_DIR}/libraries.cu
+add_test(NAME manual_cuda COMMAND ${nvcc} ${CMAKE_CURRENT_SOURCE_DIR}/toolkit.cu
          -DLIBCUDACXX_ENABLE_EXPERIMENTAL_MEMORY_RESOURCE)
 
 # The block is written for the newest release, which brings its own CCCL.

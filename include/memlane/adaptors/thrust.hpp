@@ -107,6 +107,14 @@ namespace detail {
 struct ThrustTemporaries {
   using value_type = char;
 
+  ThrustTemporaries(const Pool& from, Stream on) noexcept : pool(from), stream(std::move(on)) {}
+  // Written out, or nvcc would compile them for the GPU too, and warn outside this file.
+  // NOLINTNEXTLINE(modernize-use-equals-default)
+  ThrustTemporaries(const ThrustTemporaries& other) noexcept
+      : pool(other.pool), stream(other.stream) {}
+  ThrustTemporaries& operator=(const ThrustTemporaries&) noexcept = default;
+  ~ThrustTemporaries() {}  // NOLINT(modernize-use-equals-default)
+
   [[nodiscard]] char* allocate(std::size_t bytes) const {
     return allocate_array<char>(pool, bytes, stream);
   }

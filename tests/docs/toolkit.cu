@@ -1,10 +1,17 @@
 // The manual's `cuda` blocks that need only the toolkit. They are compiled, and not run.
 #include <cuda_fp16.h>
+#include <thrust/device_vector.h>
+#include <thrust/scan.h>
+#include <thrust/sort.h>
 
 #include <cstdint>
+#include <cub/device/device_reduce.cuh>
 #include <memory>
 #include <vector>
 
+#include <memlane/adaptors/cccl.hpp>
+#include <memlane/adaptors/cub.hpp>
+#include <memlane/adaptors/thrust.hpp>
 #include <memlane/memlane.hpp>
 #include <memlane/smem.hpp>
 #include <memlane/smem/mdspan.hpp>
@@ -32,6 +39,18 @@ void before(const void* host, size_t bytes, dim3 grid, dim3 block, cudaStream_t 
 
 void after(const void* host, size_t bytes, dim3 grid, dim3 block, cudaStream_t stream) {
 #include "migration/from-the-cuda-runtime-2.cuda.inc"
+}
+
+void use_thrust(const Pool& pool, const Stream& s, int n) {
+#include "adaptors/thrust.cuda.inc"
+}
+
+void use_cub(const Pool& pool, const Stream& s, const int* in, int* out, int n) {
+#include "adaptors/cub.cuda.inc"
+}
+
+void use_cccl(const Device& d) {
+#include "adaptors/cccl.cuda.inc"
 }
 
 }  // namespace host_api
