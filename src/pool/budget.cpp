@@ -56,22 +56,20 @@ void Budget::note_activity(std::uint64_t allocations, const Ledger& ledger) {
   if (slack_ < kMostSlack) {
     slack_ = std::min(slack_ + kSlackStep, kMostSlack);
   } else if (has_thrashed_) {
-    const double wider = std::min(slack_ + kThrashingStep, kMostThrashingSlack);
-    if (has_plenty(wider, ledger)) slack_ = wider;
+    within_reach_ = ledger.reserved + ledger.available();
+    slack_ = std::min(slack_ + kThrashingStep, kMostThrashingSlack);
   }
-}
-
-bool Budget::has_plenty(double slack, const Ledger& ledger) const {
-  // Speed may take no more memory than it leaves to others.
-  const double wanted = static_cast<double>(peak_live_) * (1 + slack);
-  const auto within_reach = static_cast<double>(ledger.reserved + ledger.available());
-  return wanted - static_cast<double>(peak_live_) <= within_reach - wanted;
 }
 
 std::size_t Budget::bytes() const noexcept {
   const std::size_t peak = std::max(peak_live_, expected_live_);
-  const double spare =
+  double spare =
       std::min(static_cast<double>(peak) * slack_, static_cast<double>(SizeIndex::kSizeBound));
+  if (has_thrashed_) {
+    // Past the usual slack, speed may take no more memory than it leaves to others.
+    const auto unused = static_cast<double>(within_reach_ - std::min(within_reach_, peak));
+    spare = std::min(spare, std::max(static_cast<double>(peak) * kMostSlack, unused / 2));
+  }
   return peak + std::max(static_cast<std::size_t>(spare), kLeastSpare);
 }
 

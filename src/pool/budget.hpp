@@ -28,8 +28,6 @@ class Budget {
   [[nodiscard]] std::size_t bytes() const noexcept;
 
  private:
-  [[nodiscard]] bool has_plenty(double slack, const Ledger& ledger) const;
-
   bool adapts_;
   double slack_;
   std::size_t peak_live_ = 0;
@@ -40,6 +38,7 @@ class Budget {
   double frequent_moves_ = 0;  // Each counts the moves above a rate.
   double thrashing_moves_ = 0;
   bool has_thrashed_ = false;
+  std::size_t within_reach_ = 0;  // Reserved or free, when thrashing last raised the slack.
 };
 
 }  // namespace memlane::detail

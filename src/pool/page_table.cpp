@@ -105,8 +105,8 @@ void PageTable::settle(Page& page, Place place, Stamp last_use) noexcept {
   }
 }
 
-void PageTable::gather_roots(const std::vector<Page*>& pages, const Order& order) noexcept {
-  Region& region = *pages.front()->home.region;
+void PageTable::gather_roots(Region& region, std::span<Page* const> pages,
+                             const Order& order) noexcept {
   const auto can_give_way = [&](std::size_t slot) {
     return region.is_alias(slot) && region.is_stale(slot) &&
            order.is_over(region.slots[slot].last_use);

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "pool/ledger.hpp"
@@ -45,7 +46,7 @@ class PageTable {
   /// Moves the roots of a window's pages down, in place of aliases, until N pages fill the first N
   /// slots. Otherwise idle pages would come to rest with holes between them, and hold no large
   /// block.
-  void gather_roots(const std::vector<Page*>& pages, const Order& order) noexcept;
+  void gather_roots(Region& region, std::span<Page* const> pages, const Order& order) noexcept;
   /// Unmaps the oldest stale aliases if there are too many.
   void prune(const Order& order) noexcept;
   /// Unmaps an idle page at all its places, to be given to `release`. False if it stays at home

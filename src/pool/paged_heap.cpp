@@ -68,6 +68,7 @@ Block* PagedHeap::commit(const Plan& plan, Allowance allowance, Order& order) {
   // Nothing fails from here on.
   add_reserved(created * page_bytes_);
   ledger_.page_moves += spare.size();
+  const std::span<Page* const> own_pages = without_shared_ends(window, plan.extent);
   const Stamp history = order.take_history();
   Block& block = take_window(window, plan.extent, history);
   for (std::size_t offset = 0; offset < window_pages_.size(); ++offset) {
@@ -76,9 +77,23 @@ Block* PagedHeap::commit(const Plan& plan, Allowance allowance, Order& order) {
       table_.settle(page, {&region, first_slot + offset}, history);
     }
   }
-  if (aliases) table_.gather_roots(window_pages_, order);
+  if (aliases) table_.gather_roots(region, own_pages, order);
   table_.prune(order);
   return &block;
+}
+
+std::span<Page* const> PagedHeap::without_shared_ends(const Window& window,
+                                                      Extent extent) const noexcept {
+  const Region& region = *window.from->region;
+  const auto is_shared = [&](const Page* page, Address edge) {
+    return edge % page_bytes_ != 0 && region.is_home_of(*page, placement_.slot_of(region, edge));
+  };
+  std::span<Page* const> pages = window_pages_;
+  if (is_shared(pages.front(), window.address)) pages = pages.subspan(1);
+  if (!pages.empty() && is_shared(pages.back(), window.address + extent.size)) {
+    pages = pages.first(pages.size() - 1);
+  }
+  return pages;
 }
 
 Block& PagedHeap::take_window(const Window& window, Extent extent, Stamp history) noexcept {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 #include <vector>
 
 #include "pool/heap.hpp"
@@ -45,6 +46,9 @@ class PagedHeap final : public Heap {
 
   void send_back(Block& block, Address begin, Address end) noexcept override;
   void add_region(Extent extent);
+  /// The window's pages that no other block can lie on. One under a paused block must get no alias.
+  [[nodiscard]] std::span<Page* const> without_shared_ends(const Window& window,
+                                                           Extent extent) const noexcept;
   [[nodiscard]] Block& take_window(const Window& window, Extent extent, Stamp history) noexcept;
   /// Cuts the ranges at both ends of each leaving page's home, and points its holder at the first
   /// block.

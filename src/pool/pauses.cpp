@@ -88,6 +88,7 @@ std::size_t Pauses::pause(const PauseOptions& options) try {
       }
       // Bringing back the pages that have gone could fail too. So the pause stands, and the rest of
       // its pages stay where they are.
+      report_current_exception("saving paused memory, of which some stays on the device");
       pause->pages.erase(next, pause->pages.end());
       break;
     }

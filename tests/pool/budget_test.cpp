@@ -67,8 +67,11 @@ TEST(Budget, ThrashingTakesNoMoreThanItLeavesOfTheDevice) {
     ledger.page_moves += 100;
     budget.note_activity(allocations, ledger);
   }
-  EXPECT_GT(budget.bytes(), left * 2 + left / 4);
-  EXPECT_LE(budget.bytes(), left * 2 + left / 2);
+  EXPECT_EQ(budget.bytes(), left * 2 + left / 2);
+
+  const std::size_t higher_peak = left * 2 + left / 4;
+  budget.note_live(higher_peak);
+  EXPECT_EQ(budget.bytes(), higher_peak + (left * 3 - higher_peak) / 2);
 }
 
 }  // namespace

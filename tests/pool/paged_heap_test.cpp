@@ -187,6 +187,24 @@ TEST_P(PagedHeapTest, PagesMadeAmongAliasesComeToRestBesideTheOthers) {
   EXPECT_NE(heap_.take_ready({10 * kPage}, lane_.timeline), nullptr);
 }
 
+TEST_P(PagedHeapTest, APageUnderAnotherBlockGainsNoAlias) {
+  if (!GetParam()) GTEST_SKIP() << "a page has one place";
+  std::vector<Block*> blocks(8);
+  for (Block*& block : blocks) block = take({kPage});
+  for (std::size_t even = 0; even < blocks.size(); even += 2) give(blocks[even]);
+  finish_work();
+  Block* wide = take({4 * kPage});
+  const Block* neighbour = take({kPage / 2});
+  give(wide);
+  for (int hole = 0; hole < 4; ++hole) take({kPage});
+  finish_work();
+  const Region& region = *neighbour->region;
+  const Page& page = *region.page_at((neighbour->address - region.base) / kPage);
+  ASSERT_EQ(page.places.size(), 1U);
+  ASSERT_EQ(take({kPage + kPage / 2})->address, neighbour->end());
+  EXPECT_EQ(page.places.size(), 1U);
+}
+
 TEST_P(PagedHeapTest, TwoLayoutsThatTakeTurnsStopReplacingEachOthersPages) {
   if (!GetParam()) GTEST_SKIP() << "a page has one place";
   std::vector<Block*> blocks(24);
