@@ -9,10 +9,6 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 export database=build/lint
-export no_analyzer='--checks=-clang-analyzer-*'
-only_analyzer='--checks=-bugprone-*,-google-*,-misc-*,-modernize-*,-performance-*,-readability-*'
-# The analyzer follows calls only a little way, which halves its time.
-shallow=(-Xclang -analyzer-config -Xclang mode=shallow)
 mapfile -t cpp_files < <(scripts/sources.sh hpp cpp cuh cu)
 mapfile -t python_files < <(scripts/sources.sh py pyi)
 
@@ -28,10 +24,14 @@ tidy_files() {
   done
 }
 
-# tidy_one OPTION... FILE prints the findings in one piece, so that parallel jobs do not mix them.
+# tidy_one SOURCE OPTION... FILE checks FILE, which is or includes SOURCE. It prints the findings in
+# one piece, so that parallel jobs do not mix them.
 tidy_one() {
-  local output
-  output=$(clang-tidy-14 --quiet "$@" 2>&1) && return
+  # The static analyzer takes minutes over test macros, so it is kept for the library. There it
+  # follows calls only a little way, which halves its time.
+  local output analyzer=('--checks=-clang-analyzer-*')
+  [[ $1 != src/* ]] || analyzer=(--extra-arg={-Xclang,-analyzer-config,-Xclang,mode=shallow})
+  output=$(clang-tidy-14 --quiet "${analyzer[@]}" "${@:2}" 2>&1) && return
   grep -v ' generated\.$' <<<"$output"
   return 1
 }
@@ -55,11 +55,11 @@ tidy_unified() {
   local folder unit entry status=0
   entry=$(grep -B 2 -F "\"file\": \"$PWD/$1\"" "$database/compile_commands.json" | head -n 2)
   folder=$(mktemp -d "$PWD/$database/unit.XXXXXX")
-  unit=$folder/unit.cpp
+  unit=$folder/UnifiedSource.cpp  # By this name the analyzer knows to look into the included files.
   write_unit "$@" >"$unit"
   printf '[{%s "file": "%s"}]\n' "${entry//"$PWD/$1"/"$unit"}" "$unit" \
     >"$folder/compile_commands.json"
-  tidy_one -p "$folder" "$no_analyzer" --extra-arg=-ferror-limit=0 "$unit" || status=1
+  tidy_one "$1" -p "$folder" --extra-arg=-ferror-limit=0 "$unit" || status=1
   rm -r "$folder"
   return $status
 }
@@ -83,7 +83,7 @@ tidy_together() {
     tidy_together "${accused[@]}" || status=1
     tidy_together "${others[@]}" || status=1
   else
-    for file in "$@"; do tidy_one -p "$database" "$no_analyzer" "$file" || status=1; done
+    for file in "$@"; do tidy_one "$file" -p "$database" "$file" || status=1; done
   fi
   return $status
 }
@@ -103,16 +103,8 @@ group_by_folder() {
 }
 
 tidy() {
-  local jobs=${JOBS:-$(nproc)} status=0
   echo "clang-tidy: $# files"
-  group_by_folder "$@" | xargs -L 1 -P "$jobs" bash -c 'tidy_together "$@"' _ || status=1
-  # The static analyzer takes minutes over test macros, so it is kept for the library. It gets one
-  # file at a time, because it would follow every call in a larger unit. With no precompiled
-  # headers, that also shows that each file includes what it needs.
-  printf '%s\n' "$@" | sed -n '\|^src/|p' |
-    xargs -r -n 1 -P "$jobs" bash -c 'tidy_one "$@"' _ -p "$database" "$only_analyzer" \
-      "${shallow[@]/#/--extra-arg=}" || status=1
-  return $status
+  group_by_folder "$@" | xargs -L 1 -P "${JOBS:-$(nproc)}" bash -c 'tidy_together "$@"' _
 }
 
 check_python() {

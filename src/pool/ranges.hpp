@@ -22,7 +22,7 @@ class Ranges {
   /// failing.
   void reserve(std::size_t count, const Timeline* timeline) {
     store_.reserve(count);
-    if (!can_stamp(timeline)) add_shelf(*timeline);
+    if (timeline != nullptr && !can_stamp(timeline)) add_shelf(*timeline);
   }
   [[nodiscard]] bool can_stamp(const Timeline* timeline) const noexcept {
     return timeline == nullptr || shelf_of(*timeline) != nullptr;
