@@ -25,7 +25,7 @@ add_library(memlane_rig OBJECT main.cpp ${rig_sources})
 memlane_compile_options(memlane_rig)
 memlane_unity_build(memlane_rig APART fake_driver/streams.cpp)
 set_property(TARGET memlane_rig PROPERTY PRECOMPILE_HEADERS)
-target_compile_options(memlane_rig PRIVATE -O1)
+target_compile_options(memlane_rig PRIVATE -O1 -fno-sanitize=undefined)
 target_include_directories(memlane_rig PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(memlane_rig PUBLIC memlane_objects GTest::gtest)
 
@@ -33,8 +33,9 @@ function(add_test_program name)
   add_executable(${name} ${ARGN})
   memlane_compile_options(${name})
   target_link_libraries(${name} PRIVATE memlane_rig memlane_objects)
-  # Optimizing the tests would take far longer than running them does.
-  target_compile_options(${name} PRIVATE -O0)
+  # Optimizing the tests would take far longer than running them does. The three checks double
+  # the time of GoogleTest's macros, and the library keeps them.
+  target_compile_options(${name} PRIVATE -O0 -fno-sanitize=null,pointer-overflow,vptr)
 endfunction()
 
 add_test_program(memlane_tests ${sources})
@@ -46,8 +47,13 @@ memlane_unity_build(memlane_tests APART memory/tensor_test.cpp
 # Several shards for each core, so that `ctest --parallel` keeps the cores busy to the end.
 set(shards 8)
 math(EXPR last_shard "${shards} - 1")
+if(MEMLANE_SANITIZE STREQUAL thread)
+  # These are slow there, and test algorithms that no two threads share.
+  set(filter --gtest_filter=-SizeIndex.*:Shelf.*:PagedHeapTest.*:Budget.*:Kernel.*)
+endif()
 foreach(shard RANGE ${last_shard})
-  add_test(NAME cpu_and_fake_driver_${shard} COMMAND memlane_tests --driver=fake --gtest_brief=1)
+  add_test(NAME cpu_and_fake_driver_${shard}
+           COMMAND memlane_tests --driver=fake --gtest_brief=1 ${filter})
   set_tests_properties(cpu_and_fake_driver_${shard} PROPERTIES
                        ENVIRONMENT "GTEST_TOTAL_SHARDS=${shards};GTEST_SHARD_INDEX=${shard}")
 endforeach()
@@ -57,9 +63,7 @@ add_test(NAME real_gpu COMMAND memlane_tests --driver=real --gtest_brief=1)
 set_tests_properties(real_gpu PROPERTIES SKIP_RETURN_CODE 77 LABELS gpu RUN_SERIAL ON)
 
 foreach(folder IN ITEMS docs guards package soak)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-    add_subdirectory(${folder})
-  endif()
+  add_subdirectory(${folder})
 endforeach()
 if(MEMLANE_SANITIZE MATCHES address OR MEMLANE_LINT)
   add_subdirectory(trace)
