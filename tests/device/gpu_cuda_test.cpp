@@ -260,6 +260,7 @@ TEST_P(Pinning, MakesTheDriverRefuseACopyThatRunsPastTheRange) {
 
 TEST_P(Pinning, GivesChunksOfTheSizeAskedThatAForkedChildLeavesAlone) {
   constexpr std::size_t kBytes = 2 * kMiB + 5;
+  detail::children_share_pinned.store(false);  // A framework's test may have left it on.
   std::optional<Chunk> chunk(std::in_place, device(), kBytes, MemoryKind::pinned);
   void* start = chunk->data();
   EXPECT_EQ(address_of(start) % (2 * kMiB), 0U);
