@@ -10,6 +10,12 @@ function(memlane_compile_options target)
     list(APPEND flags -fsanitize=${MEMLANE_SANITIZE} -fno-sanitize-recover=all
          -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
     target_link_options(${target} PRIVATE -fsanitize=${MEMLANE_SANITIZE})
+    if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+      # As g++ does by default. The tests' own `operator new` passes its calls on to the runtime's.
+      execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-runtime-dir OUTPUT_VARIABLE runtimes
+                      OUTPUT_STRIP_TRAILING_WHITESPACE)
+      target_link_options(${target} PRIVATE -shared-libsan LINKER:-rpath,${runtimes})
+    endif()
   endif()
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
   memlane_precompile_standard_headers(${target})

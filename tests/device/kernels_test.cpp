@@ -11,8 +11,9 @@
 #include "device/gpu.hpp"
 #include "kit/chunk.hpp"
 #include "kit/rig.hpp"
+#include "kit/sanitizers.hpp"
 
-#ifdef __SANITIZE_ADDRESS__
+#if MEMLANE_UNDER_ASAN
 #include <sanitizer/asan_interface.h>
 #else
 #define ASAN_POISON_MEMORY_REGION(pointer, bytes) static_cast<void>(0)

@@ -10,14 +10,14 @@ namespace {
 /// The references that a user object's creator holds. The handle dies with the last of them.
 using References = std::vector<std::shared_ptr<const void>>;
 
-struct Tables {
+struct GraphTables {
   HandleTable<CUgraph, Recording> graphs;
   HandleTable<CUgraphExec, Recording> executables;
   HandleTable<CUuserObject, References> user_objects;
 };
 
-Tables& tables() {
-  static auto* const instance = new Tables;
+GraphTables& graph_tables() {
+  static auto* const instance = new GraphTables;
   return *instance;
 }
 
@@ -26,7 +26,7 @@ void begin(CUstream stream, CUstreamCaptureMode mode) {
   require(queue->kind != QueueKind::legacy, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
   require(!queue->capture, CUDA_ERROR_ILLEGAL_STATE);
   const auto graph = std::make_shared<Recording>();
-  begin_capture(*queue, mode, tables().graphs.add(graph), graph);
+  begin_capture(*queue, mode, graph_tables().graphs.add(graph), graph);
 }
 
 CUresult end(CUstream stream, CUgraph* graph) {
@@ -43,7 +43,7 @@ CUresult end(CUstream stream, CUgraph* graph) {
   if (result == CUDA_SUCCESS) {
     *graph = capture->handle;
   } else {
-    tables().graphs.remove(capture->handle);
+    graph_tables().graphs.remove(capture->handle);
   }
   return result;
 }
@@ -67,20 +67,21 @@ void is_capturing(CUstream stream, CUstreamCaptureStatus* status) {
 
 void instantiate(CUgraphExec* executable, CUgraph graph,
                  unsigned long long /*flags*/) {  // NOLINT(google-runtime-int)
-  *executable = tables().executables.add(std::make_shared<Recording>(*tables().graphs.at(graph)));
+  *executable =
+      graph_tables().executables.add(std::make_shared<Recording>(*graph_tables().graphs.at(graph)));
 }
 
 void launch(CUgraphExec executable, CUstream stream) {
   const auto queue = queue_of(stream);
-  const auto recording = tables().executables.at(executable);
+  const auto recording = graph_tables().executables.at(executable);
   forbid_while_capturing(*queue);
   for (const Work& node : recording->nodes) push(*queue, node);
   push(*queue, {.keeps_alive = recording});
 }
 
-void destroy_graph(CUgraph graph) { tables().graphs.remove(graph); }
+void destroy_graph(CUgraph graph) { graph_tables().graphs.remove(graph); }
 
-void destroy_executable(CUgraphExec executable) { tables().executables.remove(executable); }
+void destroy_executable(CUgraphExec executable) { graph_tables().executables.remove(executable); }
 
 void create_user_object(CUuserObject* object, void* pointer, CUhostFn destroy, unsigned count,
                         unsigned flags) {
@@ -88,18 +89,19 @@ void create_user_object(CUuserObject* object, void* pointer, CUhostFn destroy, u
   const std::shared_ptr<const void> reference(pointer, [destroy](void* held) {
     core().due_callbacks.emplace_back([destroy, held] { destroy(held); });
   });
-  *object = tables().user_objects.add(std::make_shared<References>(count, reference));
+  *object = graph_tables().user_objects.add(std::make_shared<References>(count, reference));
 }
 
 void release_user_object(CUuserObject object, unsigned count) {
-  const auto references = tables().user_objects.at(object);
+  const auto references = graph_tables().user_objects.at(object);
   require(count > 0 && count <= references->size());
   references->resize(references->size() - count);
-  if (references->empty()) tables().user_objects.remove(object);
+  if (references->empty()) graph_tables().user_objects.remove(object);
 }
 
 void retain_user_object(CUgraph graph, CUuserObject object, unsigned count, unsigned flags) {
-  tables().graphs.at(graph)->user_objects.push_back(tables().user_objects.at(object)->front());
+  graph_tables().graphs.at(graph)->user_objects.push_back(
+      graph_tables().user_objects.at(object)->front());
   if ((flags & CU_GRAPH_USER_OBJECT_MOVE) != 0) release_user_object(object, count);
 }
 

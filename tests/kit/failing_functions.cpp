@@ -1,6 +1,6 @@
 // Stands in for the functions that a `Fault` can fail. Each passes its call on to the definition
 // that it hides, which is the sanitizer's where there is one, so no check is lost. (That needs the
-// sanitizer as a shared library: g++'s default, and clang's with -shared-libsan.)
+// sanitizer as a shared library.)
 #include <dlfcn.h>
 #include <pthread.h>
 #include <sys/mman.h>

@@ -17,6 +17,7 @@
 
 #include "kit/gpu.hpp"
 #include "kit/rig.hpp"
+#include "kit/sanitizers.hpp"
 
 namespace memlane::testing {
 namespace {
@@ -32,12 +33,6 @@ std::map<std::string_view, Program::Main>& programs() {
 void check(bool succeeded, const char* call) {
   if (!succeeded) throw std::system_error(errno, std::generic_category(), call);
 }
-
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-constexpr bool kIsSanitized = true;
-#else
-constexpr bool kIsSanitized = false;
-#endif
 
 bool other_threads_sleep() {
   for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
@@ -66,7 +61,7 @@ Outcome fork_and_collect(const std::function<int()>& child) {
   std::array<int, 2> ends{};
   check(pipe2(ends.data(), O_CLOEXEC) == 0, "pipe2");
   std::fflush(nullptr);
-  if (kIsSanitized) let_other_threads_settle();
+  if (kUnderAsan || kUnderTsan) let_other_threads_settle();
   const pid_t pid = fork();
   check(pid >= 0, "fork");
   if (pid == 0) {

@@ -4,6 +4,7 @@
 #include <memlane/memlane.hpp>
 
 #include "kit/graph.hpp"
+#include "kit/sanitizers.hpp"
 #include "pool/story.hpp"
 
 namespace memlane::testing {
@@ -13,11 +14,7 @@ constexpr std::size_t kFewBytes = 3000;
 constexpr std::size_t kOnePage = 2 * kMiB;
 
 // One thread makes all the calls, and under ThreadSanitizer each is slow.
-#ifdef __SANITIZE_THREAD__
-constexpr bool kIsBrief = true;
-#else
-constexpr bool kIsBrief = false;
-#endif
+constexpr bool kIsBrief = kUnderTsan;
 /// Only reading the host's free memory, and guard mode's paint, take more than 48 calls.
 constexpr std::size_t kSparseFrom = kIsBrief ? 1 : 48;
 

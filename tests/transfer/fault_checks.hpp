@@ -13,6 +13,7 @@
 #include "device/cpu/cpu_backend.hpp"
 #include "kit/faults.hpp"
 #include "kit/rig.hpp"
+#include "kit/sanitizers.hpp"
 
 namespace memlane::testing {
 
@@ -24,12 +25,6 @@ inline constexpr std::array<Fault, 5> kRecoverableFaults = {{{Failing::allocatio
                                                              {Failing::driver_call, false, true}}};
 
 inline constexpr auto kHostFaults = std::span(kRecoverableFaults).first<3>();
-
-#ifdef __SANITIZE_THREAD__
-inline constexpr bool kLooksForRaces = true;
-#else
-inline constexpr bool kLooksForRaces = false;
-#endif
 
 inline std::ptrdiff_t open_descriptors() {
   return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
@@ -68,7 +63,7 @@ inline void expect_recovery(const Device& device, const std::function<void(Trial
   round(faultless);
   std::size_t strikes = 0;
   // ThreadSanitizer makes a round dear, and one sort of fault shows it the same threads as all.
-  for (const Fault& fault : kLooksForRaces ? faults.first(1) : faults) {
+  for (const Fault& fault : kUnderTsan ? faults.first(1) : faults) {
     std::string before = holdings(device);
     strikes += sweep(fault, round);
     const auto is_settled = [&] { return !holds_more(holdings(device), before); };

@@ -263,7 +263,7 @@ const Program kFailingCleanup("failing_cleanup", [] {
 using ProcessFaults = FakeDriverTest;
 
 TEST_F(ProcessFaults, AtFirstUseLeaveTheLibraryUsable) {
-  if (kLooksForRaces) GTEST_SKIP() << "its forks are too slow under ThreadSanitizer";
+  if (kUnderTsan) GTEST_SKIP() << "its forks are too slow under ThreadSanitizer";
   EXPECT_TRUE(is_clean(kFirstUse.run()));
 }
 
