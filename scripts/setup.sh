@@ -8,6 +8,7 @@
 #   frameworks  PyTorch, CuPy, Numba, JAX and two releases of RMM (several GB), for their tests
 #   format      clang-format and ruff
 #   lint        clang-tidy
+#   clang       clang and its sanitizers, as a second compiler
 #   plot        matplotlib
 #
 # System packages come from apt. The rest comes from PyPI and stays in .cache/ and .venv/.
@@ -15,13 +16,16 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 readonly cuda_folder=.cache/cuda/nvidia/cu13  # CMakePresets.json adds its bin/ to PATH.
-readonly jobs='build|test|cuda|python|frameworks|format|lint|plot'
+readonly jobs='build|test|cuda|python|frameworks|format|lint|clang|plot'
 
 say() { echo "setup: $*" >&2; }
 fail() { say "$*"; exit 1; }
 has() { command -v "$1" >/dev/null; }
 has_header() { echo "#include <$1>" | ${CXX:-c++} -std=c++20 -E -x c++ - >/dev/null 2>&1; }
 has_gpu() { nvidia-smi -L >/dev/null 2>&1; }
+has_clang_sanitizers() {
+  has clang++-14 && compgen -G "$(clang++-14 -print-runtime-dir)/libclang_rt.asan*.so" >/dev/null
+}
 has_python_headers() {
   [[ -f $(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h ]]
 }
@@ -103,6 +107,7 @@ fi
 # Another version would format and warn differently.
 if wants format; then has clang-format-14 || missing+=(clang-format-14); fi
 if wants lint; then has clang-tidy-14 || missing+=(clang-tidy-14); fi
+if wants clang; then has_clang_sanitizers || missing+=(clang-14 libclang-rt-14-dev); fi
 apt_install "${missing[@]}"
 
 # Looking for a header takes the compiler, so libraries come second.
