@@ -10,6 +10,7 @@
 #include <memlane/error.hpp>
 
 #include "device/access.hpp"
+#include "device/backoff.hpp"
 #include "device/message.hpp"
 #include "device/per_process.hpp"
 #include "memory/range_access.hpp"
@@ -29,6 +30,7 @@ const Stream& custodian() {
 /// An owner in a cell of its own, which can be kept for good with no more memory.
 struct Custody {
   std::shared_ptr<const void> owner;
+  Stream unfenced = {};  ///< A capture kept an event from marking the end of its earlier work.
   Custody* next_kept = nullptr;
 };
 
@@ -38,14 +40,44 @@ void keep_for_good(Custody* custody) noexcept {
   custody->next_kept = kept.exchange(custody);
 }
 
+/// False if `wait` fails, and the stream's work may still run.
+template <typename Wait>
+bool has_ended_after(const Stream& stream, Wait wait) noexcept {
+  try {
+    wait();
+    return true;
+  } catch (const DeviceError& error) {
+    return Access::backend(stream)->is_fatal(error.code());
+  } catch (const std::exception&) {
+    return false;
+  }
+}
+
+/// Another thread may begin a capture at any moment, and asking about an event in it would ruin it.
+void finish_between_captures(const Stream& stream) {
+  while (true) {
+    poll_until([&] { return !stream.is_capturing(); });
+    const Event end = stream.record();
+    if (!stream.is_capturing()) return end.synchronize();
+  }
+}
+
 /// Takes the cell, unless it throws.
 void give_to_custodian(Custody* custody) {
-  custodian().enqueue([custody] { delete custody; });
+  custodian().enqueue([custody] {
+    const Stream& stream = custody->unfenced;
+    if (stream && !has_ended_after(stream, [&] { finish_between_captures(stream); })) {
+      return keep_for_good(custody);
+    }
+    delete custody;
+  });
 }
 
 void hold_for_graph(const std::shared_ptr<const void>& owner, const Stream& stream) {
+  // A bare stream may be gone before the graph is.
+  const Stream unfenced = Access::state(stream) != nullptr ? stream : Stream();
   // A graph drops its token on a thread that may not call the driver.
-  std::shared_ptr<Custody> token(new Custody{owner}, [](Custody* custody) {
+  std::shared_ptr<Custody> token(new Custody{owner, unfenced}, [](Custody* custody) {
     try {
       give_to_custodian(custody);
     } catch (const std::exception&) {
@@ -65,18 +97,6 @@ void hold_for_work(std::unique_ptr<Custody>& custody, const Stream& stream) {
   static_cast<void>(custody.release());
 }
 
-/// False if the stream's work may still run.
-bool wait_for_work(const Stream& stream) noexcept {
-  try {
-    stream.synchronize();
-    return true;
-  } catch (const DeviceError& error) {
-    return Access::backend(stream)->is_fatal(error.code());
-  } catch (const std::exception&) {
-    return false;
-  }
-}
-
 struct StreamHold {
   StreamHold() = default;
   StreamHold(const StreamHold&) = delete;
@@ -85,7 +105,7 @@ struct StreamHold {
     try {
       if (stream && !Access::backend(stream)->is_lost()) hold_for_work(custody, stream);
     } catch (const std::exception&) {
-      if (!wait_for_work(stream)) keep_for_good(custody.release());
+      if (!has_ended_after(stream, [&] { stream.synchronize(); })) keep_for_good(custody.release());
     }
   }
 

@@ -322,6 +322,33 @@ TEST_F(SharingGpus, AGraphHoldsAnImportAndCanEndWithNoHostMemory) {
   EXPECT_TRUE(is_clean(kGraphEndsWithNoMemory.run()));
 }
 
+TEST_F(SharingGpus, AViewThatIsDroppedInACaptureIsHeldForTheWorkFromBeforeIt) {
+  const Device gpu = Device::cuda(0);
+  const Pool pool(gpu);
+  const Stream exporter(gpu);
+  const Stream importer(gpu);
+  MemoryView view = import_memory(
+      export_memory(DeviceMemory(4 * kMiB, gpu, {.stream = exporter, .pool = pool})), importer);
+  Stall stall(importer);
+  queue_fill(importer, view.data(), 1, 4 * kMiB);
+  {
+    Graph graph(importer);
+    view.reset();
+    ASSERT_TRUE(graph.end());
+    graph.destroy_without_waiting();
+  }
+  std::this_thread::sleep_for(std::chrono::milliseconds(50));  // Time for a wrong release.
+  {
+    const DeviceMemory next(4 * kMiB, gpu, {.stream = exporter, .pool = pool});
+    next.fill(std::byte{2});
+    EXPECT_TRUE(stall.is_holding());
+    stall.release();
+    importer.synchronize();
+    EXPECT_TRUE(is_all(next, 2));
+  }
+  EXPECT_TRUE(eventually([&] { return pool.stats().live_blocks == 0; }));
+}
+
 TEST_F(SharingGpus, ExportedMemoryIsNotPausedAndPausedMemoryIsNotExported) {
   const Pool pool(Device::cuda(0));
   const DeviceMemory buffer(4 * kMiB, pool.device(), {.pool = pool});

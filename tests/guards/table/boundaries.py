@@ -95,6 +95,15 @@ SCENARIOS = [
                 [Edit("src/sharing", "return windows.get().find_or_make(key,", "return window; @")],
                 [PythonTest("test_2000_rounds_leak_nothing_and_2000_imports_take_little_room")],
             ),
+            Guard(
+                "A view that goes during a capture is held for the work from before it.",
+                [Edit("src/sharing", "finish_between_captures(stream);", ";")],
+                [
+                    GoogleTest(
+                        "SharingGpus.AViewThatIsDroppedInACaptureIsHeldForTheWorkFromBeforeIt"
+                    )
+                ],
+            ),
         ],
     ),
     Scenario(
