@@ -28,6 +28,18 @@ StridedView strided(const MemoryView& memory, const Layout& layout) {
   return {memory, layout.element_bytes, axes};
 }
 
+/// A call that raises gives no handle, so its task must not touch the memory afterwards.
+template <typename Step>
+void stop_on_failure(TaskObject& started, Step step) {
+  try {
+    step();
+  } catch (...) {
+    started.stop.request_stop();
+    wait_for_end(started.task);
+    throw;
+  }
+}
+
 }  // namespace
 
 Transfer::Transfer(Call call, const Range& leader, nb::handle stream) : call_(call) {
@@ -77,15 +89,17 @@ TaskObject Transfer::start(const Operation& operation, bool stoppable) {
   started.task = call_library(operation, false, started.stop.get_token());
   const Task& task = started.task;
   task.detach();
-  if (!pins_.empty()) static_cast<void>(task.then([held = pins_] {}));
-  for (const Range& range : operands_) {
-    if (range.backing->is_operand()) {
-      started.borrowed.push_back(range);
-    } else {
-      range.backing->add({task, stoppable});
+  stop_on_failure(started, [&] {
+    if (!pins_.empty()) static_cast<void>(task.then([held = pins_] {}));
+    for (const Range& range : operands_) {
+      if (range.backing->is_operand()) {
+        started.borrowed.push_back(range);
+      } else {
+        range.backing->add({task, stoppable});
+      }
     }
-  }
-  if (stoppable) add_to_backlog(stream_, [task] { return task.ready(); });
+    if (stoppable) add_to_backlog(stream_, [task] { return task.ready(); });
+  });
   return started;
 }
 
@@ -97,14 +111,7 @@ void Transfer::run_to_end(const Operation& operation, File file) {
     return;
   }
   TaskObject running = start(operation, true);
-  try {
-    wait_for_end(running.task);
-  } catch (...) {
-    // As after any blocking call, the memory is not touched once this one has returned.
-    running.stop.request_stop();
-    wait_for_end(running.task);
-    throw;
-  }
+  stop_on_failure(running, [&] { wait_for_end(running.task); });
   in_name_of(call_.name, [&] { running.task.wait(); });
 }
 
@@ -114,7 +121,7 @@ nb::object Transfer::run(const Operation& operation, File file) {
     return nb::none();
   }
   TaskObject started = start(operation, needs_host_thread(file));
-  if (file == File::written) file_writes().add(started.task);
+  if (file == File::written) stop_on_failure(started, [&] { file_writes().add(started.task); });
   return nb::cast(std::move(started));
 }
 
