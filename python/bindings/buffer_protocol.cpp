@@ -1,4 +1,6 @@
 // Python's buffer protocol, both ways.
+#include <utility>
+
 #include "arguments.hpp"
 #include "element_types.hpp"
 #include "exports.hpp"
@@ -24,6 +26,19 @@ char order_of(int flags) {
   if (asks(PyBUF_C_CONTIGUOUS) || !asks(PyBUF_STRIDES)) return 'C';
   if (asks(PyBUF_F_CONTIGUOUS)) return 'F';
   return asks(PyBUF_ANY_CONTIGUOUS) ? 'A' : 0;
+}
+
+/// What a signal's handler has just raised in an export's wait, until Python code next runs. Only
+/// the main thread uses it.
+PyObject* interruption = nullptr;
+
+void remember_interruption(const nb::python_error& error) {
+  const auto forget = [](void* /*unused*/) {
+    Py_CLEAR(interruption);
+    return 0;
+  };
+  if (!is_main_thread() || Py_AddPendingCall(forget, nullptr) != 0) return;
+  Py_XSETREF(interruption, error.value().inc_ref().ptr());
 }
 
 void fill_in(nb::handle self, Py_buffer& view, int flags) {
@@ -61,7 +76,12 @@ void fill_in(nb::handle self, Py_buffer& view, int flags) {
     view.shape = nullptr;
   }
 
-  if (array->range.backing) array->range.backing->prepare_for_host();
+  try {
+    if (array->range.backing) array->range.backing->prepare_for_host();
+  } catch (const nb::python_error& error) {
+    remember_interruption(error);
+    throw;
+  }
   view.obj = self.inc_ref().ptr();
   view.internal = array.release();
 }
@@ -91,6 +111,13 @@ const PyType_Slot* buffer_slots() {
       {Py_bf_releasebuffer, reinterpret_cast<void*>(release_buffer)},
       {0, nullptr}};
   return slots;
+}
+
+void raise_swallowed_interruption() {
+  if (interruption == nullptr || !is_main_thread()) return;
+  const nb::object error = nb::steal(std::exchange(interruption, nullptr));
+  PyErr_SetObject(error.type().ptr(), error.ptr());
+  throw nb::python_error();
 }
 
 nb::object to_memoryview(nb::handle object) {

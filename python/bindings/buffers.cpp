@@ -24,6 +24,7 @@ nb::object to_bytes(nb::handle self) {
 /// NumPy comes here when the buffer protocol has failed, and would otherwise hide the reason and
 /// make an array of one object.
 nb::object to_numpy(nb::handle self, nb::handle dtype, nb::handle copy) {
+  raise_swallowed_interruption();
   const nb::object memory = to_memoryview(self);
   const bool copies = to_optional_bool(copy, "copy").value_or(false);
   return call_in("numpy", copies ? "array" : "asarray", {memory, dtype});

@@ -20,6 +20,7 @@ def stalled_program(program):
 
 def test_ctrl_c_ends_every_wait(stalled_program):
     output = stalled_program("""
+        import numpy
         buffer = memlane.DeviceMemory(4, device)
         buffer.fill(1)
         on_held = memlane.DeviceMemory(4, stream=held)
@@ -31,6 +32,7 @@ def test_ctrl_c_ends_every_wait(stalled_program):
             task.wait,
             lambda: task.wait_for(100),
             lambda: memoryview(on_held),
+            lambda: numpy.asarray(on_held),
             on_held.copy,
             lambda: buffer.fill(2, stream=held),
             lambda: buffer.copy_from_host(b"late", stream=held),
@@ -44,7 +46,7 @@ def test_ctrl_c_ends_every_wait(stalled_program):
         held.synchronize()
         print(bytes(buffer).hex(), task.status().name)
     """)
-    assert output.split() == ["interrupted"] * 8 + ["01010101", "completed"]
+    assert output.split() == ["interrupted"] * 9 + ["01010101", "completed"]
 
 
 def test_dropping_a_pool_waits_without_the_gil(stalled_program):
