@@ -37,7 +37,8 @@ def _top(
 def run_app() -> None:
     try:
         status = app(prog_name="memlane", standalone_mode=False)
-        sys.stdout.flush()
+        if sys.stdout is not None:  # It is None if it was closed at the start.
+            sys.stdout.flush()
     except (KeyboardInterrupt, typer.Abort):
         status = 128 + signal.SIGINT
     except BrokenPipeError:

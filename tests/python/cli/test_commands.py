@@ -1,6 +1,8 @@
 """`memlane info`, `bench` and `build`, and what every command does with bad input."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -74,3 +76,9 @@ def test_bad_input_gives_one_line(shell, arguments, status, cause):
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (status, "", 1)
     assert done.stderr.startswith("memlane: ")
     assert cause in done.stderr
+
+
+def test_a_closed_standard_output_is_no_error():
+    closed = ["sh", "-c", 'exec "$@" >&-', "sh", sys.executable, "-m", "memlane", "--version"]
+    done = subprocess.run(closed, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr) == (0, "")
