@@ -10,6 +10,8 @@
 
 #include "memory/describe.hpp"
 #include "memory/range_access.hpp"
+#include "pool/residency.hpp"
+#include "pool/transfer_calls.hpp"
 #include "transfer/blocking.hpp"
 #include "transfer/place.hpp"
 #include "transfer/start.hpp"
@@ -62,6 +64,10 @@ template <typename Make, typename Describe>
 Task dispatch(bool blocks, const Request& request, Make make, Describe describe) {
   Task task;
   try {
+    const TransferCall under_way;
+    for (const Use& use : request.uses) {
+      check_unpaused(reinterpret_cast<const void*>(use.reach.begin), use.reach.bytes);
+    }
     auto made = make();
     if (blocks && !request.options.stop.stop_possible()) {
       perform(operation_in(made), request);

@@ -14,7 +14,6 @@
 #include "device/striped_lock.hpp"
 #include "memory/describe.hpp"
 #include "pool/named_blocks.hpp"
-#include "pool/residency.hpp"
 #include "transfer/outlast.hpp"
 
 namespace memlane::detail {
@@ -143,7 +142,6 @@ Storage::~Storage() {
 }
 
 Use Storage::use(const void* begin, std::size_t bytes, bool writes) {
-  check_unpaused(begin, bytes);
   return {.stream = ordering_stream(),
           .tasks = &tasks_,
           .tasks_before = tasks_.count(),

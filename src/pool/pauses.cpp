@@ -15,6 +15,7 @@
 #include "pool/page_copier.hpp"
 #include "pool/pool_core.hpp"
 #include "pool/registry.hpp"
+#include "pool/transfer_calls.hpp"
 
 namespace memlane::detail {
 namespace {
@@ -45,8 +46,12 @@ std::size_t Pauses::pause(const PauseOptions& options) try {
   if (!pool_.has_pages()) throw std::logic_error("the pool has plain allocations, and not pages");
   if (pool_.sentry_) throw std::logic_error("the pool is in guard mode");
   const ProfilerRange range("pause", 0);
-  finish_device();  // Before the mutex, which the work that it waits for may want.
+  if (TransferCall::is_on_this_thread()) {
+    throw std::logic_error("a copy's out-of-memory callback cannot wait for that copy");
+  }
+  finish_device();  // Before the mutexes, which the work that it waits for may want.
   const std::lock_guard pausing(pausing_);
+  std::unique_lock changing(changing_);
   if (has(options.tag)) throw std::logic_error("it is paused already");
   finish_frees();
   pool_.trim(0);
@@ -59,6 +64,7 @@ std::size_t Pauses::pause(const PauseOptions& options) try {
     const PoolCore::Guard guard(pool_);
     pause->lane = &pool_.lanes_.open_captured();
     pauses_.splice(pauses_.end(), made);
+    unsettled_ = &*pause;
   }
   try {
     {
@@ -70,6 +76,7 @@ std::size_t Pauses::pause(const PauseOptions& options) try {
       }
       mark_paused(pause->blocks);
     }
+    finish_latecomers(changing);
     if (options.keep_contents) start_saving(*pause, copier);
   } catch (...) {
     copier.abandon();
@@ -103,12 +110,13 @@ std::size_t Pauses::pause(const PauseOptions& options) try {
 
 void Pauses::resume(std::string_view tag) try {
   pool_.backend_.require_usable("resume");
-  const std::lock_guard pausing(pausing_);
+  const std::lock_guard changing(changing_);
   const auto pause = [&] {
     const PoolCore::Guard guard(pool_);
     if (const auto found = find(tag); found != pauses_.end()) return found;
     std::string others;
     for (const Pause& other : pauses_) {
+      if (&other == unsettled_) continue;
       others += (others.empty() ? "; paused: " : ", ") + subject_of(other.tag);
     }
     throw std::logic_error("it is not paused" + others);
@@ -116,8 +124,17 @@ void Pauses::resume(std::string_view tag) try {
   const ProfilerRange range("resume", 0);
   finish_frees();
   forget_freed(*pause);
-  make_room_for(*pause);
-  restore_pages(*pause);
+  try {
+    make_room_for(*pause);
+    restore_pages(*pause);
+  } catch (const OutOfMemory& error) {
+    const std::size_t needed = [&] {
+      const PoolCore::Guard guard(pool_);
+      return absent_bytes(*pause);
+    }();
+    pool_.note_failure(needed, current_origin(), error);
+    throw;
+  }
   end(pause);
 } catch (...) {
   rethrow_within("resume: cannot resume " + subject_of(tag) + " on " + pool_.describe());
@@ -129,7 +146,8 @@ bool Pauses::has(std::string_view tag) {
 }
 
 std::list<Pause>::iterator Pauses::find(std::string_view tag) noexcept {
-  return std::ranges::find(pauses_, tag, &Pause::tag);
+  return std::ranges::find_if(
+      pauses_, [&](const Pause& each) { return each.tag == tag && &each != unsettled_; });
 }
 
 void Pauses::add_subletter(std::weak_ptr<const Subletter> subletter) {
@@ -165,6 +183,15 @@ void Pauses::finish_device() {
   for (int index = 0; index != count_gpus().count; ++index) {
     if (Gpu* gpu = Gpu::of(gpu_backend(index)); gpu->is_in_use()) gpu->synchronize_device();
   }
+}
+
+void Pauses::finish_latecomers(std::unique_lock<std::mutex>& changing) {
+  changing.unlock();  // That work may resume another tag.
+  finish_transfer_calls();
+  finish_device();
+  changing.lock();
+  const PoolCore::Guard guard(pool_);
+  unsettled_ = nullptr;
 }
 
 void Pauses::finish_frees() {
@@ -248,6 +275,12 @@ void Pauses::restore_pages(Pause& pause) {
   }
 }
 
+void Pauses::forget_other_threads() noexcept {
+  std::construct_at(&pausing_);
+  std::construct_at(&changing_);
+  unsettled_ = nullptr;
+}
+
 void Pauses::end_all() noexcept {
   while (!pauses_.empty()) end(pauses_.begin());
 }
@@ -257,6 +290,7 @@ void Pauses::end(std::list<Pause>::iterator pause) noexcept {
   const PoolCore::Guard guard(pool_);
   for (const Interval& block : pause->blocks) unmark_paused(block);
   pool_.lanes_.close_captured(*pause->lane);
+  if (unsettled_ == &*pause) unsettled_ = nullptr;
   ended.splice(ended.end(), pauses_, pause);
 }
 

@@ -28,10 +28,12 @@ class Pauses {
   /// For a pool with no handle left. The pages stay absent.
   void end_all() noexcept;
   /// In a forked child, which lacks any thread that was pausing.
-  void forget_other_threads() noexcept { std::construct_at(&pausing_); }
+  void forget_other_threads() noexcept;
 
  private:
   void finish_device();
+  /// Waits for the transfers that got past their check before the pause's blocks were marked.
+  void finish_latecomers(std::unique_lock<std::mutex>& changing);
   /// Waits for the work on freed memory, so that the pool knows it to be over.
   void finish_frees();
   [[nodiscard]] Sublets list_sublets();
@@ -43,9 +45,12 @@ class Pauses {
   [[nodiscard]] std::list<Pause>::iterator find(std::string_view tag) noexcept;
 
   PoolCore& pool_;
-  std::mutex pausing_;  // Held through a pause or resume, and taken before the pool's lock.
+  // Taken in this order, and before the pool's lock.
+  std::mutex pausing_;   // Held through a pause.
+  std::mutex changing_;  // Held through a pause or resume, but not while a pause waits for work.
   // Under the pool's lock.
   std::list<Pause> pauses_;
+  const Pause* unsettled_ = nullptr;  // Marked, but not yet a pause that can be found or resumed.
   std::vector<std::weak_ptr<const Subletter>> subletters_;
 };
 

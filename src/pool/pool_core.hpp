@@ -190,6 +190,8 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   [[nodiscard]] bool record_use_watched(Address address, Backend& backend, const Stream& stream);
   /// Tells the watchers of a growing block's new size, as of a free and an allocation.
   void note_size(Address address, std::size_t bytes, Origin origin, bool is_new);
+  /// Tells them of a growth or a resume that has failed, as of a request.
+  void note_failure(std::size_t bytes, const Origin& origin, const OutOfMemory& error);
   void show_sanitizer(Address address, std::size_t bytes, const Stream& stream);
   void hide_from_sanitizer(Address address, const Stream& stream);
 
@@ -222,6 +224,8 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   [[nodiscard]] void* try_spill(const Request& request, const Caller& caller);
   [[noreturn]] void fail(std::size_t bytes, std::size_t alignment);
 
+  void require_capacity(std::size_t bytes, const Origin& origin);
+  void* grow(const Request& request);
   /// It needs the lock.
   [[nodiscard]] void* try_grow(const Request& request, const Caller& caller);
   /// False if some of that work cannot be waited for, as a graph's.

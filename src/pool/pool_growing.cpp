@@ -23,16 +23,14 @@ void* PoolCore::allocate_growing(std::size_t bytes, std::size_t most, const Orig
     throw std::invalid_argument("the pool on " + describe() + " has no pages to grow by");
   }
   const std::shared_ptr<ArenaState> arena = create_arena();
-  if (bytes > capacity()) fail(bytes, kDefaultAlignment);
   Origin origin = given;
   if (is_watching(Watcher::call_sites)) origin.site = find_site();
+  require_capacity(bytes, origin);
   PagedHeap& heap = [&]() -> PagedHeap& {
     const Guard guard(*this);
     return arena->eager.open_growing_heap(bytes, std::min(most, capacity()), stock_.limit);
   }();
-  void* pointer =
-      allocate_slowly({bytes, {whole_pages(heap, bytes)}, arena->eager, false, origin, &heap},
-                      Caller(lanes_.host()));
+  void* pointer = grow({bytes, {whole_pages(heap, bytes)}, arena->eager, false, origin, &heap});
   note_size(reinterpret_cast<Address>(pointer), bytes, origin, true);
   return pointer;
 }
@@ -49,17 +47,16 @@ void PoolCore::resize(void* pointer, std::size_t bytes, std::size_t keep_bytes,
     return *found;
   }();
   check_unpaused(pointer, block.size);
-  if (bytes > capacity()) fail(bytes, kDefaultAlignment);
+  require_capacity(bytes, origin);
   auto& heap = static_cast<PagedHeap&>(*block.region->heap);
   const std::size_t size = whole_pages(heap, std::max(bytes, keep_bytes));
   if (size > block.size) {
-    static_cast<void>(allocate_slowly(
-        {bytes - block.requested, {size}, stock_.main, false, origin, &heap, &block},
-        Caller(lanes_.host())));
+    grow({bytes - block.requested, {size}, stock_.main, false, origin, &heap, &block});
   } else {
     if (size < block.size) finish_work();
     const bool shrinks = size < block.size && finish_uses(block);
     const Guard guard(*this);
+    check_unpaused(pointer, block.size);  // Another thread may have paused it meanwhile.
     if (shrinks) heap.shrink(block, size, stock_.begin_search());
     live_.remove_large(std::exchange(block.requested, bytes));
     live_.add_large(bytes);
@@ -67,7 +64,25 @@ void PoolCore::resize(void* pointer, std::size_t bytes, std::size_t keep_bytes,
   note_size(address, bytes, origin, false);
 }
 
+void PoolCore::require_capacity(std::size_t bytes, const Origin& origin) try {
+  if (bytes > capacity()) fail(bytes, kDefaultAlignment);
+} catch (const OutOfMemory& error) {
+  note_failure(bytes, origin, error);
+  throw;
+}
+
+void* PoolCore::grow(const Request& request) try {
+  return allocate_slowly(request, Caller(lanes_.host()));
+} catch (const OutOfMemory& error) {
+  note_failure(request.bytes, request.origin, error);
+  throw;
+}
+
 void* PoolCore::try_grow(const Request& request, const Caller& caller) {
+  // The out-of-memory callback, or another thread, may have paused it meanwhile.
+  if (const Block* grown = request.grown) {
+    check_unpaused(reinterpret_cast<const void*>(grown->address), grown->size);
+  }
   const std::size_t live_after = live_.estimate() + request.bytes;
   stock_.budget.expect_live(live_after);
   large_blocks_.reserve_one();

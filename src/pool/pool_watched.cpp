@@ -104,6 +104,14 @@ void PoolCore::note_size(Address address, std::size_t bytes, Origin origin, bool
       {0, bytes, kDefaultAlignment, origin.scope, origin.site, origin.name_or_empty()});
 }
 
+void PoolCore::note_failure(std::size_t bytes, const Origin& origin, const OutOfMemory& error) {
+  if (!is_recorded()) return;
+  recording::note_failure(
+      stock_.ledger.subject,
+      {0, bytes, kDefaultAlignment, origin.scope, origin.site, origin.name_or_empty()},
+      error.figures().free_bytes);
+}
+
 void PoolCore::note_rename(const void* pointer, std::string_view name) {
   if (backend_.is_lost() || !is_recorded()) return;
   recording::note_rename(stock_.ledger.subject, reinterpret_cast<Address>(pointer), name);

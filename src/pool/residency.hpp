@@ -21,7 +21,7 @@ struct Interval {
 inline constinit std::atomic<std::size_t> paused_interval_count{0};
 
 [[nodiscard]] inline bool is_anything_paused() noexcept {
-  return paused_interval_count.load(std::memory_order_relaxed) != 0;
+  return paused_interval_count.load() != 0;  // Ordered after a `TransferCall`'s start.
 }
 [[nodiscard]] bool is_paused(Interval interval) noexcept;
 

@@ -16,6 +16,7 @@
 #include "device/host_lane.hpp"
 #include "device/message.hpp"
 #include "pool/residency.hpp"
+#include "pool/transfer_calls.hpp"
 #include "transfer/batch.hpp"
 #include "transfer/blocking.hpp"
 #include "transfer/capture.hpp"
@@ -167,6 +168,7 @@ bool try_driver(void* to, const void* from, std::size_t bytes, const Stream& str
 void copy(const Call& call, void* to, const void* from, std::size_t bytes, const Stream* stream) {
   if (bytes == 0) return;
   try {
+    const TransferCall under_way;
     RawEnd destination("the destination", to, bytes);
     RawEnd source("the source", from, bytes);
     Locator locator;
@@ -184,6 +186,7 @@ void copy(const Call& call, void* to, const void* from, std::size_t bytes, const
 }
 
 void copy_all(const char* name, std::span<const Copy> copies, const Stream* stream) {
+  const TransferCall under_way;
   Batch batch(copies.size());
   DefaultStreams defaults;
   Locator destinations;

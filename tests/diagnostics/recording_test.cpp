@@ -129,6 +129,20 @@ TEST_P(Recording, TellsAllThatHappenedAndReadsWhereverItIsCut) {
   }
 }
 
+TEST_P(Recording, TellsOfAGrowthOrAResumeThatFails) {
+  const Pool pool(device(), {.limit = 8 * kMiB});
+  start_recording(path_);
+  GrowableMemory cache(6 * kMiB, device(), {.pool = pool});
+  EXPECT_THROW(cache.resize(10 * kMiB), OutOfMemory);
+  EXPECT_THROW(GrowableMemory(4 * kMiB, device(), {.pool = pool}), OutOfMemory);
+  EXPECT_THROW(GrowableMemory(SIZE_MAX / 2, device(), {.pool = pool}), OutOfMemory);
+  pool.pause();
+  const DeviceMemory other(6 * kMiB, device(), {.pool = pool});
+  EXPECT_THROW(pool.resume(), OutOfMemory);
+  stop_recording();
+  EXPECT_EQ(Playback(contents()).counts[Kind::fail], 4U);
+}
+
 TEST_P(Recording, DumpsItsRingWithTheOlderBlocksWhenMemoryRunsOut) {
   const Pool pool(device(), {.limit = 128 * kMiB});
   start_recording(path_, {.ring_bytes = 1});

@@ -1,5 +1,8 @@
 // Pausing and resuming.
 #include <array>
+#include <atomic>
+#include <cstring>
+#include <functional>
 #include <random>
 #include <thread>
 
@@ -9,6 +12,7 @@
 #include "kit/graph.hpp"
 #include "kit/throws.hpp"
 #include "pool/residency.hpp"
+#include "pool/transfer_calls.hpp"
 #include "scenarios/scenario.hpp"
 
 namespace memlane::testing {
@@ -95,6 +99,75 @@ TEST_P(Pausing, RefusesSharedMemoryAndPoolsWithoutPages) {
   EXPECT_TRUE(throws<std::logic_error>([&] { return detail::forbid_pausing(buffer.data(), 1); }));
   EXPECT_TRUE(
       throws<std::logic_error>([&] { return Pool(device(), {.move_pages = false}).pause(); }));
+}
+
+TEST_P(Pausing, AnotherThreadsTransferEndsFirstOrIsRefused) {
+  const Pool pool(device());
+  const DeviceMemory buffer = tagged(pool, "weights", 0, 4 * kMiB);
+  std::vector<std::uint8_t> host(buffer.size_bytes());
+  const std::array<std::function<void()>, 4> writes{
+      [&] { buffer.copy_from_host(host.data(), 0, host.size()); },
+      [&] { buffer.copy_from_host_async(host.data(), 0, host.size()).wait(); },
+      [&] { raw::memcpy(buffer.data(), host.data(), host.size()); },
+      [&] {
+        raw::memcpy_batch(std::array{raw::Copy{buffer.data(), host.data(), host.size()}});
+      }};
+  for (std::size_t round = 0; round != 2 * writes.size(); ++round) {
+    buffer.fill(std::byte{0});
+    std::atomic<std::uint8_t> written{0};
+    std::jthread writer([&] {
+      for (std::uint8_t value = 1;; value = value % 255 + 1) {
+        std::memset(host.data(), value, host.size());
+        try {
+          writes[round % writes.size()]();
+        } catch (const std::logic_error&) {
+          return;
+        }
+        written = value;
+      }
+    });
+    EXPECT_TRUE(eventually([&] { return written != 0; }));
+    pool.pause({"weights"});
+    writer.join();
+    pool.resume("weights");
+    EXPECT_TRUE(is_all(buffer, written)) << "round " << round;
+  }
+}
+
+TEST_P(Pausing, WaitsForACallThatHasPassedItsCheckAndLetsItResumeAnotherTag) {
+  const Pool pool(device());
+  const DeviceMemory other = tagged(pool, "other", 1, 4 * kMiB);
+  const DeviceMemory buffer = tagged(pool, "weights", 2, 4 * kMiB);
+  pool.pause({"other"});
+  std::jthread pauser;
+  {
+    const detail::TransferCall under_way;
+    EXPECT_TRUE(throws<std::logic_error>([&] { return pool.pause({"weights"}); }, {"callback"}));
+    pauser = std::jthread([&] { pool.pause({"weights"}); });
+    const auto address = reinterpret_cast<detail::Address>(buffer.data());
+    EXPECT_TRUE(eventually([&] { return detail::is_paused({address, address + 1}); }));
+    pool.resume("other");
+    EXPECT_TRUE(throws<std::logic_error>([&] { pool.resume("weights"); }, {"not paused"}));
+    EXPECT_EQ(pool.stats().paused_bytes, 0U);
+    queue_fill(buffer.stream(), buffer.data(), 3, buffer.size_bytes());
+  }
+  pauser.join();
+  EXPECT_EQ(pool.stats().paused_bytes, 4 * kMiB);
+  pool.resume("weights");
+  EXPECT_TRUE(is_all(other, 1) && is_all(buffer, 3));
+}
+
+TEST_P(Pausing, ABufferThatIsPausedWhileItGrowsStaysAsItWas) {
+  const Pool pool(device(), {.limit = 12 * kMiB});
+  const DeviceMemory other = tagged(pool, "other", 1, 8 * kMiB);
+  GrowableMemory buffer(2 * kMiB, device(), {.pool = pool});
+  buffer.view(0, 2 * kMiB).fill(std::byte{2});
+  pool.set_out_of_memory_callback([&](std::size_t) { return pool.pause() != 0; });
+  EXPECT_TRUE(throws<std::logic_error>([&] { buffer.resize(6 * kMiB); }, {"is paused"}));
+  pool.set_out_of_memory_callback(nullptr);
+  pool.resume();
+  EXPECT_EQ(buffer.size_bytes(), 2 * kMiB);
+  EXPECT_TRUE(is_all(other, 1) && is_all(buffer.view(0, 2 * kMiB), 2));
 }
 
 TEST_P(Pausing, RandomTurnsLoseNoByte) {

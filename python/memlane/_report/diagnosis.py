@@ -64,10 +64,15 @@ def capacity_at(failure: Failure) -> int | None:
     return failure.reserved + (free if free is not None and free < failure.bytes else 0)
 
 
+def resident_at(failure: Failure) -> int:
+    """The live bytes that were on the device. Paused and spilled ones are not reserved."""
+    return failure.live if failure.reserved is None else min(failure.live, failure.reserved)
+
+
 def room_at(failure: Failure) -> int:
     """The bytes that are known to have been there for the request, if not in one piece."""
     capacity = capacity_at(failure)
-    return max((failure.earlier_peak if capacity is None else capacity) - failure.live, 0)
+    return max((failure.earlier_peak if capacity is None else capacity) - resident_at(failure), 0)
 
 
 def _judge_failure(failure: Failure, growth: list[Growth]) -> Verdict:

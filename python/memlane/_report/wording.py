@@ -2,7 +2,7 @@
 
 from memlane._cli.text import format_bytes as size
 from memlane._cli.text import one_line
-from memlane._report.diagnosis import Diagnosis, Verdict, capacity_at, room_at
+from memlane._report.diagnosis import Diagnosis, Verdict, capacity_at, resident_at, room_at
 from memlane._report.growth import Growth
 from memlane._report.measures import Failure, Holder
 
@@ -63,7 +63,7 @@ def _headline(diagnosis: Diagnosis, allocator: str) -> tuple[str, str]:
         known = capacity_at(failure) is not None
         if verdict is Verdict.TOO_LARGE:
             left = f" and only {room} left" if known else ""
-            return "Too large", f"{request} with {size(failure.live)} in use{left}"
+            return "Too large", f"{request} with {size(resident_at(failure))} in use{left}"
         if known:
             return (
                 "Fragmentation",
@@ -148,9 +148,10 @@ def _about_failure(diagnosis: Diagnosis, failure: Failure, allocator: str) -> li
             text += ", so a limit on the process probably stopped it"
     lines = [text + "."]
 
+    needed = resident_at(failure) + failure.bytes
     room, known = room_at(failure), capacity_at(failure) is not None
     if diagnosis.verdict is Verdict.TOO_LARGE:
-        text = f"The program needed at least {size(failure.live + failure.bytes)} at that point"
+        text = f"The program needed at least {size(needed)} at that point"
         if known:
             text += f", which is {size(failure.bytes - room)} more than it could have"
             text += f"; no request above {size(room)} could have fit" if room else ""
@@ -166,7 +167,7 @@ def _about_failure(diagnosis: Diagnosis, failure: Failure, allocator: str) -> li
         if diagnosis.memlane_serves and allocator != _ALLOCATORS["memlane"]:
             lines.append("In a replay with the same memory, memlane serves this request.")
     elif failure.event == diagnosis.growth[0].until:
-        rest = failure.live + failure.bytes - sum(each.excess for each in diagnosis.growth)
+        rest = needed - sum(each.excess for each in diagnosis.growth)
         lines.append(
             f"Without the growth, about {size(rest)} would have been enough at that point."
         )

@@ -1,11 +1,12 @@
 """Ways in which memory libraries have broken, each with the guards that prevent it here."""
 
-from table import boundaries, captures, requests, soak, streams
+from table import boundaries, captures, pauses, requests, soak, streams
 
 SCENARIOS = [
     *streams.SCENARIOS,
     *requests.SCENARIOS,
     *captures.SCENARIOS,
     *boundaries.SCENARIOS,
+    *pauses.SCENARIOS,
     *soak.SCENARIOS,
 ]

@@ -70,6 +70,23 @@ def test_a_killed_process_leaves_what_it_had_done(shell):
     assert (len(found[ALLOCATE]), len(found[END])) == (20000, 0)
 
 
+@pytest.mark.parametrize(
+    ("then", "finding"),
+    [
+        ("cache.resize(24 << 20)", "a request for 12 MiB failed with 12 MiB in use"),
+        (
+            "pool.pause(); pool.allocate(10 << 20); pool.resume()",
+            "a request for 12 MiB failed with 10 MiB in use",
+        ),
+    ],
+)
+def test_the_report_explains_a_growth_or_a_resume_that_failed(shell, then, finding):
+    code = START + "cache = memlane.GrowableMemory(12 << 20, pool=pool)\n" + then
+    assert "OutOfMemory" in shell.python("-c", code, MEMLANE_TRACE="run.trace").stderr
+    report = shell.memlane("report", "run.trace").stdout
+    assert f"Too large: {finding}" in " ".join(report.split())
+
+
 def test_a_ring_keeps_the_last_failure(shell):
     code = START + (
         "pool.allocate(1)\n"

@@ -1,0 +1,36 @@
+"""Pausing memory that is in use."""
+
+from model import Edit, GoogleTest, Guard, Scenario
+
+_PASSED_CHECK = GoogleTest("Pausing.WaitsForACallThatHasPassedItsCheckAndLetsItResumeAnotherTag")
+_OTHER_THREAD = GoogleTest("Pausing.AnotherThreadsTransferEndsFirstOrIsRefused")
+
+SCENARIOS = [
+    Scenario(
+        "pause-under-a-copy",
+        "One thread pauses a buffer while another writes or grows it.",
+        [
+            Guard(
+                "A pause waits for the calls that have passed their check.",
+                [Edit("src/pool/pauses.cpp", "finish_transfer_calls();")],
+                [_PASSED_CHECK],
+            ),
+            Guard(
+                "A buffer's transfer counts as under way.",
+                [Edit("src/memory", "const TransferCall under_way;")],
+                [_OTHER_THREAD],
+            ),
+            Guard(
+                "A growth checks again under the pool's lock.",
+                [
+                    Edit(
+                        "src/pool",
+                        "if (const Block* grown = request.grown)",
+                        "if (const Block* grown = nullptr)",
+                    )
+                ],
+                [GoogleTest("Pausing.ABufferThatIsPausedWhileItGrowsStaysAsItWas")],
+            ),
+        ],
+    ),
+]
