@@ -27,6 +27,11 @@ struct Call {
 [[nodiscard]] constexpr Call blocking(const char* name) noexcept { return {name, true}; }
 [[nodiscard]] constexpr Call async(const char* name) noexcept { return {name, false}; }
 
+inline void require_host_pointer(const void* host, std::size_t bytes) {
+  require_range("the host pointer", host, bytes);
+  check_unpaused(host, bytes);
+}
+
 // For these three, the range has storage.
 
 [[nodiscard]] inline Place place_of(const MemoryRange& range, std::size_t offset = 0) noexcept {

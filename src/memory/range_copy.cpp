@@ -29,7 +29,7 @@ Task copy_with_host(Call call, const MemoryRange& range, bool writes, const void
   return dispatch(
       call.blocks, {call.name, uses, options, true},
       [&] {
-        require_range("the host pointer", host, bytes);
+        require_host_pointer(host, bytes);
         const Place mine = place_of(range, offset);
         return plan_copy(call, options, writes ? mine : Place::of(host),
                          writes ? Place::of(host) : mine, bytes);

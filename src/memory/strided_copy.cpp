@@ -73,7 +73,7 @@ Task copy_with_host(Call call, const StridedView& view, bool writes, const void*
   return dispatch(
       call.blocks, {call.name, uses, options, true},
       [&] {
-        require_range("the host pointer", host, view.size_bytes());
+        require_host_pointer(host, view.size_bytes());
         const StridedCopy copy =
             with_packed(writes ? End::from : End::to, geometry(view, view), host);
         if (!writes) return make_strided_copy(Place::of(host), place_of(memory), copy);

@@ -22,6 +22,10 @@ namespace {
 
 std::string subject_of(std::string_view tag) { return tag.empty() ? "the whole pool" : quote(tag); }
 
+bool is_awaited_by_pauses() noexcept {
+  return WorkQueue::on_a_worker() || TransferCall::is_on_this_thread();
+}
+
 /// The pool's lock is held.
 std::size_t absent_bytes(const Pause& pause) noexcept {
   std::size_t bytes = 0;
@@ -46,14 +50,11 @@ std::size_t Pauses::pause(const PauseOptions& options) try {
   if (!pool_.has_pages()) throw std::logic_error("the pool has plain allocations, and not pages");
   if (pool_.sentry_) throw std::logic_error("the pool is in guard mode");
   const ProfilerRange range("pause", 0);
-  if (TransferCall::is_on_this_thread()) {
-    throw std::logic_error("a copy's out-of-memory callback cannot wait for that copy");
-  }
   finish_device();  // Before the mutexes, which the work that it waits for may want.
   const std::lock_guard pausing(pausing_);
-  std::unique_lock changing(changing_);
   if (has(options.tag)) throw std::logic_error("it is paused already");
   finish_frees();
+  std::unique_lock changing(changing_);
   pool_.trim(0);
   const Sublets sublets = list_sublets();
 
@@ -110,19 +111,14 @@ std::size_t Pauses::pause(const PauseOptions& options) try {
 
 void Pauses::resume(std::string_view tag) try {
   pool_.backend_.require_usable("resume");
-  const std::lock_guard changing(changing_);
-  const auto pause = [&] {
-    const PoolCore::Guard guard(pool_);
-    if (const auto found = find(tag); found != pauses_.end()) return found;
-    std::string others;
-    for (const Pause& other : pauses_) {
-      if (&other == unsettled_) continue;
-      others += (others.empty() ? "; paused: " : ", ") + subject_of(other.tag);
-    }
-    throw std::logic_error("it is not paused" + others);
-  }();
   const ProfilerRange range("resume", 0);
+  if (is_unsettled(tag) && !is_awaited_by_pauses()) {
+    const std::lock_guard after_that_pause(pausing_);
+  }
+  static_cast<void>(find_settled(tag));  // A mistake is reported without a wait.
   finish_frees();
+  const std::lock_guard changing(changing_);
+  const auto pause = find_settled(tag);
   forget_freed(*pause);
   try {
     make_room_for(*pause);
@@ -146,8 +142,25 @@ bool Pauses::has(std::string_view tag) {
 }
 
 std::list<Pause>::iterator Pauses::find(std::string_view tag) noexcept {
-  return std::ranges::find_if(
-      pauses_, [&](const Pause& each) { return each.tag == tag && &each != unsettled_; });
+  return std::ranges::find(pauses_, tag, &Pause::tag);
+}
+
+bool Pauses::is_unsettled(std::string_view tag) {
+  const PoolCore::Guard guard(pool_);
+  return unsettled_ != nullptr && unsettled_->tag == tag;
+}
+
+std::list<Pause>::iterator Pauses::find_settled(std::string_view tag) {
+  const PoolCore::Guard guard(pool_);
+  if (const auto found = find(tag); found != pauses_.end()) {
+    if (&*found == unsettled_) throw std::logic_error("another thread is still pausing it");
+    return found;
+  }
+  std::string others;
+  for (const Pause& other : pauses_) {
+    others += (others.empty() ? "; paused: " : ", ") + subject_of(other.tag);
+  }
+  throw std::logic_error("it is not paused" + others);
 }
 
 void Pauses::add_subletter(std::weak_ptr<const Subletter> subletter) {
@@ -169,7 +182,9 @@ Sublets Pauses::list_sublets() {
 }
 
 void Pauses::finish_device() {
-  if (WorkQueue::on_a_worker()) throw std::logic_error("a stream's work cannot wait for itself");
+  if (is_awaited_by_pauses()) {
+    throw std::logic_error("a stream's work or a transfer cannot wait for itself");
+  }
   static_cast<void>(list_sublets());  // Their owners know of other captures.
   {
     const PoolCore::Guard guard(pool_);

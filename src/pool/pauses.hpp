@@ -41,16 +41,19 @@ class Pauses {
   void make_room_for(const Pause& pause);
   void restore_pages(Pause& pause);
   void end(std::list<Pause>::iterator pause) noexcept;
+  [[nodiscard]] bool is_unsettled(std::string_view tag);
+  /// Throws unless the tag can be resumed.
+  [[nodiscard]] std::list<Pause>::iterator find_settled(std::string_view tag);
   /// It needs the pool's lock.
   [[nodiscard]] std::list<Pause>::iterator find(std::string_view tag) noexcept;
 
   PoolCore& pool_;
   // Taken in this order, and before the pool's lock.
   std::mutex pausing_;   // Held through a pause.
-  std::mutex changing_;  // Held through a pause or resume, but not while a pause waits for work.
+  std::mutex changing_;  // Held through a pause or resume, but not while it waits for others' work.
   // Under the pool's lock.
   std::list<Pause> pauses_;
-  const Pause* unsettled_ = nullptr;  // Marked, but not yet a pause that can be found or resumed.
+  const Pause* unsettled_ = nullptr;  // It still waits for transfers, and cannot be resumed yet.
   std::vector<std::weak_ptr<const Subletter>> subletters_;
 };
 

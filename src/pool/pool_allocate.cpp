@@ -12,6 +12,7 @@
 #include "device/profiler_range.hpp"
 #include "pool/pool_core.hpp"
 #include "pool/registry.hpp"
+#include "pool/transfer_calls.hpp"
 
 namespace memlane::detail {
 namespace {
@@ -203,7 +204,8 @@ bool PoolCore::ask_callback(std::size_t bytes) {
   // A request that fails inside a callback fails for good, or the two would recurse.
   static constinit thread_local bool in_callback = false;
   std::shared_ptr<const OutOfMemoryCallback> callback;
-  if (!in_callback) {
+  // A pause waits for transfers, so one must not wait for a callback that may be pausing.
+  if (!in_callback && !TransferCall::is_on_this_thread()) {
     const Guard guard(*this);
     callback = callback_;
   }

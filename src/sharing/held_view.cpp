@@ -1,22 +1,25 @@
 #include "sharing/held_view.hpp"
 
 #include <atomic>
+#include <chrono>
 #include <exception>
 #include <map>
 #include <memory>
 #include <mutex>
+#include <thread>
 #include <utility>
 
 #include <memlane/error.hpp>
 
 #include "device/access.hpp"
-#include "device/backoff.hpp"
 #include "device/message.hpp"
 #include "device/per_process.hpp"
 #include "memory/range_access.hpp"
 
 namespace memlane::detail::sharing {
 namespace {
+
+constexpr std::chrono::milliseconds kCapturePollInterval{1};
 
 /// Drops owners once their work has ended, so that no one else waits for that.
 const Stream& custodian() {
@@ -53,23 +56,32 @@ bool has_ended_after(const Stream& stream, Wait wait) noexcept {
   }
 }
 
-/// Another thread may begin a capture at any moment, and asking about an event in it would ruin it.
-void finish_between_captures(const Stream& stream) {
-  while (true) {
-    poll_until([&] { return !stream.is_capturing(); });
-    const Event end = stream.record();
-    if (!stream.is_capturing()) return end.synchronize();
-  }
+/// False if a capture is in the way. Another thread may begin one at any moment, and asking about
+/// an event in it would ruin it.
+bool finish_unless_capturing(const Stream& stream) try {
+  if (stream.is_capturing()) return false;
+  const Event end = stream.record();
+  if (stream.is_capturing()) return false;
+  end.synchronize();
+  return true;
+} catch (const CaptureError&) {
+  return false;
 }
 
 /// Takes the cell, unless it throws.
 void give_to_custodian(Custody* custody) {
   custodian().enqueue([custody] {
-    const Stream& stream = custody->unfenced;
-    if (stream && !has_ended_after(stream, [&] { finish_between_captures(stream); })) {
-      return keep_for_good(custody);
-    }
-    delete custody;
+    const Stream stream = custody->unfenced;
+    bool is_put_off = false;
+    const auto finish = [&] {
+      if (finish_unless_capturing(stream)) return;
+      // It goes to the back of the queue, as the capturing thread may be waiting for this work.
+      std::this_thread::sleep_for(kCapturePollInterval);
+      give_to_custodian(custody);
+      is_put_off = true;
+    };
+    if (stream && !has_ended_after(stream, finish)) return keep_for_good(custody);
+    if (!is_put_off) delete custody;
   });
 }
 

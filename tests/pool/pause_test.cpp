@@ -142,12 +142,12 @@ TEST_P(Pausing, WaitsForACallThatHasPassedItsCheckAndLetsItResumeAnotherTag) {
   std::jthread pauser;
   {
     const detail::TransferCall under_way;
-    EXPECT_TRUE(throws<std::logic_error>([&] { return pool.pause({"weights"}); }, {"callback"}));
+    EXPECT_TRUE(throws<std::logic_error>([&] { return pool.pause({"weights"}); }, {"itself"}));
     pauser = std::jthread([&] { pool.pause({"weights"}); });
     const auto address = reinterpret_cast<detail::Address>(buffer.data());
     EXPECT_TRUE(eventually([&] { return detail::is_paused({address, address + 1}); }));
     pool.resume("other");
-    EXPECT_TRUE(throws<std::logic_error>([&] { pool.resume("weights"); }, {"not paused"}));
+    EXPECT_TRUE(throws<std::logic_error>([&] { pool.resume("weights"); }, {"still pausing"}));
     EXPECT_EQ(pool.stats().paused_bytes, 0U);
     queue_fill(buffer.stream(), buffer.data(), 3, buffer.size_bytes());
   }
@@ -155,6 +155,66 @@ TEST_P(Pausing, WaitsForACallThatHasPassedItsCheckAndLetsItResumeAnotherTag) {
   EXPECT_EQ(pool.stats().paused_bytes, 4 * kMiB);
   pool.resume("weights");
   EXPECT_TRUE(is_all(other, 1) && is_all(buffer, 3));
+}
+
+TEST_P(Pausing, AResumeWaitsForAPauseThatIsUnderWay) {
+  const Pool pool(device());
+  const DeviceMemory buffer = tagged(pool, "weights", 2, 4 * kMiB);
+  std::jthread pauser;
+  std::jthread resumer;
+  {
+    const detail::TransferCall under_way;
+    pauser = std::jthread([&] { pool.pause({"weights"}); });
+    EXPECT_TRUE(eventually([&] { return pool.is_paused("weights"); }));
+    resumer = std::jthread([&] { EXPECT_NO_THROW(pool.resume("weights")); });
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));  // Time for a wrong refusal.
+  }
+  resumer.join();
+  ASSERT_FALSE(pool.is_paused("weights"));
+  EXPECT_TRUE(is_all(buffer, 2));
+}
+
+TEST_P(Pausing, ACopysScratchAsksNoCallback) {
+  const Pool pool(device(), {.limit = 4 * kMiB});
+  int asked = 0;
+  pool.set_out_of_memory_callback([&](std::size_t) { return ++asked < 0; });
+  {
+    const detail::TransferCall under_way;
+    EXPECT_THROW(static_cast<void>(pool.allocate(8 * kMiB)), OutOfMemory);
+  }
+  EXPECT_EQ(asked, 0);
+  EXPECT_THROW(static_cast<void>(pool.allocate(8 * kMiB)), OutOfMemory);
+  EXPECT_EQ(asked, 1);
+}
+
+TEST(PausingTheHost, AResumeThatWaitsForAStreamLetsItsWorkResumeAnotherTag) {
+  const Pool pool(Device::cpu());
+  const DeviceMemory first = tagged(pool, "first", 1, 4 * kMiB);
+  const DeviceMemory second = tagged(pool, "second", 2, 4 * kMiB);
+  pool.pause({"first"});
+  pool.pause({"second"});
+  const Stream stream(Device::cpu());
+  void* block = pool.allocate(4 * kMiB, stream);
+  stream.enqueue([&] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    pool.resume("first");
+  });
+  pool.deallocate(block, stream);
+  pool.resume("second");
+  stream.synchronize();
+  EXPECT_TRUE(is_all(first, 1) && is_all(second, 2));
+}
+
+TEST(PausingTheHost, ItsMemoryIsRefusedAsAHostPointerToo) {
+  const Pool pool(Device::cpu());
+  const DeviceMemory paused = tagged(pool, "weights", 1, 4 * kMiB);
+  const DeviceMemory other(64, Device::cpu());
+  const StridedView rows(other, 1, {{8, 8}});
+  pool.pause();
+  EXPECT_TRUE(
+      throws<std::logic_error>([&] { other.copy_from_host(paused.data(), 0, 64); }, {"paused"}));
+  EXPECT_TRUE(throws<std::logic_error>([&] { rows.copy_to_host(paused.data()); }, {"paused"}));
+  pool.resume();
 }
 
 TEST_P(Pausing, ABufferThatIsPausedWhileItGrowsStaysAsItWas) {

@@ -335,7 +335,13 @@ TEST_F(SharingGpus, AViewThatIsDroppedInACaptureIsHeldForTheWorkFromBeforeIt) {
     Graph graph(importer);
     view.reset();
     ASSERT_TRUE(graph.end());
+    // The next capture neither suffers from the wait for that work, nor holds up the CPU's streams.
+    Graph next(importer);
     graph.destroy_without_waiting();
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    detail::finish_cpu_streams();
+    ASSERT_TRUE(next.end());
+    next.destroy_without_waiting();
   }
   std::this_thread::sleep_for(std::chrono::milliseconds(50));  // Time for a wrong release.
   {

@@ -97,7 +97,7 @@ SCENARIOS = [
             ),
             Guard(
                 "A view that goes during a capture is held for the work from before it.",
-                [Edit("src/sharing", "finish_between_captures(stream);", ";")],
+                [Edit("src/sharing", "if (finish_unless_capturing(stream)) return;", "return;")],
                 [
                     GoogleTest(
                         "SharingGpus.AViewThatIsDroppedInACaptureIsHeldForTheWorkFromBeforeIt"
