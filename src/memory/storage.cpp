@@ -142,7 +142,8 @@ Storage::~Storage() {
 }
 
 Use Storage::use(const void* begin, std::size_t bytes, bool writes) {
-  return {.stream = ordering_stream(),
+  return {.handovers = tasks_.handovers(),
+          .stream = ordering_stream(),
           .tasks = &tasks_,
           .tasks_before = tasks_.count(),
           .reach = {reinterpret_cast<Address>(begin), bytes, writes},
@@ -182,6 +183,9 @@ Stream Storage::ordering_stream_unlocked() const {
 }
 
 void Storage::set_stream(const Stream& stream) {
+  tasks_.note_handover();
+  const std::unique_ptr<TaskLog, void (*)(TaskLog*)> at_end(
+      &tasks_, [](TaskLog* tasks) { tasks->note_handover(); });
   Stream next;  // Takes the old stream, so that it closes after the lock is released.
   try {
     next = bind(stream, device_);

@@ -10,6 +10,9 @@
 namespace memlane::detail {
 namespace {
 
+/// A free tries again only if a capture has ended within a microsecond or so of its look.
+constexpr int kMostAttempts = 16;
+
 [[noreturn]] void reject_stream(const char* operation, const Backend& theirs, const Backend& ours) {
   throw std::invalid_argument(std::string(operation) + ": the stream is on " + theirs.name() +
                               " but the pool is on " + ours.name());
@@ -106,10 +109,15 @@ Backend& PoolCore::backend_of(const Stream& stream) const {
   return tells_its_device ? Access::backend(stream.device()) : backend_;
 }
 
-void PoolCore::identify_for_free(Caller& caller, const Stream& given) {
+void PoolCore::identify_for_free(Caller& caller, const Stream& given, int attempt) {
   const Stream& stream = given ? given : default_stream_;
   try {
     identify(backend_, caller, stream, "deallocate", nullptr);
+  } catch (const CaptureError&) {
+    // Another thread has just ended the stream's capture, or ruined it.
+    if (attempt == kMostAttempts) throw;
+    caller.before_capture = nullptr;
+    identify_for_free(caller, given, attempt + 1);
   } catch (const std::bad_alloc&) {
     if (caller.lane != nullptr || !can_wait_for(backend_, stream)) throw;
     backend_.synchronize(stream.native());

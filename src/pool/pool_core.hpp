@@ -174,7 +174,7 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   void identify_bare(Backend& backend, Caller& caller, const char* operation);
   [[nodiscard]] Backend& backend_of(const Stream& stream) const;
   /// If the host has no memory for a new lane, it waits for the stream, and the caller is the host.
-  void identify_for_free(Caller& caller, const Stream& given);
+  void identify_for_free(Caller& caller, const Stream& given, int attempt = 1);
   void stream_closing(std::uint64_t serial) noexcept override;
 
   [[nodiscard]] bool is_watched() const noexcept {

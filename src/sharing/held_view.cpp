@@ -101,10 +101,17 @@ void hold_for_graph(const std::shared_ptr<const void>& owner, const Stream& stre
 
 /// Afterwards the cell may be destroyed, if it was not taken.
 void hold_for_work(std::unique_ptr<Custody>& custody, const Stream& stream) {
-  if (stream.is_capturing()) return hold_for_graph(custody->owner, stream);
-  const Event end = stream.record();
-  if (end.ready()) return;
-  custodian().wait(end);
+  try {
+    if (stream.is_capturing()) return hold_for_graph(custody->owner, stream);
+    const Event end = stream.record();
+    // Another thread may have begun a capture just now.
+    if (stream.is_capturing()) return hold_for_graph(custody->owner, stream);
+    if (end.ready()) return;
+    custodian().wait(end);
+  } catch (const CaptureError&) {
+    if (Access::state(stream) == nullptr) throw;
+    custody->unfenced = stream;
+  }
   give_to_custodian(custody.get());
   static_cast<void>(custody.release());
 }

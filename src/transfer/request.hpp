@@ -15,6 +15,7 @@ namespace memlane::detail {
 
 /// One buffer's part in an operation. The buffer outlives the call that is given this.
 struct Use {
+  std::uint64_t handovers;  ///< Read before `stream`.
   Stream stream;
   TaskLog* tasks;
   std::uint64_t tasks_before;

@@ -87,8 +87,11 @@ Task queue_on_gpu(const Operation& operation, const Request& request, const Stre
     const auto task =
         std::make_shared<TaskState>(request.name, key, std::move(checkpoints), TaskStatus::running);
     for (const Use& use : request.uses) {
-      // A buffer's own stream orders later operations, and its free.
-      if (use.stream != stream || use.has_owner) use.tasks->add(task, use.reach, use.tasks_before);
+      // A buffer's own stream orders later operations, and its free, unless another thread has
+      // just given it a new one.
+      if (use.stream != stream || use.has_owner || !use.tasks->has_kept_stream(use.handovers)) {
+        use.tasks->add(task, use.reach, use.tasks_before);
+      }
     }
     return handle_for(task, request);
   } catch (...) {

@@ -28,6 +28,14 @@ class TaskLog {
   /// How many tasks were ever added.
   [[nodiscard]] std::uint64_t count() const noexcept { return count_; }
 
+  /// Call before and after the buffer changes its stream.
+  void note_handover() noexcept { ++handovers_; }
+  [[nodiscard]] std::uint64_t handovers() const noexcept { return handovers_; }
+  /// Whether the buffer's stream is still, for certain, the one that it had at that count.
+  [[nodiscard]] bool has_kept_stream(std::uint64_t handovers) const noexcept {
+    return handovers % 2 == 0 && handovers == handovers_;
+  }
+
   /// `task` is on its stream, and was started after the log held `count_before` tasks.
   void add(const std::shared_ptr<TaskState>& task, const Reach& reach, std::uint64_t count_before);
 
@@ -68,6 +76,7 @@ class TaskLog {
   std::list<Queue> queues_;
   TaskList captured_;
   std::atomic<std::uint64_t> count_{0};
+  std::atomic<std::uint64_t> handovers_{0};
   std::atomic<bool> is_empty_{true};
 };
 

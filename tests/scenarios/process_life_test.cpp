@@ -76,6 +76,9 @@ TEST_P(ForkedChild, DropsWhatItInheritedAndLeavesTheParentsBytes) {
       } else {
         using Error = DeviceUnavailable;
         EXPECT_TRUE(throws<Error>([&] { buffer.fill(std::byte{8}); }, {"forked"}));
+        std::vector<std::byte> pageable(bytes);
+        EXPECT_TRUE(
+            throws<Error>([&] { buffer.copy_from_host(pageable.data(), 0, bytes); }, {"forked"}));
         EXPECT_TRUE(throws<Error>([&] { return pool->allocate(bytes, *stream); }, {"forked"}));
         EXPECT_TRUE(throws<Error>([&] { return DeviceMemory(bytes, owner); }, {"forked"}));
       }

@@ -28,6 +28,11 @@ SCENARIOS = [
                 ],
                 [GoogleTest("MovedPages.CarryTheWaitToTheirNewAddress")],
             ),
+            Guard(
+                "A task is logged if its buffer changed streams while it was starting.",
+                [Edit("src/transfer", "!use.tasks->has_kept_stream(use.handovers)", "false")],
+                [GoogleTest("BufferOnTwoThreads.ANewStreamFollowsATaskThatWasStartingOnTheOldOne")],
+            ),
         ],
     ),
     Scenario(
