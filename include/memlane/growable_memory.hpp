@@ -38,8 +38,9 @@ class MEMLANE_API GrowableMemory {
   GrowableMemory& operator=(const GrowableMemory&) = delete;
   ~GrowableMemory();
 
-  /// Maps or returns pages. Every stream may use new bytes at once. Before it returns pages it
-  /// waits for the work on the buffer; those under a view or a graph stay until a later `resize`.
+  /// Maps or returns pages. Every stream may use new bytes at once, unless the buffer had them
+  /// before and kept their page. Before it returns pages it waits for the work on the buffer; those
+  /// under a view or a graph stay until a later `resize`.
   /// Throws `std::out_of_range` past `max_bytes`, or `OutOfMemory`, and then nothing has changed.
   void resize(std::size_t bytes);
 

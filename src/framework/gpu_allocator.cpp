@@ -12,6 +12,7 @@
 #include "framework/gauges.hpp"
 #include "framework/gpu_state.hpp"
 #include "framework/stream_ref.hpp"
+#include "pool/residency.hpp"
 
 namespace memlane::detail::framework {
 namespace {
@@ -40,6 +41,18 @@ BlockInfo unplaced_block(std::size_t bytes, StreamRef stream) noexcept {
 
 Usage& class_of(Stats& stats, const BlockInfo& block) noexcept {
   return block.requested <= kLargestSmall ? stats.small : stats.large;
+}
+
+/// Gives the block this thread's scope, or it would be paused with its last owner's. False if a
+/// pause has taken it first.
+bool adopt(const Pool& pool, const Lingering::Block& block) {
+  const auto address = reinterpret_cast<Address>(block.pointer);
+  bool is_adopted = false;
+  PoolCore::of(pool).with_origin(block.pointer, [&](Origin& origin) {
+    is_adopted = !is_paused({address, address + block.size});
+    if (is_adopted) origin.scope = current_origin().scope;
+  });
+  return is_adopted;
 }
 
 }  // namespace
@@ -123,14 +136,16 @@ BlockInfo GpuAllocator::State::allocate(std::size_t bytes, StreamRef stream) {
   }
   if (const Stream* kept = kept_stream(stream)) {
     if (auto again = is_caching ? lingering.reuse(*kept, block.size) : std::nullopt) {
-      block.address = reinterpret_cast<Address>(again->pointer);
-      block.is_shared = true;
-      enter({.info = block, .pool = &pool, .stream = kept, .fences = std::move(again->fences)});
       lock.unlock();
-      // It would otherwise be paused with its last owner's tag.
-      PoolCore::of(pool).with_origin(again->pointer,
-                                     [](Origin& origin) { origin.scope = current_origin().scope; });
-      return block;
+      const bool is_adopted = adopt(pool, *again);
+      lock.lock();
+      if (is_adopted) {
+        block.address = reinterpret_cast<Address>(again->pointer);
+        block.is_shared = true;
+        enter({.info = block, .pool = &pool, .stream = kept, .fences = std::move(again->fences)});
+        return block;
+      }
+      lingering.add(std::move(*again), stream.handle);
     }
     const Pool& from = is_caching ? pool : *uncached;
     const std::vector<Lingering::Block> finished = lingering.take_finished();
@@ -230,13 +245,15 @@ void GpuAllocator::State::free_shared(LiveBlock block, const Stream& current) {
     // A capture has queued nothing yet, and the program keeps what a graph will use.
     if (current && current != *block.stream && !current.is_capturing()) {
       if (block.pool == &pool && pool.guard() == GuardMode::off) {
-        block.fences.push_back(current.record());
+        Fence fence{current.native(), current.record()};
+        std::erase_if(block.fences, [&](const Fence& old) { return old.stream == fence.stream; });
+        block.fences.push_back(std::move(fence));
       } else {
         add_once(block.users, current);
       }
     }
     for (const Stream& each : block.users) block.pool->record_use(pointer, each);
-    std::erase_if(block.fences, [](const Event& fence) { return fence.ready(); });
+    std::erase_if(block.fences, [](const Fence& fence) { return fence.event.ready(); });
     if (!block.fences.empty()) {
       const std::lock_guard guard(mutex);
       lingering.add({pointer, block.info.size, block.users.empty(), block.stream, block.fences},
@@ -253,7 +270,7 @@ void GpuAllocator::State::free_shared(LiveBlock block, const Stream& current) {
 
 void GpuAllocator::State::free_lingering(const std::vector<Lingering::Block>& blocks) const {
   for (const Lingering::Block& block : blocks) {
-    for (const Event& fence : block.fences) fence.synchronize();
+    for (const Fence& fence : block.fences) fence.event.synchronize();
     pool.deallocate(block.pointer, *block.own);
   }
 }

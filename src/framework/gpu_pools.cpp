@@ -151,12 +151,20 @@ std::size_t GpuAllocator::State::dissolve_unused(PoolId only) {
 }
 
 void GpuAllocator::State::reclaim(bool in_capture) {
+  std::unique_lock one_thread(reclaiming);
   std::unique_lock lock(mutex);
   ++stats.retries;
   const std::vector<Lingering::Block> blocks = lingering.take_all();
+  const bool has_held =
+      transient->has_held() || std::ranges::any_of(private_pools, [](const auto& entry) {
+        return entry.second->users == 0 && entry.second->has_held();
+      });
   lock.unlock();
   free_lingering(blocks);
-  if (!in_capture) dissolve_unused({});
+  one_thread.unlock();
+  if (in_capture) return;
+  if (has_held) wait_for_device();
+  dissolve_unused({});
 }
 
 void GpuAllocator::release_cached(PoolId only) {
@@ -176,6 +184,11 @@ void GpuAllocator::release_cached(PoolId only) {
   }());
   state.dissolve_unused({});
   state.pool.trim();
+  const std::optional<Pool> uncached = [&] {
+    const std::lock_guard guard(state.mutex);
+    return state.uncached;
+  }();
+  if (uncached) uncached->trim();
 }
 
 const std::shared_ptr<PrivatePool>& GpuAllocator::State::add_user(PoolId id, bool joins_segments,

@@ -27,7 +27,7 @@ struct LiveBlock {
   PrivatePool* owner = nullptr;
   PrivatePool::ShelfKey shelf = {};
   std::vector<Stream> users = {};  ///< Other than its own stream.
-  std::vector<Event> fences = {};  ///< Those that it still had when it was taken from `lingering`.
+  std::vector<Fence> fences = {};  ///< Those that it still had when it was taken from `lingering`.
 };
 
 using LiveBlocks = std::unordered_map<Address, LiveBlock>;
@@ -90,6 +90,9 @@ struct GpuAllocator::State {
 
   /// Taken before `mutex`, to begin a route or to wait for the device.
   std::mutex route_gate;
+  /// Taken before `mutex`, and held while lingering blocks are on their way back to the pool. A
+  /// second thread that is short would otherwise find them nowhere, and fail.
+  std::mutex reclaiming;
 
   std::mutex mutex;  // For all the rest.
   LiveBlocks live;

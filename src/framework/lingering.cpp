@@ -42,7 +42,7 @@ std::vector<Lingering::Block> Lingering::take_while(Leaves leaves) {
 std::vector<Lingering::Block> Lingering::take_finished() {
   return take_while([](const Block& block) {
     return std::all_of(block.fences.begin(), block.fences.end(),
-                       [](const Event& fence) { return fence.ready(); });
+                       [](const Fence& fence) { return fence.event.ready(); });
   });
 }
 

@@ -13,6 +13,11 @@
 
 namespace memlane::detail::framework {
 
+struct Fence {
+  NativeStream stream;
+  Event event;
+};
+
 /// PyTorch's allocator gives a freed block only to the stream that it was made on, and programs
 /// count on that: they use a tensor on another stream, free it, and order the two only later. So
 /// such a block serves its own stream at once, and anyone else only when the current stream has
@@ -24,7 +29,7 @@ class Lingering {
     std::size_t size;
     bool is_reusable;  ///< By its own stream, which has nothing else to wait for.
     const Stream* own;
-    std::vector<Event> fences;  ///< On the streams that were current.
+    std::vector<Fence> fences;  ///< The latest on each stream that was current.
   };
 
   void add(Block block, NativeStream current);

@@ -46,6 +46,8 @@ class PrivatePool {
   /// Empty unless the user gave one.
   [[nodiscard]] const SegmentSource& source() const noexcept { return source_; }
   [[nodiscard]] bool is_empty() const noexcept { return shelves_.empty(); }
+  /// Whether freed blocks wait for other streams.
+  [[nodiscard]] bool has_held() const noexcept { return !held_.empty(); }
   [[nodiscard]] Shelves& shelves() noexcept { return shelves_; }
 
   /// It stays until `remove_free_segments` finds it empty.

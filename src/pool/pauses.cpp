@@ -56,27 +56,11 @@ std::size_t Pauses::pause(const PauseOptions& options) try {
   finish_frees();
   std::unique_lock changing(changing_);
   pool_.trim(0);
-  const Sublets sublets = list_sublets();
 
   PageCopier copier(pool_.backend_);
-  std::list<Pause> made{Pause{options.tag}};
-  const auto pause = made.begin();
-  {
-    const PoolCore::Guard guard(pool_);
-    pause->lane = &pool_.lanes_.open_captured();
-    pauses_.splice(pauses_.end(), made);
-    unsettled_ = &*pause;
-  }
+  auto pause = try_mark(options.tag);
+  while (pause == pauses_.end()) pause = try_mark(options.tag);
   try {
-    {
-      const PoolCore::Guard guard(pool_);
-      choose_paused(*pause, pool_.stock_, pool_.lanes_, pool_.large_blocks_, sublets,
-                    pool_.stock_.begin_search());
-      if (!options.tag.empty() && pause->blocks.empty() && pause->pages.empty()) {
-        throw std::invalid_argument("no memory that could be paused has that tag");
-      }
-      mark_paused(pause->blocks);
-    }
     finish_latecomers(changing);
     if (options.keep_contents) start_saving(*pause, copier);
   } catch (...) {
@@ -107,6 +91,41 @@ std::size_t Pauses::pause(const PauseOptions& options) try {
   return absent_bytes(*pause);
 } catch (...) {
   rethrow_within("pause: cannot pause " + subject_of(options.tag) + " on " + pool_.describe());
+}
+
+std::list<Pause>::iterator Pauses::try_mark(const std::string& tag) {
+  Sublets sublets = list_sublets();
+  std::list<Pause> made{Pause{tag}};
+  const auto pause = made.begin();
+  {
+    const PoolCore::Guard guard(pool_);
+    pause->lane = &pool_.lanes_.open_captured();
+    pauses_.splice(pauses_.end(), made);
+    unsettled_ = &*pause;
+  }
+  try {
+    {
+      const PoolCore::Guard guard(pool_);
+      choose_paused(*pause, pool_.stock_, pool_.lanes_, pool_.large_blocks_, sublets,
+                    pool_.stock_.begin_search());
+      if (!tag.empty() && pause->blocks.empty() && pause->pages.empty()) {
+        throw std::invalid_argument("no memory that could be paused has that tag");
+      }
+      mark_paused(pause->blocks);
+    }
+    // No part of a marked block is handed out, so this list is final.
+    Sublets now = list_sublets();
+    const auto is_unchanged = [&](const Interval& block) {
+      const auto found = now.find(block.begin);
+      return found == now.end() || found->second == sublets[block.begin];
+    };
+    if (std::ranges::all_of(pause->blocks, is_unchanged)) return pause;
+  } catch (...) {
+    end(pause);
+    throw;
+  }
+  end(pause);
+  return pauses_.end();
 }
 
 void Pauses::resume(std::string_view tag) try {
@@ -181,19 +200,22 @@ Sublets Pauses::list_sublets() {
   return sublets;
 }
 
+void Pauses::require_no_capture() {
+  static_cast<void>(list_sublets());  // Their owners know of other captures.
+  const PoolCore::Guard guard(pool_);
+  for (const Lane& lane : pool_.lanes_.all()) {
+    if (lane.timeline.is_capturing()) throw CaptureError("a graph is being captured");
+  }
+}
+
 void Pauses::finish_device() {
   if (is_awaited_by_pauses()) {
     throw std::logic_error("a stream's work or a transfer cannot wait for itself");
   }
-  static_cast<void>(list_sublets());  // Their owners know of other captures.
-  {
-    const PoolCore::Guard guard(pool_);
-    for (const Lane& lane : pool_.lanes_.all()) {
-      if (lane.timeline.is_capturing()) throw CaptureError("a graph is being captured");
-    }
-  }
+  require_no_capture();
   finish_cpu_streams();  // A GPU's tasks run on them too.
   if (pool_.is_cpu_) return;
+  require_no_capture();  // One may have begun during that wait.
   // Another GPU may be copying from this one's memory, or reading it as a peer.
   for (int index = 0; index != count_gpus().count; ++index) {
     if (Gpu* gpu = Gpu::of(gpu_backend(index)); gpu->is_in_use()) gpu->synchronize_device();
@@ -242,7 +264,7 @@ void Pauses::forget_freed(Pause& pause) {
   }
 }
 
-void Pauses::make_room_for(const Pause& pause) {
+void Pauses::make_room_for(Pause& pause) {
   OutOfMemory::Figures figures;
   const auto fits = [&] {
     figures.free_bytes = pool_.stock_.ledger.available();
@@ -258,7 +280,12 @@ void Pauses::make_room_for(const Pause& pause) {
   if (fits()) return;
   pool_.trim(0);
   if (fits()) return;
-  if (pool_.reclaim(Caller(pool_.lanes_.host()))) pool_.trim(0);
+  if (pool_.reclaim(Caller(pool_.lanes_.host()))) {
+    // What a framework had cached may be among the paused blocks.
+    finish_frees();
+    forget_freed(pause);
+    pool_.trim(0);
+  }
   trim_pools_beside(pool_);
   if (fits()) return;
   throw OutOfMemory("out of memory: it needs " + describe_bytes(figures.requested_bytes) +

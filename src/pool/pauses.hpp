@@ -4,6 +4,7 @@
 #include <list>
 #include <memory>
 #include <mutex>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -31,6 +32,10 @@ class Pauses {
   void forget_other_threads() noexcept;
 
  private:
+  /// Chooses the tag's blocks and pages, as an unsettled pause. It gives the list's end if another
+  /// scope took a part of one of them meanwhile.
+  [[nodiscard]] std::list<Pause>::iterator try_mark(const std::string& tag);
+  void require_no_capture();
   void finish_device();
   /// Waits for the transfers that got past their check before the pause's blocks were marked.
   void finish_latecomers(std::unique_lock<std::mutex>& changing);
@@ -38,7 +43,7 @@ class Pauses {
   void finish_frees();
   [[nodiscard]] Sublets list_sublets();
   void forget_freed(Pause& pause);
-  void make_room_for(const Pause& pause);
+  void make_room_for(Pause& pause);
   void restore_pages(Pause& pause);
   void end(std::list<Pause>::iterator pause) noexcept;
   [[nodiscard]] bool is_unsettled(std::string_view tag);

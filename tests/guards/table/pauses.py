@@ -31,6 +31,11 @@ SCENARIOS = [
                 ],
                 [GoogleTest("Pausing.ABufferThatIsPausedWhileItGrowsStaysAsItWas")],
             ),
+            Guard(
+                "A pause looks at the framework's segments again after marking them.",
+                [Edit("src/pool", "std::ranges::all_of(pause->blocks, is_unchanged)", "true")],
+                [GoogleTest("FrameworkShortage.APauseLeavesASegmentThatAnotherScopeHasJustUsed")],
+            ),
         ],
     ),
 ]
