@@ -91,11 +91,12 @@ TEST_P(FrameworkShortage, EmptyingTheCacheReleasesUncachedBlocksToo) {
 
 TEST_P(FrameworkShortage, AResumeNeedsNoRoomForAPausedBlockThatWasFreed) {
   const Stream own(device());
+  const Stream foreign(device());
   const Pool pool(device(), {.limit = 20 * kMiB});
   GpuAllocator allocator(pool);
   const Scope scope("weights");
   const BlockInfo kept = filled(allocator, own, 1, 4 * kMiB);
-  const BlockInfo freed = allocator.allocate(12 * kMiB, external(own));
+  const BlockInfo freed = allocator.allocate(12 * kMiB, external(foreign));
   pool.pause({"weights"});
   allocator.deallocate(pointer_of(freed));
   const DeviceMemory other(12 * kMiB, device(), {.pool = pool});
@@ -105,23 +106,24 @@ TEST_P(FrameworkShortage, AResumeNeedsNoRoomForAPausedBlockThatWasFreed) {
 
 TEST_P(FrameworkShortage, APauseLeavesASegmentThatAnotherScopeHasJustUsed) {
   const Stream own(device());
+  const Stream foreign(device());
   for (int moment = 1; moment <= 4; ++moment) {
     const Pool pool(device());
     GpuAllocator allocator(pool);
     const Scope scope("weights");
     static_cast<void>(allocator.allocate(4 * kMiB, lasting(own)));
-    static_cast<void>(allocator.allocate(512, external(own)));
+    static_cast<void>(allocator.allocate(512, external(foreign)));
     BlockInfo others;
     int listings = 0;
     const auto intruder = std::make_shared<const detail::Subletter>([&](detail::Sublets&) {
       if (++listings != moment) return;
-      std::thread([&] { others = allocator.allocate(512, external(own)); }).join();
+      std::thread([&] { others = allocator.allocate(512, external(foreign)); }).join();
     });
     detail::PoolCore::of(pool).add_subletter(intruder);
     pool.pause({"weights"});
     ASSERT_FALSE(is_paused(others)) << "at listing " << moment;
-    queue_fill(own, pointer_of(others), 3, others.size);
-    EXPECT_TRUE(holds(own, others, 3));
+    queue_fill(foreign, pointer_of(others), 3, others.size);
+    EXPECT_TRUE(holds(foreign, others, 3));
     pool.resume("weights");
   }
 }
@@ -132,14 +134,17 @@ TEST_P(FrameworkShortage, APauseLeavesALingeringBlockThatAnotherScopeTakes) {
   const Pool pool(device());
   GpuAllocator allocator(pool);
   const Scope scope("weights");
-  static_cast<void>(allocator.allocate(4 * kMiB, lasting(own)));
-  for (int round = 0; round != 50; ++round) {
+  // So many blocks keep the pause choosing for long enough.
+  for (int block = 0; block != 2000; ++block) {
+    static_cast<void>(allocator.allocate(512, lasting(own)));
+  }
+  for (int round = 0; round != 10; ++round) {
     const BlockInfo old = allocator.allocate(4 * kMiB, lasting(own));
     {
       const Stall stall(current);
       allocator.deallocate(pointer_of(old), lasting(current));
     }
-    // The other thread starts just as the pause is about to choose its blocks.
+    // The other thread starts while the pause chooses, which follows its third listing.
     std::atomic<int> listings{0};
     const auto signal =
         std::make_shared<const detail::Subletter>([&](detail::Sublets&) { ++listings; });
@@ -147,6 +152,7 @@ TEST_P(FrameworkShortage, APauseLeavesALingeringBlockThatAnotherScopeTakes) {
     BlockInfo others;
     std::thread taker([&] {
       while (listings < 3) std::this_thread::yield();
+      std::this_thread::sleep_for(std::chrono::microseconds(20 * round));
       others = allocator.allocate(4 * kMiB, lasting(own));
     });
     pool.pause({.tag = "weights", .keep_contents = false});

@@ -36,6 +36,16 @@ SCENARIOS = [
                 [Edit("src/pool", "std::ranges::all_of(pause->blocks, is_unchanged)", "true")],
                 [GoogleTest("FrameworkShortage.APauseLeavesASegmentThatAnotherScopeHasJustUsed")],
             ),
+            Guard(
+                "A lingering block that a pause has taken is not handed out.",
+                [Edit("src/framework", "!is_paused({address, address + block.size})", "true")],
+                [GoogleTest("FrameworkShortage.APauseLeavesALingeringBlockThatAnotherScopeTakes")],
+            ),
+            Guard(
+                "A resume forgets the paused blocks that a framework had cached.",
+                [Edit("src/pool", "forget_freed(pause);")],
+                [GoogleTest("FrameworkShortage.AResumeNeedsNoRoomForAPausedBlockThatWasFreed")],
+            ),
         ],
     ),
 ]
