@@ -148,9 +148,7 @@ BlockInfo GpuAllocator::State::allocate(std::size_t bytes, StreamRef stream) {
       lingering.add(std::move(*again), stream.handle);
     }
     const Pool& from = is_caching ? pool : *uncached;
-    const std::vector<Lingering::Block> finished = lingering.take_finished();
-    lock.unlock();
-    free_lingering(finished);
+    free_lingering(lock, lingering.take_finished());
     return allocate_shared(from, *kept, block);
   }
   // The driver reuses the handles of dead streams, whose work may still be pending.
@@ -268,7 +266,13 @@ void GpuAllocator::State::free_shared(LiveBlock block, const Stream& current) {
   block.pool->deallocate(pointer, *block.stream);
 }
 
-void GpuAllocator::State::free_lingering(const std::vector<Lingering::Block>& blocks) const {
+void GpuAllocator::State::free_lingering(std::unique_lock<std::mutex>& lock,
+                                         const std::vector<Lingering::Block>& blocks) {
+  if (blocks.empty()) return lock.unlock();
+  ++returning;
+  const std::unique_ptr<State, void (*)(State*)> at_end(this,
+                                                        [](State* state) { --state->returning; });
+  lock.unlock();
   for (const Lingering::Block& block : blocks) {
     for (const Fence& fence : block.fences) fence.event.synchronize();
     pool.deallocate(block.pointer, *block.own);

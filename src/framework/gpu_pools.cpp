@@ -6,6 +6,7 @@
 
 #include <memlane/error.hpp>
 
+#include "device/backoff.hpp"
 #include "device/message.hpp"
 #include "framework/gauges.hpp"
 #include "framework/gpu_state.hpp"
@@ -151,19 +152,17 @@ std::size_t GpuAllocator::State::dissolve_unused(PoolId only) {
 }
 
 void GpuAllocator::State::reclaim(bool in_capture) {
-  std::unique_lock one_thread(reclaiming);
   std::unique_lock lock(mutex);
   ++stats.retries;
-  const std::vector<Lingering::Block> blocks = lingering.take_all();
-  const bool has_held =
-      transient->has_held() || std::ranges::any_of(private_pools, [](const auto& entry) {
-        return entry.second->users == 0 && entry.second->has_held();
-      });
-  lock.unlock();
-  free_lingering(blocks);
-  one_thread.unlock();
+  std::vector<Event> fences;
+  transient->list_fences(fences);
+  for (const auto& [id, each] : private_pools) {
+    if (each->users == 0) each->list_fences(fences);
+  }
+  free_lingering(lock, lingering.take_all());
+  poll_until([&] { return returning == 0; });
   if (in_capture) return;
-  if (has_held) wait_for_device();
+  for (const Event& fence : fences) fence.synchronize();
   dissolve_unused({});
 }
 
@@ -178,16 +177,12 @@ void GpuAllocator::release_cached(PoolId only) {
     return;
   }
   state.wait_for_device();
-  state.free_lingering([&] {
-    const std::lock_guard guard(state.mutex);
-    return state.lingering.take_finished();
-  }());
+  std::unique_lock lock(state.mutex);
+  // Freeing a plain allocation waits for the device.
+  const std::optional<Pool> uncached = state.routes.empty() ? state.uncached : std::nullopt;
+  state.free_lingering(lock, state.lingering.take_finished());
   state.dissolve_unused({});
   state.pool.trim();
-  const std::optional<Pool> uncached = [&] {
-    const std::lock_guard guard(state.mutex);
-    return state.uncached;
-  }();
   if (uncached) uncached->trim();
 }
 

@@ -2,6 +2,7 @@
 // (blocks), `gpu_pools.cpp` (private pools) and `gpu_report.cpp`.
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -48,8 +49,9 @@ struct GpuAllocator::State {
                                            const std::shared_ptr<PrivatePool>& from,
                                            std::uint64_t stream_key, const BlockInfo& block);
   void free_shared(LiveBlock block, const Stream& current);
-  /// Waits for those whose fences have not passed.
-  void free_lingering(const std::vector<Lingering::Block>& blocks) const;
+  /// Lets go of `mutex`, under which they were taken. Waits for those whose fences have not passed.
+  void free_lingering(std::unique_lock<std::mutex>& lock,
+                      const std::vector<Lingering::Block>& blocks);
   /// Waits for all work on the GPU, unless that could ruin a capture.
   void wait_for_device();
   /// Gives the shared pool what is free in the private pools that have no user, or in one of them.
@@ -90,9 +92,8 @@ struct GpuAllocator::State {
 
   /// Taken before `mutex`, to begin a route or to wait for the device.
   std::mutex route_gate;
-  /// Taken before `mutex`, and held while lingering blocks are on their way back to the pool. A
-  /// second thread that is short would otherwise find them nowhere, and fail.
-  std::mutex reclaiming;
+  /// Threads that have taken blocks from `lingering`, and not yet given them to the pool.
+  std::atomic<int> returning{0};
 
   std::mutex mutex;  // For all the rest.
   LiveBlocks live;

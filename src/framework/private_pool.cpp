@@ -82,6 +82,11 @@ void PrivatePool::settle() noexcept {
   });
 }
 
+void PrivatePool::list_fences(std::vector<Event>& fences) const {
+  for (const Held& held : held_)
+    fences.insert(fences.end(), held.fences.begin(), held.fences.end());
+}
+
 bool PrivatePool::joins(const Shelf& shelf, Address start) const noexcept {
   // Free bytes that are joined to paused ones cannot be taken.
   return joins_segments_ && splits && !shelf.is_small &&

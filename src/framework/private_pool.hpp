@@ -46,8 +46,6 @@ class PrivatePool {
   /// Empty unless the user gave one.
   [[nodiscard]] const SegmentSource& source() const noexcept { return source_; }
   [[nodiscard]] bool is_empty() const noexcept { return shelves_.empty(); }
-  /// Whether freed blocks wait for other streams.
-  [[nodiscard]] bool has_held() const noexcept { return !held_.empty(); }
   [[nodiscard]] Shelves& shelves() noexcept { return shelves_; }
 
   /// It stays until `remove_free_segments` finds it empty.
@@ -59,6 +57,8 @@ class PrivatePool {
   void put(ShelfKey key, Range block, std::vector<Stream> streams);
   /// Frees the blocks whose other users are done. It is legal during a capture.
   void settle() noexcept;
+  /// Adds what the other freed blocks wait for.
+  void list_fences(std::vector<Event>& fences) const;
 
   /// The segment to get for a block that did not fit. `extend` counts on its coming right after the
   /// newest one.

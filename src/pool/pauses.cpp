@@ -35,6 +35,14 @@ std::size_t absent_bytes(const Pause& pause) noexcept {
   return bytes;
 }
 
+[[noreturn]] void throw_shortage(const OutOfMemory::Figures& figures) {
+  throw OutOfMemory("out of memory: it needs " + describe_bytes(figures.requested_bytes) +
+                        "; reserved " + describe_bytes(figures.reserved_bytes) + ", free " +
+                        describe_bytes(figures.free_bytes) + ", " +
+                        (figures.limit ? "limit " + describe_bytes(*figures.limit) : "no limit"),
+                    figures);
+}
+
 void start_saving(Pause& pause, PageCopier& copier) {
   for (auto& [address, each] : pause.pages) {
     each.saved = copier.allocate(each.heap->page_bytes());
@@ -136,11 +144,22 @@ void Pauses::resume(std::string_view tag) try {
   }
   static_cast<void>(find_settled(tag));  // A mistake is reported without a wait.
   finish_frees();
-  const std::lock_guard changing(changing_);
-  const auto pause = find_settled(tag);
+  std::unique_lock changing(changing_);
+  auto pause = find_settled(tag);
   forget_freed(*pause);
+  if (shortage_for(*pause)) pool_.trim(0);
+  if (shortage_for(*pause)) {
+    changing.unlock();
+    // What a framework gives back may be among the paused blocks.
+    if (pool_.reclaim(Caller(pool_.lanes_.host()))) finish_frees();
+    trim_pools_beside(pool_);
+    changing.lock();
+    pause = find_settled(tag);
+    forget_freed(*pause);
+    pool_.trim(0);
+  }
   try {
-    make_room_for(*pause);
+    if (const auto figures = shortage_for(*pause)) throw_shortage(*figures);
     restore_pages(*pause);
   } catch (const OutOfMemory& error) {
     const std::size_t needed = [&] {
@@ -264,35 +283,19 @@ void Pauses::forget_freed(Pause& pause) {
   }
 }
 
-void Pauses::make_room_for(Pause& pause) {
+std::optional<OutOfMemory::Figures> Pauses::shortage_for(const Pause& pause) {
   OutOfMemory::Figures figures;
-  const auto fits = [&] {
-    figures.free_bytes = pool_.stock_.ledger.available();
-    const PoolCore::Guard guard(pool_);
-    figures.requested_bytes = absent_bytes(pause);
-    figures.live_bytes = pool_.count().live_bytes;
-    figures.reserved_bytes = pool_.stock_.ledger.reserved;
-    figures.limit = pool_.stock_.limit;
-    return figures.requested_bytes == 0 ||
-           (figures.requested_bytes <= figures.free_bytes &&
-            figures.reserved_bytes + figures.requested_bytes <= figures.limit.value_or(SIZE_MAX));
-  };
-  if (fits()) return;
-  pool_.trim(0);
-  if (fits()) return;
-  if (pool_.reclaim(Caller(pool_.lanes_.host()))) {
-    // What a framework had cached may be among the paused blocks.
-    finish_frees();
-    forget_freed(pause);
-    pool_.trim(0);
-  }
-  trim_pools_beside(pool_);
-  if (fits()) return;
-  throw OutOfMemory("out of memory: it needs " + describe_bytes(figures.requested_bytes) +
-                        "; reserved " + describe_bytes(figures.reserved_bytes) + ", free " +
-                        describe_bytes(figures.free_bytes) + ", " +
-                        (figures.limit ? "limit " + describe_bytes(*figures.limit) : "no limit"),
-                    figures);
+  figures.free_bytes = pool_.stock_.ledger.available();
+  const PoolCore::Guard guard(pool_);
+  figures.requested_bytes = absent_bytes(pause);
+  figures.live_bytes = pool_.count().live_bytes;
+  figures.reserved_bytes = pool_.stock_.ledger.reserved;
+  figures.limit = pool_.stock_.limit;
+  const bool fits =
+      figures.requested_bytes <= figures.free_bytes &&
+      figures.reserved_bytes + figures.requested_bytes <= figures.limit.value_or(SIZE_MAX);
+  if (fits || figures.requested_bytes == 0) return std::nullopt;
+  return figures;
 }
 
 void Pauses::restore_pages(Pause& pause) {

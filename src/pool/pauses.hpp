@@ -4,10 +4,12 @@
 #include <list>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include <memlane/error.hpp>
 #include <memlane/pool.hpp>
 
 #include "pool/pause.hpp"
@@ -43,7 +45,8 @@ class Pauses {
   void finish_frees();
   [[nodiscard]] Sublets list_sublets();
   void forget_freed(Pause& pause);
-  void make_room_for(Pause& pause);
+  /// None if there is room for its pages.
+  [[nodiscard]] std::optional<OutOfMemory::Figures> shortage_for(const Pause& pause);
   void restore_pages(Pause& pause);
   void end(std::list<Pause>::iterator pause) noexcept;
   [[nodiscard]] bool is_unsettled(std::string_view tag);

@@ -4,6 +4,7 @@
 
 #include "device/access.hpp"
 #include "device/message.hpp"
+#include "pool/transfer_calls.hpp"
 #include "transfer/side_stream.hpp"
 
 namespace memlane::detail {
@@ -13,6 +14,7 @@ Scratch::Scratch(std::size_t bytes) { take_from_host(bytes); }
 Scratch::Scratch(std::size_t bytes, Gpu& gpu, const Stream& stream) : stream_(stream) {
   const Device device = Access::device(gpu);
   try {
+    const TransferCall under_way;  // A task's thread is in none, and must ask no callback either.
     place_ = Place::of(device.pool().allocate(bytes, stream), device, MemoryKind::device);
     pool_ = device.pool();
   } catch (const OutOfMemory&) {

@@ -44,6 +44,23 @@ TEST_P(FrameworkShortage, WaitsForTheUsersOfAnExternalStreamsBlock) {
   EXPECT_TRUE(holds(own, second, 2));
 }
 
+TEST_P(FrameworkShortage, LeavesAnotherLibrarysCaptureAlone) {
+  const Stream own(device());
+  const Stream foreign(device());
+  const Stream captured(device());
+  GpuAllocator allocator(Pool(device(), {.limit = 20 * kMiB}));
+  static_cast<void>(allocator.allocate(512, external(foreign)));
+  const BlockInfo held = allocator.allocate(512, external(foreign));
+  {
+    const Stall stall(own);
+    allocator.record_stream(pointer_of(held), lasting(own));
+    allocator.deallocate(pointer_of(held));
+  }
+  Graph graph(captured);
+  EXPECT_THROW(static_cast<void>(allocator.allocate(20 * kMiB, lasting(own))), OutOfMemory);
+  EXPECT_TRUE(graph.end());
+}
+
 TEST_P(FrameworkShortage, TwoThreadsBothGetWhatLingered) {
   const Stream own(device());
   const Stream current(device());

@@ -174,19 +174,6 @@ TEST_P(Pausing, AResumeWaitsForAPauseThatIsUnderWay) {
   EXPECT_TRUE(is_all(buffer, 2));
 }
 
-TEST_P(Pausing, ACopysScratchAsksNoCallback) {
-  const Pool pool(device(), {.limit = 4 * kMiB});
-  int asked = 0;
-  pool.set_out_of_memory_callback([&](std::size_t) { return ++asked < 0; });
-  {
-    const detail::TransferCall under_way;
-    EXPECT_THROW(static_cast<void>(pool.allocate(8 * kMiB)), OutOfMemory);
-  }
-  EXPECT_EQ(asked, 0);
-  EXPECT_THROW(static_cast<void>(pool.allocate(8 * kMiB)), OutOfMemory);
-  EXPECT_EQ(asked, 1);
-}
-
 TEST(PausingTheHost, AResumeThatWaitsForAStreamLetsItsWorkResumeAnotherTag) {
   const Pool pool(Device::cpu());
   const DeviceMemory first = tagged(pool, "first", 1, 4 * kMiB);
@@ -345,6 +332,29 @@ TEST_F(PausingBeside, APinIsRefusedWhicheverComesFirst) {
   EXPECT_TRUE(
       throws<std::logic_error>([&] { return ScopedPin(buffer.data(), kMiB, Device::cuda(0)); }));
   pool.resume();
+}
+
+// The callback may be in a pause, which waits for the copy.
+TEST_F(PausingBeside, ACopysScratchAsksNoCallback) {
+  const Device gpu = Device::cuda(0);
+  const DeviceMemory buffer(2 * kMiB, gpu, {.pool = Pool(gpu)});
+  buffer.fill(std::byte{1});
+  buffer.fill(std::byte{2}, kMiB, kMiB);
+  const Pool scratch = gpu.pool();
+  const auto limit = scratch.limit();
+  std::atomic<int> asked{0};
+  gpu.default_stream().synchronize();
+  scratch.trim();
+  scratch.set_limit(0);
+  scratch.set_out_of_memory_callback([&](std::size_t) { return ++asked < 0; });
+  buffer.copy_from(buffer, kMiB / 2, 0, 3 * kMiB / 2);
+  buffer.copy_from_async(buffer, kMiB / 2, 0, 3 * kMiB / 2).wait();
+  EXPECT_EQ(asked, 0);
+  EXPECT_THROW(static_cast<void>(scratch.allocate(8 * kMiB)), OutOfMemory);
+  EXPECT_EQ(asked, 1);
+  scratch.set_out_of_memory_callback(nullptr);
+  scratch.set_limit(limit);
+  EXPECT_TRUE(is_all(buffer, 2));
 }
 
 TEST_F(PausingBeside, AnotherGpusWorkIsWaitedFor) {

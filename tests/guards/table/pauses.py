@@ -43,7 +43,7 @@ SCENARIOS = [
             ),
             Guard(
                 "A resume forgets the paused blocks that a framework had cached.",
-                [Edit("src/pool", "forget_freed(pause);")],
+                [Edit("src/pool", "forget_freed(*pause); pool_.trim(0);", "pool_.trim(0);")],
                 [GoogleTest("FrameworkShortage.AResumeNeedsNoRoomForAPausedBlockThatWasFreed")],
             ),
         ],

@@ -61,7 +61,7 @@ SCENARIOS = [
             ),
             Guard(
                 "A resume takes its lock once. The watchdog ends this one.",
-                [Edit("src/pool", "forget_freed(*pause);", "changing_.lock(); @")],
+                [Edit("src/pool", "auto pause = find_settled(tag);", "changing_.lock(); @")],
                 [Soak("fake")],
             ),
         ],
