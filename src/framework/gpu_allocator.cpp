@@ -7,6 +7,7 @@
 
 #include <memlane/error.hpp>
 
+#include "device/at_scope_end.hpp"
 #include "device/message.hpp"
 #include "device/per_process.hpp"
 #include "framework/gauges.hpp"
@@ -270,8 +271,7 @@ void GpuAllocator::State::free_lingering(std::unique_lock<std::mutex>& lock,
                                          const std::vector<Lingering::Block>& blocks) {
   if (blocks.empty()) return lock.unlock();
   ++returning;
-  const std::unique_ptr<State, void (*)(State*)> at_end(this,
-                                                        [](State* state) { --state->returning; });
+  const AtScopeEnd returned([this] { --returning; });
   lock.unlock();
   for (const Lingering::Block& block : blocks) {
     for (const Fence& fence : block.fences) fence.event.synchronize();

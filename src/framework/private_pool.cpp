@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "device/uncaptured_event.hpp"
 #include "pool/block.hpp"
 #include "pool/residency.hpp"
 
@@ -56,11 +57,9 @@ void PrivatePool::put(ShelfKey key, Range block, std::vector<Stream> streams) {
 bool PrivatePool::is_over(Held& held) noexcept {
   try {
     for (std::size_t at = held.unfenced.size(); at-- > 0;) {
-      const Stream& user = held.unfenced[at];
-      if (user.is_capturing()) continue;
-      Event fence = user.record();
-      if (user.is_capturing()) continue;  // Another thread began the capture just now.
-      held.fences.push_back(std::move(fence));
+      std::optional<Event> fence = record_unless_capturing(held.unfenced[at]);
+      if (!fence) continue;
+      held.fences.push_back(std::move(*fence));
       held.unfenced.erase(held.unfenced.begin() + static_cast<std::ptrdiff_t>(at));
     }
     return held.unfenced.empty() && std::all_of(held.fences.begin(), held.fences.end(),

@@ -10,6 +10,7 @@
 #include <memlane/error.hpp>
 
 #include "device/access.hpp"
+#include "device/at_scope_end.hpp"
 #include "device/message.hpp"
 #include "device/striped_lock.hpp"
 #include "memory/describe.hpp"
@@ -184,8 +185,7 @@ Stream Storage::ordering_stream_unlocked() const {
 
 void Storage::set_stream(const Stream& stream) {
   tasks_.note_handover();
-  const std::unique_ptr<TaskLog, void (*)(TaskLog*)> at_end(
-      &tasks_, [](TaskLog* tasks) { tasks->note_handover(); });
+  const AtScopeEnd handed_over([this] { tasks_.note_handover(); });
   Stream next;  // Takes the old stream, so that it closes after the lock is released.
   try {
     next = bind(stream, device_);

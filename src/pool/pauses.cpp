@@ -1,7 +1,7 @@
+// Pausing, and the list of pauses. `pauses_resume.cpp` brings their memory back.
 #include "pool/pauses.hpp"
 
 #include <algorithm>
-#include <set>
 #include <stdexcept>
 #include <utility>
 
@@ -14,34 +14,10 @@
 #include "device/profiler_range.hpp"
 #include "pool/page_copier.hpp"
 #include "pool/pool_core.hpp"
-#include "pool/registry.hpp"
 #include "pool/transfer_calls.hpp"
 
 namespace memlane::detail {
 namespace {
-
-std::string subject_of(std::string_view tag) { return tag.empty() ? "the whole pool" : quote(tag); }
-
-bool is_awaited_by_pauses() noexcept {
-  return WorkQueue::on_a_worker() || TransferCall::is_on_this_thread();
-}
-
-/// The pool's lock is held.
-std::size_t absent_bytes(const Pause& pause) noexcept {
-  std::size_t bytes = 0;
-  for (const auto& [address, each] : pause.pages) {
-    if (each.page->is_absent) bytes += each.heap->page_bytes();
-  }
-  return bytes;
-}
-
-[[noreturn]] void throw_shortage(const OutOfMemory::Figures& figures) {
-  throw OutOfMemory("out of memory: it needs " + describe_bytes(figures.requested_bytes) +
-                        "; reserved " + describe_bytes(figures.reserved_bytes) + ", free " +
-                        describe_bytes(figures.free_bytes) + ", " +
-                        (figures.limit ? "limit " + describe_bytes(*figures.limit) : "no limit"),
-                    figures);
-}
 
 void start_saving(Pause& pause, PageCopier& copier) {
   for (auto& [address, each] : pause.pages) {
@@ -52,6 +28,22 @@ void start_saving(Pause& pause, PageCopier& copier) {
 }
 
 }  // namespace
+
+std::string Pauses::subject_of(std::string_view tag) {
+  return tag.empty() ? "the whole pool" : quote(tag);
+}
+
+bool Pauses::is_awaited_by_pauses() noexcept {
+  return WorkQueue::on_a_worker() || TransferCall::is_on_this_thread();
+}
+
+std::size_t Pauses::absent_bytes(const Pause& pause) noexcept {
+  std::size_t bytes = 0;
+  for (const auto& [address, each] : pause.pages) {
+    if (each.page->is_absent) bytes += each.heap->page_bytes();
+  }
+  return bytes;
+}
 
 std::size_t Pauses::pause(const PauseOptions& options) try {
   pool_.backend_.require_usable("pause");
@@ -136,44 +128,6 @@ std::list<Pause>::iterator Pauses::try_mark(const std::string& tag) {
   return pauses_.end();
 }
 
-void Pauses::resume(std::string_view tag) try {
-  pool_.backend_.require_usable("resume");
-  const ProfilerRange range("resume", 0);
-  if (is_unsettled(tag) && !is_awaited_by_pauses()) {
-    const std::lock_guard after_that_pause(pausing_);
-  }
-  static_cast<void>(find_settled(tag));  // A mistake is reported without a wait.
-  finish_frees();
-  std::unique_lock changing(changing_);
-  auto pause = find_settled(tag);
-  forget_freed(*pause);
-  if (shortage_for(*pause)) pool_.trim(0);
-  if (shortage_for(*pause)) {
-    changing.unlock();
-    // What a framework gives back may be among the paused blocks.
-    if (pool_.reclaim(Caller(pool_.lanes_.host()))) finish_frees();
-    trim_pools_beside(pool_);
-    changing.lock();
-    pause = find_settled(tag);
-    forget_freed(*pause);
-    pool_.trim(0);
-  }
-  try {
-    if (const auto figures = shortage_for(*pause)) throw_shortage(*figures);
-    restore_pages(*pause);
-  } catch (const OutOfMemory& error) {
-    const std::size_t needed = [&] {
-      const PoolCore::Guard guard(pool_);
-      return absent_bytes(*pause);
-    }();
-    pool_.note_failure(needed, current_origin(), error);
-    throw;
-  }
-  end(pause);
-} catch (...) {
-  rethrow_within("resume: cannot resume " + subject_of(tag) + " on " + pool_.describe());
-}
-
 bool Pauses::has(std::string_view tag) {
   const PoolCore::Guard guard(pool_, "is_paused");
   return find(tag) != pauses_.end();
@@ -181,24 +135,6 @@ bool Pauses::has(std::string_view tag) {
 
 std::list<Pause>::iterator Pauses::find(std::string_view tag) noexcept {
   return std::ranges::find(pauses_, tag, &Pause::tag);
-}
-
-bool Pauses::is_unsettled(std::string_view tag) {
-  const PoolCore::Guard guard(pool_);
-  return unsettled_ != nullptr && unsettled_->tag == tag;
-}
-
-std::list<Pause>::iterator Pauses::find_settled(std::string_view tag) {
-  const PoolCore::Guard guard(pool_);
-  if (const auto found = find(tag); found != pauses_.end()) {
-    if (&*found == unsettled_) throw std::logic_error("another thread is still pausing it");
-    return found;
-  }
-  std::string others;
-  for (const Pause& other : pauses_) {
-    others += (others.empty() ? "; paused: " : ", ") + subject_of(other.tag);
-  }
-  throw std::logic_error("it is not paused" + others);
 }
 
 void Pauses::add_subletter(std::weak_ptr<const Subletter> subletter) {
@@ -257,67 +193,6 @@ void Pauses::finish_frees() {
     pool_.find_pending(events);
   }
   for (const auto& event : events) event->synchronize();
-}
-
-void Pauses::forget_freed(Pause& pause) {
-  // Their addresses may serve others once their pages have gone.
-  std::erase_if(pause.blocks, [&](const Interval& block) {
-    if (pool_.with_block(block.begin, [](const Block& /*live*/) {})) return false;
-    unmark_paused(block);
-    return true;
-  });
-  std::set<PagedHeap*> heaps;
-  for (const auto& [address, each] : pause.pages) heaps.insert(each.heap);
-  std::map<Address, PausedPage> gone;  // It outlives the lock.
-  const PoolCore::Guard guard(pool_);
-  const Order order = pool_.stock_.begin_search();
-  for (const ArenaState& arena : pool_.stock_.arenas.all()) {
-    if (!arena.has_graphs()) continue;
-    // What is free there is still the scratch of some graph.
-    arena.graphs.for_each_heap([&](Heap& heap) { heaps.erase(static_cast<PagedHeap*>(&heap)); });
-  }
-  for (PagedHeap* heap : heaps) {
-    for (const Address address : heap->release_absent(pause.lane->timeline, order)) {
-      gone.insert(pause.pages.extract(address));
-    }
-  }
-}
-
-std::optional<OutOfMemory::Figures> Pauses::shortage_for(const Pause& pause) {
-  OutOfMemory::Figures figures;
-  figures.free_bytes = pool_.stock_.ledger.available();
-  const PoolCore::Guard guard(pool_);
-  figures.requested_bytes = absent_bytes(pause);
-  figures.live_bytes = pool_.count().live_bytes;
-  figures.reserved_bytes = pool_.stock_.ledger.reserved;
-  figures.limit = pool_.stock_.limit;
-  const bool fits =
-      figures.requested_bytes <= figures.free_bytes &&
-      figures.reserved_bytes + figures.requested_bytes <= figures.limit.value_or(SIZE_MAX);
-  if (fits || figures.requested_bytes == 0) return std::nullopt;
-  return figures;
-}
-
-void Pauses::restore_pages(Pause& pause) {
-  PageCopier copier(pool_.backend_);
-  try {
-    for (const auto& [address, each] : pause.pages) {
-      const std::size_t bytes = each.heap->page_bytes();
-      if (const PoolCore::Guard guard(pool_); each.page->is_absent) {
-        if (pool_.stock_.ledger.reserved + bytes > pool_.stock_.limit.value_or(SIZE_MAX)) {
-          throw OutOfMemory("out of memory: others have taken the room under the limit");
-        }
-        each.heap->restore(*each.page);
-      }
-      if (each.saved) copier.start_restoring(address, each.saved.get(), bytes);
-    }
-    copier.finish();
-  } catch (...) {
-    copier.abandon();
-    const PoolCore::Guard guard(pool_);
-    for (const auto& [address, each] : pause.pages) each.heap->evict(*each.page);
-    throw;
-  }
 }
 
 void Pauses::forget_other_threads() noexcept {

@@ -34,6 +34,13 @@ class Pauses {
   void forget_other_threads() noexcept;
 
  private:
+  /// For messages.
+  [[nodiscard]] static std::string subject_of(std::string_view tag);
+  /// Whether this thread is doing work that a pause waits for.
+  [[nodiscard]] static bool is_awaited_by_pauses() noexcept;
+  /// It needs the pool's lock.
+  [[nodiscard]] static std::size_t absent_bytes(const Pause& pause) noexcept;
+
   /// Chooses the tag's blocks and pages, as an unsettled pause. It gives the list's end if another
   /// scope took a part of one of them meanwhile.
   [[nodiscard]] std::list<Pause>::iterator try_mark(const std::string& tag);

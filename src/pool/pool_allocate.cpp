@@ -8,6 +8,7 @@
 
 #include <memlane/error.hpp>
 
+#include "device/at_scope_end.hpp"
 #include "device/message.hpp"
 #include "device/profiler_range.hpp"
 #include "pool/pool_core.hpp"
@@ -211,8 +212,7 @@ bool PoolCore::ask_callback(std::size_t bytes) {
   }
   if (!callback) return false;
   in_callback = true;
-  const std::unique_ptr<bool, void (*)(bool*)> leave(&in_callback,
-                                                     [](bool* flag) { *flag = false; });
+  const AtScopeEnd leave([] { in_callback = false; });
   return (*callback)(bytes);
 }
 

@@ -12,6 +12,7 @@
 #include <thread>
 #include <utility>
 
+#include "device/at_scope_end.hpp"
 #include "device/fork.hpp"
 #include "device/immortal.hpp"
 #include "device/message.hpp"
@@ -78,8 +79,7 @@ class Recorder final : private ForkParticipant {
     sigset_t before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    const std::unique_ptr<sigset_t, void (*)(sigset_t*)> restore(
-        &before, [](sigset_t* mask) { pthread_sigmask(SIG_SETMASK, mask, nullptr); });
+    const AtScopeEnd restore([&] { pthread_sigmask(SIG_SETMASK, &before, nullptr); });
     std::thread([this, number] { tend(number); }).detach();
   }
 

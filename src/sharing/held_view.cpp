@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <utility>
 
@@ -14,6 +15,7 @@
 #include "device/access.hpp"
 #include "device/message.hpp"
 #include "device/per_process.hpp"
+#include "device/uncaptured_event.hpp"
 #include "memory/range_access.hpp"
 
 namespace memlane::detail::sharing {
@@ -56,14 +58,11 @@ bool has_ended_after(const Stream& stream, Wait wait) noexcept {
   }
 }
 
-/// False if a capture is in the way. Another thread may begin one at any moment, and asking about
-/// an event in it would ruin it.
+/// False if a capture is in the way.
 bool finish_unless_capturing(const Stream& stream) try {
-  if (stream.is_capturing()) return false;
-  const Event end = stream.record();
-  if (stream.is_capturing()) return false;
-  end.synchronize();
-  return true;
+  const std::optional<Event> end = record_unless_capturing(stream);
+  if (end) end->synchronize();
+  return end.has_value();
 } catch (const CaptureError&) {
   return false;
 }
@@ -102,12 +101,10 @@ void hold_for_graph(const std::shared_ptr<const void>& owner, const Stream& stre
 /// Afterwards the cell may be destroyed, if it was not taken.
 void hold_for_work(std::unique_ptr<Custody>& custody, const Stream& stream) {
   try {
-    if (stream.is_capturing()) return hold_for_graph(custody->owner, stream);
-    const Event end = stream.record();
-    // Another thread may have begun a capture just now.
-    if (stream.is_capturing()) return hold_for_graph(custody->owner, stream);
-    if (end.ready()) return;
-    custodian().wait(end);
+    const std::optional<Event> end = record_unless_capturing(stream);
+    if (!end) return hold_for_graph(custody->owner, stream);
+    if (end->ready()) return;
+    custodian().wait(*end);
   } catch (const CaptureError&) {
     if (Access::state(stream) == nullptr) throw;
     custody->unfenced = stream;
