@@ -78,7 +78,7 @@ PARTS = (
     Part("smem", "examples/smem/memlane_smem", 90, only_on="gpu", parse=parse_smem),
     _replay("verify", 240, "--verify --allocators memlane --no-search --no-threads", "traces"),
     _framework("cupy-calls", "cupy_calls", 90, "cupy"),
-    _framework("cupy-phases", "cupy_phases", 180, "cupy", "torch"),
+    _framework("cupy-phases", "cupy_phases", 180, "cupy", *_MODELS),
     _framework("pages", "torch_pages", 180, "torch"),
     _framework("torch-copies", "torch_copies", 240, *_MODELS),
     _framework("torch-workloads", "torch_workloads", 540, *_MODELS),

@@ -21,6 +21,8 @@ COPIES = {
     "tensor_to_cpu": "`tensor.cpu()`, 1 GiB",
     "pin_memory": "`tensor.pin_memory()`, 1 GiB",
 }
+PHASES = {"models": "ResNet-50 training, and statistics on tables", "random": "Random arrays"}
+MOST_OVER_LARGER_PHASE = 1.1
 
 
 def _three(figures: Iterable[float], decimals: int = 0) -> str:
@@ -79,11 +81,16 @@ def cupy_calls(report: Node) -> list[str]:
 
 def cupy_phases(results: Node) -> list[str]:
     rows = []
-    for name, title in (("memlane", "memlane"), ("own", "The frameworks' own")):
-        reserved = results[name]["peak_reserved_bytes"].positive()
-        ratio = reserved / results[name]["larger_phase_bytes"].positive()
-        rows.append([title, fixed(reserved / GIB, 2), fixed(ratio, 3)])
-    return [table(["Pools", "Reserved, GiB", "Over the larger phase"], rows)]
+    for name, title in PHASES.items():
+        larger, reserved, own = (
+            results[name][f"{figure}_bytes"].positive() / GIB
+            for figure in ("larger_phase", "peak_reserved", "own_peak_reserved")
+        )
+        verdict = "met" if reserved <= MOST_OVER_LARGER_PHASE * larger else "**missed**"
+        sizes = (fixed(each, 2) for each in (larger, own, reserved))
+        rows.append([title, *sizes, f"{reserved / larger:.3f} ×, {verdict}"])
+    head = ["Phases", "Peak live, GiB", "Their own pools, GiB", "memlane, GiB", "Over peak live"]
+    return [table(head, rows)]
 
 
 def _pausing_row(pause: Node, case: str, verb: str, way: str) -> list[str]:

@@ -109,8 +109,12 @@ DATA = dict.fromkeys(REPLAY_PARTS, REPLAY) | {
         ]
     },
     "cupy-phases": {
-        "memlane": {"peak_reserved_bytes": 3 * GIB, "larger_phase_bytes": 2 * GIB},
-        "own": {"peak_reserved_bytes": 8 * GIB, "larger_phase_bytes": 2 * GIB},
+        name: {
+            "peak_reserved_bytes": reserved * GIB,
+            "larger_phase_bytes": 2 * GIB,
+            "own_peak_reserved_bytes": 8 * GIB,
+        }
+        for name, reserved in (("models", 2.125), ("random", 3))
     },
     "pages": {
         "grow": {
