@@ -15,15 +15,23 @@ constexpr double kSlackStep = 0.005;
 constexpr double kMovesPerAllocation = 1.0 / 256;
 /// A burst of this many moves over that rate earns one step.
 constexpr double kMovesPerStep = 64;
-/// Large blocks of random sizes and lifetimes never repeat a layout, and keep above this rate.
-constexpr double kThrashingMovesPerAllocation = 1.0 / 32;
-/// About a quarter of a second of the driver's time, and far more than a program that does repeat
-/// itself spends on learning its layouts.
-constexpr double kMovesUntilThrashing = 4096;
+/// Large blocks of random sizes and lifetimes never repeat a layout, so a steady share of them move
+/// pages. A program that does repeat itself gets a dozen requests past the first share, and a few
+/// dozen past the second. Requests are counted, as pages would make any large program seem to
+/// thrash.
+constexpr double kHeavyShare = 1.0 / 8;
+constexpr double kRequestsPastHeavyShare = 48;
+constexpr double kLightShare = 1.0 / 64;
+constexpr double kRequestsPastLightShare = 512;
 constexpr double kMostThrashingSlack = 1;
 constexpr double kThrashingStep = 0.08;
 /// Lets a pool that holds next to nothing give its streams a page each without moving any.
 constexpr std::size_t kLeastSpare = 4 * kMiB;
+
+/// A count of what went beyond an allowance, which a quiet time wears down to zero and no further.
+double add_excess(double& excess, double count, double allowed) noexcept {
+  return excess = std::max(excess + count - allowed, 0.0);
+}
 
 }  // namespace
 
@@ -38,7 +46,7 @@ void Budget::note_peak(std::size_t bytes) noexcept {
 
 void Budget::forget_above(std::size_t bytes) noexcept {
   peak_live_ = std::min(peak_live_, bytes);
-  thrashing_moves_ = 0;
+  past_heavy_ = past_light_ = 0;
   if (std::exchange(has_thrashed_, false)) slack_ = std::min(slack_, kMostSlack);
 }
 
@@ -47,17 +55,21 @@ void Budget::note_activity(std::uint64_t allocations, const Ledger& ledger) {
   const auto calls = static_cast<double>(allocations - std::exchange(allocations_, allocations));
   const auto moves =
       static_cast<double>(ledger.page_moves - std::exchange(page_moves_, ledger.page_moves));
-  thrashing_moves_ = std::max(thrashing_moves_ + moves - calls * kThrashingMovesPerAllocation, 0.0);
-  // Without aliases even a repeated layout keeps moving pages, so the rate would prove nothing.
-  if (ledger.traits.aliasing && thrashing_moves_ >= kMovesUntilThrashing) has_thrashed_ = true;
-  frequent_moves_ = std::max(frequent_moves_ + moves - calls * kMovesPerAllocation, 0.0);
-  if (frequent_moves_ < kMovesPerStep) return;
+  // Only slow calls come here, so these moves were one request's; with no `calls`, a small one's.
+  const double movers = moves != 0 && calls != 0 ? 1 : 0;
+  const bool is_heavy =
+      add_excess(past_heavy_, movers, calls * kHeavyShare) >= kRequestsPastHeavyShare;
+  const bool is_lasting =
+      add_excess(past_light_, movers, calls * kLightShare) >= kRequestsPastLightShare;
+  // Without aliases even a repeated layout keeps moving pages, so the share would prove nothing.
+  if (ledger.traits.aliasing && (is_heavy || is_lasting)) has_thrashed_ = true;
+  if (add_excess(frequent_moves_, moves, calls * kMovesPerAllocation) < kMovesPerStep) return;
   frequent_moves_ = 0;
-  if (slack_ < kMostSlack) {
-    slack_ = std::min(slack_ + kSlackStep, kMostSlack);
-  } else if (has_thrashed_) {
+  if (has_thrashed_) {
     within_reach_ = ledger.reserved + ledger.available();
     slack_ = std::min(slack_ + kThrashingStep, kMostThrashingSlack);
+  } else {
+    slack_ = std::min(slack_ + kSlackStep, kMostSlack);
   }
 }
 

@@ -35,8 +35,9 @@ class Budget {
   std::size_t expected_live_ = 0;
   std::uint64_t allocations_ = 0;
   std::uint64_t page_moves_ = 0;
-  double frequent_moves_ = 0;  // Each counts the moves above a rate.
-  double thrashing_moves_ = 0;
+  double frequent_moves_ = 0;  // Those above a rate.
+  double past_heavy_ = 0;      // Each counts the requests that moved pages, above a share.
+  double past_light_ = 0;
   bool has_thrashed_ = false;
   std::size_t within_reach_ = 0;  // Reserved or free, when thrashing last raised the slack.
 };

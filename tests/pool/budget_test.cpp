@@ -32,9 +32,50 @@ double looseness(const Pool& pool) {
          static_cast<double>(stats.peak_live_bytes);
 }
 
+constexpr std::size_t kRoom = std::size_t{8} << 30;
+
+struct SourceWithRoom final : MemorySource {
+  [[nodiscard]] MemoryTraits traits() const override { return {.aliasing = true}; }
+  [[nodiscard]] std::size_t available() const override { return kRoom; }
+  Address allocate_chunk(std::size_t /*bytes*/) override { return 0; }
+  void free_chunk(Address /*address*/, std::size_t /*bytes*/) noexcept override {}
+  Address reserve(std::size_t /*bytes*/, std::size_t /*alignment*/) override { return 0; }
+  void unreserve(Address /*address*/, std::size_t /*bytes*/) noexcept override {}
+  PageHandle create_page(std::size_t /*bytes*/) override { return 0; }
+  void release_page(PageHandle /*page*/) noexcept override {}
+  void map(Address /*address*/, std::size_t /*bytes*/, PageHandle /*page*/) override {}
+  bool unmap(Address /*address*/, std::size_t /*bytes*/) noexcept override { return true; }
+};
+
+/// The slack after `requests` that move `pages` each, with `period` large blocks from one to the
+/// next.
+double slack_after(int requests, std::uint64_t pages, std::uint64_t period) {
+  SourceWithRoom source;
+  Ledger ledger(source);
+  Budget budget(std::nullopt);
+  constexpr std::size_t kPeak = kRoom / 4;
+  budget.note_live(kPeak);
+  std::uint64_t allocations = 0;
+  for (int request = 0; request < requests; ++request) {
+    ledger.page_moves += pages;
+    budget.note_activity(allocations += period, ledger);
+  }
+  return static_cast<double>(budget.bytes() - kPeak) / kPeak;
+}
+
+TEST(Budget, ThrashingIsTheShareOfRequestsThatMovePagesAndNotTheirSize) {
+  constexpr double kUsualMost = 0.09;
+  EXPECT_LE(slack_after(40, 1000, 1), kUsualMost) << "a burst of huge blocks";
+  EXPECT_LE(slack_after(10'000, 100, 100), kUsualMost) << "a large program that seldom moves";
+  EXPECT_LE(slack_after(10'000, 100, 0), kUsualMost) << "small blocks";
+  EXPECT_GT(slack_after(200, 4, 2), kUsualMost) << "a large share";
+  EXPECT_LE(slack_after(200, 4, 16), kUsualMost) << "a small share, briefly";
+  EXPECT_GT(slack_after(2000, 4, 16), kUsualMost) << "a small share that lasts";
+}
+
 TEST(Budget, APoolThatThrashesTakesMoreMemoryAndStopsUntilItIsTrimmed) {
   const Pool pool = make_dry_pool({});
-  ASSERT_GT(churn(pool, 1024 * kMiB, 2000), 4096U);
+  ASSERT_GT(churn(pool, 1024 * kMiB, 2000), 500U);
   EXPECT_EQ(churn(pool, 1024 * kMiB, 2000), 0U);
   EXPECT_LT(looseness(pool), 2);
 
@@ -45,22 +86,11 @@ TEST(Budget, APoolThatThrashesTakesMoreMemoryAndStopsUntilItIsTrimmed) {
 }
 
 TEST(Budget, ThrashingTakesNoMoreThanItLeavesOfTheDevice) {
-  const std::size_t left = std::size_t{8} << 30;
+  const std::size_t left = kRoom;
   Budget budget(std::nullopt);
   budget.note_live(left * 2);
 
-  struct Source final : MemorySource {
-    [[nodiscard]] MemoryTraits traits() const override { return {.aliasing = true}; }
-    [[nodiscard]] std::size_t available() const override { return std::size_t{8} << 30; }
-    Address allocate_chunk(std::size_t /*bytes*/) override { return 0; }
-    void free_chunk(Address /*address*/, std::size_t /*bytes*/) noexcept override {}
-    Address reserve(std::size_t /*bytes*/, std::size_t /*alignment*/) override { return 0; }
-    void unreserve(Address /*address*/, std::size_t /*bytes*/) noexcept override {}
-    PageHandle create_page(std::size_t /*bytes*/) override { return 0; }
-    void release_page(PageHandle /*page*/) noexcept override {}
-    void map(Address /*address*/, std::size_t /*bytes*/, PageHandle /*page*/) override {}
-    bool unmap(Address /*address*/, std::size_t /*bytes*/) noexcept override { return true; }
-  } source;
+  SourceWithRoom source;
   Ledger ledger(source);
   ledger.reserved = left * 2;
   for (std::uint64_t allocations = 1; allocations < 200; ++allocations) {
