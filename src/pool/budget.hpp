@@ -28,6 +28,18 @@ class Budget {
   [[nodiscard]] std::size_t bytes() const noexcept;
 
  private:
+  /// The evidence since the peak was last much lower.
+  struct Thrashing {
+    std::size_t peak = 0;
+    double past_heavy = 0;  // Each counts the requests that moved pages, above a share.
+    double past_light = 0;
+    bool is_proven = false;
+  };
+
+  void watch_for_thrashing(double requests, bool one_moved) noexcept;
+  /// `within_reach` is what is reserved or free.
+  void loosen(std::size_t within_reach) noexcept;
+
   bool adapts_;
   double slack_;
   std::size_t peak_live_ = 0;
@@ -36,10 +48,8 @@ class Budget {
   std::uint64_t allocations_ = 0;
   std::uint64_t page_moves_ = 0;
   double frequent_moves_ = 0;  // Those above a rate.
-  double past_heavy_ = 0;      // Each counts the requests that moved pages, above a share.
-  double past_light_ = 0;
-  bool has_thrashed_ = false;
-  std::size_t within_reach_ = 0;  // Reserved or free, when thrashing last raised the slack.
+  Thrashing thrashing_;
+  std::size_t loosened_to_ = 0;  // In bytes, so that a larger phase later on starts out tight.
 };
 
 }  // namespace memlane::detail

@@ -1,6 +1,7 @@
 #include "pool/budget.hpp"
 
 #include <random>
+#include <utility>
 #include <vector>
 
 #include <gtest/gtest.h>
@@ -99,9 +100,29 @@ TEST(Budget, ThrashingTakesNoMoreThanItLeavesOfTheDevice) {
   }
   EXPECT_EQ(budget.bytes(), left * 2 + left / 2);
 
-  const std::size_t higher_peak = left * 2 + left / 4;
-  budget.note_live(higher_peak);
-  EXPECT_EQ(budget.bytes(), higher_peak + (left * 3 - higher_peak) / 2);
+  budget.note_live(left * 2 + left / 4);
+  EXPECT_EQ(budget.bytes(), left * 2 + left / 2) << "a higher peak earns no more by itself";
+}
+
+TEST(Budget, ArraysThatGrowByCopyingAreNotThrashing) {
+  const Pool pool = make_dry_pool({});
+  std::vector<void*> arrays(8);
+  for (std::size_t appends = 1; appends <= 30; ++appends) {
+    for (void*& array : arrays) {
+      pool.deallocate(std::exchange(array, pool.allocate(appends * 20 * kMiB)));
+    }
+  }
+  for (void* array : arrays) pool.deallocate(array);
+  ASSERT_GT(pool.stats().page_moves, 500U);
+  EXPECT_LT(looseness(pool), 1.1);
+}
+
+TEST(Budget, ALargerPhaseAfterThrashingStartsOutTight) {
+  const Pool pool = make_dry_pool({});
+  churn(pool, 256 * kMiB, 4000);
+  ASSERT_GT(looseness(pool), 1.1);
+  churn(pool, 1024 * kMiB, 300);
+  EXPECT_LT(looseness(pool), 1.1);
 }
 
 }  // namespace
