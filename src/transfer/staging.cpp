@@ -21,8 +21,8 @@ constexpr std::size_t kSmallestFlight = 128 * kKiB;
 /// From these sizes, the pause between two flights hardly shows.
 constexpr std::size_t kAmpleUpload = 2 * kMiB;
 constexpr std::size_t kAmpleDownload = 4 * kMiB;
-/// One flight on the link and one behind it keep it busy.
-constexpr std::size_t kBusyLink = 2;
+/// One flight on the link and two behind it keep it busy while the caller copies a piece.
+constexpr std::size_t kBusyLink = 3;
 
 // Streaming stores are faster for each thread, but send every byte through main memory twice more.
 // A long upload has threads enough to fill the link without them, and a ring so large that its
@@ -32,6 +32,9 @@ constexpr std::size_t kSmallestCachedRing = 32 * kMiB;
 constexpr std::size_t kSmallestCachedTeam = 10;
 /// Nothing comes after the end to push it out of the cores' own caches.
 constexpr std::size_t kStreamedTail = 16 * kMiB;
+/// Demoting does that for less. It also serves at the start, until the team is ahead of the link.
+constexpr std::size_t kDemotedHead = 16 * kMiB;
+constexpr std::size_t kDemotedTail = 32 * kMiB;
 
 class Pipeline {
  public:
@@ -126,9 +129,16 @@ Staging::GpuSide contiguous_gpu_side(Direction direction, const Place& place) {
 }
 
 StagingStores::StagingStores(Direction direction, std::size_t size) {
-  if (direction == Direction::upload && size >= kSmallestCachedUpload &&
-      ring_size() >= kSmallestCachedRing && team_size() >= kSmallestCachedTeam) {
-    cached_bytes_ = size - kStreamedTail;
+  if (direction != Direction::upload || size < kSmallestCachedUpload ||
+      ring_size() < kSmallestCachedRing || team_size() < kSmallestCachedTeam) {
+    return;
+  }
+  if (can_demote()) {
+    cached_begin_ = kDemotedHead;
+    cached_end_ = size - kDemotedTail;
+    at_the_ends_ = Stores::demoted;
+  } else {
+    cached_end_ = size - kStreamedTail;
   }
 }
 

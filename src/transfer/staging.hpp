@@ -40,11 +40,13 @@ class StagingStores {
   StagingStores(Direction direction, std::size_t size);
 
   [[nodiscard]] Stores at(std::size_t offset) const noexcept {
-    return offset < cached_bytes_ ? Stores::cached : Stores::streaming;
+    return offset >= cached_begin_ && offset < cached_end_ ? Stores::cached : at_the_ends_;
   }
 
  private:
-  std::size_t cached_bytes_ = 0;
+  std::size_t cached_begin_ = 0;
+  std::size_t cached_end_ = 0;
+  Stores at_the_ends_ = Stores::streaming;
 };
 
 /// As `Operation::run`.

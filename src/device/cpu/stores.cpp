@@ -5,6 +5,7 @@
 #include <cstring>
 
 #if defined(__x86_64__)
+#include <cpuid.h>
 #include <immintrin.h>
 #endif
 
@@ -112,6 +113,17 @@ void copy_with(std::byte* to, const std::byte* from, std::size_t bytes) noexcept
   if (How == Stores::streaming) _mm_sfence();
 }
 
+/// Processors that lack the instruction ignore it.
+[[gnu::target("cldemote")]] void demote(std::byte* begin, std::size_t bytes) noexcept {
+  for (std::size_t at = 0; at < bytes; at += kLine) _cldemote(begin + at);
+}
+
+bool has_demotion() noexcept {
+  constexpr unsigned kExtendedFeatures = 7;
+  unsigned a = 0, b = 0, c = 0, d = 0;
+  return __get_cpuid_count(kExtendedFeatures, 0, &a, &b, &c, &d) != 0 && (c & bit_CLDEMOTE) != 0;
+}
+
 void fill_streaming(std::byte* to, const FillBlock& block, std::size_t bytes) noexcept {
   const std::size_t head = bytes_before_line(to, bytes);
   const std::size_t body = (bytes - head) / kLine * kLine;
@@ -137,14 +149,32 @@ void fill_streaming(std::byte* to, const FillBlock& block, std::size_t bytes) no
   fill_cached(to, block, bytes);
 }
 
+void demote(std::byte* /*begin*/, std::size_t /*bytes*/) noexcept {}
+bool has_demotion() noexcept { return false; }
+
 #endif
+
+/// In a virtual machine, asking takes microseconds.
+const bool kHasDemotion = has_demotion();
+
+void copy_demoted(std::byte* to, const std::byte* from, std::size_t bytes) noexcept {
+  constexpr std::size_t kDemotedAtOnce = std::size_t{64} * 1024;  // Well within a core's cache.
+  for (std::size_t at = 0; at < bytes; at += kDemotedAtOnce) {
+    const std::size_t part = std::min(kDemotedAtOnce, bytes - at);
+    copy_with<Stores::cached>(to + at, from + at, part);
+    demote(to + at, part);
+  }
+}
 
 }  // namespace
 
 void copy_bytes(std::byte* to, const std::byte* from, std::size_t bytes, Stores stores) noexcept {
   if (stores == Stores::streaming) return copy_with<Stores::streaming>(to, from, bytes);
+  if (stores == Stores::demoted) return copy_demoted(to, from, bytes);
   copy_with<Stores::cached>(to, from, bytes);
 }
+
+bool can_demote() noexcept { return kHasDemotion; }
 
 void fill_bytes(std::byte* to, const FillBlock& block, std::size_t bytes, Stores stores) noexcept {
   if (stores == Stores::streaming) return fill_streaming(to, block, bytes);

@@ -11,7 +11,12 @@ enum class Stores {
   /// Non-temporal: the destination is not read first and evicts nothing. Processors other than
   /// x86-64 use ordinary stores.
   streaming,
+  /// Cached, and then pushed on to the shared cache, where a device reads them at full speed.
+  /// Unless `can_demote`, and in a fill, the same as `cached`.
+  demoted,
 };
+
+[[nodiscard]] bool can_demote() noexcept;
 
 /// Sixteen bytes, which a shorter pattern fills by repeating.
 using FillBlock = std::array<std::byte, 16>;
