@@ -107,6 +107,8 @@ def _print_outcome(outcome: _Outcome, original: str, search: bool) -> None:
         ["Peak live", format_bytes(live), ""],
         ["Peak reserved by memlane", *_size(result.peak_reserved_bytes, live)],
     ]
+    if live < pool.peak_live_bytes:  # It stopped early, and the ratios below are of the whole.
+        rows.append(["Peak live of the whole trace", format_bytes(pool.peak_live_bytes), ""])
     if (theirs := pool.peak_reserved_bytes) is not None:
         rows.append([f"Peak reserved by {original}", *_size(theirs, pool.peak_live_bytes)])
     if outcome.limit is not None:

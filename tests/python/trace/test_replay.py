@@ -83,6 +83,12 @@ def test_a_log_keeps_its_streams_and_failure_and_a_failed_replay_names_the_event
     assert (status, failure["event"], failure["line"]) == (1, 7, 9)
     assert "out of memory at event 7 (line 9, alloc): requested 134217728 bytes" in errors
 
+    whole = "Peak live of the whole trace"
+    assert whole not in replay(SAMPLES / "rmm_log.csv")[1]
+    rows = replay(SAMPLES / "rmm_log.csv", "--limit", "128MiB")[1].splitlines()
+    (row,) = (row for row in rows if row.startswith(whole))
+    assert f"{pool['peak_live_bytes'] / MIB:.0f}" in row
+
 
 def test_each_pool_is_replayed_and_the_limit_spares_pinned_memory(replay, tmp_path):
     recording = Recording().open_pool(1).allocate(256, 64 * MIB)
