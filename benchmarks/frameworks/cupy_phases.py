@@ -1,13 +1,13 @@
 """The memory that alternating PyTorch and CuPy phases reserve, in one pool and in their own two."""
 
 import argparse
+import functools
 import gc
 import json
+import multiprocessing
 import random
-import subprocess
-import sys
-import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -80,53 +80,72 @@ PROGRAMS: dict[str, tuple[Phase, Phase]] = {
 }
 
 
-def measure(program: str, with_memlane: bool) -> dict[str, float]:
-    if with_memlane:
-        memlane.torch.install()
-        memlane.cupy.install()
-    start = time.perf_counter()
+def run(program: str, after_phase: Callable[[], None]) -> None:
     for seed, phase in enumerate(PROGRAMS[program] * ROUNDS):
         phase(seed)
         gc.collect()  # A model has cycles, and would else live on into the next phase.
-    figures = {"seconds": time.perf_counter() - start}
-    if not with_memlane:
-        cached = cupy.get_default_memory_pool().total_bytes()
-        return figures | {"peak_reserved_bytes": torch.cuda.max_memory_reserved() + cached}
-    stats = memlane.Device.cuda(0).pool().stats()
-    return figures | {
+        after_phase()
+
+
+def on_memlane(program: str) -> dict[str, int]:
+    memlane.torch.install()
+    memlane.cupy.install()
+    run(program, torch.cuda.synchronize)
+    pool = memlane.Device.cuda(0).pool()
+    stats, free_before = pool.stats(), torch.cuda.mem_get_info()[0]
+    pool.trim()
+    released = stats.reserved_bytes - pool.stats().reserved_bytes
+    return {
         "peak_reserved_bytes": stats.peak_reserved_bytes,
-        "larger_phase_bytes": stats.peak_live_bytes,
+        # What the pool says that it gave back, less what the driver saw come back.
+        "unconfirmed_bytes": released - (torch.cuda.mem_get_info()[0] - free_before),
     }
 
 
-def compare(program: str) -> dict[str, float]:
-    def in_own_process(pools: str) -> Any:
-        """A process can choose PyTorch's allocator only once."""
-        command = [sys.executable, __file__, "--only", program, pools]
-        return json.loads(subprocess.check_output(command, text=True).splitlines()[-1])
+def on_own_pools(program: str) -> dict[str, int]:
+    run(program, torch.cuda.synchronize)
+    cached = cupy.get_default_memory_pool().total_bytes()
+    return {
+        "own_peak_reserved_bytes": torch.cuda.max_memory_reserved() + cached,
+        # PyTorch's phase is the larger one, and this count owes nothing to memlane.
+        "larger_phase_bytes": torch.cuda.memory_stats()["requested_bytes.all.peak"],
+    }
 
-    ours, own = in_own_process("memlane"), in_own_process("own")
-    return {**ours, **{f"own_{name}": figure for name, figure in own.items()}}
+
+def on_emptied_pools(program: str) -> dict[str, int]:
+    """The most that a program can do by itself: expandable segments, and emptying both caches."""
+    torch._C._accelerator_setAllocatorSettings("expandable_segments:True")
+    pool, peaks = cupy.get_default_memory_pool(), []
+
+    def empty() -> None:
+        peaks.append(torch.cuda.max_memory_reserved() + pool.total_bytes())
+        torch.cuda.empty_cache()
+        pool.free_all_blocks()
+        torch.cuda.reset_peak_memory_stats()
+
+    run(program, empty)
+    return {"emptied_peak_reserved_bytes": max(peaks)}
+
+
+def compare(program: str) -> dict[str, int]:
+    """Each has a process, as PyTorch's allocator can be chosen only once."""
+    process = functools.partial(ProcessPoolExecutor, 1, multiprocessing.get_context("spawn"))
+    with process() as first, process() as second:
+        own, emptied = first.submit(on_own_pools, program), second.submit(on_emptied_pools, program)
+    with process() as alone:  # It reads the GPU's free memory.
+        return own.result() | emptied.result() | alone.submit(on_memlane, program).result()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--json", type=Path, help="where to write the figures")
-    parser.add_argument("--only", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
-    if arguments.only:
-        program, pools = arguments.only
-        print(json.dumps(measure(program, pools == "memlane")))
-        return
-
-    print(f"{'program':<9}{'larger GiB':>11}{'reserved':>10}{'ratio':>7}{'own pools':>11}")
-    results = {}
-    for program in PROGRAMS:
-        figures = results[program] = compare(program)
-        larger, reserved = figures["larger_phase_bytes"], figures["peak_reserved_bytes"]
+    results = {program: compare(program) for program in PROGRAMS}
+    for program, figures in results.items():
         print(
-            f"{program:<9}{larger / GIB:>11.2f}{reserved / GIB:>10.2f}{reserved / larger:>7.3f}"
-            f"{figures['own_peak_reserved_bytes'] / GIB:>11.2f}"
+            program,
+            *(f"  {name:<30}{size / GIB:6.2f} GiB" for name, size in figures.items()),
+            sep="\n",
         )
     if arguments.json:
         arguments.json.write_text(json.dumps(results, indent=2) + "\n")

@@ -86,7 +86,6 @@ def measure_pausing(device: memlane.Device, total: int) -> Figures:
     ) as peer:
         assert peer.stdout is not None
         peer.stdout.readline()
-        down, up = pinned_rates(device)
         pool, graph = device.pool(), torch.cuda.CUDAGraph()
         with memlane.scope("engine"):
             layers = [torch.rand(STEP // 4, device="cuda") for _ in range(total // STEP)]
@@ -95,8 +94,10 @@ def measure_pausing(device: memlane.Device, total: int) -> Figures:
         graph.replay()
         expected = sums.cpu()
 
-        pauses, resumes, same = [], [], True
+        pauses, resumes, rates, same = [], [], [], True
         for turn in range(ROUNDS):
+            # In every turn, as the rate is low while the driver clears memory that was just freed.
+            rates.append(pinned_rates(device))
             sums.zero_()
             free_before = device.mem_info().free
             pauses.append(seconds(lambda: pool.pause("engine")))
@@ -108,6 +109,7 @@ def measure_pausing(device: memlane.Device, total: int) -> Figures:
             resumes.append(seconds(lambda: pool.resume("engine")))
             graph.replay()
             same = same and torch.equal(sums.cpu(), expected)
+    down, up = map(max, zip(*rates, strict=True))
     return {
         "paused_gib": paused / GIB,
         "pinned_down_gb_s": down / 1e9,

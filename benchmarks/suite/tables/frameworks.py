@@ -82,14 +82,19 @@ def cupy_calls(report: Node) -> list[str]:
 def cupy_phases(results: Node) -> list[str]:
     rows = []
     for name, title in PHASES.items():
-        larger, reserved, own = (
+        larger, own, emptied, reserved = (
             results[name][f"{figure}_bytes"].positive() / GIB
-            for figure in ("larger_phase", "peak_reserved", "own_peak_reserved")
+            for figure in (
+                "larger_phase",
+                "own_peak_reserved",
+                "emptied_peak_reserved",
+                "peak_reserved",
+            )
         )
         verdict = "met" if reserved <= MOST_OVER_LARGER_PHASE * larger else "**missed**"
-        sizes = (fixed(each, 2) for each in (larger, own, reserved))
+        sizes = (fixed(each, 2) for each in (larger, own, emptied, reserved))
         rows.append([title, *sizes, f"{reserved / larger:.3f} ×, {verdict}"])
-    head = ["Phases", "Peak live, GiB", "Their own pools, GiB", "memlane, GiB", "Over peak live"]
+    head = ["Phases; GiB", "Peak live", "Their own pools", "Emptied", "memlane", "Over peak live"]
     return [table(head, rows)]
 
 

@@ -113,6 +113,7 @@ DATA = dict.fromkeys(REPLAY_PARTS, REPLAY) | {
             "peak_reserved_bytes": reserved * GIB,
             "larger_phase_bytes": 2 * GIB,
             "own_peak_reserved_bytes": 8 * GIB,
+            "emptied_peak_reserved_bytes": 4 * GIB,
         }
         for name, reserved in (("models", 2.125), ("random", 3))
     },

@@ -73,7 +73,7 @@ def test_tables_hold_the_figures(page):
         ],
         "torch-copies": ["| 200.0 | 800.0 | 4.0 × |"],
         "cupy-calls": ["| `cupy.empty` | 100 to 300 | 400 to 400 | 0.25 to 0.75 |"],
-        "cupy-phases": ["| 1.062 ×, met |", "| 2.00 | 8.00 | 3.00 | 1.500 ×, **missed** |"],
+        "cupy-phases": ["| 1.062 ×, met |", "| 2.00 | 8.00 | 4.00 | 3.00 | 1.500 ×, **missed** |"],
         "pages": [
             "(40.0 GB/s) | 60% and 70%: 4.00 and 5.00 s |",
             "bits | **different** |",
