@@ -21,8 +21,8 @@ constexpr std::size_t kSmallestFlight = 128 * kKiB;
 /// From these sizes, the pause between two flights hardly shows.
 constexpr std::size_t kAmpleUpload = 2 * kMiB;
 constexpr std::size_t kAmpleDownload = 4 * kMiB;
-/// One flight on the link and two behind it keep it busy while the caller copies a piece.
-constexpr std::size_t kBusyLink = 3;
+/// One flight on the link and one behind it keep it busy.
+constexpr std::size_t kBusyLink = 2;
 
 // Streaming stores are faster for each thread, but send every byte through main memory twice more.
 // A long upload has threads enough to fill the link without them, and a ring so large that its
