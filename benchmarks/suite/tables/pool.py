@@ -107,6 +107,11 @@ def _time(point: Node) -> str:
     return fixed(point["ns_per_call"].measured()) + ("" if point["complete"].flag() else " †")
 
 
+def _time_and_tightness(point: Node) -> str:
+    ratio = point["reserved_over_live"].measured()
+    return _time(point) + ("" if ratio is None else f" ({ratio:.2f})")
+
+
 def _with_footnote(text: str) -> list[str]:
     return [text, CUT_SHORT if "†" in text else ""]
 
@@ -135,7 +140,8 @@ def random_sizes(report: Node) -> list[str]:
             fixed(shape["allocations"].positive()),
             size_text(shape["largest_bytes"].positive()),
         ]
-        rows.append([*case, *map(_time, points)])
+        rows.append([*case, *map(_time_and_tightness, points)])
     most = fixed(shape["most_live_bytes"].positive() / MIB)
     times = table(["Allocations", "Largest", *allocators(report)], rows, 0)
-    return [f"ns per call, with up to {most} MiB live:", *_with_footnote(times), targets(report)]
+    caption = f"ns per call, and in brackets reserved / live, with up to {most} MiB live:"
+    return [caption, *_with_footnote(times), targets(report)]

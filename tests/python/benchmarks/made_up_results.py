@@ -39,7 +39,9 @@ def allocator(name, ns, ratio, missing=None):
         "geometric_means": figures,
         "million_calls_per_second": {"1": 1000 / ns, "8": 2000 / ns},
         "live_blocks": [point | count],
-        "random_sizes": [point | case],
+        "random_sizes": [
+            point | case | {"reserved_over_live": 1.25 if name == "memlane" else None}
+        ],
     }
 
 

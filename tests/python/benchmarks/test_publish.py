@@ -58,7 +58,7 @@ def test_tables_hold_the_figures(page):
         "least-limit": ["| one | 1.25 | 1.25 |"],
         "verify": ["| one | 11 | 2,048 | 1,024 |"],
         "live-blocks": ["| 1,000 | 100 (300) | 200 † (600) |", "† A time limit", "from callgrind"],
-        "random-sizes": ["| 1,000 | 1 GiB | 100 | 200 † |", "4,096 MiB live"],
+        "random-sizes": ["| 1,000 | 1 GiB | 100 (1.25) | 200 † |", "4,096 MiB live"],
         "transfers": [
             "| 1 GiB | - / - | 10.7 / 21.5 | 53.7 / 10.7 | - / - | - / - |",
             "| pinned to device | 30.00 | - | 1.00 | - |",
