@@ -31,7 +31,7 @@ tidy_one() {
   # follows calls only a little way, which halves its time.
   local output analyzer=('--checks=-clang-analyzer-*')
   [[ $1 != src/* ]] || analyzer=(--extra-arg={-Xclang,-analyzer-config,-Xclang,mode=shallow})
-  output=$(clang-tidy-14 --quiet "${analyzer[@]}" "${@:2}" 2>&1) && return
+  output=$(clang-tidy-22 --quiet "${analyzer[@]}" "${@:2}" 2>&1) && return
   grep -v ' generated\.$' <<<"$output"
   return 1
 }
@@ -64,7 +64,7 @@ tidy_unified() {
   return $status
 }
 
-# Most of clang-tidy's time goes to the system headers, so neighbours share one pass over them.
+# Most of clang-tidy's time goes to parsing headers, so neighbours share one pass over them.
 # Files that fail in company, if only because their private names clash, are tried apart from the
 # rest. A finding is reported only from a file that was checked alone.
 tidy_together() {

@@ -24,7 +24,8 @@ has() { command -v "$1" >/dev/null; }
 has_header() { echo "#include <$1>" | ${CXX:-c++} -std=c++20 -E -x c++ - >/dev/null 2>&1; }
 has_gpu() { nvidia-smi -L >/dev/null 2>&1; }
 has_clang_sanitizers() {
-  has clang++-14 && compgen -G "$(clang++-14 -print-runtime-dir)/libclang_rt.asan*.so" >/dev/null
+  has clang++-22 && has llvm-symbolizer-22 &&
+    compgen -G "$(clang++-22 -print-runtime-dir)/libclang_rt.asan*.so" >/dev/null
 }
 has_python_headers() {
   [[ -f $(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h ]]
@@ -106,8 +107,8 @@ if wants python; then
 fi
 # Another version would format and warn differently.
 if wants format; then has clang-format-14 || missing+=(clang-format-14); fi
-if wants lint; then has clang-tidy-14 || missing+=(clang-tidy-14); fi
-if wants clang; then has_clang_sanitizers || missing+=(clang-14 libclang-rt-14-dev); fi
+if wants lint; then has clang-tidy-22 || missing+=(clang-tidy-22); fi
+if wants clang; then has_clang_sanitizers || missing+=(clang-22 libclang-rt-22-dev llvm-22); fi
 apt_install "${missing[@]}"
 
 # Looking for a header takes the compiler, so libraries come second.

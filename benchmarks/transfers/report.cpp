@@ -92,6 +92,7 @@ Json target_json(const Target& target) {
 
 void write_heading(const Results& results, std::ostream& out) {
   std::vector<TableRow> rows;
+  rows.reserve(results.machine.size());
   for (const auto& [name, value] : results.machine) rows.push_back({name, value});
   rows.push_back({"copy threads", std::to_string(transfer_settings().threads.value_or(0))});
   rows.push_back({"sizes", "up to " + size_text(results.max_size) + ", in regions of " +

@@ -52,6 +52,7 @@ std::uint64_t random_word(std::uint64_t counter) {
 void write_random(std::span<std::uint64_t> words, std::uint64_t seed, const cpu_set_t& cores) {
   const std::size_t count = std::max(CPU_COUNT(&cores), 1);
   std::vector<std::jthread> threads;
+  threads.reserve(count);
   for (std::size_t part = 0; part < count; ++part) {
     threads.emplace_back([=] {
       sched_setaffinity(0, sizeof(cores), &cores);  // If this fails, it only takes longer.

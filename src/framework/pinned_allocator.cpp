@@ -42,6 +42,7 @@ struct PinnedAllocator::State {
   [[nodiscard]] std::vector<Pool> pools_in_use() {
     const std::lock_guard guard(mutex);
     std::vector<Pool> all;
+    // NOLINTNEXTLINE(performance-inefficient-vector-operation): there is one for each GPU.
     for (const auto& [gpu, pool] : pools) all.push_back(pool);
     return all;
   }

@@ -122,6 +122,6 @@ std::size_t ContiguousCopy::run_staged(const Progress& progress) {
     return Operation::run(progress);
   }
   return ring ? stage(*ring, work, progress) : Operation::run(progress);
-}
+}  // NOLINT(clang-analyzer-cplusplus.NewDeleteLeaks): it misses the destructors of `work`
 
 }  // namespace memlane::detail

@@ -10,7 +10,7 @@ namespace memlane::testing {
 /// Whether `call` throws an `Error` whose message has all of `words`. Other types pass through.
 template <typename Error, typename Call>
 [[nodiscard]] ::testing::AssertionResult throws(
-    Call call, std::initializer_list<std::string_view> words = {}) {
+    Call&& call, std::initializer_list<std::string_view> words = {}) {
   try {
     static_cast<void>(call());
   } catch (const Error& error) {

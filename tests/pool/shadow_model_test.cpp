@@ -234,8 +234,10 @@ TEST_P(ShadowModel, HoldsOnManyThreads) {
   Model model;
   QueuedChecks checks(device());
   {
+    constexpr unsigned kThreads = 4;
     std::vector<std::jthread> threads;
-    for (unsigned seed = 0; seed < 4; ++seed) {
+    threads.reserve(kThreads);
+    for (unsigned seed = 0; seed < kThreads; ++seed) {
       threads.emplace_back([&, seed] {
         Actor actor(pool, model, checks, {.largest = 6 * kMiB}, seed);
         for (int step = 0; step < 600; ++step) actor.step();

@@ -44,8 +44,8 @@ class Exit : public BackendTest {
     const ScopedVariable choice("MEMLANE_DEVICE", to_string(device()).c_str());
     // A real driver takes most of a second to start.
     if (on_gpu() && !on_fake_driver()) runs = std::min(runs, 5);
-    // ThreadSanitizer starts slowly too, and needs less luck.
-    if (kUnderTsan) runs = std::min(runs, 10);
+    // The sanitizers start slowly too, and need less luck.
+    if (kUnderAsan || kUnderTsan) runs = std::min(runs, 10);
     for (int run = 0; run < runs; ++run) ASSERT_TRUE(is_clean(program.run()));
   }
 };

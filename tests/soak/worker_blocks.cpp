@@ -21,7 +21,7 @@ std::optional<Worker::Held> Worker::try_block(const SharedStream& stream, std::s
   if (!fits([&] { data = pool_.allocate(bytes, asking, alignment); })) return std::nullopt;
   require(reinterpret_cast<std::uintptr_t>(data) % alignment == 0, "the block is aligned");
   ground_.tally.note(Deed::allocation);
-  const Held block{{static_cast<std::uint8_t*>(data), bytes, value}, stream};
+  Held block{{static_cast<std::uint8_t*>(data), bytes, value}, stream};
   paint(block, *stream);
   return block;
 }

@@ -30,6 +30,7 @@ TEST_P(GpuTasks, AWriteFollowsReadsThatTwoThreadsStartedOnOneStream) {
   const DeviceMemory first(kCopies, device(), {.stream = shared});
   const DeviceMemory second(kBytes, Device::cpu(), {.stream = Stream(Device::cpu())});
   std::vector<Copy> copies;
+  copies.reserve(kCopies);
   for (std::size_t i = 0; i < kCopies; ++i) copies.push_back({first.view(i, 1), source.view(i, 1)});
 
   for (auto delay = 250us; delay <= 64ms; delay *= 4) {

@@ -104,7 +104,7 @@ class Judge {
     targets_.push_back({"peak reserved / peak live",
                         "at most " + fixed(kMostMeanReserved, 2) + " (geometric mean), and " +
                             fixed(kMostReserved, 2) + " on any trace",
-                        fixed(*mean, 3) + "; at worst " + fixed(worst, 3),
+                        fixed(mean, 3) + "; at worst " + fixed(worst, 3),
                         verdict_for(*mean <= kMostMeanReserved && worst <= kMostReserved)});
     throughout(
         {"the same, on each trace",
@@ -166,12 +166,14 @@ class Judge {
 
   void generated() {
     std::vector<Reading> counts;
+    counts.reserve(results_.live_block_counts.size());
     for (std::size_t at = 0; at < results_.live_block_counts.size(); ++at) {
       counts.emplace_back([=](const AllocatorResults& any) { return any.live_block_ns(at); });
     }
     throughout({"ns per call, at each number of live blocks", "ahead of every peer"}, counts,
                is_ahead);
     std::vector<Reading> cases;
+    cases.reserve(results_.random_cases.size());
     for (std::size_t at = 0; at < results_.random_cases.size(); ++at) {
       cases.emplace_back([=](const AllocatorResults& any) { return any.random_ns(at); });
     }

@@ -18,7 +18,7 @@ class Program : public testing::Test {
         std::filesystem::read_symlink("/proc/self/exe").replace_filename("memlane_replay");
     const std::string command = "cd '" + scratch_.path("") + "' && " + environment + " '" +
                                 program + "' --device cpu " + arguments + " > output 2>&1";
-    const int status = std::system(command.c_str());  // NOLINT(cert-env33-c,concurrency-mt-unsafe)
+    const int status = std::system(command.c_str());  // NOLINT(bugprone-command-processor)
     output_ = contents_of(scratch_.path("output"));
     return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
   }

@@ -68,10 +68,6 @@ foreach(rmm IN LISTS releases)
                              ${rmm}/include/rapids ${logger}/include)
   target_link_libraries(memlane_${name}_tests PRIVATE ${rmm}/lib64/librmm.so CUDA::cudart_static
                         ${logger}/lib64/librapids_logger.so)
-  if(MEMLANE_LINT)
-    target_compile_options(memlane_${name}_tests PRIVATE -include
-                           ${CMAKE_CURRENT_SOURCE_DIR}/rmm_for_clang_tidy.hpp)
-  endif()
   # The older kind of search path serves librmm's own dependency too.
   target_link_options(memlane_${name}_tests PRIVATE LINKER:--disable-new-dtags)
 endforeach()
