@@ -12,7 +12,6 @@ struct StreamKey {
   const Backend* backend = nullptr;
   std::uint64_t id = 0;
 
-  // NOLINTNEXTLINE(modernize-use-nullptr): it mistakes the zero that a comparison is tested with
   auto operator<=>(const StreamKey&) const noexcept = default;
 };
 

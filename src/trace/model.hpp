@@ -23,7 +23,7 @@ struct Frame {
   std::uint32_t file = 0;
   std::uint32_t line = 0;
 
-  auto operator<=>(const Frame&) const = default;  // NOLINT(modernize-use-nullptr)
+  auto operator<=>(const Frame&) const = default;
 };
 
 /// The innermost frame comes first.
@@ -34,7 +34,7 @@ struct Origin {
   std::uint32_t scope = 0;
   std::uint32_t stack = 0;
 
-  auto operator<=>(const Origin&) const = default;  // NOLINT(modernize-use-nullptr)
+  auto operator<=>(const Origin&) const = default;
 };
 
 struct Block {
