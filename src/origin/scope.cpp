@@ -123,9 +123,19 @@ void ScopeSlot::show(std::span<const std::string_view> tags) {
 
 }  // namespace detail
 
-Scope::Scope(std::string_view tag) : node_(nullptr), outer_(detail::innermost) {
+Scope::Scope(std::string_view tag) : around_(detail::current_or_carried()) {
   if (tag.empty()) throw std::invalid_argument("Scope: the tag is empty");
-  node_ = detail::nest(detail::current_or_carried(), tag);
+  node_ = detail::nest(around_, tag);
+  open();
+}
+
+Scope::Scope(SavedScope saved) noexcept
+    : around_(detail::current_or_carried()), node_(saved.node_), is_saved_(true) {
+  open();
+}
+
+void Scope::open() noexcept {
+  outer_ = detail::innermost;
   if (outer_ == nullptr) detail::outside = detail::current_scope();
   if (!detail::has_had_scope.load(std::memory_order_relaxed)) detail::has_had_scope.store(true);
   detail::innermost = this;
@@ -134,7 +144,7 @@ Scope::Scope(std::string_view tag) : node_(nullptr), outer_(detail::innermost) {
 }
 
 Scope::~Scope() {
-  const detail::ScopeNode* remaining = node_->parent;
+  const detail::ScopeNode* remaining = around_;
   Scope** link = &detail::innermost;
   while (*link != nullptr && *link != this) link = &(*link)->outer_;
   if (*link == nullptr) return;
@@ -146,13 +156,22 @@ Scope::~Scope() {
       inside.push_back(each);
     }
     for (auto each = inside.rbegin(); each != inside.rend(); ++each) {
-      remaining = (*each)->node_ = detail::nest(remaining, (*each)->node_->tag);
+      Scope& scope = **each;
+      scope.around_ = remaining;
+      if (!scope.is_saved_) scope.node_ = detail::nest(remaining, scope.node_->tag);
+      remaining = scope.node_;
     }
   } catch (...) {
     detail::report_current_exception("leaving a scope");
   }
   detail::make_current(detail::innermost != nullptr ? remaining : detail::outside);
   detail::store_carried(remaining);
+}
+
+SavedScope Scope::save() noexcept {
+  SavedScope saved;
+  saved.node_ = detail::current_or_carried();
+  return saved;
 }
 
 std::string Scope::current() {

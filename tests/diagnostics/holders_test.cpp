@@ -37,6 +37,33 @@ TEST_P(FailedRequests, NamesALargestRequestThatSucceeds) {
 
 MEMLANE_TEST_ON(FailedRequests, every_backend());
 
+TEST(Scopes, CanBeTakenToAnotherThread) {
+  const Pool pool(Device::cpu());
+  const SavedScope none = Scope::save();
+  const SavedScope saved = [] {
+    const Scope outer("model");
+    const Scope inner("weights");
+    return Scope::save();
+  }();
+  std::jthread([&] {
+    std::optional<Scope> own(std::in_place, "worker");
+    std::optional<Scope> taken(std::in_place, saved);
+    const Scope part("part");
+    static_cast<void>(pool.allocate(4 * kMiB));
+    own.reset();
+    EXPECT_EQ(Scope::current(), "model/weights/part");
+    {
+      const Scope outside(none);
+      EXPECT_EQ(Scope::current(), "");
+    }
+    taken.reset();
+    EXPECT_EQ(Scope::current(), "part");
+  }).join();
+  EXPECT_EQ(pool.snapshot().at(0).scope, "model/weights/part");
+  EXPECT_EQ(pool.pause({.tag = "weights"}), 4 * kMiB);
+  pool.resume("weights");
+}
+
 TEST(Scopes, NestAndMayEndOutOfOrder) {
   std::optional<Scope> first(std::in_place, "a");
   std::optional<Scope> second(std::in_place, "b");

@@ -293,3 +293,15 @@ def test_kernels_uploads_and_graphs():
             graph.launch(stream)
             assert (result.get() == 9).all()
             assert not any(other.get().any() for other in others)
+
+
+@on_cpu_and_gpu
+@in_own_process()
+def test_a_scope_covers_what_its_threads_allocate(where):
+    cupy, rig = start(where)
+    with ThreadPoolExecutor(1) as threads:
+        with memlane.scope("weights"):
+            inside = threads.submit(cupy.cuda.alloc, MIB).result()
+        outside = threads.submit(cupy.cuda.alloc, MIB).result()
+    scopes = {block.pointer: block.scope for block in rig.device.pool().snapshot()}
+    assert (scopes[inside.ptr], scopes[outside.ptr]) == ("weights", "")

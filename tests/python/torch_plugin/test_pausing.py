@@ -33,3 +33,21 @@ def test_tensors_and_a_graph_work_after_a_pause():
     graph.replay()
     assert torch.equal(result.cpu(), expected)
     assert bool((trainer == 3).all())
+
+
+@isolated
+def test_a_scope_covers_the_tensors_of_a_loaders_threads():
+    from concurrent.futures import ThreadPoolExecutor
+
+    def load(value):
+        return torch.full((32 * MIB,), value, dtype=torch.uint8, device="cuda")
+
+    pool = memlane.Device.cuda(0).pool()
+    with ThreadPoolExecutor(2) as threads:
+        with memlane.scope("weights"):
+            weights = list(threads.map(load, range(4)))
+        other = threads.submit(load, 9).result()
+    assert pool.pause("weights") == 128 * MIB
+    assert bool((other == 9).all())
+    pool.resume("weights")
+    assert all(bool((each == value).all()) for value, each in enumerate(weights))

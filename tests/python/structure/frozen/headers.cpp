@@ -150,6 +150,7 @@ void buffers(Device device, DeviceMemory buffer, GrowableMemory growable, std::v
   are<Device>(growable.device());
   are<std::string>(growable.name());
   are<Stream>(growable.stream());
+  are<SavedScope>(SavedScope(), Scope::save());
   are<bool>(static_cast<bool>(ScopedPin()), static_cast<bool>(ScopedPin(nullptr, 0)));
 
   const StridedView strided(view, 1, {Axis{}});
