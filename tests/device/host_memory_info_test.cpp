@@ -51,8 +51,24 @@ TEST_F(HostMemoryInfo, FollowsAVersion2LimitAndCountsCacheAsFree) {
   write("sys/fs/cgroup/job/memory.max", 4 * kGiB);
   write("sys/fs/cgroup/job/memory.current", 3 * kGiB);
   expect_gibibytes(1, 4);
-  write("sys/fs/cgroup/job/memory.stat", "active_file 7\ninactive_file " + std::to_string(kGiB));
+  write("sys/fs/cgroup/job/memory.stat", "file 7\ninactive_file " + std::to_string(kGiB));
   expect_gibibytes(2, 4);
+}
+
+TEST_F(HostMemoryInfo, HasRoomInAGroupThatIsFullOfActiveCache) {
+  write("proc/self/cgroup", "0::/");
+  write("sys/fs/cgroup/memory.max", 8 * kGiB);
+  write("sys/fs/cgroup/memory.current", 8 * kGiB);
+  const std::string active = "active_file " + std::to_string(5 * kGiB);
+  const std::string inactive = "inactive_file " + std::to_string(kGiB);
+  write("sys/fs/cgroup/memory.stat", inactive + "\n" + active);
+  expect_gibibytes(6, 8);
+
+  write("proc/self/cgroup", "4:memory:/");
+  write("sys/fs/cgroup/memory/memory.limit_in_bytes", 7 * kGiB);
+  write("sys/fs/cgroup/memory/memory.usage_in_bytes", 7 * kGiB);
+  write("sys/fs/cgroup/memory/memory.stat", "active_file 7\ntotal_" + active);
+  expect_gibibytes(5, 7);
 }
 
 TEST_F(HostMemoryInfo, FollowsAVersion1Limit) {

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <fstream>
 #include <optional>
 #include <sstream>
@@ -19,11 +20,13 @@ namespace fs = std::filesystem;
 struct CgroupFiles {
   const char* limit;
   const char* usage;
-  const char* droppable_cache;
+  /// The system drops the cache of files, used lately or not, before it refuses a group memory.
+  std::array<const char*, 2> file_cache;
 };
-constexpr CgroupFiles kVersion1 = {"memory.limit_in_bytes", "memory.usage_in_bytes",
-                                   "total_inactive_file"};
-constexpr CgroupFiles kVersion2 = {"memory.max", "memory.current", "inactive_file"};
+constexpr CgroupFiles kVersion1 = {
+    "memory.limit_in_bytes", "memory.usage_in_bytes", {"total_inactive_file", "total_active_file"}};
+constexpr CgroupFiles kVersion2 = {
+    "memory.max", "memory.current", {"inactive_file", "active_file"}};
 
 std::optional<std::size_t> read_field(const fs::path& file, std::string_view key) {
   std::ifstream in(file);
@@ -39,7 +42,9 @@ void apply_limit(const fs::path& group, const CgroupFiles& files, MemInfo& info)
   const auto limit = read_number(group / files.limit);
   if (!limit) return;
   std::size_t used = read_number(group / files.usage).value_or(0);
-  used -= std::min(used, read_field(group / "memory.stat", files.droppable_cache).value_or(0));
+  for (const char* field : files.file_cache) {
+    used -= std::min(used, read_field(group / "memory.stat", field).value_or(0));
+  }
   info.total = std::min(info.total, *limit);
   info.free = std::min(info.free, *limit - std::min(*limit, used));
 }
