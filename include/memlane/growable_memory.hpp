@@ -13,7 +13,8 @@ namespace memlane {
 
 struct GrowableOptions {
   std::string name = {};
-  /// The most that it can grow to, for which it reserves addresses. By default the device's size.
+  /// The most that it can grow to, for which it reserves addresses. By default the device's size,
+  /// or less if the process is short of addresses.
   std::optional<std::size_t> max_bytes = std::nullopt;
   /// A stream of the device; by default the default stream.
   Stream stream = {};
@@ -26,7 +27,8 @@ struct GrowableOptions {
 /// are gone too. One that was moved from has no bytes, and cannot grow.
 class MEMLANE_API GrowableMemory {
  public:
-  /// Throws `OutOfMemory`, or `std::invalid_argument` for a pool whose memory has no pages.
+  /// Throws `OutOfMemory`, also if there are no addresses for `max_bytes`, or
+  /// `std::invalid_argument` for a pool whose memory has no pages.
   GrowableMemory(std::size_t bytes, const Device& device, GrowableOptions options = {});
   template <detail::Name Text>
   GrowableMemory(std::size_t bytes, const Device& device, const Text& name)

@@ -23,6 +23,10 @@ struct MemoryTraits {
   std::size_t granularity = std::size_t{2} << 20;
   /// No single request above this can succeed.
   std::size_t capacity = 0;
+  /// Whether its addresses come out of the process's address space.
+  bool takes_addresses = false;
+  /// Whether it has `reserve_sparse`.
+  bool sparse_addresses = false;
 };
 
 /// A call that runs out throws `OutOfMemory`, any other failure `DeviceError`, and both change
@@ -39,6 +43,10 @@ class MemorySource {
 
   /// Addresses with no memory behind them.
   [[nodiscard]] virtual Address reserve(std::size_t bytes, std::size_t alignment) = 0;
+  /// The same, but only mapped pages count against `ulimit -v`. Zero if there are none.
+  [[nodiscard]] virtual Address reserve_sparse(std::size_t /*bytes*/, std::size_t /*alignment*/) {
+    return 0;
+  }
   virtual void unreserve(Address address, std::size_t bytes) noexcept = 0;
 
   [[nodiscard]] virtual PageHandle create_page(std::size_t bytes) = 0;

@@ -22,13 +22,22 @@ using detail::Storage;
 /// The buffer and its views share it, and the views may go on any thread.
 struct GrowableMemory::State {
   State(std::size_t bytes, const Device& device, GrowableOptions&& options)
-      : storage(bytes, device, std::move(options)), size(bytes) {}
+      : has_own_maximum(options.max_bytes),
+        storage(bytes, device, std::move(options)),
+        size(bytes) {}
 
   [[nodiscard]] std::size_t viewed_bytes() const {
     const std::lock_guard guard(detail::striped_lock(&view_ends));
     return view_ends.empty() ? 0 : *view_ends.rbegin();
   }
 
+  /// Why it cannot grow past its maximum, unless that is plain.
+  [[nodiscard]] const char* reason_for_maximum() const noexcept {
+    if (has_own_maximum || storage.size() == detail::capacity_of(*storage.pool())) return "";
+    return ", since the process was short of addresses when it was made; set max_bytes for more";
+  }
+
+  bool has_own_maximum;
   Storage storage;
   std::atomic<std::size_t> size;
   std::multiset<std::size_t> view_ends;  // Under its striped lock.
@@ -47,7 +56,8 @@ std::size_t GrowableMemory::size_bytes() const noexcept { return state_ ? state_
 
 void GrowableMemory::resize(std::size_t bytes) try {
   if (bytes > max_bytes()) {
-    throw std::out_of_range("its maximum is " + detail::describe_bytes(max_bytes()));
+    throw std::out_of_range("its maximum is " + detail::describe_bytes(max_bytes()) +
+                            (state_ ? state_->reason_for_maximum() : ""));
   }
   if (!state_) return;
   Storage& storage = state_->storage;

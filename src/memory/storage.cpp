@@ -98,13 +98,15 @@ Storage::Storage(std::size_t bytes, const Device& device, GrowableOptions&& opti
   try {
     pool_ = choose_pool(device, {.pool = std::move(options.pool)});
     kind_ = pool_->kind();
-    size_ = options.max_bytes.value_or(capacity_of(*pool_));
-    if (options.max_bytes && bytes > size_) {
-      throw std::out_of_range("its maximum is " + describe_bytes(size_));
+    if (options.max_bytes && bytes > *options.max_bytes) {
+      throw std::out_of_range("its maximum is " + describe_bytes(*options.max_bytes));
     }
     stream_ = bind(std::move(options.stream), device);
     stream_thread_ = thread_of(stream_);
-    data_ = allocate_growing(*pool_, bytes, size_, name_);
+    GrowingBlock block = allocate_growing(*pool_, bytes, options.max_bytes, name_);
+    data_ = block.pointer;
+    size_ = block.max_bytes;
+    arena_ = std::move(block.arena);
   } catch (...) {
     rethrow_within("GrowableMemory: cannot make " + describe("a buffer", name_, bytes, device));
   }
@@ -140,6 +142,9 @@ Storage::~Storage() {
     report_current_exception("a buffer could not be freed");
     forget_name(*pool_, data_, name_);
   }
+  if (!arena_) return;
+  arena_.reset();
+  release_dropped(*pool_);
 }
 
 Use Storage::use(const void* begin, std::size_t bytes, bool writes) {

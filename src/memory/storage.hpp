@@ -65,6 +65,7 @@ class Storage {
   MemoryKind kind_ = MemoryKind::host;
   std::optional<Pool> pool_;
   std::shared_ptr<const void> owner_;
+  std::shared_ptr<const void> arena_;  // Of a growing block.
   TaskLog tasks_;
 
   std::string name_;

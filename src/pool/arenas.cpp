@@ -1,10 +1,75 @@
 #include "pool/arenas.hpp"
 
 #include <algorithm>
+#include <atomic>
+#include <utility>
 
 #include <memlane/error.hpp>
 
 namespace memlane::detail {
+
+/// A stack that handles push onto as they go, without allocating.
+class Arenas::DroppedHandles {
+ public:
+  struct Notice {
+    ArenaState* arena = nullptr;
+    Notice* next = nullptr;
+  };
+
+  ~DroppedHandles() {
+    drain([](ArenaState* /*gone*/) {});
+  }
+
+  void push(Notice* notice) noexcept {
+    notice->next = top_.load();
+    while (!top_.compare_exchange_weak(notice->next, notice)) {
+    }
+  }
+
+  template <typename Visit>
+  void drain(Visit visit) noexcept {
+    if (top_.load() == nullptr) return;
+    for (Notice* next = top_.exchange(nullptr); next != nullptr;) {
+      const std::unique_ptr<Notice> notice(std::exchange(next, next->next));
+      if (notice->arena != nullptr) visit(notice->arena);
+    }
+  }
+
+ private:
+  std::atomic<Notice*> top_{nullptr};
+};
+
+ArenaState& Arenas::create() {
+  ArenaState& arena = arenas_.emplace_back(ledger_, backing_);
+  arena.position_ = std::prev(arenas_.end());
+  disown(arena);
+  return arena;
+}
+
+std::shared_ptr<ArenaState> Arenas::create_with_handle() {
+  using Notice = DroppedHandles::Notice;
+  if (!dropped_) dropped_ = std::make_shared<DroppedHandles>();
+  const std::shared_ptr<Notice> handle(
+      new Notice, [dropped = dropped_](Notice* notice) { dropped->push(notice); });
+  ArenaState& arena = arenas_.emplace_back(ledger_, backing_);
+  arena.position_ = std::prev(arenas_.end());
+  arena.has_handle_ = true;
+  handle->arena = &arena;
+  return {handle, &arena};
+}
+
+void Arenas::disown(ArenaState& arena) noexcept {
+  arenas_.splice(whose_turn(), arenas_, arena.position_);
+  arena.has_handle_ = false;
+  turn_ = arena.position_;
+  ++ownerless_;
+}
+
+void Arenas::remove(ArenaState& arena) noexcept {
+  if (turn_ == arena.position_) ++turn_;
+  --ownerless_;
+  arenas_.erase(arena.position_);
+}
 
 void Arenas::join(Caller& caller, Backend& backend, std::uint64_t stream_key, ArenaState* wanted) {
   const std::uint64_t id = backend.capture_id(caller.stream);
@@ -59,15 +124,35 @@ void Arenas::hand_on_freed_blocks(ArenaState& arena) {
 }
 
 void Arenas::sweep() noexcept {
-  arenas_.remove_if([&](ArenaState& arena) {
+  ArenaState* due = nullptr;
+  const auto make_due = [&](ArenaState& arena) {
+    if (!std::exchange(arena.is_due_, true)) arena.next_due_ = std::exchange(due, &arena);
+  };
+  for (const auto& [id, arena] : by_capture_) make_due(*arena);
+  if (dropped_) {
+    dropped_->drain([&](ArenaState* arena) {
+      disown(*arena);
+      make_due(*arena);
+    });
+  }
+  while (due != nullptr) {
+    ArenaState& arena = *std::exchange(due, due->next_due_);
+    arena.is_due_ = false;
     std::erase_if(arena.captures_, [&](const ArenaState::Capture& capture) {
       return capture.graph.expired() && by_capture_.erase(capture.id) == 1;
     });
-    if (arena.has_graphs()) return false;
+    if (arena.has_graphs()) continue;
     for (const auto& stream : arena.streams_) lanes_.close_captured(*stream.lane);
     arena.streams_.clear();
-    return !arena.has_handle() && arena.eager.reserved() == 0 && arena.graphs.reserved() == 0;
-  });
+    if (arena.is_unused()) remove(arena);
+  }
+}
+
+void Arenas::remove_unused() noexcept {
+  for (auto next = arenas_.begin(); next != arenas_.end() && !next->has_handle();) {
+    ArenaState& arena = *next++;
+    if (arena.is_unused()) remove(arena);
+  }
 }
 
 }  // namespace memlane::detail

@@ -1,6 +1,7 @@
 // Arenas, and the graph captures that take their memory from them.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <list>
 #include <memory>
@@ -20,11 +21,11 @@ class ArenaState {
 
   /// Whether a graph that may use `graphs` still exists, as of the last sweep.
   [[nodiscard]] bool has_graphs() const noexcept { return !captures_.empty(); }
-  [[nodiscard]] bool has_handle() const noexcept { return !handle.expired(); }
+  /// As of the last sweep.
+  [[nodiscard]] bool has_handle() const noexcept { return has_handle_; }
 
   Space eager;   ///< For streams that are not capturing.
   Space graphs;  ///< For captures alone: a graph uses its memory again at every launch.
-  std::weak_ptr<const void> handle;
   std::set<ScopeId> graph_scopes;  ///< Of all that was ever allocated from `graphs`.
 
  private:
@@ -41,37 +42,84 @@ class ArenaState {
     Lane* lane = nullptr;
   };
 
+  [[nodiscard]] std::size_t reserved() const noexcept {
+    return eager.reserved() + graphs.reserved();
+  }
+  [[nodiscard]] bool is_unused() const noexcept {
+    return !has_handle_ && !has_graphs() && reserved() == 0;
+  }
+
+  std::list<ArenaState>::iterator position_;
+  bool has_handle_ = false;
+  bool is_due_ = false;  // For the sweep under way.
+  ArenaState* next_due_ = nullptr;
   std::vector<Capture> captures_;
   // Their work is pending until every capture's graph is gone.
   std::vector<CapturedStream> streams_;
 };
 
-/// Every call needs the pool's lock.
+/// Every call needs the pool's lock. Only `all` and `remove_unused` take longer with more arenas.
 class Arenas {
  public:
   Arenas(Ledger& ledger, Backing backing, Lanes& lanes) noexcept
       : ledger_(ledger), backing_(backing), lanes_(lanes) {}
 
-  /// An arena with no handle and no graph goes at the first sweep that finds it empty.
-  [[nodiscard]] ArenaState& create() { return arenas_.emplace_back(ledger_, backing_); }
+  /// An arena with no handle and no graph goes once it is found empty.
+  [[nodiscard]] ArenaState& create();
+  /// The handle may be dropped on any thread, with no lock, and even after the pool.
+  [[nodiscard]] std::shared_ptr<ArenaState> create_with_handle();
 
   /// Gives a caller whose stream is capturing its lane and arena. A capture that is new to the pool
   /// joins `wanted`, or else gets an arena of its own. `stream_key` tells its streams apart.
   void join(Caller& caller, Backend& backend, std::uint64_t stream_key, ArenaState* wanted);
 
-  /// Ends the work of the arenas whose graphs are all gone.
+  /// Notes the handles that were dropped, and ends the work of the arenas whose graphs are all
+  /// gone.
   void sweep() noexcept;
+  void remove_unused() noexcept;
+
+  /// Has `release` return memory of the arenas that have no handle. They take turns, the latest to
+  /// lose its handle first, until a few of them have returned nothing.
+  template <typename Release>
+  void visit_ownerless(Release release) {
+    for (std::size_t left = ownerless_, misses = 0; left != 0 && misses != kMostMisses; --left) {
+      turn_ = whose_turn();
+      ArenaState& arena = *turn_++;
+      const std::size_t before = arena.reserved();
+      release(arena);
+      if (arena.is_unused()) {
+        remove(arena);
+      } else if (arena.reserved() == before) {
+        ++misses;
+      }
+    }
+  }
 
   [[nodiscard]] const std::list<ArenaState>& all() const noexcept { return arenas_; }
 
  private:
+  using Position = std::list<ArenaState>::iterator;
+  class DroppedHandles;
+
+  /// More than most programs have arenas without a handle, and few enough to cost microseconds.
+  static constexpr std::size_t kMostMisses = 32;
+
+  [[nodiscard]] Position whose_turn() noexcept {
+    return turn_ == arenas_.end() || turn_->has_handle() ? arenas_.begin() : turn_;
+  }
+  /// Moves an arena from the back of the list to those that have no handle.
+  void disown(ArenaState& arena) noexcept;
+  void remove(ArenaState& arena) noexcept;
   [[nodiscard]] Lane& lane_for(ArenaState& arena, std::uint64_t capture, std::uint64_t stream_key);
   static void hand_on_freed_blocks(ArenaState& arena);
 
   Ledger& ledger_;
   Backing backing_;
   Lanes& lanes_;
-  std::list<ArenaState> arenas_;
+  std::list<ArenaState> arenas_;  // Those with no handle come first.
+  std::size_t ownerless_ = 0;
+  Position turn_ = arenas_.end();
+  std::shared_ptr<DroppedHandles> dropped_;  // Null before the first handle.
   std::unordered_map<std::uint64_t, ArenaState*> by_capture_;
 };
 

@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <mutex>
 
+#include "device/address_space.hpp"
 #include "device/message.hpp"
 #include "origin/site.hpp"
 #include "pool/pool_core.hpp"
@@ -92,6 +93,20 @@ OutOfMemory Inventory::out_of_memory(std::size_t bytes, std::size_t alignment) {
   if (traits.bounded) {
     figures.outside_bytes =
         traits.capacity - std::min(traits.capacity, figures.free_bytes + figures.reserved_bytes);
+  }
+
+  const std::string shortage =
+      bytes <= figures.largest_request_bytes
+          ? find_address_shortage(pool_.stock_.ledger.source(), traits, bytes)
+          : "";
+  if (traits.takes_addresses) {
+    figures.largest_request_bytes = std::min(figures.largest_request_bytes, largest_addressable());
+  }
+  if (!shortage.empty()) {
+    if (bytes <= figures.largest_request_bytes) figures.largest_request_bytes = 0;
+    return {"allocate: out of addresses on " + pool_.describe() + ": requested " +
+                describe_bytes(bytes) + ", but " + shortage + ".",
+            figures};
   }
 
   const std::string aligned =

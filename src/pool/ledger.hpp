@@ -24,6 +24,8 @@ class Ledger {
     ++driver_calls;
     return source_;
   }
+  /// For a call that is not counted. It needs no lock.
+  [[nodiscard]] MemorySource& source() const noexcept { return source_; }
   [[nodiscard]] std::size_t available() const { return source_.available(); }
 
   const MemoryTraits traits;

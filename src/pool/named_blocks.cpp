@@ -12,11 +12,13 @@ void* allocate_named(const Pool& pool, std::size_t bytes, const Stream& stream,
 
 std::size_t capacity_of(const Pool& pool) noexcept { return PoolCore::of(pool).capacity(); }
 
-void* allocate_growing(const Pool& pool, std::size_t bytes, std::size_t most,
-                       const std::string& name) {
+GrowingBlock allocate_growing(const Pool& pool, std::size_t bytes, std::optional<std::size_t> most,
+                              const std::string& name) {
   return PoolCore::of(pool).allocate_growing(bytes, most,
                                              {.scope = current_origin().scope, .name = &name});
 }
+
+void release_dropped(const Pool& pool) noexcept { PoolCore::of(pool).release_dropped(); }
 
 void resize_block(const Pool& pool, void* pointer, std::size_t bytes, std::size_t keep_bytes,
                   const std::function<void()>& finish_work) {

@@ -3,6 +3,8 @@
 
 #include <cstddef>
 #include <functional>
+#include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -14,10 +16,18 @@ namespace memlane::detail {
 [[nodiscard]] void* allocate_named(const Pool& pool, std::size_t bytes, const Stream& stream,
                                    std::size_t alignment, const std::string& name);
 
+struct GrowingBlock {
+  void* pointer;
+  std::size_t max_bytes;
+  std::shared_ptr<const void> arena;  ///< To be kept until the block is freed.
+};
+
 // For growing blocks; `PoolCore` has the contracts.
 [[nodiscard]] std::size_t capacity_of(const Pool& pool) noexcept;
-[[nodiscard]] void* allocate_growing(const Pool& pool, std::size_t bytes, std::size_t most,
-                                     const std::string& name);
+[[nodiscard]] GrowingBlock allocate_growing(const Pool& pool, std::size_t bytes,
+                                            std::optional<std::size_t> most,
+                                            const std::string& name);
+void release_dropped(const Pool& pool) noexcept;
 void resize_block(const Pool& pool, void* pointer, std::size_t bytes, std::size_t keep_bytes,
                   const std::function<void()>& finish_work);
 

@@ -35,27 +35,31 @@ PageTable::~PageTable() {
     }
   }
   while (!pages_.empty()) release(*pages_.back());
-  remove_regions();
+  while (!regions_.empty()) remove_region(*regions_.back());
 }
 
 Region& PageTable::add_region(std::size_t needed, std::size_t wanted) {
   regions_.reserve(regions_.size() + 1);
   auto region = std::make_unique<Region>();
-  needed = align_up(needed, page_bytes_);
-  for (std::size_t size = std::max(needed, wanted); region->base == 0; size /= 2) {
-    region->size = std::max(needed, align_up(size, page_bytes_));
-    try {
-      region->base = ledger_.call().reserve(region->size, page_bytes_);
-    } catch (const OutOfMemory&) {
-      if (region->size == needed) throw;
-    }
-  }
+  const AddressGrant grant = take_addresses(
+      ledger_.call(), ledger_.traits,
+      {use_, page_bytes_, align_up(needed, page_bytes_), wanted, pages_.size() * page_bytes_});
+  region->base = grant.base;
+  region->size = grant.size;
   return *regions_.emplace_back(std::move(region));
 }
 
-void PageTable::remove_regions() noexcept {
-  for (const auto& region : regions_) ledger_.call().unreserve(region->base, region->size);
-  regions_.clear();
+bool PageTable::clear_region(Region& region, const Order& order) noexcept {
+  for (std::size_t slot = 0; slot < region.slots.size(); ++slot) {
+    if (region.page_at(slot) == nullptr) continue;
+    if (!order.is_over(region.slots[slot].last_use) || !unmap_stale({&region, slot})) return false;
+  }
+  return true;
+}
+
+void PageTable::remove_region(const Region& region) noexcept {
+  return_addresses(ledger_.call(), ledger_.traits, use_, {region.base, region.size});
+  std::erase_if(regions_, [&](const auto& each) { return each.get() == &region; });
 }
 
 void PageTable::map_missing(Region& region, std::size_t first, std::vector<Page*>& pages,

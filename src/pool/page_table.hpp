@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "device/address_budget.hpp"
 #include "pool/ledger.hpp"
 #include "pool/order.hpp"
 #include "pool/region.hpp"
@@ -16,8 +17,8 @@ namespace memlane::detail {
 /// Knows which page is behind each slot, and nothing of blocks.
 class PageTable {
  public:
-  PageTable(Ledger& ledger, std::size_t page_bytes) noexcept
-      : ledger_(ledger), page_bytes_(page_bytes) {}
+  PageTable(Ledger& ledger, std::size_t page_bytes, AddressUse use) noexcept
+      : ledger_(ledger), page_bytes_(page_bytes), use_(use) {}
   ~PageTable();
   PageTable(const PageTable&) = delete;
   PageTable& operator=(const PageTable&) = delete;
@@ -30,10 +31,12 @@ class PageTable {
   }
   [[nodiscard]] Address home_of(const Page& page) const noexcept { return address_of(page.home); }
 
-  /// Reserves `wanted` bytes of addresses, or failing that as few as `needed`.
+  /// Reserves `wanted` bytes of addresses, or if the process is short of them as few as `needed`.
   Region& add_region(std::size_t needed, std::size_t wanted);
-  /// The table has no pages.
-  void remove_regions() noexcept;
+  /// Unmaps the slots of a region in which no page is at home. False if one stays.
+  [[nodiscard]] bool clear_region(Region& region, const Order& order) noexcept;
+  /// Nothing is mapped in it.
+  void remove_region(const Region& region) noexcept;
 
   /// Maps a page at each slot from `first` on whose entry in `pages` is null, and fills in that
   /// entry: the `spare` pages first, then new ones. Stale slots among them are unmapped, so their
@@ -73,6 +76,7 @@ class PageTable {
 
   Ledger& ledger_;
   std::size_t page_bytes_;
+  AddressUse use_;
   std::vector<std::unique_ptr<Region>> regions_;
   std::vector<std::unique_ptr<Page>> pages_;
   std::size_t stale_count_ = 0;

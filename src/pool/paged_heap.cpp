@@ -4,14 +4,24 @@
 #include <new>
 
 namespace memlane::detail {
+namespace {
 
-PagedHeap::PagedHeap(Ledger& ledger, std::size_t page_bytes, std::size_t region_bytes, bool movable)
+bool holds_no_block(const Region& region) noexcept {
+  const Block* block = region.first;
+  while (block != nullptr && block->state != BlockState::taken) block = block->after;
+  return block == nullptr;
+}
+
+}  // namespace
+
+PagedHeap::PagedHeap(Ledger& ledger, std::size_t page_bytes, std::size_t region_bytes, bool movable,
+                     AddressUse use)
     : Heap(ledger, page_bytes),
       region_bytes_(region_bytes),
       mobility_(!movable                 ? Mobility::fixed
                 : ledger.traits.aliasing ? Mobility::at_once
                                          : Mobility::when_over),
-      table_(ledger, page_bytes) {}
+      table_(ledger, page_bytes, use) {}
 
 PagedHeap::~PagedHeap() {
   drop_absent(absent_);
@@ -24,17 +34,42 @@ Plan PagedHeap::plan(Extent extent, std::size_t room, const Order& order, Patien
     if (const auto window = placement_.choose(extent, room / page_bytes_, order)) {
       return {extent, window, window->growth * page_bytes_, window->missing * page_bytes_};
     }
-    add_region(extent);
+    // Only pages that may move may go unasked: a graph can use the idle ones of its heap again.
+    if (mobility_ != Mobility::fixed && are_addresses_rationed(ledger_.traits)) {
+      release_unused_regions(order);
+    }
+    add_region(extent.padded());
   }
 }
 
-void PagedHeap::add_region(Extent extent) {
+void PagedHeap::add_region(std::size_t needed) {
   ranges_.reserve(1, nullptr);
   const auto& regions = table_.regions();
   const std::size_t wanted = regions.empty() ? region_bytes_ : 2 * regions.back()->size;
-  Region& region = table_.add_region(extent.padded(), std::min(wanted, SizeIndex::kSizeBound / 2));
+  Region& region = table_.add_region(needed, std::min(wanted, SizeIndex::kSizeBound / 2));
   region.heap = this;
   ranges_.put_gap(ranges_.add_region(region));
+}
+
+void PagedHeap::release_unused_regions(const Order& order) {
+  collect(order);
+  placement_.survey(page_bytes_, Mobility::when_over, order, Patience::none);
+  leaving_ = placement_.highest_pages(SIZE_MAX);
+  for (const auto& region : table_.regions()) {
+    if (holds_no_block(*region)) continue;
+    std::erase_if(leaving_, [&](const Page* page) { return page->home.region == region.get(); });
+  }
+  release_leaving(order);
+}
+
+void PagedHeap::remove_empty_regions(const Order& order) noexcept {
+  for (std::size_t index = table_.regions().size(); index-- > 0;) {
+    Region& region = *table_.regions()[index];
+    const bool is_one_gap = region.first->state == BlockState::gap && region.first->is_alone();
+    if (!is_one_gap || !table_.clear_region(region, order)) continue;
+    ranges_.remove_region(region);
+    table_.remove_region(region);
+  }
 }
 
 Block* PagedHeap::commit(const Plan& plan, Allowance allowance, Order& order) {
@@ -201,13 +236,12 @@ void PagedHeap::release_leaving(const Order& order) {
   for (Page* page : leaving_) table_.release(*page);
   drop_absent(absent * page_bytes_);
   drop_reserved((leaving_.size() - absent) * page_bytes_);
-  if (reserved() != 0) return;
-  for (const auto& region : table_.regions()) ranges_.remove_region(*region);
-  table_.remove_regions();
+  // An empty region is a place for moved pages to stay mapped, unless addresses are rationed.
+  if (reserved() == 0 || are_addresses_rationed(ledger_.traits)) remove_empty_regions(order);
 }
 
 Block& PagedHeap::grow(Block* block, std::size_t size) {
-  if (table_.regions().empty()) add_region({region_bytes_});
+  if (table_.regions().empty()) add_region(std::max(size, least_region_bytes_));
   Region& region = *table_.regions().front();
   Block& next = block != nullptr ? *block->after : *region.first;
   const std::size_t first_slot = placement_.slot_of(region, next.address);

@@ -14,8 +14,10 @@ namespace memlane::detail {
 /// costs no driver call; so a program's layouts repeat, and find the mappings made for them before.
 class PagedHeap final : public Heap {
  public:
-  /// The first region has `region_bytes` of addresses, and each later one twice the last.
-  PagedHeap(Ledger& ledger, std::size_t page_bytes, std::size_t region_bytes, bool movable);
+  /// The first region has `region_bytes` of addresses, and each later one twice the last. If the
+  /// process is short of addresses, they are in proportion to the heap's pages instead.
+  PagedHeap(Ledger& ledger, std::size_t page_bytes, std::size_t region_bytes, bool movable,
+            AddressUse use = AddressUse::heap);
   ~PagedHeap() override;
 
   Plan plan(Extent extent, std::size_t room, const Order& order, Patience patience) override;
@@ -23,6 +25,8 @@ class PagedHeap final : public Heap {
   void release_idle(std::size_t bytes, const Order& order) override;
 
   // For a heap that holds one block, at the start of one region. Sizes are whole pages, not zero.
+  /// Has the region take all of `region_bytes`, however short of addresses the process is.
+  void require_whole_region() noexcept { least_region_bytes_ = region_bytes_; }
   /// Makes the block if it is null. A failure changes nothing.
   [[nodiscard]] Block& grow(Block* block, std::size_t size);
   /// No work uses the part that goes.
@@ -45,7 +49,11 @@ class PagedHeap final : public Heap {
   };
 
   void send_back(Block& block, Address begin, Address end) noexcept override;
-  void add_region(Extent extent);
+  void add_region(std::size_t needed);
+  /// Gives back the regions that hold no block, with their idle pages.
+  void release_unused_regions(const Order& order);
+  /// Gives back those in which no page is at home.
+  void remove_empty_regions(const Order& order) noexcept;
   /// The window's pages that no other block can lie on. One under a paused block must get no alias.
   [[nodiscard]] std::span<Page* const> without_shared_ends(const Window& window,
                                                            Extent extent) const noexcept;
@@ -61,6 +69,7 @@ class PagedHeap final : public Heap {
   void drop_absent(std::size_t bytes) noexcept;
 
   std::size_t region_bytes_;
+  std::size_t least_region_bytes_ = 0;
   Mobility mobility_;
   PageTable table_;
   std::size_t absent_ = 0;

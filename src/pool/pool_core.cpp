@@ -57,11 +57,8 @@ std::size_t PoolCore::trim(std::size_t keep_bytes, bool with_spill) {
 }
 
 std::shared_ptr<ArenaState> PoolCore::create_arena() {
-  const auto handle = std::make_shared<char>();
   const Guard guard(*this, "create_arena");
-  ArenaState& arena = stock_.arenas.create();
-  arena.handle = handle;
-  return {handle, &arena};
+  return stock_.arenas.create_with_handle();
 }
 
 std::size_t PoolCore::reserved_by(const ArenaState& arena) {

@@ -25,6 +25,7 @@
 #include "pool/guard/sentry.hpp"
 #include "pool/inventory.hpp"
 #include "pool/live_gauge.hpp"
+#include "pool/named_blocks.hpp"
 #include "pool/pauses.hpp"
 #include "pool/stock.hpp"
 
@@ -73,7 +74,10 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   /// The most that any block can have.
   [[nodiscard]] std::size_t capacity() const noexcept { return stock_.ledger.traits.capacity; }
   /// A block with no pending work, and addresses to grow to `most` bytes. It is freed as any other.
-  [[nodiscard]] void* allocate_growing(std::size_t bytes, std::size_t most, const Origin& given);
+  [[nodiscard]] GrowingBlock allocate_growing(std::size_t bytes, std::optional<std::size_t> most,
+                                              const Origin& given);
+  /// Returns the pages and addresses of growing blocks that are gone, if their work is over.
+  void release_dropped() noexcept;
   /// Keeps the pages of the first `keep_bytes` too. `finish_work` is called before any page goes,
   /// and waits for the work that `record_use` was not told of. Calls on one block do not overlap.
   void resize(void* pointer, std::size_t bytes, std::size_t keep_bytes,

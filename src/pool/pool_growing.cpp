@@ -1,8 +1,10 @@
-// Blocks that grow and shrink in place. Each is alone in a heap of an arena that has no handle.
+// Blocks that grow and shrink in place. Each is alone in a heap, in an arena of its own.
 #include <algorithm>
 #include <stdexcept>
 #include <utility>
 
+#include "device/address_space.hpp"
+#include "device/message.hpp"
 #include "origin/site.hpp"
 #include "pool/pool_core.hpp"
 #include "pool/residency.hpp"
@@ -16,23 +18,54 @@ std::size_t whole_pages(const Heap& heap, std::size_t bytes) noexcept {
   return align_up(std::max<std::size_t>(bytes, 1), heap.page_bytes());
 }
 
+/// Throws if it was the addresses for `most` bytes that a new block lacked, and not memory.
+void blame_addresses(const Ledger& ledger, std::size_t most, const OutOfMemory::Figures& figures) {
+  const std::string shortage = find_address_shortage(ledger.source(), ledger.traits, most);
+  if (shortage.empty()) return;
+  throw OutOfMemory("out of addresses for a max_bytes of " + describe_bytes(most) + ": " + shortage,
+                    figures);
+}
+
 }  // namespace
 
-void* PoolCore::allocate_growing(std::size_t bytes, std::size_t most, const Origin& given) {
+GrowingBlock PoolCore::allocate_growing(std::size_t bytes, std::optional<std::size_t> most,
+                                        const Origin& given) {
   if (!stock_.ledger.traits.virtual_memory) {
     throw std::invalid_argument("the pool on " + describe() + " has no pages to grow by");
   }
-  const std::shared_ptr<ArenaState> arena = create_arena();
+  release_dropped();
+  std::shared_ptr<ArenaState> arena = create_arena();
   Origin origin = given;
   if (is_watching(Watcher::call_sites)) origin.site = find_site();
   require_capacity(bytes, origin);
   PagedHeap& heap = [&]() -> PagedHeap& {
     const Guard guard(*this);
-    return arena->eager.open_growing_heap(bytes, std::min(most, capacity()), stock_.limit);
+    return arena->eager.open_growing_heap(bytes, most, stock_.limit);
   }();
-  void* pointer = grow({bytes, {whole_pages(heap, bytes)}, arena->eager, false, origin, &heap});
+  void* pointer = nullptr;
+  try {
+    pointer = grow({bytes, {whole_pages(heap, bytes)}, arena->eager, false, origin, &heap});
+  } catch (const OutOfMemory& error) {
+    if (most) blame_addresses(stock_.ledger, std::min(*most, capacity()), error.figures());
+    throw;
+  }
   note_size(reinterpret_cast<Address>(pointer), bytes, origin, true);
-  return pointer;
+  // The region stays as it is while the block lives.
+  const std::size_t addresses = heap.table().regions().front()->size;
+  return {pointer, most.value_or(std::min(addresses, capacity())), std::move(arena)};
+}
+
+void PoolCore::release_dropped() noexcept {
+  if (backend_.is_lost()) return;
+  try {
+    const Guard guard(*this);
+    const Order order = stock_.begin_search();
+    stock_.arenas.visit_ownerless([&](const ArenaState& arena) {
+      arena.eager.for_each_heap([&](Heap& heap) { heap.release_idle(heap.reserved(), order); });
+    });
+  } catch (const std::exception&) {
+    // What is left goes with a later call, or a trim.
+  }
 }
 
 void PoolCore::resize(void* pointer, std::size_t bytes, std::size_t keep_bytes,

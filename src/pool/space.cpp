@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "device/address_budget.hpp"
 #include "pool/chunk_heap.hpp"
 #include "pool/paged_heap.hpp"
 
@@ -16,7 +17,7 @@ constexpr std::size_t kCoarseFrom = 32 * kCoarsePage;
 constexpr std::size_t kBlocksForeseen = 8;
 /// Under a limit, a partly used page can make a request fail, so pages are smaller still.
 constexpr std::size_t kPagesPerLimit = 512;
-/// Addresses are nearly free, and every spare one is a place where a moved page can stay mapped.
+/// Every spare address is a place where a moved page can stay mapped.
 constexpr std::size_t kAddressesPerByte = 4;
 constexpr std::size_t kPagesPerRegion = 2048;
 /// A growing block's first size is the only hint of how large its steps will be.
@@ -39,14 +40,16 @@ Heap& Space::choose_large_heap(std::size_t size, std::optional<std::size_t> limi
   return *large_heap_;
 }
 
-PagedHeap& Space::open_growing_heap(std::size_t size, std::size_t most,
+PagedHeap& Space::open_growing_heap(std::size_t size, std::optional<std::size_t> most,
                                     std::optional<std::size_t> limit) {
   const std::size_t wanted =
       std::min({size / kPagesPerFirstSize, limit.value_or(SIZE_MAX) / kPagesPerLimit, kCoarsePage});
   const std::size_t page = std::max(ledger_.traits.granularity, std::bit_floor(wanted));
-  auto made =
-      std::make_unique<PagedHeap>(ledger_, page, align_up(std::max(most, page), page), false);
+  const std::size_t addresses = std::min(most.value_or(SIZE_MAX), ledger_.traits.capacity);
+  auto made = std::make_unique<PagedHeap>(ledger_, page, align_up(std::max(addresses, page), page),
+                                          false, AddressUse::growing);
   PagedHeap& growing = *made;
+  if (most) growing.require_whole_region();
   heaps_[kCoarse] = std::move(made);
   return growing;
 }
@@ -71,7 +74,9 @@ Heap& Space::heap(std::size_t which) {
     return *heap;
   }
   const MemoryTraits& traits = ledger_.traits;
-  const std::size_t page = std::max(traits.granularity, which == kCoarse ? coarse_page_ : 0);
+  // A block with a region to itself shares no page, so a large one would be largely wasted.
+  const bool has_large_pages = which == kCoarse && !are_addresses_scarce(traits);
+  const std::size_t page = std::max(traits.granularity, has_large_pages ? coarse_page_ : 0);
   const std::size_t addresses =
       which == kCoarse && movable_ ? traits.capacity * kAddressesPerByte : page * kPagesPerRegion;
   heap = std::make_unique<PagedHeap>(ledger_, page, addresses, movable_);

@@ -28,7 +28,8 @@ class Space {
   /// The heap for a large block that `large_heap` does not have ready.
   [[nodiscard]] Heap& choose_large_heap(std::size_t size, std::optional<std::size_t> limit);
   /// Gives a new space its only heap, for a block that starts at `size` and grows up to `most`.
-  [[nodiscard]] PagedHeap& open_growing_heap(std::size_t size, std::size_t most,
+  /// With no `most`, it gets as much of the device's size as the process can spare addresses for.
+  [[nodiscard]] PagedHeap& open_growing_heap(std::size_t size, std::optional<std::size_t> most,
                                              std::optional<std::size_t> limit);
   /// Null if that would be the coarse heap, and it has not been needed yet.
   [[nodiscard]] Heap* other_heap(const Heap& one) {

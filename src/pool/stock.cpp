@@ -119,11 +119,6 @@ Block* Stock::place(Search& search, Heap& heap, Patience patience, bool past_bud
 }
 
 Block* Stock::grow(PagedHeap& heap, Block* block, std::size_t size, const Order& order) {
-  // Each block that has grown and gone holds many addresses, and pages that serve no one.
-  for (const ArenaState& arena : arenas.all()) {
-    if (block != nullptr || arena.has_handle()) continue;
-    arena.eager.for_each_heap([&](Heap& each) { each.release_idle(each.reserved(), order); });
-  }
   const std::size_t growth = size - std::min(size, heap.reserved());
   std::size_t ceiling = limit.value_or(SIZE_MAX);
   if (ledger.traits.bounded && growth >= kAskFirstFrom) {
@@ -152,7 +147,7 @@ std::size_t Stock::room_under(std::size_t bound) const noexcept {
 void Stock::trim(std::size_t keep_bytes, const Order& order) {
   take_back_all_segments(order);
   release_down_to(keep_bytes, order, Effort::utmost, nullptr);
-  arenas.sweep();
+  arenas.remove_unused();
 }
 
 void Stock::release_down_to(std::size_t keep_bytes, const Order& order, Effort effort,
@@ -162,10 +157,14 @@ void Stock::release_down_to(std::size_t keep_bytes, const Order& order, Effort e
       heap.release_idle(ledger.reserved - keep_bytes, order);
     }
   };
-  for (const ArenaState& arena : arenas.all()) {
-    if (arena.has_handle() && effort == Effort::ordinary) continue;
+  const auto release_arena = [&](const ArenaState& arena) {
     arena.eager.for_each_heap(release);
     if (!arena.has_graphs()) arena.graphs.for_each_heap(release);
+  };
+  if (effort == Effort::ordinary) {
+    arenas.visit_ownerless(release_arena);
+  } else {
+    std::ranges::for_each(arenas.all(), release_arena);
   }
   main.for_each_heap(release);
 }

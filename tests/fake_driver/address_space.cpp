@@ -1,14 +1,17 @@
 #include "fake_driver/address_space.hpp"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 
+#include "device/address_space.hpp"
 #include "device/message.hpp"
 
 namespace memlane::testing::fake {
 namespace {
 
 // Linux puts nothing of a program here, with or without a sanitizer.
-constexpr Span kDeviceAddresses{0x2000'0000'0000, std::size_t{48} << 40};
+constexpr Span kDeviceAddresses{0x1100'0000'0000, std::size_t{63} << 40};
 
 /// The last entry that starts at or before `address`.
 template <typename Map>
@@ -22,6 +25,12 @@ bool is_open_to(const Mapping& mapping, const Gpu* user) {
   // Peer access does not cover pages, which are opened to each device by name.
   if (core().settings.peer_access && mapping.storage->origin() == Origin::device_chunk) return true;
   return mapping.access.test(static_cast<std::size_t>(index_of(*user)));
+}
+
+std::shared_ptr<void> take_host_addresses(std::size_t bytes) {
+  void* start = mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  require(start != MAP_FAILED, CUDA_ERROR_OUT_OF_MEMORY);
+  return {start, [bytes](void* pointer) { munmap(pointer, bytes); }};
 }
 
 }  // namespace
@@ -45,7 +54,8 @@ CUdeviceptr take_range(Range range, std::size_t alignment) {
     address = std::max(address, align(start + taken.bytes));
   }
   require(address + range.bytes <= kDeviceAddresses.end(), CUDA_ERROR_OUT_OF_MEMORY);
-  address_space().ranges.emplace(address, range);
+  if (detail::address_limit()) range.host_addresses = take_host_addresses(range.bytes);
+  address_space().ranges.emplace(address, std::move(range));
   return address;
 }
 

@@ -31,6 +31,8 @@ struct Mapping {
 struct Range {
   std::size_t bytes = 0;
   bool is_chunk = false;
+  /// As many of the host's, while `ulimit -v` is in force: the driver's addresses count against it.
+  std::shared_ptr<void> host_addresses = nullptr;
 };
 
 struct AddressSpace {

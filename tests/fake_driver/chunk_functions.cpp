@@ -58,7 +58,7 @@ void free_chunk(CUdeviceptr address, std::initializer_list<Origin> origins) {
 void get_info(std::size_t* free, std::size_t* total) {
   const Gpu& gpu = current_gpu();
   require_healthy(gpu);
-  *free = gpu.capacity - std::min(gpu.capacity, gpu.used);
+  *free = gpu.capacity - std::min(gpu.capacity, gpu.used + core().settings.file_cache.value_or(0));
   *total = gpu.capacity;
 }
 

@@ -77,6 +77,21 @@ void set_pageable_access(bool supported) {
   core().settings.pageable_access = supported;
 }
 
+void set_connected(bool connected) {
+  const auto guard = lock();
+  core().settings.connected = connected;
+}
+
+void set_rdma_works(bool works) {
+  const auto guard = lock();
+  core().settings.rdma_works = works;
+}
+
+void set_integrated(std::size_t file_cache) {
+  const auto guard = lock();
+  core().settings.file_cache = file_cache;
+}
+
 void set_deinitialized(bool deinitialized) {
   const auto guard = lock();
   core().settings.deinitialized = deinitialized;

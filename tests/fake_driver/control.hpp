@@ -48,6 +48,13 @@ void set_peer_access(bool enabled);
 /// Whether the devices reach pageable memory through the host's page tables. The library asks only
 /// once, so call it first thing in a `Program`; once the driver has started it is a violation.
 void set_pageable_access(bool supported);
+/// Whether a device can be given access to the other's memory at all.
+void set_connected(bool connected);
+/// If not, the devices still offer RDMA, but a page that has it cannot be given access, as under
+/// WSL2.
+void set_rdma_works(bool works);
+/// Makes the devices integrated. `cuMemGetInfo` then leaves out `file_cache` bytes that can be had.
+void set_integrated(std::size_t file_cache);
 /// Makes every call answer `CUDA_ERROR_DEINITIALIZED`, as during the driver's shutdown.
 void set_deinitialized(bool deinitialized);
 /// How long queued work lies untouched unless the host waits for something.

@@ -22,6 +22,9 @@ struct Settings {
   bool virtual_memory = true;
   bool peer_access = false;
   bool pageable_access = false;
+  bool connected = true;
+  bool rdma_works = true;
+  std::optional<std::size_t> file_cache;  ///< Set for integrated devices.
   bool deinitialized = false;
   /// Long enough for the caller to make many more calls first.
   std::chrono::microseconds lag{500};

@@ -87,6 +87,7 @@ void get_attribute(int* value, CUdevice_attribute attribute, CUdevice device) {
     case CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES:
       *value = core().settings.pageable_access ? 1 : 0;
       return;
+    case CU_DEVICE_ATTRIBUTE_INTEGRATED: *value = core().settings.file_cache ? 1 : 0; return;
     case CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED:
     case CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED:
     case CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM:
@@ -97,7 +98,7 @@ void get_attribute(int* value, CUdevice_attribute attribute, CUdevice device) {
 }
 
 void can_access_peer(int* can, CUdevice device, CUdevice peer) {
-  *can = &gpu_at(device) != &gpu_at(peer) ? 1 : 0;
+  *can = &gpu_at(device) != &gpu_at(peer) && core().settings.connected ? 1 : 0;
 }
 
 void retain_primary_context(CUcontext* context, CUdevice device) {

@@ -101,6 +101,7 @@ void create(CUmemGenericAllocationHandle* handle, std::size_t bytes,
   Gpu& gpu = is_on_host ? current_gpu() : gpu_at_location(properties->location);
   require_healthy(gpu);
   auto page = std::make_shared<Storage>(Origin::page, gpu, bytes, !is_on_host);
+  page->is_rdma_capable = properties->allocFlags.gpuDirectRDMACapable != 0;
   *handle = page->id();
   address_space().pages.emplace(*handle, std::move(page));
 }
@@ -135,8 +136,12 @@ void unmap(CUdeviceptr address, std::size_t bytes) {
 void set_access(CUdeviceptr address, std::size_t bytes, const CUmemAccessDesc* grants,
                 std::size_t count) {
   for (const CUdeviceptr start : whole_mappings({address, bytes})) {
+    const Storage& page = *address_space().mappings.at(start).storage;
+    require(core().settings.rdma_works || !page.is_rdma_capable, CUDA_ERROR_UNKNOWN);
     for (const CUmemAccessDesc& grant : std::span(grants, count)) {
       if (is_host_node(grant.location)) continue;
+      require(core().settings.connected || &gpu_at_location(grant.location) == page.gpu(),
+              CUDA_ERROR_INVALID_DEVICE);
       address_space().mappings.at(start).access.set(
           static_cast<std::size_t>(index_of(gpu_at_location(grant.location))),
           grant.flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE);

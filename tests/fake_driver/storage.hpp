@@ -28,6 +28,8 @@ class Storage {
   /// Null for host memory.
   [[nodiscard]] const Gpu* gpu() const { return gpu_; }
 
+  bool is_rdma_capable = false;
+
   void fill(std::size_t offset, std::uint8_t value, std::size_t bytes);
   void write(std::size_t offset, const std::uint8_t* from, std::size_t bytes);
   void read(std::size_t offset, std::uint8_t* to, std::size_t bytes);

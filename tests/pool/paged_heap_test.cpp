@@ -263,7 +263,7 @@ TEST_P(PagedHeapTest, RandomOperationsAndFailuresKeepEveryInvariant) {
 }
 
 TEST_P(PagedHeapTest, StaleSlotsAreBoundedOnceTheirWorkIsOver) {
-  PageTable table(ledger_, kPage);
+  PageTable table(ledger_, kPage, AddressUse::heap);
   Region& region = table.add_region(1000 * kPage, 0);
   std::vector<Page*> spare;
   const auto move_page_to = [&](std::size_t slot) {

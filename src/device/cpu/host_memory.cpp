@@ -11,6 +11,7 @@
 
 #include "device/cpu/host_memory_info.hpp"
 #include "device/cpu/shadow.hpp"
+#include "device/cpu/sparse_ranges.hpp"
 #include "device/message.hpp"
 
 namespace memlane::detail {
@@ -38,10 +39,23 @@ Address map_anywhere(std::size_t bytes, int protection, int flags) {
   return reinterpret_cast<Address>(pointer);
 }
 
+/// Never replaces a mapping.
+void map_exactly(Address address, std::size_t bytes) {
+  void* pointer = mmap(pointer_to(address), bytes, PROT_READ | PROT_WRITE,
+                       kReservationFlags | MAP_FIXED_NOREPLACE, -1, 0);
+  if (pointer == pointer_to(address)) return;
+  if (pointer == MAP_FAILED) fail("mmap", bytes, errno);
+  munmap(pointer, bytes);  // Linux before 4.17 takes the address for a hint.
+  fail("mmap", bytes, EEXIST);
+}
+
 class HostMemory final : public MemorySource {
  public:
   [[nodiscard]] MemoryTraits traits() const override {
-    return {.virtual_memory = true, .capacity = host_memory_info().total};
+    return {.virtual_memory = true,
+            .capacity = host_memory_info().total,
+            .takes_addresses = true,
+            .sparse_addresses = true};
   }
 
   [[nodiscard]] std::size_t available() const override { return host_memory_info().free; }
@@ -71,7 +85,12 @@ class HostMemory final : public MemorySource {
     return start;
   }
 
+  Address reserve_sparse(std::size_t bytes, std::size_t alignment) override {
+    return take_sparse_range(bytes, alignment);
+  }
+
   void unreserve(Address address, std::size_t bytes) noexcept override {
+    if (return_sparse_range(address)) return;
     allow_access(address, bytes);
     munmap(pointer_to(address), bytes);
   }
@@ -81,7 +100,9 @@ class HostMemory final : public MemorySource {
   void release_page(PageHandle /*page*/) noexcept override {}
 
   void map(Address address, std::size_t bytes, PageHandle /*page*/) override {
-    if (mprotect(pointer_to(address), bytes, PROT_READ | PROT_WRITE) != 0) {
+    if (is_in_sparse_range(address)) {
+      map_exactly(address, bytes);
+    } else if (mprotect(pointer_to(address), bytes, PROT_READ | PROT_WRITE) != 0) {
       fail("mprotect", bytes, errno);
     }
     if (bytes >= kSmallestHugeMapping) madvise(pointer_to(address), bytes, MADV_HUGEPAGE);
@@ -89,6 +110,7 @@ class HostMemory final : public MemorySource {
 
   bool unmap(Address address, std::size_t bytes) noexcept override {
     allow_access(address, bytes);
+    if (is_in_sparse_range(address)) return munmap(pointer_to(address), bytes) == 0;
     return mmap(pointer_to(address), bytes, PROT_NONE, kReservationFlags | MAP_FIXED, -1, 0) !=
            MAP_FAILED;
   }

@@ -59,7 +59,7 @@ struct FileTable {
 class MemoryFiles final : public MemorySource, public PageExchange {
  public:
   [[nodiscard]] MemoryTraits traits() const override {
-    return {.capacity = host_memory().traits().capacity};
+    return {.capacity = host_memory().traits().capacity, .takes_addresses = true};
   }
   [[nodiscard]] std::size_t available() const override { return host_memory().available(); }
 

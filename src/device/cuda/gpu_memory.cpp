@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "device/at_scope_end.hpp"
 #include "device/cpu/host_memory_info.hpp"
 
 namespace memlane::detail::cuda {
@@ -20,17 +21,34 @@ int nearest_host_node(const Context& context) {
   }
 }
 
+bool is_integrated(const Context& context) {
+  return context.attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0;
+}
+
 }  // namespace
+
+bool can_reach(CUdevice user, const Context& owner) {
+  int can = 0;
+  owner.check(owner.driver().cuDeviceCanAccessPeer(&can, user, owner.device()),
+              "cuDeviceCanAccessPeer");
+  return can != 0;
+}
 
 MemInfo gpu_memory_info(const Context& context) {
   const CallScope scope(context);
   MemInfo info;
   context.check(context.driver().cuMemGetInfo(&info.free, &info.total), "cuMemGetInfo");
+  // Its memory is the host's, and the driver leaves out the file cache that the system would drop.
+  if (is_integrated(context)) {
+    info.free = std::max(info.free, std::min(host_memory_info().free, info.total));
+  }
   return info;
 }
 
 MemoryTraits GpuMemory::traits() const {
-  MemoryTraits traits{.free_waits = true, .bounded = kind_ == MemoryKind::device};
+  MemoryTraits traits{.free_waits = true,
+                      .bounded = kind_ == MemoryKind::device && !is_integrated(context_),
+                      .takes_addresses = true};
   if (kind_ != MemoryKind::pinned) {
     traits.capacity += host_location_ ? host_memory_info().total : gpu_memory_info(context_).total;
   }
@@ -38,12 +56,7 @@ MemoryTraits GpuMemory::traits() const {
     traits.capacity += host_memory_info().total;
   } else if (context_.attribute(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) != 0) {
     const CallScope scope(context_);
-    const CUmemAllocationProp properties = page_properties();
-    std::size_t granularity = 0;
-    context_.check(context_.driver().cuMemGetAllocationGranularity(
-                       &granularity, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM),
-                   "cuMemGetAllocationGranularity");
-    traits.granularity = std::max(traits.granularity, granularity);
+    traits.granularity = std::max(traits.granularity, granularity_of(offered_properties()));
     traits.virtual_memory = true;
     traits.aliasing = true;
   }
@@ -154,23 +167,12 @@ MemorySource* GpuMemory::spill_source() {
   return nullptr;
 }
 
-bool GpuMemory::has_working_pages() {
-  std::size_t bytes = 0;
-  Address address = 0;
-  std::optional<PageHandle> page;
-  bool works = false;
-  try {
-    bytes = traits().granularity;
-    address = reserve(bytes, bytes);
-    page = create_page(bytes);
-    map(address, bytes, *page);
-    works = unmap(address, bytes);
-  } catch (const std::exception&) {
-    // That is the answer.
-  }
-  if (page) release_page(*page);
-  if (address != 0) unreserve(address, bytes);
-  return works;
+bool GpuMemory::has_working_pages() try {
+  const CallScope scope(context_);
+  try_page(offered_properties());
+  return true;
+} catch (const std::exception&) {
+  return false;
 }
 
 bool GpuMemory::open_to(int peer) {
@@ -179,10 +181,7 @@ bool GpuMemory::open_to(int peer) {
   CUmemAccessDesc grant{{CU_MEM_LOCATION_TYPE_DEVICE, 0}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
   context_.check(driver.cuDeviceGet(&grant.location.id, peer), "cuDeviceGet");
   if (grant.location.id == context_.device()) return true;
-  int can_reach = 0;
-  context_.check(driver.cuDeviceCanAccessPeer(&can_reach, grant.location.id, context_.device()),
-                 "cuDeviceCanAccessPeer");
-  if (can_reach == 0) return false;
+  if (!can_reach(grant.location.id, context_)) return false;
 
   const std::lock_guard guard(mappings_mutex_);
   for (const CUmemAccessDesc& known : peer_grants_) {
@@ -197,27 +196,54 @@ bool GpuMemory::open_to(int peer) {
   return true;
 }
 
-CUmemAllocationProp GpuMemory::page_properties() const {
-  if (host_location_) {
-    CUmemAllocationProp properties{};
-    properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
-    properties.location = *host_location_;
-    return properties;
+CUmemAllocationProp GpuMemory::offered_properties() const {
+  CUmemAllocationProp properties{};
+  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.location =
+      host_location_.value_or(CUmemLocation{CU_MEM_LOCATION_TYPE_DEVICE, context_.device()});
+  if (host_location_) return properties;
+  // Neither can be added to a page later, and NCCL needs both to register a buffer.
+  if (context_.attribute(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED) != 0) {
+    properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
   }
+  if (context_.attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED) != 0) {
+    properties.allocFlags.gpuDirectRDMACapable = 1;
+  }
+  return properties;
+}
+
+CUmemAllocationProp GpuMemory::page_properties() {
+  if (host_location_) return offered_properties();
   return page_properties_.get([&] {
-    CUmemAllocationProp properties{};
-    properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
-    properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
-    properties.location.id = context_.device();
-    // Neither can be added to a page later, and NCCL needs both to register a buffer.
-    if (context_.attribute(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED) != 0) {
-      properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
-    }
-    if (context_.attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED) != 0) {
-      properties.allocFlags.gpuDirectRDMACapable = 1;
+    CUmemAllocationProp properties = offered_properties();
+    try {
+      if (properties.allocFlags.gpuDirectRDMACapable != 0) try_page(properties);
+    } catch (const DeviceError&) {
+      // Under WSL2 some drivers offer RDMA, and then give no access to a page that has it.
+      properties.allocFlags.gpuDirectRDMACapable = 0;
+      try_page(properties);
     }
     return new CUmemAllocationProp(properties);
   });
+}
+
+std::size_t GpuMemory::granularity_of(const CUmemAllocationProp& properties) const {
+  std::size_t granularity = 0;
+  context_.check(context_.driver().cuMemGetAllocationGranularity(&granularity, &properties,
+                                                                 CU_MEM_ALLOC_GRANULARITY_MINIMUM),
+                 "cuMemGetAllocationGranularity");
+  return granularity;
+}
+
+void GpuMemory::try_page(const CUmemAllocationProp& properties) {
+  const std::size_t bytes = granularity_of(properties);
+  const Address address = reserve(bytes, bytes);
+  const AtScopeEnd drop_addresses([&] { unreserve(address, bytes); });
+  CUmemGenericAllocationHandle page = 0;
+  context_.check(context_.driver().cuMemCreate(&page, bytes, &properties, 0), "cuMemCreate");
+  const AtScopeEnd drop_page([&] { release_page(page); });
+  map(address, bytes, page);
+  unmap(address, bytes);
 }
 
 }  // namespace memlane::detail::cuda

@@ -39,14 +39,21 @@ class GpuMemory final : public MemorySource {
   [[nodiscard]] std::optional<SharedPage> page_at(Address address);
 
  private:
-  [[nodiscard]] CUmemAllocationProp page_properties() const;
+  /// With all that the device says that its pages can have.
+  [[nodiscard]] CUmemAllocationProp offered_properties() const;
+  // These three need a `CallScope`.
+  /// With as much of that as works, which the first call finds out.
+  [[nodiscard]] CUmemAllocationProp page_properties();
+  [[nodiscard]] std::size_t granularity_of(const CUmemAllocationProp& properties) const;
+  /// Makes, maps and drops one page. Throws if the driver refuses.
+  void try_page(const CUmemAllocationProp& properties);
   /// Whether the driver can make and map a page.
   [[nodiscard]] bool has_working_pages();
 
   const Context& context_;
   MemoryKind kind_;
   PinnedChunks pinned_chunks_;
-  mutable Immortal<CUmemAllocationProp> page_properties_;
+  Immortal<CUmemAllocationProp> page_properties_;
 
   std::optional<CUmemLocation> host_location_;  // Of the pages, if this is a spill source.
 
@@ -58,5 +65,7 @@ class GpuMemory final : public MemorySource {
 };
 
 [[nodiscard]] MemInfo gpu_memory_info(const Context& context);
+/// Whether `user`, another GPU, can be given access to the memory of `owner`.
+[[nodiscard]] bool can_reach(CUdevice user, const Context& owner);
 
 }  // namespace memlane::detail::cuda

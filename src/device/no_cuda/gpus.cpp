@@ -1,5 +1,6 @@
 #include "device/gpus.hpp"
 
+#include <memlane/detail/peers.hpp>
 #include <memlane/error.hpp>
 
 namespace memlane::detail {
@@ -9,6 +10,8 @@ GpuCensus count_gpus() { return {0, "this build of memlane was made without the 
 Backend& gpu_backend(int /*index*/) { throw DeviceUnavailable(count_gpus().obstacle); }
 
 Backend* gpu_of_stream(NativeStream /*stream*/) { return nullptr; }
+
+bool are_all_gpus_peers() { return true; }
 
 const Backend* lost_gpu() { return nullptr; }
 
