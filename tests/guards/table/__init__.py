@@ -1,12 +1,13 @@
 """Ways in which memory libraries have broken, each with the guards that prevent it here."""
 
-from table import boundaries, captures, pauses, requests, soak, streams
+from table import addresses, boundaries, captures, pauses, requests, soak, streams
 
 SCENARIOS = [
     *streams.SCENARIOS,
     *requests.SCENARIOS,
     *captures.SCENARIOS,
     *boundaries.SCENARIOS,
+    *addresses.SCENARIOS,
     *pauses.SCENARIOS,
     *soak.SCENARIOS,
 ]
