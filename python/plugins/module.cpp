@@ -1,6 +1,10 @@
 // `memlane._plugins`: the native parts of the frameworks' plug-ins and of the command.
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
+
+#include <memlane/detail/settings.hpp>
 
 #include "cupy_allocator.hpp"
 #include "driver.hpp"
@@ -16,6 +20,7 @@ NB_MODULE(_plugins, module) {
   module.def("driver_version", driver_version);
   module.def("gpu_attribute", gpu_attribute);
   module.def("started_gpus", started_gpus);
+  module.def("unknown_settings", memlane::detail::unknown_settings);
 
   nb::enum_<Contender>(module, "Contender")
       .value("memlane", Contender::memlane)

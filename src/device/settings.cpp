@@ -54,6 +54,7 @@ std::string normalize(std::string_view text) {
 }
 
 std::optional<std::string> text_setting(const char* name) {
+  warn_of_unknown_settings();
   const char* value = std::getenv(name);
   if (value == nullptr || normalize(value).empty()) return std::nullopt;
   return value;

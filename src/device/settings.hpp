@@ -14,6 +14,10 @@ namespace memlane::detail {
 /// `text` in lower case, without the white space around it.
 [[nodiscard]] std::string normalize(std::string_view text);
 
+/// Says on standard error which variables are no settings. Only a process's first call does, and
+/// reading any setting makes one.
+void warn_of_unknown_settings() noexcept;
+
 [[nodiscard]] std::optional<std::string> text_setting(const char* name);
 
 /// A count of bytes such as "4096", "8GiB" or "1.5 GB". A lone "K", "M", "G" or "T" is binary.

@@ -11,7 +11,7 @@ using detail::bytes_setting;
 using detail::flag_setting;
 using detail::share_setting;
 
-constexpr const char* kName = "MEMLANE_EXAMPLE";
+constexpr const char* kName = "EXAMPLE_SETTING";
 
 template <typename Reader>
 auto read(Reader reader, const char* text) {
