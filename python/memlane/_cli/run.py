@@ -10,6 +10,7 @@ import fcntl
 import os
 import shutil
 import signal
+import subprocess
 import sys
 import sysconfig
 from pathlib import Path
@@ -18,6 +19,8 @@ from typing import Annotated
 import typer
 
 import memlane
+from memlane import _plugins
+from memlane._cli.startup._memlane_startup import REFUSED
 from memlane._cli.text import CommandError
 
 _STARTUP = str(Path(__file__).with_name("startup"))
@@ -80,6 +83,38 @@ def _set_sizes(limit: str | None, ring: str | None) -> None:
         raise CommandError(message, 2) from None
 
 
+def _check_variables(is_strict: bool) -> None:
+    """Warns of misspelt ones, so that the program's processes need not."""
+    unknown = _plugins.unknown_settings()
+    if unknown and is_strict:
+        raise CommandError(f"--strict: {'. '.join(unknown.values())}", REFUSED)
+    for sentence in unknown.values():
+        print(f"memlane: warning: {sentence}", file=sys.stderr, flush=True)
+    os.environ["_MEMLANE_RUN_REPORTED"] = ",".join(unknown)
+
+
+def _try_plugins() -> None:
+    """In a process of its own, since the program may import a framework only after hours."""
+    code = "import os, sys; sys.path.pop(0); sys.modules['_memlane_startup'].try_frameworks()"
+    tried = subprocess.run(
+        [sys.executable, "-c", f"{code}; os._exit(0)"],
+        env=os.environ | {"_MEMLANE_RUN_SUMMARY": ""},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        check=False,
+    )
+    if tried.returncode == 0:
+        return
+    last_line = tried.stderr.strip().rpartition("\n")[2]
+    if tried.returncode != REFUSED:
+        last_line = (
+            f"--strict: trying the plug-ins ended with status {tried.returncode}: {last_line}"
+        )
+    raise CommandError(last_line.removeprefix("memlane: "), REFUSED)
+
+
 def _prepare_trace(path: Path, program: list[str]) -> None:
     """Empties the file. The first process to allocate takes it, and the others write beside it."""
     shown = repr(str(path))
@@ -136,14 +171,17 @@ def run(
     call_sites: Annotated[
         bool, typer.Option("--call-sites", help="Note the line that each allocation comes from.")
     ] = False,
+    strict: Annotated[
+        bool,
+        typer.Option("--strict", help="Refuse to run if a plug-in or a setting cannot be used."),
+    ] = False,
 ) -> None:
     """Run a program with memlane under the frameworks that it imports."""
     arguments = [*_command_for(command[0], is_module), *command[1:]]
     if ring is not None and trace is None:
         raise CommandError("--ring: it needs --trace FILE", 2)
+    _check_variables(strict)
     _set_sizes(limit, ring)
-    if trace is not None:
-        _prepare_trace(trace, arguments)
     if call_sites:
         os.environ["MEMLANE_CALL_SITES"] = "1"
 
@@ -154,6 +192,11 @@ def run(
     )
     os.environ["_MEMLANE_RUN_SKIP"] = ",".join(framework.value for framework in skip or [])
     os.environ["_MEMLANE_RUN_SUMMARY"] = "" if quiet else str(os.getpid())
+    if strict:
+        os.environ["_MEMLANE_RUN_STRICT"] = "1"
+        _try_plugins()
+    if trace is not None:
+        _prepare_trace(trace, arguments)
 
     # Python ignores these for itself, and a command would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):

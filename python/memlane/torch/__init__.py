@@ -7,18 +7,26 @@ import warnings
 
 import torch
 
-from memlane.torch import _build, _pluggable
+from memlane.torch import _build
 from memlane.torch._build import build
-from memlane.torch._compiler import BuildError
+from memlane.torch._compiler import BuildError, require_supported_torch
 
 __all__ = ["BuildError", "build", "install", "is_installed"]
 
 _ON = ("1", "true", "yes", "on")
 _OFF = ("0", "false", "no", "off")
-_NCCL_REGISTERS_ALL = "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"
+_NCCL_REGISTERS_ALL = (
+    "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK",
+    "NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK",
+)
+# PyTorch honours either name, and only the value 1.
+_NO_CACHING = ("PYTORCH_NO_CUDA_MEMORY_CACHING", "PYTORCH_NO_HIP_MEMORY_CACHING")
+#: Holds the cause that a process has warned of, so that those that it starts need not.
+_REPORTED = "_MEMLANE_TORCH_REPORTED"
 
 _lock = threading.Lock()
 _installed_parts: dict[str, bool] = {}
+_obstacle: str | None = None  # Why PyTorch has kept its allocator.
 
 
 def _switch(argument: bool | None, variable: str) -> bool:
@@ -46,7 +54,9 @@ def _load() -> ctypes.CDLL:
     try:
         return ctypes.CDLL(str(path))
     except OSError as error:
-        raise BuildError(f"it could not be loaded; delete {path.parent} ({error})") from error
+        raise BuildError(
+            f"the plug-in could not be loaded; delete {path.parent} ({error})"
+        ) from error
 
 
 def _install_part(extension: ctypes.CDLL, part: str) -> None:
@@ -56,52 +66,101 @@ def _install_part(extension: ctypes.CDLL, part: str) -> None:
         raise RuntimeError(f"memlane.torch.install: {failure.decode(errors='replace')}")
 
 
+def _forbids_caching() -> str | None:
+    return next((name for name in _NO_CACHING if os.environ.get(name) == "1"), None)
+
+
+def _warn_of_late_variable() -> None:
+    """PyTorch reads it only at its first allocation, by when memlane is installed for good."""
+    if variable := _forbids_caching():
+        message = f"{variable} has no effect: set it before memlane is installed"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+
+def _find_obstacle() -> str | None:
+    """One that shows without compiling."""
+    if variable := _forbids_caching():
+        return f"{variable} asks for an allocator that caches nothing"
+    try:
+        require_supported_torch()
+    except BuildError as error:
+        return str(error)
+    return None
+
+
+def _require_installable(moves_pages: bool) -> None:
+    if torch.cuda.is_initialized():
+        raise RuntimeError(
+            "memlane.torch.install: it is too late, because PyTorch has already started CUDA. "
+            "Call it right after `import torch`, or start the program with `memlane run`."
+        )
+    for variable in _NCCL_REGISTERS_ALL if moves_pages else ():
+        if os.environ.get(variable, "").strip().lower() not in ("", "n", "f", *_OFF):
+            raise RuntimeError(
+                f"memlane.torch.install: {variable} would register pages that memlane moves. "
+                "Set MEMLANE_MOVE_PAGES=0."
+            )
+
+
+def _replace_allocator(parts: dict[str, bool]) -> str | None:
+    """Gives what is in the way, if anything is; PyTorch is then as it was."""
+    if obstacle := _find_obstacle():
+        return obstacle
+    moves_pages = _switch(None, "MEMLANE_MOVE_PAGES")
+    _require_installable(moves_pages)
+    try:
+        extension = _load()
+    except BuildError as error:
+        return str(error)
+    # Only the allocator can refuse, and it does so before it changes anything.
+    for part in ("allocator", *(name for name, is_wanted in parts.items() if is_wanted)):
+        _install_part(extension, part)
+    if moves_pages:
+        # NCCL would register captured buffers, and its ranks can disagree on one that spans pages.
+        os.environ.setdefault("NCCL_GRAPH_REGISTER", "0")
+    torch.cuda._lazy_call(_warn_of_late_variable)
+    _installed_parts.update(parts)
+    return None
+
+
+def _try_install(copies: bool | None = None, pinned: bool | None = None) -> str | None:
+    """As `install`, but it gives the obstacle and does not warn of it. `memlane run` calls this."""
+    global _obstacle
+    parts = {
+        "copies": _switch(copies, "MEMLANE_TORCH_COPIES"),
+        "pinned": _switch(pinned, "MEMLANE_TORCH_PINNED"),
+    }
+    with _lock:
+        if not _installed_parts and _obstacle is None and _has_gpu():
+            _obstacle = _replace_allocator(parts)
+        return _obstacle
+
+
+def _is_news(obstacle: str) -> bool:
+    """True once for each cause, in this process and those that it starts from now on."""
+    cause = obstacle.partition("\n")[0]
+    with _lock:
+        is_news = os.environ.get(_REPORTED) != cause
+        os.environ[_REPORTED] = cause
+    return is_news
+
+
 def install(*, copies: bool | None = None, pinned: bool | None = None) -> None:
     """Makes PyTorch take its GPU memory from memlane. Call it before PyTorch first uses CUDA.
 
     `copies` sends large pageable copies by the staged route, and `pinned` serves `pin_memory()`
     from memlane's pool. Both are on unless `MEMLANE_TORCH_COPIES` or `MEMLANE_TORCH_PINNED` is 0.
-    A second call does nothing, and so does one on a machine without a GPU.
+    A second call does nothing, and so does one on a machine without a GPU. If the plug-in cannot
+    be used, there is one warning and PyTorch keeps its own allocator.
     """
-    parts = {
-        "allocator": True,
-        "copies": _switch(copies, "MEMLANE_TORCH_COPIES"),
-        "pinned": _switch(pinned, "MEMLANE_TORCH_PINNED"),
-    }
-    with _lock:
-        if _installed_parts:
-            for part, argument in (("copies", copies), ("pinned", pinned)):
-                if argument not in (None, _installed_parts[part]):
-                    message = f"memlane is installed already, so {part}={argument} has no effect"
-                    warnings.warn(message, RuntimeWarning, stacklevel=2)
-            return
-        if not _has_gpu():
-            return
-        if torch.cuda.is_initialized():
-            raise RuntimeError(
-                "memlane.torch.install: it is too late, because PyTorch has already started CUDA. "
-                "Call it right after `import torch`, or start the program with `memlane run`."
-            )
-        if os.environ.get(_NCCL_REGISTERS_ALL, "0").strip().lower() not in ("", "n", "f", *_OFF):
-            raise RuntimeError(
-                f"memlane.torch.install: {_NCCL_REGISTERS_ALL} would register pages that memlane "
-                "moves. Unset it, and register a torch.cuda.MemPool instead."
-            )
-        try:
-            extension = _load()
-        except BuildError as error:
-            # First, so that nothing is installed if warnings are errors.
-            warnings.warn(
-                f"memlane's full PyTorch plug-in is not available: {error}\n"
-                f"A lesser one is in use, which lacks {_pluggable.MISSING}.",
-                RuntimeWarning,
-                stacklevel=2,
-            )
-            _pluggable.install()
-        else:
-            for part in (name for name, is_wanted in parts.items() if is_wanted):
-                _install_part(extension, part)
-        _installed_parts.update(parts)
+    obstacle = _try_install(copies, pinned)
+    if obstacle and _is_news(obstacle):
+        message = f"memlane is not installed, and PyTorch keeps its own allocator: {obstacle}"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    for part, argument in (("copies", copies), ("pinned", pinned)):
+        if _installed_parts and argument not in (None, _installed_parts[part]):
+            message = f"memlane is installed already, so {part}={argument} has no effect"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
 def is_installed() -> bool:

@@ -16,7 +16,13 @@ import torch
 
 from memlane._core import __version__
 from memlane._paths import get_include
-from memlane.torch._compiler import SOURCE_FOLDER, BuildError, find_compiler, recipe
+from memlane.torch._compiler import (
+    SOURCE_FOLDER,
+    BuildError,
+    find_compiler,
+    recipe,
+    require_supported_torch,
+)
 
 _LIBRARY_NAME = "memlane_torch.so"
 _ERROR_LINES = 20
@@ -97,6 +103,7 @@ def _compile(target: Path, compiler: list[str]) -> None:
 
 def find_or_build(*, retries: bool) -> Path:
     """Without `retries`, a compile that failed a short while ago is not tried again."""
+    require_supported_torch()
     folder = _cache_root() / f"torch-{torch.__version__}-{_fingerprint()}"
     target = folder / _LIBRARY_NAME
     try:

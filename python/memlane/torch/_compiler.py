@@ -84,11 +84,14 @@ def _loaded_cuda_runtime() -> list[str]:
     return []
 
 
-def recipe() -> Recipe:
+def require_supported_torch() -> None:
     if torch.version.cuda is None:
         raise BuildError(f"PyTorch {torch.__version__} was built without CUDA")
     if tuple(int(part) for part in torch.__version__.split(".")[:2]) < _OLDEST_TORCH:
-        raise BuildError(f"it needs PyTorch 2.11 or later, and this is {torch.__version__}")
+        raise BuildError(f"the plug-in needs PyTorch 2.11 or later, not {torch.__version__}")
+
+
+def recipe() -> Recipe:
     root = Path(torch.__file__).parent
     includes = [root / "include", root / "include/torch/csrc/api/include", *_cuda_include_folders()]
     return Recipe(

@@ -125,6 +125,65 @@ def test_a_plugin_that_fails_gives_one_warning(shell):
     )
 
 
+OTHERS = ("--skip=torch", "--skip=cupy", "--skip=numba")
+
+
+@pytest.mark.usefixtures("rmm")
+def test_strict_refuses_before_the_program_starts(shell):
+    code = "print('worked', flush=True); import rmm"
+    done = shell.memlane("run", "-q", "--strict", *OTHERS, "-", stdin=code)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "worked\n", "")
+    shell.write("site/rmm/__init__.py", "")
+    shell.write("site/rmm/mr.py", "raise OSError('no\\ngood')")
+    done = shell.memlane("run", "--strict", *OTHERS, "-", stdin=code)
+    refusal = "memlane: --strict: the plug-in for rmm cannot be used: OSError: no good\n"
+    assert (done.returncode, done.stdout, done.stderr) == (3, "", refusal)
+    assert shell.memlane("run", "--strict", "--skip=rmm", *OTHERS, "-", stdin=code).returncode == 0
+
+
+def test_strict_ends_a_child_that_meets_a_failure_of_its_own(shell):
+    shell.write("site/rmm/__init__.py", "")
+    shell.write(
+        "site/rmm/mr.py", f"import os\nassert 'BREAK' not in os.environ\nif True:{FAKE_RMM}"
+    )
+    shell.write("child.py", "try:\n    import rmm\nexcept BaseException:\n    pass\nprint('on')")
+    code = """if True:
+        import os, subprocess, sys
+        print(subprocess.call([sys.executable, "child.py"], env=os.environ | {"BREAK": "1"}))
+    """
+    done = shell.memlane("run", "-q", "--strict", *OTHERS, "-", stdin=code)
+    assert done.stdout == "3\n"
+    assert re.fullmatch("memlane: --strict: the plug-in for rmm .*AssertionError.*\n", done.stderr)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "right"),
+    [
+        ("LIMT", "LIMIT"),
+        ("MEMORY_LIMIT", "LIMIT"),
+        ("move_page", "MOVE_PAGES"),
+        ("RING", "RING_SIZE"),
+    ],
+)
+def test_a_misspelt_variable_is_named_once_by_the_library(shell, wrong, right):
+    code = "import memlane; memlane.DeviceMemory(1, 'cpu'); memlane.Pool('cpu')"
+    variables = {f"MEMLANE_{wrong}": "1", "MEMLANE_BLANK": " ", "MEMLANE_SLACK": "5%"}
+    sentence = f"MEMLANE_{wrong} is not a setting; the nearest is MEMLANE_{right}"
+    assert shell.python("-c", code, **variables).stderr == f"memlane: warning: {sentence}\n"
+
+
+def test_a_misspelt_variable_is_named_once_for_a_whole_run(shell):
+    shell.write("child.py", "import memlane; memlane.Pool('cpu')")
+    code = (
+        "import child, subprocess, sys; subprocess.run([sys.executable, 'child.py']); print('on')"
+    )
+    sentence = "MEMLANE_GAURD is not a setting; the nearest is MEMLANE_GUARD\n"
+    done = shell.memlane("run", "-q", "-", stdin=code, MEMLANE_GAURD="1")
+    assert (done.stdout, done.stderr) == ("on\n", f"memlane: warning: {sentence}")
+    done = shell.memlane("run", "--strict", "-", stdin=code, MEMLANE_GAURD="1")
+    assert (done.returncode, done.stdout, done.stderr) == (3, "", f"memlane: --strict: {sentence}")
+
+
 @pytest.mark.usefixtures("rmm")
 def test_a_child_python_without_memlane_goes_on(shell):
     code = """if True:

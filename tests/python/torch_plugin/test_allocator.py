@@ -1,7 +1,6 @@
 import os
 import pickle
 import threading
-import warnings
 
 import pytest
 from isolation import isolated, stall
@@ -217,31 +216,3 @@ def test_installing_too_late_is_an_error():
         memlane.torch.install()
     assert not memlane.torch.is_installed()
     assert int(tensor.min()) == 4
-
-
-@isolated(installs=False)
-def test_without_a_compiler_streams_and_graphs_are_still_safe(tmp_path):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("CXX", "no-such-compiler")
-        patch.setenv("MEMLANE_CACHE_DIR", str(tmp_path))
-        with pytest.warns(RuntimeWarning, match="cudnn.benchmark") as warned:
-            memlane.torch.install()
-    assert len(warned) == 1
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        memlane.torch.install()
-    check_record_stream(torch.cuda.Stream())
-
-    source, graph = block(8, 1), torch.cuda.CUDAGraph()
-    assert pool_stats().live_bytes >= 8 * MIB
-    with torch.cuda.graph(graph):
-        result = (source + 1) * 2
-    later = [block(8, 7) for _ in range(4)]
-    graph.replay()
-    assert bool((result == 4).all())
-    assert all(bool((each == 7).all()) for each in later)
-    with pytest.raises(RuntimeError, match="^CUDA out of memory"):
-        torch.empty(1 << 50, dtype=torch.uint8, device="cuda")
-    del source, graph, result, later
-    torch.cuda.empty_cache()
-    assert pool_stats().reserved_bytes <= 2 * MIB

@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 # Each plug-in, and the module whose import calls for it.
 _PLUGINS = {"torch": "torch", "cupy": "cupy", "numba": "numba.cuda", "rmm": "rmm"}
 
+#: The status with which `--strict` ends a process.
+REFUSED = 3
+
 _waiting = dict(_PLUGINS)
 _watched: set[str] = set()
 _running: set[str] = set()  # Watched modules whose import has begun and not ended.
@@ -38,18 +41,49 @@ def _say(line: str) -> None:
         return
 
 
+def _refuse(name: str, cause: str) -> None:
+    """Ends the process. An exception could be caught, or end only a thread."""
+    _say(f"--strict: the plug-in for {name} cannot be used: {cause}")
+    try:
+        sys.stdout.flush()
+    finally:
+        os._exit(REFUSED)
+
+
+def _install(name: str) -> None:
+    is_news = True
+    try:
+        plugin = __import__(f"memlane.{name}", fromlist=["install"])
+        # PyTorch's would warn through the program's filters, and go on.
+        cause = plugin._try_install() if name == "torch" else plugin.install()
+        if not cause:
+            return
+        is_news = plugin._is_news(cause)
+    except Exception as error:  # noqa: BLE001
+        cause = f"{type(error).__name__}: {error}"
+    if os.environ.get("_MEMLANE_RUN_STRICT"):
+        _refuse(name, cause)
+    if is_news:
+        _say(f"warning: {name} keeps its own allocator: {cause}")
+
+
+def try_frameworks() -> None:
+    """Imports each framework that there is, for `--strict` to see its plug-in installed."""
+    for framework in list(_waiting.values()):
+        try:
+            __import__(framework)
+        except Exception:  # noqa: BLE001, S112 - then the program cannot use it either
+            continue
+
+
 def _install_ready_plugins() -> None:
     for name, framework in list(_waiting.items()):
         plugin = f"memlane.{name}"
         # Either may be halfway through importing the other.
         if not sys.modules.get(framework) or _running & {framework, plugin, "memlane"}:
             continue
-        if _waiting.pop(name, None) is None:
-            continue
-        try:
-            __import__(plugin, fromlist=["install"]).install()
-        except Exception as error:  # noqa: BLE001
-            _say(f"warning: {name} keeps its own allocator: {type(error).__name__}: {error}")
+        if _waiting.pop(name, None) is not None:
+            _install(name)
 
 
 def _summarize() -> None:
