@@ -7,6 +7,8 @@
 #include <memlane/any_tensor.hpp>
 
 #include "device/access.hpp"
+#include "device/cpu/memory_files.hpp"
+#include "device/forked_children.hpp"
 #include "memory/describe.hpp"
 #include "memory/range_access.hpp"
 #include "memory/range_copy.hpp"
@@ -26,6 +28,14 @@ Storage& storage_for_labels(DeviceMemory& buffer) {
                         std::make_shared<Storage>(nullptr, 0, Device::cpu(), BorrowOptions{}));
   }
   return *RangeAccess::storage(buffer);
+}
+
+std::shared_ptr<Storage> kept_for_forked_children(const std::shared_ptr<Storage>& storage) {
+  const auto leave_bare_stream = [kept = storage.get()] {
+    const Stream stream = kept->stream();
+    if (detail::Access::state(stream) == nullptr) kept->set_stream({});  // It may be gone by then.
+  };
+  return {detail::outlast_children(storage, leave_bare_stream), storage.get()};
 }
 
 bool is_ordinary_memory_of(const DeviceMemory& buffer, const Device& device) {
@@ -53,7 +63,9 @@ DeviceMemory duplicate(const char* operation, const DeviceMemory& source, const 
 }  // namespace
 
 DeviceMemory::DeviceMemory(std::size_t bytes, const Device& device, BufferOptions options) {
-  RangeAccess::assign(*this, std::make_shared<Storage>(bytes, device, std::move(options)));
+  auto storage = std::make_shared<Storage>(bytes, device, std::move(options));
+  if (storage->kind() == MemoryKind::shared) storage = kept_for_forked_children(storage);
+  RangeAccess::assign(*this, std::move(storage));
 }
 
 DeviceMemory::DeviceMemory(AnyTensor&& tensor) noexcept : DeviceMemory(tensor.release()) {}
@@ -69,8 +81,12 @@ void DeviceMemory::set_stream(const Stream& stream) {
 DeviceMemory DeviceMemory::copy() const {
   const Storage* storage = RangeAccess::storage(*this);
   if (storage == nullptr) return {};
+  // A forked child cannot allocate from its parent's shared memory.
+  const bool is_inherited = kind() == MemoryKind::shared && !detail::is_in_own_memory_file(data());
   return duplicate("copy", *this, device(),
-                   {.name = name(), .stream = stream(), .pool = storage->pool()});
+                   {.name = name(),
+                    .stream = stream(),
+                    .pool = is_inherited ? std::optional(device().pool(kind())) : storage->pool()});
 }
 
 DeviceMemory DeviceMemory::copy_to(const Device& device, std::string_view name) const {

@@ -143,4 +143,8 @@ MemorySource& memory_files() noexcept { return the_memory_files; }
 
 PageExchange& memory_file_exchange() noexcept { return the_memory_files; }
 
+bool is_in_own_memory_file(const void* pointer) {
+  return !the_memory_files.pages_under(reinterpret_cast<Address>(pointer), 1).empty();
+}
+
 }  // namespace memlane::detail
