@@ -22,6 +22,11 @@ namespace memlane::detail::sharing {
 namespace {
 
 constexpr std::chrono::milliseconds kCapturePollInterval{1};
+/// A bare stream cannot be left to the custodian, so the drop itself tries again. Another thread's
+/// captures never end in step with this many attempts, and the caller's own does not end at all.
+constexpr int kMostAttempts = 1000;
+/// An event that fell into a capture which has ended since is refused like any bad argument.
+constexpr int kMostDriverFailures = 16;
 
 /// Drops owners once their work has ended, so that no one else waits for that.
 const Stream& custodian() {
@@ -58,13 +63,27 @@ bool has_ended_after(const Stream& stream, Wait wait) noexcept {
   }
 }
 
-/// False if a capture is in the way.
-bool finish_unless_capturing(const Stream& stream) try {
-  const std::optional<Event> end = record_unless_capturing(stream);
-  if (end) end->synchronize();
-  return end.has_value();
-} catch (const CaptureError&) {
-  return false;
+/// What `attempt` gives; or false if a capture is in the way: one that ended during the call, that
+/// an error has invalidated, or that bars the legacy stream.
+template <typename Attempt>
+bool unless_capture_interferes(Attempt attempt) {
+  for (int failures = 1;; ++failures) {
+    try {
+      return attempt();
+    } catch (const CaptureError&) {
+      return false;
+    } catch (const DeviceError&) {
+      if (failures == kMostDriverFailures) throw;
+    }
+  }
+}
+
+bool finish_unless_capturing(const Stream& stream) {
+  return unless_capture_interferes([&] {
+    const std::optional<Event> end = record_unless_capturing(stream);
+    if (end) end->synchronize();
+    return end.has_value();
+  });
 }
 
 /// Takes the cell, unless it throws.
@@ -100,15 +119,22 @@ void hold_for_graph(const std::shared_ptr<const void>& owner, const Stream& stre
 
 /// Afterwards the cell may be destroyed, if it was not taken.
 void hold_for_work(std::unique_ptr<Custody>& custody, const Stream& stream) {
-  try {
+  bool is_pending = false;
+  const auto hold = [&] {
     const std::optional<Event> end = record_unless_capturing(stream);
-    if (!end) return hold_for_graph(custody->owner, stream);
-    if (end->ready()) return;
-    custodian().wait(*end);
-  } catch (const CaptureError&) {
-    if (Access::state(stream) == nullptr) throw;
-    custody->unfenced = stream;
+    is_pending = end && !end->ready();
+    if (is_pending) custodian().wait(*end);
+    if (!end) hold_for_graph(custody->owner, stream);
+    return true;
+  };
+  for (int attempts = 1; !unless_capture_interferes(hold); ++attempts) {
+    if (Access::state(stream) != nullptr) {
+      custody->unfenced = stream;
+      break;
+    }
+    if (attempts == kMostAttempts) return keep_for_good(custody.release());
   }
+  if (!is_pending && !custody->unfenced) return;
   give_to_custodian(custody.get());
   static_cast<void>(custody.release());
 }
