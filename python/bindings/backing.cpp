@@ -4,6 +4,7 @@
 #include <stdexcept>
 
 #include <memlane/detail/residency.hpp>
+#include <memlane/detail/sharing.hpp>
 #include <memlane/scoped_pin.hpp>
 
 #include "waiting.hpp"
@@ -71,7 +72,9 @@ DeviceMemory& Backing::buffer(const char* operation) {
 }
 
 BufferOptions Backing::options() const {
-  return {memory_.name(), memory_.kind(), memory_.stream(), pool_, alignment_};
+  // A forked child cannot allocate from its parent's shared memory.
+  const std::optional<Pool> pool = detail::sharing::is_inherited(memory_) ? std::nullopt : pool_;
+  return {memory_.name(), memory_.kind(), memory_.stream(), pool, alignment_};
 }
 
 void Backing::prepare_for_host() {

@@ -27,6 +27,10 @@ nb::bytes export_array(nb::handle memory) {
   return nb::bytes(handle.data(), handle.size());
 }
 
+ViewObject to_view_object(MemoryView view) {
+  return {{{Range(Backing::borrow(std::move(view), {.lasting = true}))}}};
+}
+
 ViewObject import_view(nb::handle handle, nb::handle stream) {
   const std::string bytes = to_handle(handle);
   Stream chosen;
@@ -35,8 +39,30 @@ ViewObject import_view(nb::handle handle, nb::handle stream) {
     chosen = to_stream(stream, to_device(nb::none()));
     if (chosen == chosen.device().default_stream()) chosen = {};
   }
-  MemoryView view = unlocked([&] { return import_memory(bytes, chosen); });
-  return {{{Range(Backing::borrow(std::move(view), {.lasting = true}))}}};
+  return to_view_object(unlocked([&] { return import_memory(bytes, chosen); }));
+}
+
+ViewObject import_copied_view(nb::handle handle) {
+  const std::string bytes = to_handle(handle);
+  return to_view_object(unlocked([&] { return detail::sharing::import_copy(bytes); }));
+}
+
+nb::list list_unopened() {
+  nb::list handles;
+  for (const std::string& each : detail::sharing::unopened_handles()) {
+    handles.append(nb::bytes(each.data(), each.size()));
+  }
+  return handles;
+}
+
+bool is_handle_unopened(nb::handle handle) {
+  return detail::sharing::is_unopened(to_handle(handle));
+}
+
+void adopt_handles(const nb::list& handles) {
+  std::vector<std::string> all;
+  for (const nb::handle each : handles) all.push_back(to_handle(each));
+  unlocked([&] { detail::sharing::adopt(all); });
 }
 
 bool revoke_handle(nb::handle handle) {
@@ -53,7 +79,10 @@ void bind_sharing(nb::module_& module) {
              "Opens a handle, which uses it up. The view shows the exporter's own bytes.");
   module.def("revoke_export", revoke_handle, "handle"_a,
              "Uses up a handle without opening it. False if it was used or stale already.");
-  module.def("_count_unopened", detail::sharing::count_unopened);
+  module.def("_import_copy", import_copied_view);
+  module.def("_unopened_handles", list_unopened);
+  module.def("_is_unopened", is_handle_unopened);
+  module.def("_adopt", adopt_handles);
 }
 
 }  // namespace memlane::python

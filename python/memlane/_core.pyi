@@ -1,5 +1,8 @@
 from memlane._stubs.buffers import *
-from memlane._stubs.buffers import _count_unopened as _count_unopened
+from memlane._stubs.buffers import _adopt as _adopt
+from memlane._stubs.buffers import _import_copy as _import_copy
+from memlane._stubs.buffers import _is_unopened as _is_unopened
+from memlane._stubs.buffers import _unopened_handles as _unopened_handles
 from memlane._stubs.devices import *
 from memlane._stubs.devices import _are_all_gpus_peers as _are_all_gpus_peers
 from memlane._stubs.devices import _device_of_stream as _device_of_stream

@@ -1,73 +1,122 @@
-"""Makes `multiprocessing` pass memory that can be shared as a handle, and not as a copy."""
+"""Makes `multiprocessing` pass memory that can be shared as a handle, and not as a copy.
 
-import multiprocessing
-import time
+A queue drops a message that cannot be pickled, and a pool hangs on one that cannot be unpickled.
+So each side falls back on a copy where it would otherwise raise.
+"""
+
+import contextlib
+import sys
 import warnings
-from multiprocessing import util
+from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
-from typing import Any
+from typing import Any, NoReturn
 
-from memlane import _pickling
+from memlane import _keeper, _peers, _pickling
 from memlane._core import (
     DeviceMemory,
     MemoryKind,
     MemoryView,
     Tensor,
-    _count_unopened,
+    _import_copy,
+    _is_unopened,
     export_memory,
     import_memory,
+    revoke_export,
 )
 
 _IN_BAND_PROTOCOL = 4
-_LINGER_S = 10
-_POLL_S = 0.005
-# Below that of a queue's own finalizer, which sends what is still waiting in it.
-_AFTER_QUEUES = -20
+_FAILURES = (ValueError, RuntimeError, MemoryError)
+# A small message outlives even a sender that is killed, by lying in the pipe. So small memory
+# takes a spare copy along, as long as the unread ones leave room for handles in a pipe of 64 KiB.
+_MOST_SPARE_BYTES = 56 << 10
+_SPARE_HEADER_BYTES = 256
+
+_Memory = DeviceMemory | MemoryView | Tensor
+_Layout = tuple[tuple[int, ...], str, tuple[int, ...]]
+_Spare = tuple[str, str, str, bytes]  # The name, the device, the kind and the contents.
+
+_spare_bytes: dict[bytes, int] = {}  # By handle.
 
 
 def register() -> None:
     for form in (DeviceMemory, MemoryView, Tensor):
         ForkingPickler.register(form, _reduce)
-    _linger_at_exit()
-    # A new child process starts with no finalizers.
-    util.register_after_fork(_linger, lambda _: _linger_at_exit())
+    _keeper.register()
 
 
-def _reduce(memory: DeviceMemory | MemoryView | Tensor) -> tuple[Any, ...]:
+def _warn(message: str) -> None:
+    try:
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
+    except RuntimeWarning:  # The program has made warnings errors.
+        print(f"memlane: warning: {message}", file=sys.stderr)
+
+
+def _reduce(memory: _Memory) -> tuple[Any, ...]:
     if memory.kind() not in (MemoryKind.shared, MemoryKind.device):
         return _pickling.reduce(memory, _IN_BAND_PROTOCOL)
-    try:
-        handle = export_memory(memory.memory() if isinstance(memory, Tensor) else memory)
-    except ValueError as error:
-        warnings.warn(f"a copy is sent instead: {error}", RuntimeWarning, stacklevel=1)
+    peer = _peers.of_current_send()
+    if peer.is_over_network:
         return _pickling.reduce(memory, _IN_BAND_PROTOCOL)
-    if isinstance(memory, Tensor):
-        return _open_tensor, (handle, memory.shape, memory.dtype.name, memory.strides)
-    return _open_view, (handle,)
+    view = memory.memory() if isinstance(memory, Tensor) else memory.view()
+    try:
+        handle = export_memory(view)
+    except _FAILURES as error:
+        _warn(f"a copy is sent instead: {error}")
+        return _pickling.reduce(memory, _IN_BAND_PROTOCOL)
+    _keeper.note_sent(handle, peer)
+    layout = (
+        (memory.shape, memory.dtype.name, memory.strides) if isinstance(memory, Tensor) else None
+    )
+    return _open, (handle, layout, _spare_copy(handle, view))
 
 
-def _open_view(handle: bytes) -> MemoryView:
-    return import_memory(handle)
+def _spare_copy(handle: bytes, view: DeviceMemory | MemoryView) -> _Spare | None:
+    size = view.size_bytes() + _SPARE_HEADER_BYTES
+    if size > _MOST_SPARE_BYTES:
+        return None
+    for each in list(_spare_bytes):
+        if not _is_unopened(each):
+            _spare_bytes.pop(each, None)
+    if size + sum(_spare_bytes.values()) > _MOST_SPARE_BYTES:
+        return None
+    _spare_bytes[handle] = size
+    return view.name(), str(view.device()), view.kind().name, bytes(view)
 
 
-def _open_tensor(
-    handle: bytes, shape: tuple[int, ...], dtype: str, strides: tuple[int, ...]
-) -> Tensor:
-    return Tensor.from_memory(import_memory(handle), shape, dtype, strides)
+def _open(handle: bytes, layout: _Layout | None, spare: _Spare | None) -> object:
+    try:
+        view = import_memory(handle)
+    except _FAILURES as error:
+        try:
+            view = _import_copy(handle) if spare is None else _use_spare(handle, *spare)
+        except _FAILURES:
+            if _peers.is_pool_receiving():
+                _warn(f"memory that was sent is gone, and using it will raise: {error}")
+                return _Unreceived(error)
+            raise error from None
+        _warn(f"a copy on {view.device()} is received instead: {error}")
+    return view if layout is None else Tensor.from_memory(view, *layout)
 
 
-def _linger_at_exit() -> None:
-    util.Finalize(None, _linger, exitpriority=_AFTER_QUEUES)
+def _use_spare(handle: bytes, name: str, device: str, kind: str, contents: bytes) -> MemoryView:
+    with contextlib.suppress(*_FAILURES):
+        revoke_export(handle)
+    try:
+        buffer = DeviceMemory(len(contents), device, name, kind=MemoryKind[kind])
+    except _FAILURES:
+        buffer = DeviceMemory(len(contents), "cpu", name, kind=MemoryKind.shared)
+    buffer.copy_from_host(contents)
+    return buffer.view()
 
 
-def _linger() -> None:
-    """Gives others time to open what a worker sent just before its end."""
-    global _deadline
-    if multiprocessing.parent_process() is None:
-        return
-    _deadline = _deadline or time.monotonic() + _LINGER_S
-    while _count_unopened() and time.monotonic() < _deadline:
-        time.sleep(_POLL_S)
+class _Unreceived:
+    """Stands in a pool's message for memory that is gone, and raises when it is used."""
 
+    def __init__(self, error: Exception) -> None:
+        self._error = error
 
-_deadline = 0.0  # Kept, because the finalizer may have been registered twice.
+    def _fail(self, *_: object) -> NoReturn:
+        raise self._error
+
+    __getattr__ = __bytes__ = __len__ = __getitem__ = __iter__ = _fail
+    __reduce_ex__: Callable[..., NoReturn] = _fail

@@ -43,8 +43,10 @@ Answer Connection::ask(Question question, Descriptor* attached) {
   Descriptor received;
   // Answers to questions that were given up on may come first.
   while (answer.number != question.number) {
-    require_delivered(
-        receive_message(socket_, std::as_writable_bytes(std::span(&answer, 1)), received));
+    const Delivery delivery =
+        receive_message(socket_, std::as_writable_bytes(std::span(&answer, 1)), received);
+    // A copy takes as long as its size asks, and may wait behind others.
+    if (delivery != Delivery::timed_out || question.ask != Ask::copy) require_delivered(delivery);
   }
   answer.text.back() = 0;
   if (answer.verdict == Verdict::unknown) throw_unknown_ticket();

@@ -2,16 +2,18 @@
 
 #include <pthread.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <csignal>
 #include <new>
+#include <stdexcept>
 #include <thread>
 #include <utility>
 
+#include <memlane/device_memory.hpp>
 #include <memlane/error.hpp>
 
 #include "device/per_process.hpp"
+#include "sharing/importer.hpp"
 #include "sharing/socket.hpp"
 
 namespace memlane::detail::sharing {
@@ -21,24 +23,16 @@ namespace {
 /// Nothing tells when there are some again.
 constexpr int kRespiteMilliseconds = 10;
 
-void set_text(Answer& answer, std::string_view text) {
-  std::size_t size = std::min(text.size(), answer.text.size() - 1);
-  const auto continues_a_character = [](char byte) { return (byte & 0xc0) == 0x80; };
-  while (size > 0 && size < text.size() && continues_a_character(text[size])) --size;
-  text.copy(answer.text.data(), size);
-}
-
-Answer describe_offer(const Offer& offer) {
-  Answer answer{.device = offer.exchange.identity(), .bytes = offer.memory.size_bytes()};
-  set_text(answer, offer.memory.name());
-  if (offer.pages.empty()) return answer;
-  answer.pages.address = offer.pages.front().address;
-  answer.offset = reinterpret_cast<Address>(offer.memory.data()) - answer.pages.address;
-  for (const SharedPage& page : offer.pages) {
-    answer.pages.bytes += page.bytes;
-    answer.pages.serial = std::max(answer.pages.serial, page.serial);
-  }
-  return answer;
+std::shared_ptr<const Offer> offer_a_copy(const Offer& offer) {
+  const MemoryView memory = offer.is_adopted() ? map_adopted(offer) : offer.memory;
+  const DeviceMemory copy(memory.size_bytes(), Device::cpu(),
+                          {.name = offer.description.text.data(), .kind = MemoryKind::shared});
+  // The export has waited for the memory's work, and later work must not hold this thread up.
+  const Stream stream(memory.device());
+  MemoryView::borrow(memory.data(), memory.size_bytes(), memory.device(),
+                     {.kind = memory.kind(), .stream = stream})
+      .copy_to_host(copy.data(), 0, copy.size_bytes());
+  return std::make_shared<Offer>(copy, false);
 }
 
 }  // namespace
@@ -51,9 +45,18 @@ Exporter& Exporter::instance() {
 Handle Exporter::add(std::shared_ptr<const Offer> offer) {
   const Ticket ticket{random_word(), random_word()};
   const std::lock_guard guard(mutex_);
-  if (name_ == 0) start();
+  if (name_ == 0) start(random_word() | 1);
   tickets_[ticket].swap(offer);
   return {name_, ticket};
+}
+
+void Exporter::add_as(const Handle& handle, std::shared_ptr<const Offer> offer) {
+  const std::lock_guard guard(mutex_);
+  if (name_ == 0) start(handle.exporter);
+  if (name_ != handle.exporter) {
+    throw std::invalid_argument("a process can keep the handles of only one exporter");
+  }
+  tickets_[handle.ticket].swap(offer);
 }
 
 bool Exporter::issued(const Handle& handle) {
@@ -77,14 +80,16 @@ bool Exporter::use_up(const Ticket& ticket, bool even_a_loan) {
   return true;
 }
 
-std::size_t Exporter::count_unopened() {
+std::vector<Handle> Exporter::unopened() {
+  std::vector<Handle> handles;
   const std::lock_guard guard(mutex_);
-  return static_cast<std::size_t>(
-      std::ranges::count_if(tickets_, [](const auto& entry) { return !entry.second->is_loan; }));
+  for (const auto& [ticket, offer] : tickets_) {
+    if (!offer->is_loan) handles.push_back({name_, ticket});
+  }
+  return handles;
 }
 
-void Exporter::start() {
-  const std::uint64_t name = random_word() | 1;
+void Exporter::start(std::uint64_t name) {
   watched_.reserve(1);
   listener_ = listen_as(name);
   try {
@@ -144,41 +149,44 @@ bool Exporter::attend(Client& client) {
     return true;
   }
   Answer reply{.verdict = Verdict::failed};
-  Descriptor attached;
+  std::shared_ptr<const Descriptor> attached;
   try {
     reply = answer(client, question, attached);
   } catch (const DeviceError& error) {
     reply.error_code = error.code();
-    set_text(reply, error.what());
+    reply.set_text(error.what());
   } catch (const std::exception& error) {
     if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) reply.error_code = ENOMEM;
-    set_text(reply, error.what());
+    reply.set_text(error.what());
   }
   reply.number = question.number;
   // A client that misses its answer may still use its leases, so only its own end ends them.
-  send_message(client.socket, std::as_bytes(std::span(&reply, 1)), attached);
+  const Descriptor none;
+  send_message(client.socket, std::as_bytes(std::span(&reply, 1)), attached ? *attached : none);
   return true;
 }
 
-Answer Exporter::answer(Client& client, const Question& question, Descriptor& attached) {
+Answer Exporter::answer(Client& client, const Question& question,
+                        std::shared_ptr<const Descriptor>& attached) {
   constexpr Answer kUnknown{.verdict = Verdict::unknown};
   if (question.ask == Ask::use_up) return use_up(question.ticket) ? Answer{} : kUnknown;
-  if (question.ask == Ask::hold) {
-    const std::shared_ptr<const Offer> offer = find(question.ticket);
+  if (question.ask == Ask::hold || question.ask == Ask::copy) {
+    std::shared_ptr<const Offer> offer = find(question.ticket);
     if (!offer) return kUnknown;
+    if (question.ask == Ask::copy) offer = offer_a_copy(*offer);
     client.leases[question.lease] = offer;
-    return describe_offer(*offer);
+    return offer->description;
   }
   const auto lease = client.leases.find(question.lease);
   if (lease == client.leases.end()) return kUnknown;
   const Offer& offer = *lease->second;
   if (question.ask == Ask::page && question.offset < offer.pages.size()) {
-    const SharedPage& page = offer.pages[question.offset];
-    attached = offer.exchange.export_page(page);
-    return {.pages = page};
+    attached = offer.descriptor_of(question.offset);
+    return {.pages = offer.pages[question.offset]};
   }
-  // A loan's lender counts its users itself, and would not know of one more.
-  if (question.ask != Ask::pass_on || offer.is_loan) return kUnknown;
+  // A loan's lender counts its users itself, and would not know of one more. A keeper ends
+  // with the last of the tickets that it took over.
+  if (question.ask != Ask::pass_on || offer.is_loan || offer.is_adopted()) return kUnknown;
   const MemoryView part = offer.memory.view(question.offset, question.bytes);
   return {.ticket = add(std::make_shared<Offer>(part, false)).ticket};
 }

@@ -23,12 +23,15 @@ class Exporter {
 
   /// The first call opens the socket and starts the thread; both last as long as the process.
   [[nodiscard]] Handle add(std::shared_ptr<const Offer> offer);
+  /// For a keeper, which chooses neither its name nor the ticket.
+  void add_as(const Handle& handle, std::shared_ptr<const Offer> offer);
   [[nodiscard]] bool issued(const Handle& handle);
   /// Null for a ticket that is not known.
   [[nodiscard]] std::shared_ptr<const Offer> find(const Ticket& ticket);
   /// False for a ticket that is not known.
   bool use_up(const Ticket& ticket, bool even_a_loan = false);
-  [[nodiscard]] std::size_t count_unopened();
+  /// All but the loans.
+  [[nodiscard]] std::vector<Handle> unopened();
 
  private:
   /// Known to the thread alone.
@@ -37,7 +40,7 @@ class Exporter {
     std::map<std::uint64_t, std::shared_ptr<const Offer>> leases = {};
   };
 
-  void start();
+  void start(std::uint64_t name);
   [[noreturn]] void serve() noexcept;
   /// Waits for a question or a caller, and deals with them. With `listens` false it ignores callers
   /// and waits only for a moment.
@@ -46,7 +49,8 @@ class Exporter {
   void admit();
   /// False if the client is gone.
   [[nodiscard]] bool attend(Client& client);
-  [[nodiscard]] Answer answer(Client& client, const Question& question, Descriptor& attached);
+  [[nodiscard]] Answer answer(Client& client, const Question& question,
+                              std::shared_ptr<const Descriptor>& attached);
 
   std::mutex mutex_;
   std::uint64_t name_ = 0;  // Zero until it has started.

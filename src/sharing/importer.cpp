@@ -11,6 +11,7 @@
 
 #include "device/access.hpp"
 #include "device/cpu/memory_files.hpp"
+#include "device/forked_children.hpp"
 #include "device/gpu.hpp"
 #include "device/per_process.hpp"
 #include "device/weak_table.hpp"
@@ -55,18 +56,24 @@ class Window {
 
   [[nodiscard]] Address base() const noexcept { return base_; }
 
+  /// Maps a page after those that it has.
+  void append(SharedPage page, const Descriptor& descriptor) {
+    if (page.bytes == 0 || page.bytes > bytes_ - filled_) {
+      throw std::invalid_argument("the exporter's pages do not fit their description");
+    }
+    page.address = base_ + filled_;
+    if (pages_.size() == pages_.capacity()) pages_.reserve(2 * pages_.size() + 1);
+    exchange_.import_page(page, descriptor);
+    pages_.push_back(page);
+    filled_ += page.bytes;
+  }
+
   void fill(Connection& connection, std::uint64_t lease) {
-    for (std::size_t done = 0; done < bytes_; done += pages_.back().bytes) {
+    while (filled_ < bytes_) {
       Descriptor descriptor;
       const Question question{.ask = Ask::page, .lease = lease, .offset = pages_.size()};
-      SharedPage page = connection.ask(question, &descriptor).pages;
-      if (page.bytes == 0 || page.bytes > bytes_ - done) {
-        throw std::invalid_argument("the exporter's pages do not fit their description");
-      }
-      page.address = base_ + done;
-      if (pages_.size() == pages_.capacity()) pages_.reserve(2 * pages_.size() + 1);
-      exchange_.import_page(page, descriptor);
-      pages_.push_back(page);
+      const SharedPage page = connection.ask(question, &descriptor).pages;
+      append(page, descriptor);
     }
   }
 
@@ -74,6 +81,7 @@ class Window {
   PageExchange& exchange_;
   std::size_t bytes_;
   Address base_;
+  std::size_t filled_ = 0;
   std::vector<SharedPage> pages_;
 };
 
@@ -133,12 +141,12 @@ std::shared_ptr<const Lease> lease_over(Address address, std::size_t bytes) {
 
 }  // namespace
 
-MemoryView import_remote(const Handle& handle, const Stream& stream) {
+MemoryView import_remote(const Handle& handle, const Stream& stream, Ask how) {
   std::shared_ptr<Connection> connection = Connection::to(handle.exporter);
   if (!connection) throw_exporter_gone();
   const auto lease = std::make_shared<Lease>(connection);
   const Answer offer =
-      connection->ask({.ask = Ask::hold, .ticket = handle.ticket, .lease = lease->number});
+      connection->ask({.ask = how, .ticket = handle.ticket, .lease = lease->number});
   if (offer.offset > offer.pages.bytes || offer.bytes > offer.pages.bytes - offer.offset) {
     throw std::invalid_argument("the exporter's memory does not fit its pages");
   }
@@ -151,15 +159,42 @@ MemoryView import_remote(const Handle& handle, const Stream& stream) {
     const std::lock_guard guard(imports.mutex);
     imports.leases.emplace(lease.get(), lease);
   }
+  const std::shared_ptr<const void> owner =
+      device == Device::cpu() ? outlast_children(lease) : lease;
   MemoryView view = held_view(reinterpret_cast<void*>(lease->address), lease->bytes, device,
-                              {.name = offer.text.data(), .stream = stream, .owner = lease});
+                              {.name = offer.text.data(), .stream = stream, .owner = owner});
   try {
     connection->ask({.ask = Ask::use_up, .ticket = handle.ticket});
   } catch (const std::invalid_argument&) {
     // An exporter may end as soon as its last handle is used, before it answers.
     if (!connection->has_ended()) throw;
+    // Or it has left the ticket with a keeper since this call began.
+    revoke_remote({keeper_of(handle.exporter), handle.ticket});
   }
   return view;
+}
+
+bool revoke_remote(const Handle& handle) {
+  const std::shared_ptr<Connection> connection = Connection::to(handle.exporter);
+  if (!connection) return false;
+  try {
+    connection->ask({.ask = Ask::use_up, .ticket = handle.ticket});
+  } catch (const std::invalid_argument&) {
+    return false;
+  }
+  return true;
+}
+
+MemoryView map_adopted(const Offer& offer) {
+  const Answer& description = offer.description;
+  if (description.bytes == 0) return {};
+  const Device device = device_with(description.device);
+  const auto window = std::make_shared<Window>(exchange_of(device), description.pages.bytes);
+  for (std::size_t page = 0; page < offer.pages.size(); ++page) {
+    window->append(offer.pages[page], *offer.descriptors[page]);
+  }
+  return MemoryView::borrow(reinterpret_cast<void*>(window->base() + description.offset),
+                            description.bytes, device, {.owner = window});
 }
 
 std::optional<Handle> pass_on(const MemoryView& memory) {

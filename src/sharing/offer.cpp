@@ -1,5 +1,6 @@
 #include "sharing/offer.hpp"
 
+#include <algorithm>
 #include <stdexcept>
 
 #include "device/access.hpp"
@@ -8,7 +9,6 @@
 #include "pool/residency.hpp"
 
 namespace memlane::detail::sharing {
-namespace {
 
 PageExchange& exchange_for(const MemoryView& memory) {
   if (memory.kind() == MemoryKind::shared) return memory_file_exchange();
@@ -21,21 +21,35 @@ PageExchange& exchange_for(const MemoryView& memory) {
   return gpu.page_exchange();
 }
 
-}  // namespace
-
 Offer::Offer(const MemoryView& exported, bool loan)
     : memory(exported),
       is_loan(loan),
-      exchange(exchange_for(memory)),
-      never_paused(forbid_pausing(memory.data(), memory.size_bytes())) {
+      exchange(&exchange_for(memory)),
+      // A loan is of whole pages, and only the blocks that were lent must stay.
+      never_paused(loan ? nullptr : forbid_pausing(memory.data(), memory.size_bytes())),
+      description{.device = exchange->identity(), .bytes = memory.size_bytes()} {
+  description.set_text(memory.name());
   if (memory.empty()) return;
-  pages = exchange.pages_under(reinterpret_cast<Address>(memory.data()), memory.size_bytes());
-  if (!pages.empty()) return;
-  throw std::invalid_argument(
-      memory.kind() == MemoryKind::shared
-          ? "this process did not allocate it; memory that came through a fork cannot be exported"
-          : "it does not lie in a pool's pages: it is another library's, spilled, or from a pool "
-            "of plain allocations");
+  const auto address = reinterpret_cast<Address>(memory.data());
+  pages = exchange->pages_under(address, memory.size_bytes());
+  if (pages.empty()) {
+    throw std::invalid_argument(
+        memory.kind() == MemoryKind::shared
+            ? "this process did not allocate it; memory that came through a fork cannot be exported"
+            : "it does not lie in a pool's pages: it is another library's, spilled, or from a pool "
+              "of plain allocations");
+  }
+  description.pages.address = pages.front().address;
+  description.offset = address - pages.front().address;
+  for (const SharedPage& page : pages) {
+    description.pages.bytes += page.bytes;
+    description.pages.serial = std::max(description.pages.serial, page.serial);
+  }
+}
+
+std::shared_ptr<const Descriptor> Offer::descriptor_of(std::size_t page) const {
+  if (!descriptors.empty()) return descriptors[page];
+  return std::make_shared<const Descriptor>(exchange->export_page(pages[page]));
 }
 
 }  // namespace memlane::detail::sharing

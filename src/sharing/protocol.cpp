@@ -2,6 +2,7 @@
 
 #include <sys/random.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 #include <stdexcept>
@@ -18,6 +19,13 @@ constexpr std::string_view kMagic = "memlane";
 constexpr std::size_t kHandleBytes = kMagic.size() + 1 + sizeof(Handle);
 
 }  // namespace
+
+void Answer::set_text(std::string_view whole) noexcept {
+  std::size_t size = std::min(whole.size(), text.size() - 1);
+  const auto continues_a_character = [](char byte) { return (byte & 0xc0) == 0x80; };
+  while (size > 0 && size < whole.size() && continues_a_character(whole[size])) --size;
+  std::copy_n(whole.begin(), size, text.begin());
+}
 
 bool is_handle(std::string_view bytes) noexcept { return bytes.starts_with(kMagic); }
 

@@ -23,6 +23,9 @@ struct Handle {
   Ticket ticket = {};
 };
 
+/// The name of the socket on which a keeper serves an exporter's tickets.
+[[nodiscard]] constexpr std::uint64_t keeper_of(std::uint64_t exporter) { return ~exporter; }
+
 /// Nothing can fail once `issue` has returned, so no ticket is left that no one holds.
 [[nodiscard]] std::string encode_new(const std::function<Handle()>& issue);
 /// Throws `std::invalid_argument`.
@@ -37,6 +40,7 @@ enum class Ask : std::uint32_t {
   use_up,   ///< Ends `ticket`, unless it is a loan.
   pass_on,  ///< Gives a new ticket for `bytes` at `offset` of `lease`.
   release,  ///< Ends `lease`, as the connection's end does. It has no answer.
+  copy,     ///< As `hold`, on a copy in `shared` memory.
 };
 
 struct Question {
@@ -64,6 +68,9 @@ struct Answer {
   std::int64_t error_code = 0;
   /// The buffer's name, or why the question failed. It ends at the first zero.
   std::array<char, 256> text = {};
+
+  /// Cuts what does not fit, between characters.
+  void set_text(std::string_view whole) noexcept;
 };
 
 }  // namespace memlane::detail::sharing

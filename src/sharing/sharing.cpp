@@ -5,6 +5,7 @@
 
 #include <memlane/detail/sharing.hpp>
 
+#include "device/cpu/memory_files.hpp"
 #include "device/message.hpp"
 #include "memory/dispatch.hpp"
 #include "sharing/connection.hpp"
@@ -25,20 +26,40 @@ MemoryView import_own(const Ticket& ticket, const Stream& stream) {
   return view;
 }
 
-}  // namespace
-
-std::string lend(const MemoryView& memory) {
+/// Asks the exporter, and then the keeper that it may have left the handle with.
+MemoryView import_or_ask_keeper(const Handle& handle, const Stream& stream, Ask how) {
+  const Handle kept{keeper_of(handle.exporter), handle.ticket};
+  std::shared_ptr<Connection> keeper;
   try {
-    return encode_new(
-        [&] { return Exporter::instance().add(std::make_shared<Offer>(memory, true)); });
-  } catch (...) {
-    rethrow_within("cannot share " + describe(memory));
+    return import_remote(handle, stream, how);
+  } catch (const std::invalid_argument&) {
+    keeper = Connection::to(kept.exporter);
+    if (!keeper) throw;
   }
+  return import_remote(kept, stream, how);
 }
 
-void end_loan(std::string_view handle) { Exporter::instance().use_up(decode(handle).ticket, true); }
+}  // namespace
 
-std::size_t count_unopened() { return Exporter::instance().count_unopened(); }
+MemoryView import_copy(std::string_view handle) {
+  return import_or_ask_keeper(decode(handle), {}, Ask::copy);
+}
+
+bool is_inherited(const MemoryView& buffer) {
+  return buffer.kind() == MemoryKind::shared && !is_in_own_memory_file(buffer.data());
+}
+
+std::vector<std::string> unopened_handles() {
+  std::vector<std::string> handles;
+  for (const Handle& handle : Exporter::instance().unopened()) {
+    handles.push_back(encode_new([&] { return handle; }));
+  }
+  return handles;
+}
+
+bool is_unopened(std::string_view handle) {
+  return Exporter::instance().find(decode(handle).ticket) != nullptr;
+}
 
 }  // namespace detail::sharing
 
@@ -61,7 +82,7 @@ MemoryView import_memory(std::string_view handle, const Stream& stream) {
     const sharing::Handle decoded = sharing::decode(handle);
     return sharing::Exporter::instance().issued(decoded)
                ? sharing::import_own(decoded.ticket, stream)
-               : sharing::import_remote(decoded, stream);
+               : sharing::import_or_ask_keeper(decoded, stream, sharing::Ask::hold);
   } catch (...) {
     detail::rethrow_within("import_memory");
   }
@@ -72,14 +93,8 @@ bool revoke_export(std::string_view handle) {
     const sharing::Handle decoded = sharing::decode(handle);
     sharing::Exporter& own = sharing::Exporter::instance();
     if (own.issued(decoded)) return own.use_up(decoded.ticket);
-    const auto connection = sharing::Connection::to(decoded.exporter);
-    if (!connection) return false;
-    try {
-      connection->ask({.ask = sharing::Ask::use_up, .ticket = decoded.ticket});
-    } catch (const std::invalid_argument&) {
-      return false;
-    }
-    return true;
+    return sharing::revoke_remote(decoded) ||
+           sharing::revoke_remote({sharing::keeper_of(decoded.exporter), decoded.ticket});
   } catch (...) {
     detail::rethrow_within("revoke_export");
   }

@@ -2,6 +2,11 @@
 // in tests/python/sharing.
 #include <memlane/sharing.hpp>
 
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
 #include <filesystem>
 #include <optional>
 #include <thread>
@@ -190,11 +195,13 @@ TEST_P(Sharing, DescriptorsPassOnlyForWhatWasExported) {
 TEST_P(Sharing, ALoanOpensOftenAndNeverShowsOlderPages) {
   const auto lend_and_open = [&](std::uint8_t value) {
     const DeviceMemory buffer = filled(4 * kMiB, value);
-    const std::string handle =
-        sharing::lend(MemoryView::borrow(buffer.data(), 4 * kMiB, device(), {.kind = kind()}));
-    EXPECT_TRUE(is_all(through_socket(handle), value));
-    MemoryView view = through_socket(handle);
-    sharing::end_loan(handle);
+    auto loan = sharing::lend(buffer, false);
+    const std::string handle = loan->handle;
+    const auto offset =
+        static_cast<std::size_t>(buffer.data<char>() - static_cast<char*>(loan->pages));
+    EXPECT_TRUE(is_all(through_socket(handle).view(offset, 4 * kMiB), value));
+    MemoryView view = through_socket(handle).view(offset, 4 * kMiB);
+    loan.reset();
     EXPECT_TRUE(throws<std::invalid_argument>([&] { return through_socket(handle); }));
     return view;
   };
@@ -202,6 +209,45 @@ TEST_P(Sharing, ALoanOpensOftenAndNeverShowsOlderPages) {
   device().default_stream().synchronize();
   pool_->trim();
   EXPECT_TRUE(is_all(lend_and_open(2), 2));
+}
+
+TEST_P(Sharing, BlocksOfOnePageShareALoanWhoseDescriptorEndsWithTheLast) {
+  const DeviceMemory first = filled(1000, 1);
+  const DeviceMemory second = filled(1000, 2);
+  const std::ptrdiff_t before = open_descriptors();
+  auto one = sharing::lend(first, true);
+  auto other = sharing::lend(second, true);
+  EXPECT_EQ(one->handle, other->handle);
+  ASSERT_EQ(other->descriptors.size(), 1U);
+  EXPECT_EQ(open_descriptors(), before + 1);
+  one.reset();
+
+  // Opened as by a receiver that knows only the descriptor.
+  const auto offset =
+      static_cast<std::size_t>(second.data<char>() - static_cast<char*>(other->pages));
+  sharing::Offer taken(sharing::Offer(second, false).description);
+  taken.pages = {{.bytes = other->page_bytes}};
+  taken.description.offset = offset;
+  taken.descriptors = {std::make_shared<detail::Descriptor>(dup(other->descriptors[0]))};
+  EXPECT_TRUE(is_all(sharing::map_adopted(taken), 2));
+  taken.descriptors.clear();
+
+  EXPECT_TRUE(is_all(through_socket(other->handle).view(offset, 1000), 2));
+  other.reset();
+  EXPECT_TRUE(eventually([&] { return open_descriptors() == before; }));
+}
+
+TEST_P(Sharing, ACopyIsOnTheHostAndUsesTheHandleUp) {
+  const DeviceMemory buffer = filled(3 * kMiB, 4);
+  const std::string handle = export_memory(buffer.view(5, 2 * kMiB));
+  const MemoryView copy = sharing::import_copy(handle);
+  buffer.fill(std::byte{5});
+  EXPECT_EQ(copy.device(), Device::cpu());
+  EXPECT_EQ(copy.name(), "weights");
+  EXPECT_EQ(copy.size_bytes(), 2 * kMiB);
+  EXPECT_TRUE(is_all(copy, 4));
+  EXPECT_FALSE(revoke_export(handle));
+  EXPECT_TRUE(sharing::import_copy(export_memory(buffer.view(5, 0))).empty());
 }
 
 TEST_P(Sharing, ThreadsLeaveNothingBehind) {
@@ -353,6 +399,98 @@ TEST_F(SharingGpus, AViewThatIsDroppedInACaptureIsHeldForTheWorkFromBeforeIt) {
     EXPECT_TRUE(is_all(next, 2));
   }
   EXPECT_TRUE(eventually([&] { return pool.stats().live_blocks == 0; }));
+}
+
+TEST_F(SharingGpus, DroppingImportsRuinsNoCaptureOfAnotherThread) {
+  const Device gpu = Device::cuda(0);
+  const Pool pool(gpu);
+  const Stream owned(gpu);
+  for (const Stream& stream : {owned, Stream::borrow(gpu, owned.native())}) {
+    std::vector<MemoryView> views(300);
+    for (MemoryView& view : views) {
+      view = import_memory(export_memory(DeviceMemory(256, gpu, {.pool = pool})), stream);
+    }
+    std::atomic<std::size_t> dropped{0};
+    const std::jthread dropper([&] {
+      for (MemoryView& view : views) {
+        view.reset();
+        ++dropped;
+        std::this_thread::yield();
+      }
+    });
+    while (dropped != views.size()) {
+      Graph graph(stream, CaptureMode::thread_local_only);
+      EXPECT_TRUE(graph.end());
+      // The driver gives no way to use a graph's handle while another thread destroys it.
+      for (const std::size_t seen = dropped; dropped == seen && seen != views.size();) {
+        std::this_thread::yield();
+      }
+      graph.destroy_without_waiting();
+    }
+    EXPECT_TRUE(eventually([&] {
+      Stream(gpu).synchronize();  // The driver lets go of a graph's objects at a wait.
+      return pool.stats().live_blocks == 0;
+    }));
+  }
+}
+
+TEST_F(SharingGpus, AForkedChildGetsACopyOfGpuMemory) {
+  const DeviceMemory buffer(4096, Device::cuda(0), {.pool = Pool(Device::cuda(0))});
+  buffer.fill(std::byte{6});
+  const std::string handle = export_memory(buffer);
+  EXPECT_TRUE(is_clean(run_forked([&] {
+    EXPECT_TRUE(throws<DeviceUnavailable>([&] { return import_memory(handle); }, {"forked"}));
+    const MemoryView copy = sharing::import_copy(handle);
+    EXPECT_EQ(std::count(copy.data<char>(), copy.data<char>() + copy.size_bytes(), 6), 4096);
+  })));
+}
+
+TEST_F(SharingGpus, OnlyALentBlockIsKeptFromPausingAndPlainMemoryHasNoLoan) {
+  const Pool pool(Device::cuda(0));
+  const DeviceMemory buffer(4096, pool.device(), {.pool = pool});
+  auto loan = sharing::lend(buffer, false);
+  EXPECT_TRUE(throws<std::logic_error>([&] { return pool.pause(); }, {"another process"}));
+  loan.reset();
+  pool.pause();
+  pool.resume();
+
+  const Pool whole(pool.device(), {.pass_through = true});
+  const DeviceMemory plain(4096, pool.device(), {.pool = whole});
+  EXPECT_EQ(sharing::lend(plain, true), nullptr);
+  EXPECT_EQ(sharing::allocation_under(plain.view(512, 512)), plain.data());
+}
+
+const Program kLendsPastTheFileLimit("lends_past_the_file_limit", [] {
+  const rlimit limit{32, 64};
+  if (setrlimit(RLIMIT_NOFILE, &limit) != 0) return 1;
+  const Pool pool(Device::cpu(), {.kind = MemoryKind::shared});
+  const DeviceMemory buffer(200 * kMiB, Device::cpu(), {.pool = pool});
+  std::vector<std::shared_ptr<const sharing::Loan>> loans;
+  for (std::size_t at = 0; at < buffer.size_bytes(); at += 2 * kMiB) {
+    loans.push_back(sharing::lend(buffer.view(at, 1), true));
+  }
+  const auto opened =
+      std::ranges::count_if(loans, [](auto& each) { return each->obstacle.empty(); });
+  const sharing::Loan& last = *loans.back();
+  const bool says_why =
+      last.descriptors.empty() && last.obstacle.find("ulimit -n") != std::string::npos;
+  return opened == 32 && says_why && !through_socket(last.handle).empty() ? 0 : 1;
+});
+
+TEST(Loans, LeaveTheProgramItsOwnDescriptors) {
+  EXPECT_TRUE(is_clean(kLendsPastTheFileLimit.run()));
+}
+
+TEST(SharedBuffers, AForkedChildCanCopyOne) {
+  const DeviceMemory buffer(64, Device::cpu(), {.kind = MemoryKind::shared});
+  buffer.fill(std::byte{1});
+  EXPECT_TRUE(is_clean(run_forked([&] {
+    const DeviceMemory copy = buffer.copy();
+    EXPECT_EQ(copy.kind(), MemoryKind::shared);
+    EXPECT_TRUE(is_all(copy, 1));
+    copy.fill(std::byte{2});
+  })));
+  EXPECT_TRUE(is_all(buffer, 1));
 }
 
 TEST_F(SharingGpus, ExportedMemoryIsNotPausedAndPausedMemoryIsNotExported) {

@@ -2,24 +2,52 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <memlane/export.hpp>
 #include <memlane/sharing.hpp>
 
 namespace memlane::detail::sharing {
 
-/// A handle that opens any number of times, until `end_loan`. It waits for no work: the caller
-/// orders that, and keeps the memory for as long as it is used.
-[[nodiscard]] MEMLANE_API std::string lend(const MemoryView& memory);
-/// Does nothing in a forked child.
-MEMLANE_API void end_loan(std::string_view handle);
+/// The whole pages under a block. Blocks with the same pages have the same loan.
+struct Loan {
+  /// Opens the pages, any number of times.
+  std::string handle;
+  void* pages = nullptr;
+  std::size_t page_bytes = 0;
+  /// One for each page, if they were asked for and there is no `obstacle`.
+  std::vector<int> descriptors;
+  std::string obstacle;
+};
+
+/// Lends a block that is not empty until the result is dropped, which a forked child must not do.
+/// Null if the block is not in a pool's pages. It waits for no work: the caller orders that, and
+/// keeps the block for as long as it is lent.
+[[nodiscard]] MEMLANE_API std::shared_ptr<const Loan> lend(const MemoryView& block,
+                                                           bool opens_descriptors);
+
+/// The start of the driver's allocation that holds all of `block`, or null.
+[[nodiscard]] MEMLANE_API void* allocation_under(const MemoryView& block);
 
 /// Whether the bytes claim to be one of memlane's handles, of any version.
 [[nodiscard]] MEMLANE_API bool is_handle(std::string_view bytes) noexcept;
 
-/// How many handles from `export_memory` wait in this process to be opened.
-[[nodiscard]] MEMLANE_API std::size_t count_unopened();
+/// As `import_memory`, for a process that cannot map the memory: the view is of a copy in `shared`
+/// memory. It waits for as long as the exporter lives.
+[[nodiscard]] MEMLANE_API MemoryView import_copy(std::string_view handle);
+
+/// Whether it is `shared` memory that a parent process allocated.
+[[nodiscard]] MEMLANE_API bool is_inherited(const MemoryView& buffer);
+
+/// The handles from `export_memory` that wait in this process to be opened.
+[[nodiscard]] MEMLANE_API std::vector<std::string> unopened_handles();
+[[nodiscard]] MEMLANE_API bool is_unopened(std::string_view handle);
+
+/// Takes over handles of one other process, so that they open after it has ended. This process
+/// must have exported nothing.
+MEMLANE_API void adopt(const std::vector<std::string>& handles);
 
 }  // namespace memlane::detail::sharing

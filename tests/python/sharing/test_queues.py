@@ -149,13 +149,12 @@ def test_a_handle_opens_although_its_exporter_ends_before_the_last_answer():
             while True:
                 exporter.send(importer.recv(1024))
                 answer, descriptors, _, _ = socket.recv_fds(exporter, 1024, 1)
-                if memlane._core._count_unopened() < unopened:
+                if not memlane._core._is_unopened(handle):
                     return
                 socket.send_fds(importer, [answer], descriptors)
                 for each in descriptors:
                     os.close(each)
 
-    unopened = memlane._core._count_unopened()
     threading.Thread(target=relay_all_but_the_last_answer, daemon=True).start()
     with exporter:
         view = memlane.import_memory(handle[:8] + struct.pack("Q", name - 1) + handle[16:])

@@ -53,6 +53,8 @@ def test_a_block_is_held_until_its_importer_dies(start):
     try:
         exporter("others = [make(b'-' * 5000) for _ in range(20)]")
         assert importer("bytes(view)") == b"k" * 5000
+        if importer("str(device)") == "cpu":  # The child can still read it.
+            importer("del view; time.sleep(0.1)")
         assert exporter("pool.stats().live_blocks") == 21
         importer.kill()
         assert exporter("eventually(lambda: pool.stats().live_blocks == 20)")

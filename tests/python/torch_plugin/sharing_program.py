@@ -1,5 +1,8 @@
-"""Sends CUDA tensors to a worker that uses memlane. The argument names the sender's allocator."""
+"""Sends CUDA tensors to a worker. The arguments name the sender's allocator and the worker's:
+native, memlane, or plain for memlane with no pages.
+"""
 
+import os
 import sys
 
 import torch
@@ -10,8 +13,22 @@ import memlane
 WAIT_S = 120
 
 
-def add_one(inbox, outbox):
-    memlane.torch.install()
+def choose(allocator):
+    os.environ["MEMLANE_MOVE_PAGES"] = "0" if allocator == "plain" else "1"
+    if allocator != "native":
+        memlane.torch.install()
+    assert (torch.cuda.get_allocator_backend() == "native") == (allocator == "native")
+
+
+def add_one(allocator, inbox, outbox):
+    choose(allocator)
+    try:
+        serve(inbox, outbox)
+    except RuntimeError as error:
+        outbox.put(str(error))
+
+
+def serve(inbox, outbox):
     while tensors := inbox.get():
         sums = [int(each.sum()) for each in tensors]
         storages = len({each.untyped_storage().data_ptr() for each in tensors})
@@ -22,14 +39,12 @@ def add_one(inbox, outbox):
         outbox.put((sums, storages))
 
 
-def main(allocator):
-    if allocator == "memlane":
-        memlane.torch.install()
+def main(sender, receiver):
+    choose(sender)
     context = torch.multiprocessing.get_context("spawn")
     inbox, outbox = context.SimpleQueue(), context.Queue()
-    worker = context.Process(target=add_one, args=(inbox, outbox), daemon=True)
+    worker = context.Process(target=add_one, args=(receiver, inbox, outbox), daemon=True)
     worker.start()
-    assert torch.cuda.get_allocator_backend() == allocator
     # Later rounds find new blocks, and new pages, at the same addresses.
     for value in range(1, 4):
         small, other, large = (torch.zeros(n, dtype=torch.int32).cuda() for n in (8, 9, 20 << 20))
@@ -50,4 +65,4 @@ def main(allocator):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from isolation import TIME_OUT_S
+from isolation import TIME_OUT_S, isolated
 
 import memlane
 
@@ -43,8 +43,32 @@ def torchrun(ranks):
     return ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}", *place]
 
 
-def test_tensors_of_either_allocator_are_shared_with_a_worker():
-    run_together([HERE / "sharing_program.py", each] for each in ALLOCATORS)
+def test_tensors_are_shared_between_allocators():
+    pairs = ["native memlane", "memlane memlane", "plain memlane", "plain native"]
+    run_together([HERE / "sharing_program.py", *pair.split()] for pair in pairs)
+
+
+def test_a_receiver_without_memlane_opens_pages_or_the_cure_is_named():
+    memlane.torch.build()
+    command = [sys.executable, HERE / "sharing_program.py", "memlane", "native"]
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=TIME_OUT_S, check=False)
+    if ended.returncode != 0:
+        assert "MEMLANE_MOVE_PAGES=0" in ended.stderr, ended.stderr
+        assert "pidfd_" in ended.stderr.rpartition("AssertionError")[2], ended.stderr
+        pytest.skip("this system lets no process take another's descriptors")
+
+
+@isolated
+def test_tensors_in_plain_memory_have_pytorchs_handle():
+    import torch
+
+    with torch.cuda.use_mem_pool(pool := torch.cuda.MemPool()):
+        tensors = [torch.zeros(256, device="cuda") for _ in range(2)]
+    (_, first, _, offset, *_), (_, second, _, other_offset, *_) = (
+        each.untyped_storage()._share_cuda_() for each in tensors
+    )
+    assert first == second and first[:2] == b"\2c" and len(first) == 66, pool
+    assert other_offset - offset == tensors[1].data_ptr() - tensors[0].data_ptr()
 
 
 @pytest.mark.parametrize(("backend", "ranks"), [("nccl", 1), ("gloo", 2)])

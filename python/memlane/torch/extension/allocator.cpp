@@ -267,11 +267,10 @@ class Allocator final : public caching::CUDAAllocator {
     const GpuAllocator* owner = GpuAllocator::find_owner(
         [&](auto& each) { return (block = each.find(pointer)).has_value(); });
     TORCH_CHECK(owner != nullptr, "invalid device pointer: ", pointer);
-    return {0, blocks_.loans.lend(*block, owner->pool().device())};
+    return blocks_.loans.lend(pointer, block->size, owner->pool().device());
   }
   std::shared_ptr<void> getIpcDevPtr(std::string handle) override {
-    if (detail::sharing::is_handle(handle)) return Loans::open(handle);
-    return replaced_.getIpcDevPtr(std::move(handle));
+    return Loans::open(std::move(handle), replaced_);
   }
 
  private:
