@@ -7,8 +7,8 @@ namespace memlane::detail {
 
 class Background;
 
-/// Work for a thread that no copy depends on. It may block for as long as it likes: later work then
-/// gets another thread. Idle threads end.
+/// Work for a thread that no copy depends on. It may block for as long as it likes: beyond a few
+/// threads, another is added only while none of them gets through its work. Idle threads end.
 class BackgroundWork {
  public:
   /// `work` does not throw. Takes the memory and the thread that `start` needs, or throws.
