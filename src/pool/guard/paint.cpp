@@ -48,6 +48,8 @@ bool Painter::paint_after(NativeStream stream, Span span, Paint paint) const noe
   if (span.bytes == 0) return true;
   if (backend_.capture_status(stream) != CaptureStatus::none) return false;
   if (gpu_ != nullptr) {
+    // Another thread may begin to capture any other stream, and each launch would then paint.
+    if (!is_default_handle(stream)) return false;
     gpu_->fill(reinterpret_cast<void*>(span.address), static_cast<std::byte>(paint), span.bytes,
                stream);
   } else if (backend_.known_idle(stream)) {

@@ -36,7 +36,8 @@ class Painter {
   /// The bytes are there after `finish`.
   void paint(Span span, Paint paint);
   void finish();
-  /// Paints after the work so far on a stream. False if it cannot, as during a capture.
+  /// Paints after the work so far on a stream. False if it cannot, as where a capture might take
+  /// it.
   [[nodiscard]] bool paint_after(NativeStream stream, Span span, Paint paint) const noexcept;
 
   /// From the first byte that differs to the last. On a GPU, only the ends of a long span are read.

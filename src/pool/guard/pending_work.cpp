@@ -10,8 +10,12 @@
 namespace memlane::detail {
 namespace {
 
+/// An attempt fails only if another thread begins or ends a capture within its few driver calls.
+constexpr int kAttemptsBesideCaptures = 64;
+
 bool could_wait_for(Backend& backend, NativeStream stream) noexcept {
   try {
+    if (backend.capture_status(stream) != CaptureStatus::none) return false;
     backend.synchronize(stream);
     return true;
   } catch (...) {
@@ -23,23 +27,35 @@ bool could_wait_for(Backend& backend, NativeStream stream) noexcept {
 
 void PendingWork::add(Backend& backend, const Stream& stream) {
   kept_.reserve(kept_.size() + 2);
-  const bool is_captured = backend.capture_status(stream.native()) == CaptureStatus::active;
-  if (is_captured) {
-    const auto token = std::make_shared<char>();
-    graphs_.push_back(token);
-    backend.retain_in_graph(stream.native(), token);
-  }
-  add(backend, stream, is_captured);
+  if (!keep(backend, stream)) return add_bare(backend, stream.native());
+  static_cast<void>(join_capture(backend, stream.native()));
 }
 
-void PendingWork::add(Backend& backend, const Stream& stream, bool is_captured) {
+bool PendingWork::keep(Backend& backend, const Stream& stream) {
   const bool is_default = backend.is_default(stream.native());
-  if (is_default || Access::state(stream) != nullptr) {
-    const Stream kept = is_default ? Access::device(backend).default_stream() : stream;
-    if (std::ranges::count(kept_, kept, &Kept::stream) == 0) kept_.push_back({kept});
-  } else if (!is_captured) {
-    drop_passed_fences();
-    is_endless_ = !fence(backend, stream.native()) || is_endless_;
+  if (!is_default && Access::state(stream) == nullptr) return false;
+  const Stream kept = is_default ? Access::device(backend).default_stream() : stream;
+  if (std::ranges::count(kept_, kept, &Kept::stream) == 0) kept_.push_back({kept});
+  return true;
+}
+
+void PendingWork::add_bare(Backend& backend, NativeStream stream) {
+  drop_passed_fences();
+  for (int attempt = 0; attempt != kAttemptsBesideCaptures; ++attempt) {
+    if (fence(backend, stream) || join_capture(backend, stream)) return;
+  }
+  is_endless_ = true;
+}
+
+bool PendingWork::join_capture(Backend& backend, NativeStream stream) {
+  if (backend.capture_status(stream) != CaptureStatus::active) return false;
+  const auto token = std::make_shared<char>();
+  graphs_.push_back(token);
+  try {
+    backend.retain_in_graph(stream, token);
+    return true;
+  } catch (const CaptureError&) {
+    return false;  // Another thread has just ended the capture.
   }
 }
 
@@ -52,7 +68,14 @@ bool PendingWork::fence(Backend& backend, NativeStream stream) {
     return false;
   }
   // Another thread may have begun a capture meanwhile, and the event would then be the graph's.
+  // Asking about it would ruin that capture, or fail if it has ended too.
   if (backend.capture_status(stream) != CaptureStatus::none) return false;
+  try {
+    if (event->ready()) return true;
+  } catch (const DeviceError& error) {
+    if (backend.is_fatal(error.code())) throw;
+    return false;
+  }
   fences_.push_back(std::move(event));
   return true;
 }
@@ -73,7 +96,7 @@ void PendingWork::drop_passed_fences() noexcept {
 
 void PendingWork::close(Backend& backend, const Stream& last) noexcept {
   try {
-    if (last) add(backend, last, false);
+    if (last && !keep(backend, last)) add_bare(backend, last.native());
   } catch (...) {
     is_endless_ = !could_wait_for(backend, last.native()) || is_endless_;
   }

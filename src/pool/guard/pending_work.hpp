@@ -18,9 +18,9 @@ class PendingWork {
   /// Adds the work so far on a stream of `backend`. A stream that memlane can keep alive counts
   /// until `close`, as it does in the pool.
   void add(Backend& backend, const Stream& stream);
-  /// Adds a last stream, if any, which is not capturing; then fences the streams that counted until
-  /// now, and lets them go. If a bare stream cannot be fenced, it waits for it. No lock may be
-  /// held.
+  /// Adds a last stream, if any, which was not capturing; then fences the streams that counted
+  /// until now, and lets them go. If a bare stream cannot be fenced, it waits for it. No lock may
+  /// be held.
   void close(Backend& backend, const Stream& last) noexcept;
   /// Lets go of all that it holds. No lock may be held.
   void clear() noexcept;
@@ -39,7 +39,11 @@ class PendingWork {
     bool is_fenced = false;
   };
 
-  void add(Backend& backend, const Stream& stream, bool is_captured);
+  /// False for a bare stream.
+  [[nodiscard]] bool keep(Backend& backend, const Stream& stream);
+  void add_bare(Backend& backend, NativeStream stream);
+  /// Adds the graph that the stream is being captured into. False if there is none.
+  [[nodiscard]] bool join_capture(Backend& backend, NativeStream stream);
   /// False if a capture stands in the way.
   [[nodiscard]] bool fence(Backend& backend, NativeStream stream);
   /// One that cannot be fenced is tried again the next time.

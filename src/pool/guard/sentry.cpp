@@ -1,6 +1,7 @@
 #include "pool/guard/sentry.hpp"
 
 #include <algorithm>
+#include <chrono>
 #include <cstdio>
 #include <limits>
 #include <mutex>
@@ -8,6 +9,7 @@
 
 #include <memlane/error.hpp>
 
+#include "device/backoff.hpp"
 #include "device/cpu/shadow.hpp"
 #include "device/message.hpp"
 
@@ -22,6 +24,8 @@ constexpr std::size_t kPolledPerCall = 4;
 constexpr std::size_t kAll = std::numeric_limits<std::size_t>::max();
 /// A fault in a loop would otherwise fill the memory and the terminal.
 constexpr std::size_t kMostFaults = 100;
+/// An event on an idle GPU stream passes within a fraction of this.
+constexpr std::chrono::microseconds kIdleStreamDelay{100};
 
 Span zone_before(Span block, Span plot) noexcept {
   const std::size_t bytes = std::min(block.address - plot.address, Sentry::kRedZone);
@@ -101,9 +105,15 @@ bool Sentry::release(Address address, const Stream& stream) noexcept {
   }
   Guarded& guarded = freed.front();
   // Poison that follows on the stream catches a write that is queued right after the free.
-  guarded.is_poisoned = stream && guarded.work.is_all_on(stream) &&
-                        painter_.paint_after(stream.native(), guarded.block, Paint::freed);
+  const bool is_on_one_stream = stream && guarded.work.is_all_on(stream);
+  guarded.is_poisoned =
+      is_on_one_stream && painter_.paint_after(stream.native(), guarded.block, Paint::freed);
   guarded.work.close(backend_, stream);
+  // Failing that, an idle stream's block is still poisoned before the free returns.
+  if (is_on_one_stream && !guarded.is_poisoned) {
+    const auto deadline = Backoff::Clock::now() + kIdleStreamDelay;
+    poll_until([&] { return guarded.work.is_over() || Backoff::Clock::now() > deadline; });
+  }
   {
     const std::lock_guard guard(lock_);
     waiting_.splice(waiting_.begin(), freed);

@@ -1,0 +1,57 @@
+// Guard mode's frees, while another thread captures graphs on their stream.
+#include <thread>
+
+#include <memlane/pool.hpp>
+
+#include "device/access.hpp"
+#include "kit/graph.hpp"
+#include "kit/rig.hpp"
+#include "pool/guard/sentry.hpp"
+
+namespace memlane::testing {
+namespace {
+
+using GuardBesideCaptures = FakeDriverTest;
+
+TEST_F(GuardBesideCaptures, RuinsNoneAndGivesEveryBlockBack) {
+  using detail::Sentry;
+  constexpr std::size_t kBlocks = 400;
+  constexpr std::size_t kPlotBytes = 4 * Sentry::kRedZone;
+  const Device device = Device::cuda(0);
+  const ForeignStream foreign(device);
+  const Pool pool(device);
+  void* memory = pool.allocate(kBlocks * kPlotBytes);
+  for (const bool is_kept : {true, false}) {
+    const Stream stream =
+        Stream::borrow(device, foreign.handle(), is_kept ? foreign.owner() : nullptr);
+    std::size_t returned = 0;
+    Sentry sentry(detail::Access::backend(device), MemoryKind::device, "the test",
+                  [&](const detail::Plot& /*plot*/) { ++returned; });
+    {
+      const std::jthread capturing([&](const std::stop_token& stop) {
+        while (!stop.stop_requested()) {
+          Graph graph(stream, CaptureMode::thread_local_only);
+          std::this_thread::yield();
+          ASSERT_TRUE(graph.end());
+          graph.launch(stream);
+        }
+      });
+      for (std::size_t index = 0; index != kBlocks; ++index) {
+        const auto plot = reinterpret_cast<detail::Address>(memory) + index * kPlotBytes;
+        const detail::Address block = plot + Sentry::kRedZone;
+        sentry.admit({block, Sentry::kRedZone}, {{plot, kPlotBytes}, nullptr}, {});
+        if (index % 2 == 0) sentry.record_use(block, detail::Access::backend(device), stream);
+        sentry.release(block, stream);
+      }
+    }
+    EXPECT_TRUE(eventually([&] {
+      sentry.drain(true);
+      return returned == kBlocks;
+    }));
+    EXPECT_TRUE(sentry.take_faults().empty());
+  }
+  pool.deallocate(memory);
+}
+
+}  // namespace
+}  // namespace memlane::testing
