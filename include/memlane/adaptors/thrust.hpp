@@ -15,6 +15,7 @@
 
 #if THRUST_DEVICE_SYSTEM == THRUST_DEVICE_SYSTEM_CUDA
 #include <thrust/system/cuda/execution_policy.h>
+#include <cuda/std/utility>
 
 #include <memlane/adaptors/detail/current_pool.hpp>
 #endif
@@ -103,7 +104,8 @@ class ThrustAllocator {
 
 namespace detail {
 
-/// Thrust does not tell a policy's allocator the stream, so the allocator holds it too.
+/// Stands in a policy where an allocator would. Thrust does not tell an allocator the stream, so
+/// the two hooks below serve in its place.
 struct ThrustTemporaries {
   using value_type = char;
 
@@ -115,16 +117,33 @@ struct ThrustTemporaries {
   ThrustTemporaries& operator=(const ThrustTemporaries&) noexcept = default;
   ~ThrustTemporaries() {}  // NOLINT(modernize-use-equals-default)
 
-  [[nodiscard]] char* allocate(std::size_t bytes) const {
-    return allocate_array<char>(pool, bytes, stream);
-  }
-  void deallocate(char* block, std::size_t /*bytes*/) const noexcept {
-    deallocate_or_report(pool, block, stream, "thrust_policy");
-  }
-
   Pool pool;
   Stream stream;
 };
+
+template <template <typename> class Base>
+using PooledPolicy = thrust::detail::execute_with_allocator<ThrustTemporaries, Base>;
+
+/// The stream that the policy was made with, unless `on` has given it another since.
+template <template <typename> class Base>
+[[nodiscard]] Stream stream_of(PooledPolicy<Base>& policy) {
+  const Stream running = thrust::cuda_cub::stream(policy);
+  const Stream given = policy.get_allocator().stream;
+  return running == given ? given : running;
+}
+
+template <typename T, template <typename> class Base>
+::cuda::std::pair<T*, std::ptrdiff_t> get_temporary_buffer(PooledPolicy<Base>& policy,
+                                                           std::ptrdiff_t count) {
+  const Pool pool = policy.get_allocator().pool;
+  return {allocate_array<T>(pool, static_cast<std::size_t>(count), stream_of(policy)), count};
+}
+
+template <typename Pointer, template <typename> class Base>
+void return_temporary_buffer(PooledPolicy<Base>& policy, Pointer block, std::ptrdiff_t /*count*/) {
+  deallocate_or_report(policy.get_allocator().pool, thrust::raw_pointer_cast(block),
+                       stream_of(policy), "thrust_policy");
+}
 
 template <typename Policy>
 [[nodiscard]] auto bind_policy(const Policy& policy, const Pool& pool, const Stream& given) {
@@ -136,7 +155,7 @@ template <typename Policy>
 }  // namespace detail
 
 /// As `thrust::cuda::par.on(stream)`, with temporary storage from `pool`, ordered on that stream.
-/// Don't call `on` again. Throws `std::invalid_argument` if a GPU cannot touch the pool's memory.
+/// Throws `std::invalid_argument` if a GPU cannot touch the pool's memory.
 [[nodiscard]] inline auto thrust_policy(const Pool& pool, const Stream& stream = {}) {
   return detail::bind_policy(thrust::cuda::par, pool, stream);
 }

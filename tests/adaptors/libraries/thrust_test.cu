@@ -2,6 +2,7 @@
 #include <memlane/adaptors/thrust.hpp>
 
 #include <thrust/device_vector.h>
+#include <thrust/memory.h>
 #include <thrust/reduce.h>
 #include <thrust/scan.h>
 #include <cub/device/device_reduce.cuh>
@@ -11,6 +12,7 @@
 
 #include "adaptors/libraries/cccl_checks.hpp"
 #include "adaptors/libraries/real_gpu.hpp"
+#include "adaptors/stream_order.hpp"
 
 namespace memlane::testing {
 namespace {
@@ -60,6 +62,21 @@ TEST_F(ThrustOnGpu, PoliciesOrderTemporaryStorageOnTheirStream) {
 
   const Pool empty(Device::cuda(), {.limit = 0});
   EXPECT_THROW(thrust::reduce(thrust_policy(empty), first, first + kCount), OutOfMemory);
+}
+
+TEST_F(ThrustOnGpu, TemporaryStorageGoesWithAPolicyToAnotherStream) {
+  const Pool pool(Device::cuda());
+  const auto policy = thrust_policy_nosync(pool, Stream(Device::cuda()));
+  expect_stream_order(
+      Device::cuda(),
+      [&](const Stream& stream, std::size_t bytes) -> void* {
+        const auto count = static_cast<std::ptrdiff_t>(bytes);
+        return thrust::get_temporary_buffer<char>(policy.on(stream.native()), count).first.get();
+      },
+      [&](const Stream& stream, void* block, std::size_t bytes) {
+        thrust::return_temporary_buffer(policy.on(stream.native()), static_cast<char*>(block),
+                                        static_cast<std::ptrdiff_t>(bytes));
+      });
 }
 
 TEST_F(ThrustOnGpu, CubTakesItsStorageFromThePool) {
