@@ -5,6 +5,7 @@
 
 #include <memlane/detail/residency.hpp>
 #include <memlane/detail/sharing.hpp>
+#include <memlane/error.hpp>
 #include <memlane/scoped_pin.hpp>
 
 #include "waiting.hpp"
@@ -23,7 +24,33 @@ const Stream& custodian() {
 void wait_for_all_work(const Device& gpu) {
   constexpr std::size_t kPageBytes = 4096;
   alignas(kPageBytes) static std::byte page[kPageBytes];
-  ScopedPin(page, kPageBytes, gpu).reset();
+  try {
+    ScopedPin(page, kPageBytes, gpu).reset();
+  } catch (const DeviceError&) {
+    // The GPU has failed, so nothing more will run on it.
+  }
+}
+
+void hold_for_all_work(const MemoryView& memory) {
+  custodian().enqueue([held = memory] { wait_for_all_work(held.device()); });
+}
+
+/// False if a graph capture stands in the way. Another thread may begin one at any moment: the
+/// event is then the graph's, and asking about it would ruin the capture, or fail after its end.
+bool try_hold_for(const MemoryView& memory, const Stream& consumer) {
+  try {
+    if (consumer.is_capturing()) return false;
+    const Event end = consumer.record();
+    if (consumer.is_capturing()) return false;
+    if (end.ready()) return true;
+    custodian().wait(end);
+  } catch (const CaptureError&) {
+    return false;
+  } catch (const DeviceError&) {
+    return false;
+  }
+  custodian().enqueue([held = memory] {});
+  return true;
 }
 
 }  // namespace
@@ -56,11 +83,10 @@ std::shared_ptr<Backing> Backing::part_of(std::shared_ptr<Backing> root, MemoryV
 Backing::~Backing() {
   try {
     const Device device = memory_.device();
-    if (traits_.lasting && device.type() != DeviceType::cpu) outlast(memory_.stream());
-    if (!lent_streams_.empty()) outlast(device.default_stream());
+    // A growable buffer follows its own stream by itself.
+    if (traits_.lasting && !root_ && device.type() != DeviceType::cpu) hold_for(memory_.stream());
     for (const Stream& stream : lent_streams_) outlast(stream);
-    if (has_unknown_consumer_)
-      custodian().enqueue([held = memory_] { wait_for_all_work(held.device()); });
+    if (has_unknown_consumer_) hold_for_all_work(memory_);
   } catch (const std::exception&) {
     // The GPU is lost to this process, so no work of it can touch the memory.
   }
@@ -101,25 +127,16 @@ void Backing::prepare_for(const Stream& consumer) {
 }
 
 void Backing::outlast(const Stream& consumer) const {
-  if (pool_) {
-    if (consumer != memory_.stream()) pool_->record_use(memory_.data(), consumer);
-    return;
-  }
-  // A growable buffer follows its own stream by itself.
-  if ((root_ && consumer == memory_.stream()) || consumer.is_capturing()) return;
-  const Event end = consumer.record();
-  if (end.ready()) return;
-  custodian().wait(end);
-  custodian().enqueue([held = memory_] {});
+  if (consumer == memory_.stream()) return;  // The free follows that one anyway.
+  pool_ ? pool_->record_use(memory_.data(), consumer) : hold_for(consumer);
 }
 
-Stream Backing::lend_stream() {
-  Stream stream = memory_.stream();
-  prepare_for(stream);
-  if (std::ranges::find(lent_streams_, stream) == lent_streams_.end()) {
-    lent_streams_.push_back(stream);
-  }
-  return stream;
+void Backing::hold_for(const Stream& consumer) const {
+  if (!try_hold_for(memory_, consumer)) hold_for_all_work(memory_);
+}
+
+void Backing::lend_to(const Stream& consumer) {
+  if (std::ranges::count(lent_streams_, consumer) == 0) lent_streams_.push_back(consumer);
 }
 
 Range Range::part(const char* operation, std::size_t begin, std::size_t bytes) const {

@@ -27,6 +27,8 @@ class Backing {
  public:
   struct Foreign {
     bool read_only = false;
+    /// Whether its own library exports it by legacy DLPack, read-only or not.
+    bool came_unflagged = false;
     /// The library finds this out for itself; Python needs to know before it starts a task.
     bool pinned = false;
     /// Whether other work than memlane's tasks may come to use it on its stream.
@@ -61,11 +63,14 @@ class Backing {
   void outlast(const Stream& consumer) const;
   /// Holds it back for all the work that its GPU has when the memory is dropped.
   void outlast_all_work() noexcept { has_unknown_consumer_ = true; }
-  /// Gives the memory's stream to a consumer that never says when it is done with either.
-  [[nodiscard]] Stream lend_stream();
+  /// Holds it back for the work that `consumer` has when the memory is dropped, and keeps that
+  /// stream alive until then.
+  void lend_to(const Stream& consumer);
 
  private:
   Backing() = default;
+  /// Keeps memory that is not a pool's until the work queued so far on `consumer` has ended.
+  void hold_for(const Stream& consumer) const;
   [[nodiscard]] Unfinished<Access>& accesses() { return root_ ? root_->accesses_ : accesses_; }
 
   std::shared_ptr<Backing> root_;

@@ -7,6 +7,24 @@
 #include "waiting.hpp"
 
 namespace memlane::python {
+namespace {
+
+/// The protocol never says where or when a consumer is done, so the free follows every stream that
+/// a consumer would pick: the one that it is told of, the default one, and its library's current
+/// one.
+Stream lend(Backing& backing) {
+  Stream own = backing.memory().stream();
+  const Device device = own.device();
+  backing.prepare_for(own);
+  backing.lend_to(own);
+  backing.lend_to(device.default_stream());
+  for (const nb::handle current : call_in("memlane._streams", "current", {nb::cast(device)})) {
+    current.is_none() ? backing.outlast_all_work() : backing.lend_to(nb::cast<Stream>(current));
+  }
+  return own;
+}
+
+}  // namespace
 
 nb::dict export_cuda_array(nb::handle self) {
   const Array array = array_of(self);
@@ -21,7 +39,7 @@ nb::dict export_cuda_array(nb::handle self) {
     fail(PyExc_AttributeError,
          "__cuda_array_interface__ cannot describe " + to_string(array.type) + "; use DLPack");
   }
-  const Stream stream = array.range.backing->lend_stream();
+  const Stream stream = lend(*array.range.backing);
   nb::cast<MemoryObject&>(self).lent = array.range.backing;
 
   const Layout& layout = array.layout;

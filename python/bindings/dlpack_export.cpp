@@ -156,7 +156,7 @@ nb::object export_dlpack(nb::handle self, nb::handle stream, nb::handle max_vers
   const bool copied = needs_copy || wants_copy == true;
   if (copied) array = copy_at(array, place);
   const bool read_only = array.range.is_read_only();
-  if (read_only && !versioned) {
+  if (read_only && !versioned && !array.range.backing->traits().came_unflagged) {
     fail(PyExc_BufferError,
          array.range.describe() + " is read-only, which DLPack cannot say before version 1");
   }

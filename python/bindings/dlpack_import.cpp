@@ -84,6 +84,13 @@ ForeignArray consume(nb::handle capsule) {
                                  : "the capsule does not hold a DLPack tensor");
 }
 
+/// JAX's arrays are immutable, and it has no way to say so in the legacy protocol that it speaks.
+bool is_jax_array(nb::handle object) {
+  const nb::handle jax = PyDict_GetItemString(PyImport_GetModuleDict(), "jax");
+  const nb::object type = jax.is_valid() ? find_attribute(jax, "Array") : nb::object();
+  return type.is_valid() && nb::isinstance(object, type);
+}
+
 nb::object request(nb::handle method, const Stream& stream) {
   nb::object handle = nb::none();
   if (stream) {
@@ -114,6 +121,9 @@ ForeignArray read_dlpack(nb::handle object, const Purpose& purpose) {
   if (array.device != device) {
     fail(PyExc_BufferError, "__dlpack_device__ names " + to_string(device) +
                                 ", but __dlpack__ gave memory of " + to_string(array.device));
+  }
+  if (!array.traits.read_only && is_jax_array(object)) {
+    array.traits.read_only = array.traits.came_unflagged = true;
   }
   array.stream = stream;
   array.traits.pinned = type == dlpack::kCudaHost;

@@ -142,6 +142,19 @@ void bind_stats(nb::module_& module) {
   };
   nb::class_<PoolStats> type(module, "PoolStats", nb::is_final(), "A pool's figures at a moment.");
   for (const auto& [name, field] : kFields) type.def_ro(name, field);
+  // By name, so that a pickle still loads after a release has added figures.
+  type.def("__getstate__", [](const PoolStats& self) {
+    nb::dict figures;
+    for (const auto& [name, field] : kFields) figures[name] = self.*field;
+    return figures;
+  });
+  type.def("__setstate__", [](PoolStats* self, const nb::dict& figures) {
+    PoolStats stats;
+    for (const auto& [name, field] : kFields) {
+      if (figures.contains(name)) stats.*field = to_size(figures[name], name);
+    }
+    new (self) PoolStats(stats);
+  });
   type.def("__repr__", [](const PoolStats& self) {
     std::string text;
     for (const auto& [name, field] : kFields) {

@@ -46,10 +46,16 @@ def kept_alive(handle: int, device: Device) -> Stream | None:
     known = _own.get(handle) or _borrowed.get(handle)
     if known is not None:
         return known
-    for current in _current_streams(device):
-        if _handle_of(current) == handle and not _is_only_a_wrapper(current, handle):
-            return adopt(current, device)
+    for foreign in _current_streams(device):
+        if _handle_of(foreign) == handle and not _is_only_a_wrapper(foreign, handle):
+            return adopt(foreign, device)
     return None
+
+
+def current(device: Device) -> list[Stream | None]:
+    """The frameworks' current streams but for default ones; None for one that cannot be kept."""
+    handles = {_handle_of(foreign) for foreign in _current_streams(device)}
+    return [kept_alive(handle, device) for handle in handles.difference(_DEFAULT_HANDLES)]
 
 
 def _current_streams(device: Device) -> list[Any]:

@@ -254,3 +254,40 @@ def test_an_import_is_held_for_the_work_on_its_stream(gpu, stalled):
         del tensor
         assert pool.stats().live_bytes == 8
     assert eventually(lambda: pool.stats().live_bytes == 0)
+
+
+@pytest.mark.gpu
+def test_an_import_that_is_dropped_in_a_capture_outlasts_the_work_before_it(gpu):
+    pool, stream = memlane.Pool(gpu), memlane.Stream(gpu)
+    producer = memlane.DeviceMemory(MIB, pool=pool)
+    imports = [memlane.from_dlpack(producer, stream=stream)]
+    del producer
+    release = cuda_driver.stall(stream.native())
+    handle, graph = ctypes.c_void_p(stream.native()), ctypes.c_void_p()
+    try:
+        cuda_driver.call("cuStreamBeginCapture_v2", handle, 0)
+        imports.clear()
+        live_bytes = pool.stats().live_bytes
+        cuda_driver.call("cuStreamEndCapture", handle, ctypes.byref(graph))
+    finally:
+        release()
+    cuda_driver.call("cuGraphDestroy", graph)
+    assert live_bytes == MIB
+    assert eventually(lambda: pool.stats().live_bytes == 0)
+
+
+@pytest.mark.gpu
+def test_dropping_imports_ruins_no_capture_of_another_thread(gpu):
+    pool, stream = memlane.Pool(gpu), memlane.Stream(gpu)
+    producer = buffer_of(b"shared", gpu, pool=pool)
+    imports = [memlane.from_dlpack(producer, stream=stream) for _ in range(300)]
+    dropper = threading.Thread(target=imports.clear)
+    handle, graph = ctypes.c_void_p(stream.native()), ctypes.c_void_p()
+    dropper.start()
+    while dropper.is_alive():
+        cuda_driver.call("cuStreamBeginCapture_v2", handle, 0)
+        cuda_driver.call("cuStreamEndCapture", handle, ctypes.byref(graph))
+        cuda_driver.call("cuGraphDestroy", graph)
+    assert bytes(producer) == b"shared"
+    del producer
+    assert eventually(lambda: pool.stats().live_bytes == 0)

@@ -54,6 +54,12 @@ def test_jax_shares_memory_both_ways(device):
         assert np.array_equal(values_of(ours), VALUES + 1)
     assert memlane.as_tensor(theirs.astype("bfloat16")).dtype == memlane.ElementType.bfloat16
 
+    for array in (theirs, theirs.astype("bfloat16")):
+        for ours in (memlane.from_dlpack(array), memlane.as_tensor(array)):
+            with pytest.raises(ValueError, match="read-only"):
+                ours.memory().fill(0)
+        assert np.array_equal(jax.dlpack.from_dlpack(memlane.from_dlpack(array)), VALUES + 1)
+
 
 @pytest.mark.gpu
 def test_torch_shares_pinned_memory(gpu):
@@ -144,3 +150,18 @@ def test_streams_are_ordered_both_ways(gpu, side):
         memlane.DeviceMemory(MIB, pool=pool, stream=stream).fill_async(0)
         ours = memlane.from_dlpack(side.zeros, stream=memlane.Stream(gpu))
     assert bytes(ours) == contents
+
+
+@pytest.mark.gpu
+def test_a_free_follows_the_current_stream_of_a_cuda_array_consumer(gpu):
+    side = CupySide(gpu)
+    contents, pool, stream = noise(MIB), memlane.Pool(gpu), memlane.Stream(gpu)
+    buffer = buffer_of(contents, gpu, pool=pool, stream=stream)
+    with side.current:
+        theirs = side.module.asarray(buffer)
+        cuda_driver.delay(side.stream.ptr)
+        cuda_driver.copy(side.zeros.data.ptr, theirs.data.ptr, MIB, side.stream.ptr)
+        del theirs, buffer
+        assert pool.stats().live_bytes == 0
+        memlane.DeviceMemory(MIB, pool=pool, stream=stream).fill_async(0)
+        assert side.zeros.get().tobytes() == contents

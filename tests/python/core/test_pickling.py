@@ -55,3 +55,12 @@ def test_a_damaged_or_newer_pickle_is_refused():
         restore(1, header, b"")
     with pytest.raises(ValueError, match="8 bytes"):
         restore(1, {**header, "shape": (2,)}, b"short")
+
+
+def test_a_pools_figures():
+    pool = memlane.Pool("cpu")
+    buffer = memlane.DeviceMemory(1000, pool=pool)
+    stats = pool.stats()
+    for protocol in range(2, pickle.HIGHEST_PROTOCOL + 1):
+        again = pickle.loads(pickle.dumps(stats, protocol))
+        assert again.live_bytes == buffer.size_bytes() and repr(again) == repr(stats)
