@@ -39,9 +39,10 @@ concept LastingHostElements = HostElements<Elements> && std::ranges::borrowed_ra
 /// What `DeviceMemory` and `MemoryView` can both do. As with a smart pointer, `const` covers the
 /// handle and not the bytes.
 ///
-/// Copies and fills return when the bytes have arrived; their `_async` twins return at once. Both
-/// throw at the call for a bad argument, such as `std::out_of_range` for a range outside this one,
-/// and `CaptureError` for an operation that a graph capture cannot hold.
+/// Copies and fills return when the bytes have arrived; their `_async` twins return as soon as
+/// later work on the stream is sure to follow them. Both throw at the call for a bad argument, such
+/// as `std::out_of_range` for a range outside this one, and `CaptureError` for an operation that a
+/// graph capture cannot hold.
 class MEMLANE_API MemoryRange {
  public:
   template <typename T = void>

@@ -102,7 +102,7 @@ class MEMLANE_API Stream {
 
   /// Blocks until the work queued so far has ended, the tasks started on this stream included.
   void synchronize() const;
-  /// Marks the end of the work queued so far. On a GPU, that covers a task only after `wait(task)`.
+  /// Marks the end of the work queued so far.
   [[nodiscard]] Event record() const;
   /// Makes later work wait for `event`. The host blocks only when a GPU stream is given a CPU
   /// event.

@@ -27,10 +27,14 @@ struct TaskAccess;
 /// The optional last argument of a copy or a fill.
 struct TransferOptions {
   /// A stream of any device. The operation follows the work queued so far on it, and on the
-  /// streams of the buffers that it touches.
+  /// streams of the buffers that it touches. Later work on it follows the operation.
   Stream stream = {};
   /// Checked while the operation waits for its turn, and then between chunks.
   std::stop_token stop = {};
+  /// A GPU stream cannot wait for a host thread, so an `_async` call that needs one returns only
+  /// once its task has ended. With this it returns at once, and the caller sees to it that kernels
+  /// and events follow the task, with `Stream::wait`.
+  bool background = false;
 };
 
 enum class TaskStatus {

@@ -1,5 +1,7 @@
 #include "transfer.hpp"
 
+#include <algorithm>
+
 #include <memlane/error.hpp>
 #include <memlane/strided_view.hpp>
 
@@ -28,6 +30,8 @@ StridedView strided(const MemoryView& memory, const Layout& layout) {
   return {memory, layout.element_bytes, axes};
 }
 
+bool is_gpu_stream(const Stream& stream) { return stream.device().type() != DeviceType::cpu; }
+
 /// A call that raises gives no handle, so its task must not touch the memory afterwards.
 template <typename Step>
 void stop_on_failure(TaskObject& started, Step step) {
@@ -42,7 +46,8 @@ void stop_on_failure(TaskObject& started, Step step) {
 
 }  // namespace
 
-Transfer::Transfer(Call call, const Range& leader, nb::handle stream) : call_(call) {
+Transfer::Transfer(Call call, const Range& leader, nb::handle stream)
+    : call_(call), names_stream_(!stream.is_none()) {
   const MemoryView memory = leader.view();
   stream_ = stream.is_none() ? memory.stream() : to_stream(stream, memory.device());
   stream_object_ = nb::cast(stream_);
@@ -76,17 +81,29 @@ bool Transfer::needs_host_thread(File file) const {
   return (file != File::none || has_pageable_end_ || !has_gpu_end_) && !stream_.is_capturing();
 }
 
-Task Transfer::call_library(const Operation& operation, bool blocks, std::stop_token stop) const {
+bool Transfer::must_answer_signals(File file) const {
+  return is_main_thread() && (file != File::none || has_backlog() ||
+                              (bytes_ >= kLongTransferBytes && needs_host_thread(file)));
+}
+
+bool Transfer::touches_gpu_stream() const {
+  return is_gpu_stream(stream_) || std::ranges::any_of(operands_, [](const Range& range) {
+           return is_gpu_stream(range.backing->memory().stream());
+         });
+}
+
+Task Transfer::call_library(const Operation& operation, bool blocks,
+                            const TransferOptions& options) const {
   return in_name_of(call_.name, [&] {
     const Unlocked scope;
-    return operation(blocks, {stream_, std::move(stop)});
+    return operation(blocks, options);
   });
 }
 
-TaskObject Transfer::start(const Operation& operation, bool stoppable) {
+TaskObject Transfer::start(const Operation& operation, bool stoppable, bool background) {
   TaskObject started{.task = {}, .operation = call_.name};
   if (stoppable) started.stop = std::stop_source();
-  started.task = call_library(operation, false, started.stop.get_token());
+  started.task = call_library(operation, false, {stream_, started.stop.get_token(), background});
   const Task& task = started.task;
   task.detach();
   stop_on_failure(started, [&] {
@@ -103,14 +120,45 @@ TaskObject Transfer::start(const Operation& operation, bool stoppable) {
   return started;
 }
 
+TaskObject Transfer::start_in_order(const Operation& operation, File file) {
+  const bool waits_here = must_answer_signals(file);
+  const bool stoppable = waits_here && needs_host_thread(file);
+  TaskObject started = start(operation, stoppable, waits_here);
+  const Task& task = started.task;
+  if (stoppable) {
+    stop_on_failure(started, [&] { wait_for_end(task); });
+    return started;
+  }
+
+  std::vector<Stream> followers;
+  if (waits_here) {
+    // It may be behind a background task, and then a thread has it until it ends.
+    wait_until([&] { return task.ready() || task.status() != TaskStatus::pending; });
+    followers.push_back(stream_);
+  }
+  for (const Range& range : operands_) {
+    if (names_stream_) break;
+    const Stream theirs = range.backing->memory().stream();
+    if (theirs != stream_ && is_gpu_stream(theirs) && std::ranges::count(followers, theirs) == 0) {
+      followers.push_back(theirs);
+    }
+  }
+  if (followers.empty() || task.ready()) return started;
+  try {
+    const Unlocked scope;
+    for (const Stream& follower : followers) follower.wait(task);
+  } catch (const std::exception&) {
+    if (!task.ready()) throw;  // A task's own failure is for whoever waits for it.
+  }
+  return started;
+}
+
 void Transfer::run_to_end(const Operation& operation, File file) {
-  const bool may_take_long =
-      has_backlog() || (bytes_ >= kLongTransferBytes && needs_host_thread(file));
-  if (file == File::none && !(may_take_long && is_main_thread())) {
-    call_library(operation, true, {});
+  if (file == File::none && !must_answer_signals(file)) {
+    call_library(operation, true, {stream_});
     return;
   }
-  TaskObject running = start(operation, true);
+  TaskObject running = start(operation, true, true);
   stop_on_failure(running, [&] { wait_for_end(running.task); });
   in_name_of(call_.name, [&] { running.task.wait(); });
 }
@@ -120,7 +168,9 @@ nb::object Transfer::run(const Operation& operation, File file) {
     run_to_end(operation, file);
     return nb::none();
   }
-  TaskObject started = start(operation, needs_host_thread(file));
+  TaskObject started = call_.background || !touches_gpu_stream()
+                           ? start(operation, needs_host_thread(file), true)
+                           : start_in_order(operation, file);
   if (file == File::written) stop_on_failure(started, [&] { file_writes().add(started.task); });
   return nb::cast(std::move(started));
 }

@@ -13,17 +13,25 @@ namespace memlane::python {
 struct Call {
   const char* name;
   bool blocks;
+  bool background = false;
 };
 
 /// Binds `name` and its twin `async_name` to a `Function` whose first parameter is the `Call`.
 template <typename Scope, typename... Parameters, typename... Extra>
 void def_pair(Scope& scope, const char* name, const char* async_name,
               nb::object (*function)(Call, Parameters...), const Extra&... extra) {
-  for (const Call each : {Call{name, true}, Call{async_name, false}}) {
-    scope.def(
-        each.name, [each, function](Parameters... given) { return function(each, given...); },
-        extra...);
-  }
+  scope.def(
+      name,
+      [name, function](Parameters... given) {
+        return function({name, true}, given...);
+      },
+      extra...);
+  scope.def(
+      async_name,
+      [async_name, function](Parameters... given, bool background) {
+        return function({async_name, false, background}, given...);
+      },
+      extra..., nb::arg("background") = false);
 }
 
 class Transfer {
@@ -52,11 +60,17 @@ class Transfer {
   /// Whether a host thread would do the work anyway, so that being able to stop it costs nothing.
   [[nodiscard]] bool needs_host_thread(File file) const;
   /// Lets go of the GIL, and raises errors in the name of the Python call.
-  Task call_library(const Operation& operation, bool blocks, std::stop_token stop) const;
-  [[nodiscard]] TaskObject start(const Operation& operation, bool stoppable);
+  Task call_library(const Operation& operation, bool blocks, const TransferOptions& options) const;
+  /// Whether to wait here, where Ctrl-C is answered, rather than inside the library.
+  [[nodiscard]] bool must_answer_signals(File file) const;
+  [[nodiscard]] bool touches_gpu_stream() const;
+  [[nodiscard]] TaskObject start(const Operation& operation, bool stoppable, bool background);
+  /// Gives a task that later work on its GPU streams follows.
+  [[nodiscard]] TaskObject start_in_order(const Operation& operation, File file);
   void run_to_end(const Operation& operation, File file);
 
   Call call_;
+  bool names_stream_;
   Stream stream_;
   nb::object stream_object_;
   std::vector<Range> operands_;

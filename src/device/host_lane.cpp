@@ -62,7 +62,7 @@ class HostLanes {
   }
 
  private:
-  /// Idle lanes whose threads are kept, asleep, for the next task.
+  /// Idle lanes that are kept for the next task.
   static constexpr std::size_t kSpares = 4;
 
   struct Lane {
@@ -89,15 +89,16 @@ class HostLanes {
 
 }  // namespace
 
-void enqueue_on_host_lane(Backend& gpu, NativeStream stream, std::function<void()> work) {
+void enqueue_on_host_lane(Backend& gpu, NativeStream stream, PolledWork work) {
   const StreamKey key{&gpu, gpu.stream_id(stream)};
   HostLanes& lanes = HostLanes::instance();
   const Stream lane = lanes.enter(key);
   try {
-    cpu_backend().enqueue(lane.native(), [&lanes, key, work = std::move(work)]() mutable {
-      std::exchange(work, nullptr)();
+    work.run = [&lanes, key, run = std::move(work.run)]() mutable {
+      std::exchange(run, nullptr)();
       lanes.leave(key);
-    });
+    };
+    enqueue_on_shared_workers(lane, std::move(work));
   } catch (...) {
     lanes.leave(key);
     throw;

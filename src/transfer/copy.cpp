@@ -38,7 +38,7 @@ ContiguousCopy::ContiguousCopy(const Place& to, const Place& from, std::size_t b
 Route ContiguousCopy::choose_route() const {
   if (gpu_ == nullptr) return Route::host;
   gpu_->require_usable("transfer");
-  if (to_.is_locked() && from_.is_locked()) return overlapping_ ? Route::blocking : Route::queued;
+  if (to_.is_locked() && from_.is_locked()) return overlapping_ ? Route::scratch : Route::queued;
   const bool upload = to_.is_locked();
   if ((upload ? from_ : to_).residence == Residence::partly_pinned) return Route::host;
   const bool ring_wins =

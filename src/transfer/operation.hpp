@@ -50,8 +50,9 @@ class Progress {
 enum class Route : std::uint8_t {
   /// It needs nothing more of the host.
   queued,
-  /// The call may block: for scratch memory, or because the driver copies pageable memory, which it
-  /// may also read ahead of the work on the stream.
+  /// The same, but the call may block for scratch memory.
+  scratch,
+  /// The driver copies pageable memory, so it may block, or read ahead of the work on the stream.
   blocking,
   /// `run` is faster, but a graph can record `queue`.
   staged,

@@ -1,5 +1,8 @@
 #include "transfer/outlast.hpp"
 
+#include <algorithm>
+
+#include "device/cpu/shared_workers.hpp"
 #include "device/per_process.hpp"
 #include "device/weak_table.hpp"
 
@@ -13,9 +16,8 @@ void hold_block(const TaskList& tasks, const Pool& pool, const void* block) {
   static constinit PerProcess<WeakTable<StreamKey, Stream>> waiters;
   const std::shared_ptr<Stream> waiter = waiters.get().find_or_make(
       tasks.front()->stream(), [] { return std::make_shared<Stream>(Device::cpu()); });
-  waiter->enqueue([tasks, waiter] {
-    for (const auto& task : tasks) task->await_end();
-  });
+  const auto have_ended = [tasks] { return std::ranges::all_of(tasks, &TaskState::has_ended); };
+  enqueue_on_shared_workers(*waiter, {.is_due = have_ended, .run = [waiter] {}});
   pool.record_use(block, *waiter);
 }
 

@@ -1,6 +1,7 @@
 #include "transfer/prerequisites.hpp"
 
 #include <algorithm>
+#include <stdexcept>
 #include <utility>
 
 #include "device/access.hpp"
@@ -44,6 +45,26 @@ EventList Prerequisites::cpu_events() const {
 bool Prerequisites::are_all_on_gpus() const noexcept {
   return std::ranges::all_of(events_, is_on_gpu) &&
          std::ranges::all_of(tasks_, [](const auto& task) { return task->gpu_event() != nullptr; });
+}
+
+void Prerequisites::require_awaitable() const {
+  if (std::ranges::any_of(events_, &NativeEvent::awaits_this_thread)) {
+    throw std::logic_error("work on a cpu stream cannot wait for its own stream");
+  }
+  for (const auto& task : tasks_) {
+    if (!task->is_known_ended()) task->require_awaitable();
+  }
+}
+
+void Prerequisites::finish_those_on_host() {
+  for (const auto& event : events_) {
+    if (!is_on_gpu(event)) event->synchronize();
+  }
+  for (const auto& task : tasks_) {
+    if (task->gpu_event() == nullptr) task->wait();
+  }
+  std::erase_if(events_, [](const auto& event) { return !is_on_gpu(event); });
+  std::erase_if(tasks_, [](const auto& task) { return task->gpu_event() == nullptr; });
 }
 
 void Prerequisites::queue_waits(const Stream& stream) const {

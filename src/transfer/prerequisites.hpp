@@ -22,6 +22,10 @@ class Prerequisites {
 
   /// Whether a GPU stream can wait for them all with no help from the host.
   [[nodiscard]] bool are_all_on_gpus() const noexcept;
+  /// Throws `std::logic_error` if this thread's own work on a CPU stream is among them.
+  void require_awaitable() const;
+  /// Blocks until `are_all_on_gpus`.
+  void finish_those_on_host();
   /// Requires `are_all_on_gpus`.
   void queue_waits(const Stream& stream) const;
 

@@ -38,6 +38,12 @@ Streams::Streams(Gpu* gpu, const Request& request) : own_(own_stream(gpu, reques
   for_each([](const Stream& stream) { Access::backend(stream)->require_usable("transfer"); });
 }
 
+bool Streams::any_on_gpu() const noexcept {
+  bool found = false;
+  for_each([&](const Stream& stream) { found |= Gpu::of(*Access::backend(stream)) != nullptr; });
+  return found;
+}
+
 Stream resolve_stream(const Stream& stream, const Device& device) {
   if (Access::backend(stream) != nullptr) return stream;
   NativeStream handle = stream.native();

@@ -48,6 +48,7 @@ class Streams {
   /// The one that the operation is on.
   [[nodiscard]] const Stream& own() const noexcept { return own_; }
   [[nodiscard]] const std::vector<const Stream*>& others() const noexcept { return others_; }
+  [[nodiscard]] bool any_on_gpu() const noexcept;
 
   template <typename Visit>
   void for_each(Visit visit) const {

@@ -1,6 +1,7 @@
 #include "transfer/start.hpp"
 
 #include <algorithm>
+#include <exception>
 #include <stop_token>
 #include <utility>
 
@@ -30,12 +31,25 @@ class HostRun {
         stop_(stop),
         on_stop_(stop, Cancel{task_.get()}) {}
 
-  void operator()() noexcept {
-    bool claimed = false;
+  [[nodiscard]] bool is_due() noexcept {
     try {
-      poll_until([&] { return task_->is_known_ended() || !before_.any_left(); });
-      claimed = task_->claim();
-      if (!claimed) return;
+      return task_->is_known_ended() || !before_.any_left();
+    } catch (...) {
+      failure_ = std::current_exception();
+      return true;
+    }
+  }
+
+  void wait_and_run() noexcept {
+    poll_until([&] { return is_due(); });
+    run();
+  }
+
+  /// It is due.
+  void run() noexcept {
+    if (!task_->claim()) return;
+    try {
+      if (failure_) std::rethrow_exception(failure_);
       const ProfilerRange range("task", operation_->size());
       const std::size_t done = operation_->run(
           {operation_->is_divisible() ? stop_ : std::stop_token(), task_->progress()});
@@ -43,7 +57,7 @@ class HostRun {
       task_->finish(done);
     } catch (...) {
       operation_.reset();
-      if (claimed || task_->claim()) task_->fail();
+      task_->fail();
     }
   }
 
@@ -56,6 +70,7 @@ class HostRun {
   std::shared_ptr<TaskState> task_;
   std::unique_ptr<Operation> operation_;
   Prerequisites before_;
+  std::exception_ptr failure_;  // Of a device that it waited for.
   std::stop_token stop_;
   std::stop_callback<Cancel> on_stop_;
 };
@@ -66,8 +81,9 @@ Task handle_for(const std::shared_ptr<TaskState>& task, const Request& request) 
   return TaskAccess::handle(task, must_be_kept ? std::make_shared<TaskKeeper>(task) : nullptr);
 }
 
-Task queue_on_gpu(const Operation& operation, const Request& request, const Stream& stream,
+Task queue_on_gpu(const Operation& operation, const Request& request, const Streams& streams,
                   const StreamKey& key, const Prerequisites& before) {
+  const Stream& stream = streams.own();
   const std::size_t size = operation.size();
   const std::size_t leg =
       operation.step() > size / kStepsPerCheckpoint ? size : operation.step() * kStepsPerCheckpoint;
@@ -83,6 +99,13 @@ Task queue_on_gpu(const Operation& operation, const Request& request, const Stre
       operation.queue(stream, offset, checkpoint.bytes - offset);
       checkpoint.event->record(stream.native());
       offset = checkpoint.bytes;
+    }
+    // A caller that named no stream may go on with that of any of the buffers.
+    if (!request.options.stream && !request.options.background) {
+      for (const Stream* other : streams.others()) {
+        Gpu* gpu = Gpu::of(*Access::backend(*other));
+        if (gpu != nullptr) gpu->wait(other->native(), *checkpoints.back().event);
+      }
     }
     const auto task =
         std::make_shared<TaskState>(request.name, key, std::move(checkpoints), TaskStatus::running);
@@ -100,6 +123,15 @@ Task queue_on_gpu(const Operation& operation, const Request& request, const Stre
   }
 }
 
+Task run_on_this_thread(std::unique_ptr<Operation> operation, const Request& request,
+                        const Stream& stream, const StreamKey& key, Prerequisites before) {
+  before.add_end_of(stream);
+  before.require_awaitable();
+  const auto task = std::make_shared<TaskState>(request.name, operation->size(), key);
+  HostRun(task, std::move(operation), std::move(before), request.options.stop).wait_and_run();
+  return TaskAccess::handle(task);
+}
+
 Task hand_to_thread(std::unique_ptr<Operation> operation, const Request& request,
                     const Stream& stream, const StreamKey& key, Prerequisites before) {
   Backend& backend = *Access::backend(stream);
@@ -113,9 +145,11 @@ Task hand_to_thread(std::unique_ptr<Operation> operation, const Request& request
                                                request.options.stop);
     if (task->is_known_ended()) return handle;
     if (on_cpu) {
-      backend.enqueue(stream.native(), [run] { (*run)(); });
+      backend.enqueue(stream.native(), [run] { run->wait_and_run(); });
     } else {
-      enqueue_on_host_lane(backend, stream.native(), [run] { (*run)(); });
+      enqueue_on_host_lane(
+          backend, stream.native(),
+          {.is_due = [run] { return run->is_due(); }, .run = [run] { run->run(); }});
     }
     for (const Use& use : request.uses) use.tasks->add(task, use.reach, use.tasks_before);
   } catch (...) {
@@ -142,9 +176,14 @@ Task start(std::unique_ptr<Operation> operation, const Request& request) {
 
   const StreamKey key{&backend, backend.stream_id(stream.native())};
   Prerequisites before(streams, key, request.uses);
-  if (operation->route() == Route::queued && operation->fits(backend) &&
-      !request.options.stop.stop_possible() && before.are_all_on_gpus()) {
-    return queue_on_gpu(*operation, request, stream, key, before);
+  const bool may_block = !request.options.background && streams.any_on_gpu();
+  if (operation->route() <= (may_block ? Route::scratch : Route::queued) &&
+      operation->fits(backend) && !request.options.stop.stop_possible()) {
+    if (may_block) before.finish_those_on_host();
+    if (before.are_all_on_gpus()) return queue_on_gpu(*operation, request, streams, key, before);
+  }
+  if (may_block) {
+    return run_on_this_thread(std::move(operation), request, stream, key, std::move(before));
   }
   return hand_to_thread(std::move(operation), request, stream, key, std::move(before));
 }

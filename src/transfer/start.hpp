@@ -10,9 +10,10 @@
 
 namespace memlane::detail {
 
-/// Does not block, outside a capture. If nothing stands in the way, the operation is queued on its
-/// GPU stream now. Otherwise a thread runs it when its turn comes: the worker of its stream on the
-/// CPU, or of its stream's host lane on a GPU.
+/// Queues the operation on its GPU stream if that can take it. Otherwise a thread runs it when its
+/// turn comes. If any of its streams is a GPU's, that is the calling thread, since nothing else
+/// keeps later kernels behind it. For a background task, and on the CPU alone, it is the worker of
+/// its stream or of that stream's host lane, and the call does not block outside a capture.
 [[nodiscard]] Task start(std::unique_ptr<Operation> operation, const Request& request);
 
 /// A blocking call with a stop token is a task, because the token must also end its wait for

@@ -57,7 +57,9 @@ class TaskState : public std::enable_shared_from_this<TaskState> {
   [[nodiscard]] TaskStatus status() noexcept;
   [[nodiscard]] std::size_t bytes_done() noexcept;
 
-  /// Blocks until it has ended. Throws `std::logic_error` in work on a CPU stream that it follows.
+  /// Throws `std::logic_error` in work on a CPU stream that it follows.
+  void require_awaitable() const;
+  /// Blocks until it has ended, or throws as that does.
   void wait();
   /// For the last handle. Where `wait` would throw, the task fails with that instead of running.
   void wait_or_withdraw() noexcept;
@@ -82,7 +84,6 @@ class TaskState : public std::enable_shared_from_this<TaskState> {
 
  private:
   [[nodiscard]] bool is_inherited() const noexcept;
-  void require_awaitable() const;
   /// `fail`, for a task whose event could not be read, and whose work may still be running.
   void fail_on_gpu() noexcept;
   [[nodiscard]] std::string describe() const;

@@ -120,6 +120,12 @@ TEST_F(Manual, WaitsForATask) {
   EXPECT_EQ(contents(b.view(offset, bytes)), host_bytes);
 }
 
+TEST_F(Manual, RunsInTheBackground) {
+  counted(kBufferBytes, 5).copy_to_file("weights.bin");
+#include "transfers/run-in-the-background.cpp.inc"
+  EXPECT_EQ(contents(b), counting(kBufferBytes, 5));
+}
+
 TEST_F(Manual, Cancels) {
   counted(kBufferBytes, 3).copy_to_file("weights.bin");
   const auto resume_from = [&](std::size_t done) {

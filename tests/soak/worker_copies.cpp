@@ -53,8 +53,9 @@ void Worker::upload() {
   queue_fill(*stream, buffer.data(), background, bytes);
 
   std::stop_source stop;
-  const std::size_t done =
-      interrupt(buffer.copy_from_host_async(source, 0, bytes, {.stop = stop.get_token()}), stop);
+  const std::size_t done = interrupt(
+      buffer.copy_from_host_async(source, 0, bytes, {.stop = stop.get_token(), .background = true}),
+      stop);
   require_prefix(read_back(*stream, buffer.data(), bytes), source, done, background);
 }
 
@@ -70,7 +71,8 @@ void Worker::download() {
 
   std::stop_source stop;
   const SharedStream carrier = any_stream();
-  const Task copy = buffer.copy_to_host_async(host, {.stream = *carrier, .stop = stop.get_token()});
+  const Task copy = buffer.copy_to_host_async(
+      host, {.stream = *carrier, .stop = stop.get_token(), .background = true});
   if (one_in(2)) buffer.reset();  // The task must keep the memory.
   require_prefix(host, source, interrupt(copy, stop), background);
 }

@@ -191,7 +191,9 @@ const Program kDeviceFault("device_fault", [] {
     const Job behind(Verb::copy, gpu(), 4 * kKiB);
     const TransferOptions options = {.stream = queued.stream()};
     Stall stall(options.stream);
-    const std::array tasks = {queued.start(options), staged.start(options), behind.start(options)};
+    const std::array tasks = {queued.start_in_background(options),
+                              staged.start_in_background(options),
+                              behind.start_in_background(options)};
     std::atomic<std::size_t> failures = 0;
     for (const Task& task : tasks) {
       task.then([&](TaskStatus status) { failures += status == TaskStatus::failed; });

@@ -55,7 +55,9 @@ TEST_P(TransferFaults, SmallBlockingCallsAndTasks) {
 // The driver's calls in these are failed in driver_cuda_test.cpp.
 TEST_P(TransferFaults, LargeOnesOnTheLibrarysThreads) {
   const std::stop_source never;
-  const auto run = [&](const Job& job) { job.run({.stop = never.get_token()}); };
+  const auto run = [&](const Job& job) {
+    job.run({.stop = never.get_token(), .background = true});
+  };
   for (const Verb verb : {Verb::upload, Verb::download}) {
     sweep_job(verb, kStagedJob, run, kHostFaults);
   }
@@ -121,13 +123,13 @@ TEST_P(TransferFaults, AContinuationRunsIfAndOnlyIfItWasAccepted) {
     second.undo();
     const auto runs = std::make_shared<std::atomic<int>>(0);
     delay(first.stream());
-    const Task task = first.start();
+    const Task task = first.start_in_background();
     std::optional<Task> follower;
     const bool succeeded = trial.attempt([&] {
       follower = task.then([runs, &second] {
         ++*runs;
         delay(second.stream());
-        return second.start();
+        return second.start_in_background();
       });
       follower->wait();
     });
@@ -146,7 +148,7 @@ TEST_P(TransferFaults, ACancelledTaskWritesNothingAndIsFollowed) {
     const Job job(Verb::fill, place(), kSmallJob);
     Stall stall(job.stream());
     const std::stop_source stop;
-    const Task task = job.start({.stop = stop.get_token()});
+    const Task task = job.start_in_background({.stop = stop.get_token()});
     std::atomic<TaskStatus> seen = TaskStatus::pending;
     const Task follower = task.then([&](TaskStatus status) { seen = status; });
     EXPECT_TRUE(trial.attempt([&] {
@@ -180,8 +182,8 @@ TEST_P(TransferFaults, DroppedMemoryOutlastsItsTasks) {
         source = MemoryView::borrow(source.data(), kSmallJob, device(), {.owner = owner});
       }
       delay(target.buffer.stream());
-      const Task task =
-          target.buffer.copy_from_async(source, 0, 0, kSmallJob, {.stop = never.get_token()});
+      const Task task = target.buffer.copy_from_async(
+          source, 0, 0, kSmallJob, {.stop = never.get_token(), .background = true});
       EXPECT_TRUE(trial.attempt([&] { source.reset(); }));
       const DeviceMemory successor = buffer_of(Bytes(kSmallJob), device(), {.stream = home});
       EXPECT_TRUE(eventually([&] { return task.ready() && is_freed == is_borrowed; }));

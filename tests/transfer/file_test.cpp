@@ -87,7 +87,8 @@ TEST_P(Files, ACancelledWriteDoesNotCutTheFile) {
   const Mirror mirror(place(), kBytes, 2);
   const std::stop_source stop;
   const Stall stall(mirror.buffer.stream());
-  const Task task = mirror.buffer.copy_to_file_async(file.path(), {.stop = stop.get_token()});
+  const Task task =
+      mirror.buffer.copy_to_file_async(file.path(), {.stop = stop.get_token(), .background = true});
   stop.request_stop();
   EXPECT_THROW(task.wait(), Cancelled);
   EXPECT_TRUE(same_bytes(file.read(), contents));
@@ -146,8 +147,8 @@ TEST_P(Files, OneThatShrinksFailsTheTaskAndNotTheStream) {
     const TemporaryFile file(noise(bytes, 1));
     const Mirror mirror(place(), bytes, 2);
     Stall stall(mirror.buffer.stream());
-    const Task task = mirror.buffer.copy_from_file_async(file.path());
-    const Task later = mirror.buffer.copy_from_host_async(mirror.model);
+    const Task task = mirror.buffer.copy_from_file_async(file.path(), kInBackground);
+    const Task later = mirror.buffer.copy_from_host_async(mirror.model, kInBackground);
     std::filesystem::resize_file(file.path(), bytes / 2);
     stall.release();
     EXPECT_TRUE(throws<FileError>([&] { task.wait(); }, {"copy_from_file", file.path().string()}));
@@ -162,7 +163,8 @@ TEST_P(Files, OneThatIsRemovedAfterTheCallIsStillRead) {
   Mirror mirror(place(), kBytes, 1);
   mirror.model = noise(kBytes, 2);
   Stall stall(mirror.buffer.stream());
-  const Task task = mirror.buffer.copy_from_file_async(TemporaryFile(mirror.model).path());
+  const Task task =
+      mirror.buffer.copy_from_file_async(TemporaryFile(mirror.model).path(), kInBackground);
   stall.release();
   task.wait();
   EXPECT_TRUE(mirror.matches());

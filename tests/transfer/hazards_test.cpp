@@ -36,11 +36,12 @@ TEST_P(GpuTasks, AWriteFollowsReadsThatTwoThreadsStartedOnOneStream) {
   for (auto delay = 250us; delay <= 64ms; delay *= 4) {
     source.fill(std::byte{1});
     Stall stall(second.stream());
-    std::jthread other([&] { copy_batch_async(copies, {.stream = shared}); });
+    std::jthread other([&] { copy_batch_async(copies, {.stream = shared, .background = true}); });
     std::this_thread::sleep_for(delay);
-    const Task read = second.copy_from_async(source, 0, 0, kBytes, {.stream = shared});
+    const Task read =
+        second.copy_from_async(source, 0, 0, kBytes, {.stream = shared, .background = true});
     other.join();
-    const Task write = source.fill_async(std::byte{2});
+    const Task write = source.fill_async(std::byte{2}, kInBackground);
     EXPECT_FALSE(write.wait_for(50ms)) << "it overtook a pending read";
     stall.release();
     read.wait();
@@ -74,7 +75,7 @@ TEST_P(GpuTasks, AnOverlappingCopyStartsWithoutWaitingWhenThePoolIsFull) {
   pool.trim();
   pool.set_limit(pool.stats().reserved_bytes);
   Stall stall(stream);
-  const Task task = buffer.copy_from_async(buffer, 0, 1, 7 * kMiB);
+  const Task task = buffer.copy_from_async(buffer, 0, 1, 7 * kMiB, kInBackground);
   EXPECT_TRUE(stall.is_holding());
   stall.release();
   task.wait();
@@ -93,7 +94,7 @@ TEST_P(AnyTasks, AnOwnerIsReleasedWhileAnUnrelatedTaskIsStalled) {
   void* pointer = owner->data();
   Stall short_stall(quick);
   const Task task = MemoryView::borrow(pointer, kBytes, Device::cpu(), {.owner = std::move(owner)})
-                        .fill_async(std::byte{1}, {.stream = quick});
+                        .fill_async(std::byte{1}, {.stream = quick, .background = true});
   short_stall.release();
   task.wait();
   EXPECT_TRUE(eventually([&] { return watcher.expired(); }));

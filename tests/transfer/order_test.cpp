@@ -11,7 +11,7 @@ class TaskOrder : public TransferTest {};
 MEMLANE_TEST_ON(TaskOrder, every_backend());
 
 TEST_P(TaskOrder, RandomOperationsOnAnyStreamsActInTheOrderOfTheirCalls) {
-  for (std::size_t seed = 1; seed <= 6; ++seed) {
+  for (std::size_t seed = 1; seed <= 10; ++seed) {
     std::minstd_rand random(seed);
     const std::stop_source never;
     const Bytes host = noise(kBytes, seed);
@@ -23,14 +23,20 @@ TEST_P(TaskOrder, RandomOperationsOnAnyStreamsActInTheOrderOfTheirCalls) {
     }
     std::vector<Task> tasks;
     Stall stall(streams[1]);
-    for (int step = 0; step < 60; ++step) {
+    for (int step = 0; step < 90; ++step) {
+      // A call that is not in the background may block, so those come once the stall is over.
+      if (step == 60) {
+        ASSERT_TRUE(stall.is_holding());
+        stall.release();
+      }
       Mirror& to = mirrors[random() % mirrors.size()];
       const Mirror& from = mirrors[random() % mirrors.size()];
       const std::size_t bytes = 1 + random() % (kBytes / 2);
       const std::size_t offset = random() % (kBytes / 2);
       const std::size_t from_offset = random() % (kBytes / 2);
       const TransferOptions options = {streams[random() % streams.size()],
-                                       random() % 4 == 0 ? never.get_token() : std::stop_token()};
+                                       random() % 4 == 0 ? never.get_token() : std::stop_token(),
+                                       step < 60 || random() % 2 == 0};
       if (step % 4 == 0) {
         tasks.push_back(to.buffer.fill_async(std::byte(step), offset, bytes, options));
         to.expect_fill(std::byte(step), offset, bytes);
@@ -43,8 +49,6 @@ TEST_P(TaskOrder, RandomOperationsOnAnyStreamsActInTheOrderOfTheirCalls) {
         to.expect_copy(from.model, from_offset, offset, bytes);
       }
     }
-    ASSERT_TRUE(stall.is_holding());
-    stall.release();
     for (const Task& task : tasks) task.wait();
     for (const Mirror& mirror : mirrors) EXPECT_TRUE(mirror.matches()) << "seed " << seed;
   }
@@ -59,9 +63,9 @@ TEST_P(TaskOrder, TasksOfOneStreamRunInOrder) {
   const MemoryView alias = MemoryView::borrow(first.data(), kBytes, device(), {.stream = stream});
   Bytes relay(kBytes);
   Stall stall(stream);
-  const Task download = second.buffer.copy_to_host_async(relay);
-  const Task upload = first.copy_from_host_async(relay);
-  const Task copy = alias.copy_into_async(third);
+  const Task download = second.buffer.copy_to_host_async(relay, kInBackground);
+  const Task upload = first.copy_from_host_async(relay, kInBackground);
+  const Task copy = alias.copy_into_async(third, kInBackground);
   stall.release();
   copy.wait();
   EXPECT_TRUE(download.ready() && upload.ready());
@@ -90,7 +94,7 @@ TEST_P(TaskOrder, BlockingAndRawCallsFollowTheTasksOfTheirStream) {
   for (std::size_t index = 0; index < downloads.size(); ++index) {
     const Bytes source = noise(kBytes, index);
     behind_a_stall(stream, [&] {
-      const Task upload = buffer.copy_from_host_async(source);
+      const Task upload = buffer.copy_from_host_async(source, kInBackground);
       downloads[index]();
       EXPECT_TRUE(same_bytes(back, source)) << "download " << index;
     });
@@ -104,7 +108,8 @@ TEST_P(TaskOrder, TasksThatDoNotConflictDoNotWaitForEachOther) {
   Bytes first(kBytes);
   Bytes second(kBytes);
   Stall stall(stalled);
-  const Task reader = mirror.buffer.copy_to_host_async(first.data(), 0, kBytes, {stalled});
+  const Task reader = mirror.buffer.copy_to_host_async(first.data(), 0, kBytes,
+                                                       {.stream = stalled, .background = true});
   mirror.buffer.copy_to_host_async(second.data(), 0, kBytes, elsewhere).wait();
   mirror.buffer.fill(std::byte{1}, kBytes, kBytes, elsewhere);
   EXPECT_TRUE(stall.is_holding());
@@ -121,7 +126,7 @@ TEST_P(TaskOrder, AStreamCanWaitForATask) {
     const Stream other(device());
     QueuedChecks checks(device());
     behind_a_stall(mirror.buffer.stream(), [&] {
-      const Task task = from_host ? mirror.buffer.copy_from_host_async(host)
+      const Task task = from_host ? mirror.buffer.copy_from_host_async(host, kInBackground)
                                   : mirror.buffer.fill_async(std::byte{7});
       other.wait(task);
       checks.queue(other, mirror.at(0), 7, kBytes);
@@ -136,7 +141,7 @@ TEST_P(TaskOrder, BufferOperationsFollowItsTasks) {
   const DeviceMemory buffer(kBytes, device());
   const Stream side(device());
   behind_a_stall(side, [&] {
-    const Task upload = buffer.copy_from_host_async(source, {.stream = side});
+    const Task upload = buffer.copy_from_host_async(source, {.stream = side, .background = true});
     EXPECT_TRUE(contains(buffer.copy(), source));
   });
 }
@@ -147,7 +152,7 @@ class Cancelling : public TransferTest {
   static bool stop_on_progress(const std::function<Task(const TransferOptions&)>& start,
                                const std::function<void(std::size_t)>& check_prefix) {
     const std::stop_source stop;
-    const Task task = start({.stop = stop.get_token()});
+    const Task task = start({.stop = stop.get_token(), .background = true});
     // On a busy machine, a thread that wakes gets a core sooner than one that yields.
     while (task.bytes_done() == 0 && !task.ready()) {
       std::this_thread::sleep_for(std::chrono::microseconds(1));
@@ -197,7 +202,7 @@ TEST_P(Cancelling, EndsAPendingTaskWhileItsStreamIsStalled) {
     const Job job(verb, place(), kBytes);
     const std::stop_source stop;
     Stall stall(job.stream());
-    const Task task = job.start({.stop = stop.get_token()});
+    const Task task = job.start_in_background({.stop = stop.get_token()});
     const Task follower =
         task.then([](TaskStatus status) { EXPECT_EQ(status, TaskStatus::cancelled); });
     EXPECT_FALSE(task.wait_for(std::chrono::milliseconds(1)));
@@ -230,8 +235,8 @@ TEST_P(Cancelling, FreesLaterOperationsFromTheWait) {
   const Stream stalled(device());
   const std::stop_source stop;
   const Stall stall(stalled);
-  const Task cancelled = job.start({stalled, stop.get_token()});
-  const Task later = job.start();
+  const Task cancelled = job.start_in_background({stalled, stop.get_token()});
+  const Task later = job.start_in_background();
   stop.request_stop();
   later.wait();
   job.run();
@@ -245,9 +250,11 @@ TEST_P(Cancelling, KeepsTheOrderOfTheTasksAroundIt) {
   const Stream stalled(device());
   const std::stop_source stop;
   behind_a_stall(stalled, [&] {
-    const Task first = mirror.buffer.copy_from_host_async(host, {.stream = stalled});
-    const Task second = mirror.buffer.fill_async(std::byte{2}, {.stop = stop.get_token()});
-    const Task third = mirror.buffer.fill_async(std::byte{3}, 0, 100);
+    const Task first =
+        mirror.buffer.copy_from_host_async(host, {.stream = stalled, .background = true});
+    const Task second =
+        mirror.buffer.fill_async(std::byte{2}, {.stop = stop.get_token(), .background = true});
+    const Task third = mirror.buffer.fill_async(std::byte{3}, 0, 100, kInBackground);
     stop.request_stop();
     third.wait();
   });
@@ -297,8 +304,8 @@ TEST_P(Cancelling, AnOverlappingCopyRunsToItsEndOnceStarted) {
   constexpr std::size_t kMoved = 20 * kMiB;
   Mirror mirror(place(), kMoved + kGuardBytes, 1);
   const std::stop_source stop;
-  const Task task =
-      mirror.buffer.copy_from_async(mirror.buffer, 0, 9, kMoved, {.stop = stop.get_token()});
+  const Task task = mirror.buffer.copy_from_async(mirror.buffer, 0, 9, kMoved,
+                                                  {.stop = stop.get_token(), .background = true});
   while (task.status() == TaskStatus::pending) std::this_thread::yield();
   stop.request_stop();
   EXPECT_TRUE(ends_as(task, TaskStatus::completed));

@@ -69,8 +69,8 @@ TEST_P(TransferFork, ChildHasItsOwnThreadsAndFailsWhatWasUnfinished) {
   finished.then([] {}).wait();
   const Job job(Verb::upload, place(), 4 * kKiB);
   Stall stall(job.stream());
-  const Task queued = warm.start({.stream = job.stream()});
-  Task unfinished = job.start();
+  const Task queued = warm.start_in_background({.stream = job.stream()});
+  Task unfinished = job.start_in_background();
 
   EXPECT_TRUE(is_clean(run_forked([&] {
     EXPECT_EQ(finished.status(), TaskStatus::completed);

@@ -67,7 +67,7 @@ TEST_P(Tasks, StartWithoutBlockingAndWaitTheirTurn) {
     SCOPED_TRACE(operation_name(verb));
     const Job job(verb, place(), kSmallCopy);
     Stall stall(job.stream());
-    const Task task = job.start();
+    const Task task = job.start_in_background();
     const bool gpu_alone = on_gpu() && verb >= Verb::copy && verb <= Verb::strided;
     EXPECT_FALSE(task.wait_for(1ms) || task.wait_for(-1s) || task.ready());
     EXPECT_EQ(task.status(), gpu_alone ? TaskStatus::running : TaskStatus::pending);
@@ -82,7 +82,7 @@ TEST_P(Tasks, StartWithoutBlockingAndWaitTheirTurn) {
 
 TEST_P(Tasks, ProgressNeverFallsAndEndsAtTheSize) {
   const Job job(Verb::download, place(), kLargeCopy);
-  const Task task = job.start();
+  const Task task = job.start_in_background();
   std::size_t seen = 0;
   EXPECT_TRUE(eventually([&] {
     const std::size_t before = std::exchange(seen, task.bytes_done());
@@ -97,7 +97,7 @@ TEST_P(Tasks, WakeEveryWaiter) {
   for (const Verb verb : {Verb::upload, Verb::fill}) {
     const Job job(verb, place(), kSmallCopy);
     behind_a_stall(job.stream(), [&] {
-      const Task task = job.start();
+      const Task task = job.start_in_background();
       on_threads(4, [&](std::size_t /*thread*/) {
         task.wait();
         EXPECT_TRUE(job.wrote_exactly(kSmallCopy));
@@ -111,7 +111,7 @@ TEST_P(Tasks, CallBackOnceTheyHaveEnded) {
     const Job job(verb, place(), kSmallCopy);
     std::atomic<int> calls = 0;
     Stall stall(job.stream());
-    const Task task = job.start();
+    const Task task = job.start_in_background();
     const std::array followers = {
         task.then([&](const Task& ended) { calls += ended.bytes_done() == kSmallCopy; }),
         task.then([&](TaskStatus status) { calls += status == TaskStatus::completed; }),
@@ -129,7 +129,7 @@ TEST_P(Tasks, CallBackOnceTheyHaveEnded) {
 
 TEST_P(Tasks, CallbackThatThrowsFailsOnlyItsOwnTask) {
   const Job job(Verb::fill, place(), kSmallCopy);
-  const Task task = job.start();
+  const Task task = job.start_in_background();
   const Task follower = task.then([] { throw std::domain_error("from the callback"); });
   EXPECT_TRUE(throws<std::domain_error>([&] { follower.wait(); }, {"from the callback"}));
   EXPECT_TRUE(throws<std::domain_error>([&] { return follower.wait_for(1s); }));
@@ -144,7 +144,7 @@ TEST_P(Tasks, ManyCallbacksMayBlockOnOtherTasks) {
   const Job slow(Verb::upload, place(), kSmallCopy);
   std::atomic<int> blocked = 0;
   Stall stall(slow.stream());
-  const Task awaited = slow.start();
+  const Task awaited = slow.start_in_background();
   std::vector<Task> followers(kCallbacks);
   for (Task& follower : followers) {
     follower = quick.start().then([&] {
@@ -168,8 +168,8 @@ TEST_P(Tasks, ResumeACoroutineWithTheirOutcome) {
   std::future<void> completed = completes.get_future();
   std::future<void> cancelled = cancels.get_future();
   Stall stall(job.stream());
-  await_each({Task(), job.start(), job.start()}, std::move(completes));
-  await_each({dropped.start({job.stream(), stop.get_token()})}, std::move(cancels));
+  await_each({Task(), job.start_in_background(), job.start_in_background()}, std::move(completes));
+  await_each({dropped.start_in_background({job.stream(), stop.get_token()})}, std::move(cancels));
   stop.request_stop();
   EXPECT_THROW(cancelled.get(), Cancelled);
   EXPECT_EQ(completed.wait_for(0s), std::future_status::timeout);
@@ -183,7 +183,7 @@ TEST_P(Tasks, DoNotResumeADestroyedCoroutine) {
   std::promise<void> promise;
   std::future<void> outcome = promise.get_future();
   Stall stall(job.stream());
-  const Task task = job.start();
+  const Task task = job.start_in_background();
   await_each({task}, std::move(promise)).handle.destroy();
   stall.release();
   task.then([] {}).wait();
@@ -193,7 +193,7 @@ TEST_P(Tasks, DoNotResumeADestroyedCoroutine) {
 TEST_P(Tasks, LastHandleWaitsForTheCallersHostMemory) {
   for (const Verb verb : {Verb::upload, Verb::download}) {
     const Job job(verb, place(), kSmallCopy);
-    behind_a_stall(job.stream(), [&] { static_cast<void>(job.start()); });
+    behind_a_stall(job.stream(), [&] { static_cast<void>(job.start_in_background()); });
     EXPECT_TRUE(job.wrote_exactly(kSmallCopy));
   }
 }
@@ -204,10 +204,10 @@ TEST_P(Tasks, OtherHandlesAreDroppedWithoutAWait) {
   const Job on_buffers(Verb::copy, place(), kSmallCopy);
   const TransferOptions options = {.stream = Stream(device())};
   Stall stall(options.stream);
-  const Task kept = shared.start(options);
+  const Task kept = shared.start_in_background(options);
   static_cast<void>(Task(kept));
-  detached.start(options).detach();
-  static_cast<void>(on_buffers.start(options));
+  detached.start_in_background(options).detach();
+  static_cast<void>(on_buffers.start_in_background(options));
   EXPECT_TRUE(stall.is_holding());
   stall.release();
   options.stream.synchronize();
@@ -226,7 +226,7 @@ TEST_P(Tasks, KeepTheMemoryOfADroppedBuffer) {
     DeviceMemory source = buffer_of(target.model, device(), {.stream = home, .pool = pool});
     DeviceMemory next;
     Stall stall(side);
-    const Task task = source.copy_into_async(target.buffer, {.stream = side});
+    const Task task = source.copy_into_async(target.buffer, {.stream = side, .background = true});
     source.reset();
     next = DeviceMemory(kSmallCopy, device(), {.stream = home, .pool = pool});
     const Task overwrite = next.fill_async(std::byte{0});
@@ -249,7 +249,8 @@ TEST_P(Tasks, KeepTheOwnerOfABorrowedView) {
     MemoryView view = MemoryView::borrow(memory.data(), kSmallCopy, device(),
                                          {.stream = stream, .owner = std::move(owner)});
     Stall stall(stream);
-    const Task task = from_host ? view.copy_from_host_async(host) : view.fill_async(std::byte{1});
+    const Task task =
+        from_host ? view.copy_from_host_async(host, kInBackground) : view.fill_async(std::byte{1});
     view.reset();
     EXPECT_TRUE(stall.is_holding() && !watcher.expired());
     stall.release();

@@ -129,6 +129,11 @@ Job::Job(Verb verb, const Place& place, std::size_t bytes)
 
 Task Job::start(const TransferOptions& options) const { return perform(false, options); }
 
+Task Job::start_in_background(TransferOptions options) const {
+  options.background = true;
+  return start(options);
+}
+
 void Job::run(const TransferOptions& options) const { perform(true, options); }
 
 void Job::undo() const {

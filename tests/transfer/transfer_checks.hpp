@@ -73,6 +73,9 @@ class ScopedSettings {
   ScopedSettings& operator=(const ScopedSettings&) = delete;
 };
 
+/// For a task that has to be pending on a stalled GPU stream.
+inline const TransferOptions kInBackground = {.background = true};
+
 enum class Verb { upload, download, copy, fill, pattern, batch, strided, read_file, write_file };
 inline constexpr std::array kEveryVerb = {Verb::upload,  Verb::download,  Verb::copy,
                                           Verb::fill,    Verb::pattern,   Verb::batch,
@@ -91,6 +94,7 @@ class Job {
   /// The stream of the job's buffers at `place`.
   [[nodiscard]] const Stream& stream() const { return stream_; }
   [[nodiscard]] Task start(const TransferOptions& options = {}) const;
+  [[nodiscard]] Task start_in_background(TransferOptions options = {}) const;
   void run(const TransferOptions& options = {}) const;
   /// Puts back the bytes that it writes over.
   void undo() const;

@@ -54,6 +54,7 @@ class _Bytes(_Memory):
         size_bytes: Size = None,
         *,
         stream: StreamLike | None = None,
+        background: bool = False,
     ) -> Task: ...
     def copy_to_host(
         self,
@@ -70,6 +71,7 @@ class _Bytes(_Memory):
         size_bytes: Size = None,
         *,
         stream: StreamLike | None = None,
+        background: bool = False,
     ) -> Task: ...
     def copy_from(
         self,
@@ -88,10 +90,11 @@ class _Bytes(_Memory):
         size_bytes: Size = None,
         *,
         stream: StreamLike | None = None,
+        background: bool = False,
     ) -> Task: ...
     def copy_into(self, destination: ArrayLike, *, stream: StreamLike | None = None) -> None: ...
     def copy_into_async(
-        self, destination: ArrayLike, *, stream: StreamLike | None = None
+        self, destination: ArrayLike, *, stream: StreamLike | None = None, background: bool = False
     ) -> Task: ...
     def fill(
         self,
@@ -108,6 +111,7 @@ class _Bytes(_Memory):
         size_bytes: Size = None,
         *,
         stream: StreamLike | None = None,
+        background: bool = False,
     ) -> Task: ...
     def fill_pattern(
         self,
@@ -124,6 +128,7 @@ class _Bytes(_Memory):
         size_bytes: Size = None,
         *,
         stream: StreamLike | None = None,
+        background: bool = False,
     ) -> Task: ...
     def copy_from_file(
         self,
@@ -142,6 +147,7 @@ class _Bytes(_Memory):
         size_bytes: Size = None,
         *,
         stream: StreamLike | None = None,
+        background: bool = False,
     ) -> Task: ...
     def copy_to_file(
         self,
@@ -160,4 +166,5 @@ class _Bytes(_Memory):
         size_bytes: Size = None,
         *,
         stream: StreamLike | None = None,
+        background: bool = False,
     ) -> Task: ...

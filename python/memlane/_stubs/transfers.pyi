@@ -43,7 +43,10 @@ def copy_batch(
     copies: Iterable[tuple[ArrayLike, ArrayLike]], *, stream: StreamLike | None = None
 ) -> None: ...
 def copy_batch_async(
-    copies: Iterable[tuple[ArrayLike, ArrayLike]], *, stream: StreamLike | None = None
+    copies: Iterable[tuple[ArrayLike, ArrayLike]],
+    *,
+    stream: StreamLike | None = None,
+    background: bool = False,
 ) -> Task: ...
 
 @final

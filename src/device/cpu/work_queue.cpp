@@ -30,6 +30,15 @@ void WorkQueue::push(std::function<void()> work) {
   shared_.work_arrived.notify_one();
 }
 
+void WorkQueue::run_shared_work(const std::function<void()>& work) noexcept {
+  served_by_this_thread = this;
+  work();
+  served_by_this_thread = nullptr;
+  const std::lock_guard guard(shared_.mutex);
+  finished_.fetch_add(1, std::memory_order_release);
+  shared_.work_finished.notify_all();
+}
+
 void WorkQueue::close() noexcept {
   const std::lock_guard guard(shared_.mutex);
   closed_ = true;

@@ -23,6 +23,10 @@ class WorkQueue final : public std::enable_shared_from_this<WorkQueue>, private 
 
   /// `work` does not throw.
   void push(std::function<void()> work);
+  /// For a queue that has no worker of its own: counts a function that a shared worker will run.
+  void count_shared_work() noexcept { pushed_.fetch_add(1, std::memory_order_release); }
+  /// Runs the oldest such function, with the calling thread as the queue's worker.
+  void run_shared_work(const std::function<void()>& work) noexcept;
   /// Lets the worker end once the queue is empty.
   void close() noexcept;
 
@@ -55,7 +59,7 @@ class WorkQueue final : public std::enable_shared_from_this<WorkQueue>, private 
 
   std::uint64_t id_;
   Shared shared_;
-  bool closed_ = false;  // Under the mutex, as are writes to the two counters.
+  bool closed_ = false;  // Under the mutex, as are writes to `finished_`.
   std::atomic<std::uint64_t> pushed_{0};
   std::atomic<std::uint64_t> finished_{0};
   ForkRegistration registration_{*this, ForkRank::stream};

@@ -1,9 +1,10 @@
 """Ways in which memory libraries have broken, each with the guards that prevent it here."""
 
-from table import addresses, boundaries, captures, pauses, requests, soak, streams
+from table import addresses, boundaries, captures, pauses, requests, soak, streams, tasks
 
 SCENARIOS = [
     *streams.SCENARIOS,
+    *tasks.SCENARIOS,
     *requests.SCENARIOS,
     *captures.SCENARIOS,
     *boundaries.SCENARIOS,

@@ -26,7 +26,7 @@ stream.enqueue(gate.wait)
 def test_a_task_can_still_be_awaited(program):
     code = """
 async def main():
-    task = source.copy_into_async(destination, stream=stream)
+    task = source.copy_into_async(destination, stream=stream, background=True)
     refuse_threads()
     asyncio.get_running_loop().call_later(0.02, gate.set)
     await task
@@ -47,7 +47,7 @@ def test_a_copy_that_cannot_hold_its_pin_raises_and_writes_nothing(program):
 pin = memlane.ScopedPin(array, device)
 refuse_threads()
 try:
-    source.copy_into_async(destination, stream=stream)
+    source.copy_into_async(destination, stream=stream, background=True)
 except RuntimeError:
     print("raised")
 gate.set()

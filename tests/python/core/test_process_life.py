@@ -49,6 +49,25 @@ def test_ctrl_c_ends_every_wait(stalled_program):
     assert output.split() == ["interrupted"] * 9 + ["01010101", "completed"]
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("device", ["cuda:0"])
+def test_ctrl_c_cancels_an_async_call_that_blocks(stalled_program):
+    output = stalled_program("""
+        buffer = memlane.DeviceMemory(4, device)
+        buffer.fill(1)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.02)
+        try:
+            buffer.copy_from_host_async(b"late", stream=held)
+        except KeyboardInterrupt:
+            print("interrupted")
+        gate.set()
+        held.synchronize()
+        print(bytes(buffer).hex())
+    """)
+    assert output.split() == ["interrupted", "01010101"]
+
+
 def test_dropping_a_pool_waits_without_the_gil(stalled_program):
     output = stalled_program("""
         pool = memlane.Pool("cpu")
@@ -123,7 +142,7 @@ def test_exit_finishes_writing_files(program, tmp_path):
         buffer, late = memlane.DeviceMemory(1 << 20, device), memlane.Stream("cpu")
         buffer.fill(7)
         late.enqueue(lambda: time.sleep(0.1))
-        buffer.copy_to_file_async({str(path)!r}, stream=late)
+        buffer.copy_to_file_async({str(path)!r}, stream=late, background=True)
     """)
     assert path.read_bytes() == b"\7" * (1 << 20)
 

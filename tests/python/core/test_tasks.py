@@ -1,5 +1,8 @@
 import asyncio
 import gc
+import os
+import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -17,14 +20,52 @@ def buffer(device):
     return buffer_of(b"before", device, stream=memlane.Stream(device))
 
 
+def delay(stream):
+    if stream.device().type() == memlane.DeviceType.cpu:
+        stream.enqueue(lambda: time.sleep(0.02))
+    else:
+        cuda_driver.delay(stream.native(), 20_000)
+
+
 def test_a_task_waits_for_its_turn(buffer, stalled):
     with stalled(buffer.stream()):
-        task = buffer.copy_from_host_async(b"after.")
+        task = buffer.copy_from_host_async(b"after.", background=True)
         assert not task.wait_for(0.01)
         assert (task.status(), task.bytes_done(), task.size_bytes()) == (TaskStatus.pending, 0, 6)
     buffer.stream().synchronize()
     assert task.status() == TaskStatus.completed and task.wait_for(0) and not task.cancel()
     assert bytes(buffer) == b"after."
+
+
+def test_later_work_on_the_stream_follows_a_task(buffer, device, tmp_path):
+    path, back, named = tmp_path / "saved", bytearray(6), memlane.Stream(device)
+    for name, other in [
+        ("copy_from_host_async", b"after."),
+        ("copy_to_file_async", path),
+        ("copy_from_file_async", path),
+        ("copy_to_host_async", back),
+    ]:
+        for stream in (None, named):
+            delay(stream or buffer.stream())
+            task = getattr(buffer, name)(other, stream=stream)
+            (stream or buffer.stream()).record().synchronize()
+            assert task.status() == TaskStatus.completed
+    assert back == path.read_bytes() == b"after."
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("behind_a_background_task", [False, True])
+@pytest.mark.parametrize("origin", ["cpu", "cuda:0"])
+def test_the_other_buffers_stream_follows_a_task(gpu, origin, behind_a_background_task):
+    source = buffer_of(b"source", origin, stream=memlane.Stream(origin))
+    target, seen = (buffer_of(b"......", gpu, stream=memlane.Stream(gpu)) for _ in range(2))
+    delay(source.stream())
+    if behind_a_background_task:
+        source.copy_from_host_async(b"source", background=True)
+    source.copy_into_async(target)
+    cuda_driver.copy(seen.data(), target.data(), 6, target.stream().native())
+    target.stream().synchronize()
+    assert bytes(seen) == b"source"
 
 
 def test_an_error_names_the_call_that_python_made(buffer, stalled, tmp_path):
@@ -33,8 +74,8 @@ def test_an_error_names_the_call_that_python_made(buffer, stalled, tmp_path):
             getattr(buffer, name)(tmp_path / "no" / "file")
     with stalled(buffer.stream()):
         tasks = {
-            "copy_from_host_async": buffer.copy_from_host_async(b"after."),
-            "copy_to_host_async": buffer.copy_to_host_async(bytearray(6)),
+            "copy_from_host_async": buffer.copy_from_host_async(b"after.", background=True),
+            "copy_to_host_async": buffer.copy_to_host_async(bytearray(6), background=True),
         }
         for name, task in tasks.items():
             task.cancel()
@@ -45,7 +86,7 @@ def test_an_error_names_the_call_that_python_made(buffer, stalled, tmp_path):
 
 def test_a_pending_task_is_cancelled_at_once(buffer, stalled):
     with stalled(buffer.stream()):
-        task = buffer.copy_from_host_async(b"after.")
+        task = buffer.copy_from_host_async(b"after.", background=True)
         assert task.cancel()
         with pytest.raises(memlane.Cancelled) as caught:
             task.wait()
@@ -69,7 +110,7 @@ def test_a_dropped_task_keeps_its_host_array_and_does_not_wait(buffer, stalled):
     array = np.frombuffer(b"after.", "u1").copy()
     alive = weakref.ref(array)
     with stalled(buffer.stream()):
-        buffer.copy_from_host_async(array)
+        buffer.copy_from_host_async(array, background=True)
         del array
         gc.collect()
         assert alive() is not None
@@ -99,10 +140,24 @@ def test_callbacks_chain_and_carry_exceptions(buffer):
     assert failed.status() == TaskStatus.failed
 
 
+def test_many_short_callbacks_share_a_few_threads():
+    buffer, turn = memlane.DeviceMemory(1000, "cpu"), threading.Lock()
+
+    def work(_):
+        with turn:
+            time.sleep(0.0002)
+
+    before = len(os.listdir("/proc/self/task"))
+    for follower in [buffer.fill_async(1, at, 1).then(work) for at in range(1000)]:
+        follower.wait()
+    assert len(os.listdir("/proc/self/task")) - before < 50
+    assert bytes(buffer) == b"\1" * 1000
+
+
 def test_await_leaves_the_loop_running(buffer, stalled):
     async def main():
         with stalled(buffer.stream()):
-            waiting = asyncio.ensure_future(buffer.copy_from_host_async(b"after."))
+            waiting = asyncio.ensure_future(buffer.copy_from_host_async(b"after.", background=True))
             await asyncio.sleep(0.01)
             assert not waiting.done()
         await waiting
@@ -115,7 +170,7 @@ def test_await_leaves_the_loop_running(buffer, stalled):
 
 def test_asyncio_cancels_the_task(buffer, stalled):
     async def main():
-        task = buffer.copy_from_host_async(b"after.")
+        task = buffer.copy_from_host_async(b"after.", background=True)
         with pytest.raises(asyncio.TimeoutError):
             await asyncio.wait_for(task, 0.01)
         assert task.status() == TaskStatus.cancelled
@@ -133,7 +188,7 @@ def test_a_failure_reaches_the_awaiter(buffer, stalled, tmp_path):
 
     async def main():
         with stalled(buffer.stream()):
-            task = buffer.copy_from_file_async(path)
+            task = buffer.copy_from_file_async(path, background=True)
             path.write_bytes(b"")
         await task
 

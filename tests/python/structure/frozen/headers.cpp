@@ -67,7 +67,7 @@ void options(const Stream& stream, const Pool& pool, const MemoryView& view, siz
               .stream_waits = true,
               .spill = true};
   RecordingOptions{.ring_bytes = n};
-  TransferOptions{.stream = stream, .stop = std::stop_token()};
+  TransferOptions{.stream = stream, .stop = std::stop_token(), .background = true};
   TransferSettings{.threads = n, .ring_bytes = n, .kernels = true};
   Axis{.extent = n, .stride_bytes = n};
   Copy{.to = view, .from = view};
