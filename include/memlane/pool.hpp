@@ -55,8 +55,8 @@ struct PoolOptions {
   /// True prints the blocks that are still live when the pool or the process ends.
   /// `MEMLANE_REPORT_LEAKS`; false by default.
   std::optional<bool> report_leaks = std::nullopt;
-  /// False makes the pool grow rather than have one stream wait for another's freed memory, unless
-  /// the request would fail. `MEMLANE_STREAM_WAITS`; true by default, but not under a framework.
+  /// True has one stream wait for another's freed memory rather than the pool grow, which deadlocks
+  /// if that one waits for work that is not queued yet. `MEMLANE_STREAM_WAITS`; false by default.
   std::optional<bool> stream_waits = std::nullopt;
   /// True serves a request that would fail from host memory that the device can reach.
   /// `MEMLANE_SPILL`, which covers only a device's own memory; false by default.

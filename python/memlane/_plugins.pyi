@@ -2,7 +2,7 @@ import enum
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from memlane._core import Device, MemoryKind
+from memlane._core import Device, MemoryKind, Pool
 
 class CupyCurrent:
     def __init__(self, device_module: object, stream_module: object, /) -> None: ...
@@ -10,15 +10,16 @@ class CupyCurrent:
 class CupyDevice:
     def __init__(
         self,
-        device: Device,
+        pool: Pool,
         index: int,
         current: CupyCurrent,
         owns_handle: Callable[[Any], bool],
-        synchronize: Callable[[], bool],
     ) -> None: ...
     def release(self, kind: MemoryKind, /) -> None: ...
     @property
     def used_bytes(self) -> int: ...
+    @property
+    def free_bytes(self) -> int: ...
     limit: int
 
 class CupyAllocator:
@@ -42,6 +43,9 @@ class Contender(enum.Enum):
     system = 1
     system_async = 2
 
+def deallocate_after_device(pool: Pool, address: int, /) -> None: ...
+def wait_for_device(pool: Pool, /) -> None: ...
+def release_cached(pool: Pool, /) -> None: ...
 def driver_version() -> int: ...
 def gpu_attribute(index: int, attribute: int, /) -> int: ...
 def started_gpus() -> list[int]: ...

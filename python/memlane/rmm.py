@@ -19,11 +19,11 @@ def _borrow(index: int, stream: Any) -> Stream:
 
 
 def _allocate(index: int, size: int, stream: Any) -> int:
-    return _gpus.open_gpu(index).pool().allocate(_gpus.rounded(size), _borrow(index, stream))
+    return _gpus.pool_of(index).allocate(_gpus.rounded(size), _borrow(index, stream))
 
 
 def _deallocate(index: int, address: int, size: int, stream: Any) -> None:
-    _gpus.open_gpu(index).pool().deallocate(address, _borrow(index, stream))
+    _gpus.pool_of(index).deallocate(address, _borrow(index, stream))
 
 
 def install() -> None:

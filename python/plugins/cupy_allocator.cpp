@@ -2,6 +2,7 @@
 
 #include <limits>
 #include <stdexcept>
+#include <vector>
 
 #include <memlane/detail/framework.hpp>
 
@@ -111,10 +112,11 @@ void bind_cupy(nb::module_& module) {
   nb::class_<CupyCurrent>(module, "CupyCurrent").def(nb::init<nb::handle, nb::handle>());
 
   nb::class_<CupyDevice>(module, "CupyDevice")
-      .def(nb::init<const Device&, int, CupyCurrent, nb::object, nb::object>(), "device"_a,
-           "index"_a, "current"_a, "owns_handle"_a, "synchronize"_a)
+      .def(nb::init<const Pool&, int, CupyCurrent, nb::object>(), "pool"_a, "index"_a, "current"_a,
+           "owns_handle"_a)
       .def("release", &CupyDevice::release)
       .def_prop_ro("used_bytes", &CupyDevice::used_bytes)
+      .def_prop_ro("free_bytes", &CupyDevice::free_bytes)
       .def_prop_rw("limit", &CupyDevice::limit, &CupyDevice::set_limit);
 
   nb::class_<CupyAllocator>(module, "CupyAllocator")

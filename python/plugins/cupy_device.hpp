@@ -4,17 +4,12 @@
 #include <nanobind/nanobind.h>
 
 #include <cstddef>
-#include <cstdint>
-#include <map>
 #include <memory>
-#include <utility>
-#include <vector>
 
 #include <memlane/detail/framework.hpp>
 #include <memlane/pool.hpp>
 
 #include "cupy_calls.hpp"
-#include "cupy_streams.hpp"
 
 namespace memlane::plugins {
 
@@ -28,18 +23,16 @@ struct CupyBlock {
   MemoryKind kind = MemoryKind::device;
   void* pointer = nullptr;
   std::size_t bytes = 0;
-  std::shared_ptr<const CupyStream> stream;  ///< Current when it was allocated.
-  std::uint64_t thread = 0;                  ///< The thread of a per-thread stream, else zero.
+  nb::object stream = {};  ///< Of a pinned block: the one that was current when it was allocated.
 };
 
 /// Every call needs the GIL, which guards all of this. The collector may free a block wherever
 /// Python code runs or the GIL is dropped, so no state is half-changed at those points.
 class CupyDevice {
  public:
-  /// `index` is CuPy's number for the device. `synchronize()` waits for the whole device, or
-  /// returns false if it may not. For `owns_handle`, see `CupyStreams`.
-  CupyDevice(const Device& device, int index, CupyCurrent current, nb::object owns_handle,
-             nb::object synchronize);
+  /// `pool` has the device's own memory, and `index` is CuPy's number for the device.
+  /// `owns_handle(stream)` says whether holding that object keeps its handle valid.
+  CupyDevice(const Pool& pool, int index, CupyCurrent current, nb::object owns_handle);
   CupyDevice(const CupyDevice&) = delete;
   CupyDevice& operator=(const CupyDevice&) = delete;
 
@@ -51,35 +44,34 @@ class CupyDevice {
   [[nodiscard]] std::unique_ptr<CupyBlock> allocate(std::size_t bytes, MemoryKind kind);
   void free(std::unique_ptr<CupyBlock> block) noexcept;
 
-  /// Waits for CuPy's streams, then returns the pool's idle memory to the device.
+  /// Returns the pool's idle memory to the device, and waits for the device if that frees some.
   void release(MemoryKind kind);
 
-  /// The device memory that CuPy's arrays hold.
+  /// The device memory that CuPy's arrays hold, and what more they could have without growth.
   [[nodiscard]] std::size_t used_bytes() const noexcept { return used_bytes_; }
+  [[nodiscard]] std::size_t free_bytes() const;
   /// Bounds `used_bytes`, unless it is zero.
   [[nodiscard]] std::size_t limit() const noexcept { return limit_; }
   void set_limit(std::size_t limit) noexcept { limit_ = limit; }
 
  private:
-  using Blocks = std::vector<std::unique_ptr<CupyBlock>>;
+  using StreamRef = detail::framework::StreamRef;
 
-  [[nodiscard]] Pool pool(MemoryKind kind) const;
-  [[nodiscard]] const std::shared_ptr<const CupyStream>& current_stream();
+  [[nodiscard]] Pool pinned_pool() const { return device_.pool(MemoryKind::pinned); }
+  [[nodiscard]] StreamRef describe(nb::handle stream);
+  /// The null stream, if Python or this thread is shutting down.
+  [[nodiscard]] StreamRef stream_at_free();
   [[nodiscard]] bool try_allocate(CupyBlock& block);
-  void record_current_stream(const CupyBlock& block);
-  void free_parked_beside(const CupyBlock& block);
-  void free_all_parked();
+  void free_pinned(const CupyBlock& block, StreamRef current);
 
   Device device_;
-  Pool pool_;
-  bool is_guarded_ = pool_.guard() != GuardMode::off;
+  detail::framework::Allocator allocator_;
+  bool is_guarded_ = allocator_.pool().guard() != GuardMode::off;
   int index_;
   CupyCurrent current_;
-  nb::object synchronize_;
-  CupyStreams streams_;
-  /// Freed blocks whose stream could not be touched then, by its handle and thread. They wait for
-  /// the next allocation on it, or for the whole device.
-  std::map<std::pair<NativeStream, std::uint64_t>, Blocks> parked_;
+  nb::object owns_handle_;
+  nb::object latest_object_;  // The last stream that was described, and its description.
+  StreamRef latest_;
   std::size_t used_bytes_ = 0;
   std::size_t limit_ = 0;
 };

@@ -4,10 +4,14 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <cstdint>
+
+#include <memlane/detail/framework.hpp>
 #include <memlane/detail/settings.hpp>
 
 #include "cupy_allocator.hpp"
 #include "driver.hpp"
+#include "gil.hpp"
 #include "timing.hpp"
 
 NB_MODULE(_plugins, module) {
@@ -16,6 +20,16 @@ NB_MODULE(_plugins, module) {
 
   nb::module_::import_("memlane._core");  // For `Device`, `MemoryKind` and the exceptions.
   bind_cupy(module);
+
+  namespace framework = memlane::detail::framework;
+  using memlane::Pool;
+  module.def("deallocate_after_device", [](const Pool& pool, std::uintptr_t address) {
+    framework::deallocate_after_device(pool, reinterpret_cast<void*>(address));
+  });
+  module.def("wait_for_device",
+             [](const Pool& pool) { without_gil([&] { framework::wait_for_device(pool); }); });
+  module.def("release_cached",
+             [](const Pool& pool) { without_gil([&] { framework::release_cached(pool); }); });
 
   module.def("driver_version", driver_version);
   module.def("gpu_attribute", gpu_attribute);

@@ -1,5 +1,7 @@
 #include "device/backend.hpp"
 
+#include <stdexcept>
+
 #include <memlane/error.hpp>
 
 namespace memlane::detail {
@@ -14,6 +16,12 @@ void NativeEvent::drain() const noexcept {
 
 std::string Backend::name() const {
   return type_ == DeviceType::cpu ? "cpu" : "cuda:" + std::to_string(index_);
+}
+
+void Backend::require_null_stream() const {
+  if (owns_null_stream()) return;
+  throw std::invalid_argument("the null stream is that of the current context, which is not " +
+                              name() + "'s primary one; name a stream that has a handle");
 }
 
 void Backend::throw_lost(const char* operation) const {

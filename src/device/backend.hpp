@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include <memlane/device.hpp>
@@ -27,6 +28,9 @@ enum class CaptureStatus : std::uint8_t {
   active,
   invalidated,  ///< The capture has failed but not yet ended; nothing in it will run.
 };
+
+/// Whether a call wants to take part in the capture that it may find.
+enum class Joining : std::uint8_t { no, yes };
 
 /// An event that can be recorded again while no one else holds it.
 class NativeEvent : public std::enable_shared_from_this<NativeEvent> {
@@ -90,6 +94,10 @@ class Backend {
   virtual void destroy_stream(NativeStream stream) noexcept = 0;
   /// Whether the handle is a name for the default stream.
   [[nodiscard]] virtual bool is_default(NativeStream stream) const noexcept = 0;
+  /// Whether a null handle means `default_stream` on this thread: not under another context.
+  [[nodiscard]] virtual bool owns_null_stream() const { return true; }
+  /// Throws `std::invalid_argument` if not, since work on the one would not follow the other's.
+  void require_null_stream() const;
   /// Throws `std::invalid_argument` unless the stream is this device's. Legal during capture.
   virtual void check_stream(NativeStream stream) const = 0;
   /// Unique for the life of the process, unlike the handle. The stream must not be capturing.
@@ -97,6 +105,9 @@ class Backend {
   /// True only if the stream is idle and that costs no driver call to know.
   [[nodiscard]] virtual bool known_idle(NativeStream stream) const = 0;
   virtual void synchronize(NativeStream stream) = 0;
+  /// Waits for all the work that was queued on the device, on any stream of anyone's. It is legal
+  /// during any capture. Like `cudaFree`, it may hold up other threads' calls to the driver.
+  virtual void drain() = 0;
   virtual void enqueue(NativeStream stream, std::function<void()> work) = 0;
 
   [[nodiscard]] virtual std::shared_ptr<NativeEvent> create_event() = 0;
@@ -111,10 +122,20 @@ class Backend {
   [[nodiscard]] virtual CaptureStatus capture_status(NativeStream stream) const = 0;
   /// `capture_status` for the fast paths: false also if asking fails. Not for a per-thread stream.
   [[nodiscard]] virtual bool known_not_capturing(NativeStream stream) const noexcept = 0;
+  /// Says that this thread queues work on the stream, so that no other may capture it just now.
+  virtual void note_user(NativeStream /*stream*/, bool /*is_capturing*/) noexcept {}
+  /// `capture_status` for a free or a poll, which may come from any thread at any time. None if
+  /// another thread may be capturing the stream, which must then not be recorded on or asked
+  /// anything more. With `Joining::yes` it may wait some milliseconds to tell.
+  [[nodiscard]] virtual std::optional<CaptureStatus> approach(NativeStream stream,
+                                                              Joining /*joining*/) {
+    return capture_status(stream);
+  }
   /// Unique for the life of the process. The stream is in an active capture.
   [[nodiscard]] virtual std::uint64_t capture_id(NativeStream stream) const = 0;
   /// Holds `token` until the graph being captured, its copies and their launches are all gone. It
   /// is dropped on a driver thread, so its destructor must neither block nor call the driver.
+  /// Throws `CaptureError` if the capture has ended.
   virtual void retain_in_graph(NativeStream stream, std::shared_ptr<const void> token) = 0;
 
  protected:

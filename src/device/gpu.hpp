@@ -63,6 +63,8 @@ class Gpu : public Backend {
   [[nodiscard]] virtual bool is_in_use() const noexcept = 0;
   /// Waits for all its streams. It ruins any capture that is under way.
   virtual void synchronize_device() = 0;
+  /// Makes `stream` wait for the null stream of whichever context is current on this thread.
+  virtual void follow_null_stream(NativeStream stream) = 0;
   /// Lets another GPU's kernels reach this one's pages, those mapped later too. False if the
   /// two are not connected.
   virtual bool open_pages_to(int peer) = 0;

@@ -79,6 +79,7 @@ Stream Stream::borrow(const Device& device, void* handle, std::shared_ptr<const 
   Backend& backend = Access::backend(device);
   backend.require_usable("Stream::borrow");
   NativeStream native = Stream(static_cast<NativeStream>(handle), null_means).native();
+  if (detail::is_default_handle(native)) backend.require_null_stream();
   if (backend.is_default(native)) return device.default_stream();
   backend.check_stream(native);
   // No owner can keep a per-thread stream within reach of other threads.

@@ -17,6 +17,9 @@ std::uint64_t next_serial() noexcept {
 StreamState::StreamState(Backend& backend, std::shared_ptr<const void> keeper) noexcept
     : backend_(backend), serial_(next_serial()), keeper_(std::move(keeper)) {}
 
+StreamState::StreamState(Backend& backend, Exclusive /*tag*/) noexcept
+    : backend_(backend), serial_(next_serial()), is_exclusive_(true) {}
+
 StreamState::~StreamState() {
   if (backend_.is_lost()) return;
   for (const auto& entry : observers_) {

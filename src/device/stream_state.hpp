@@ -23,6 +23,10 @@ class StreamState {
  public:
   /// The native stream lives as long as `keeper` does. A default stream needs none.
   StreamState(Backend& backend, std::shared_ptr<const void> keeper) noexcept;
+  /// A stream as a framework's allocator sees it: a name for memory that serves only that stream.
+  /// Its handle is used only while a block is allocated on it.
+  struct Exclusive {};
+  StreamState(Backend& backend, Exclusive /*tag*/) noexcept;
   ~StreamState();
   StreamState(const StreamState&) = delete;
   StreamState& operator=(const StreamState&) = delete;
@@ -34,6 +38,7 @@ class StreamState {
   [[nodiscard]] std::uint64_t serial() const noexcept { return serial_; }
   [[nodiscard]] const std::shared_ptr<const void>& keeper() const noexcept { return keeper_; }
   [[nodiscard]] bool is_default() const noexcept { return keeper_.use_count() == 0; }
+  [[nodiscard]] bool is_exclusive() const noexcept { return is_exclusive_; }
 
   /// Called under a pool's lock, which also keeps a fork from finding `lock_` held.
   void add_observer(std::weak_ptr<StreamObserver> observer);
@@ -42,6 +47,7 @@ class StreamState {
   Backend& backend_;
   std::uint64_t serial_;
   std::shared_ptr<const void> keeper_;
+  bool is_exclusive_ = false;
   SpinLock lock_;
   std::vector<std::weak_ptr<StreamObserver>> observers_;
 };

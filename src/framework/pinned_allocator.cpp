@@ -11,12 +11,14 @@
 #include "device/gpu.hpp"
 #include "device/message.hpp"
 #include "framework/gauges.hpp"
-#include "framework/stream_ref.hpp"
+#include "framework/stream_users.hpp"
 
 namespace memlane::detail::framework {
 namespace {
 
 constexpr std::size_t kLeastStranded = 256 * kMiB;
+constexpr std::size_t kSector = 512;
+constexpr std::size_t kHostPage = 4096;
 
 /// Pinned chunks cannot be joined, so requests that keep growing would strand one after another,
 /// and releasing those would wait for the whole device. One larger chunk serves many of them.
@@ -32,11 +34,19 @@ void grow_ahead(const Pool& pool, std::size_t bytes) {
 
 void share_pinned_with_children() noexcept { children_share_pinned.store(true); }
 
+void* allocate_pinned(const Pool& pool, std::size_t bytes) {
+  return pool.allocate(bytes, {}, bytes >= kHostPage ? kHostPage : kSector);
+}
+
+void deallocate_pinned(const Pool& pool, void* pointer) {
+  PoolCore::of(pool).deallocate_idle(pointer);
+}
+
 struct PinnedAllocator::State {
   struct Block {
     std::size_t size;
     Pool pool;
-    std::vector<Stream> users = {};
+    std::vector<StreamRef> users = {};
   };
 
   [[nodiscard]] std::vector<Pool> pools_in_use() {
@@ -79,7 +89,7 @@ void* PinnedAllocator::allocate(std::size_t bytes, int gpu) {
   const bool may_strand = bytes >= kLargestSmall;
   const std::size_t reserved_before = may_strand ? reserved_by(pool).current : 0;
   state.some_gpu.store(&Access::backend(pool.device()));
-  void* pointer = pool.allocate(bytes);
+  void* pointer = allocate_pinned(pool, bytes);
   try {
     const std::size_t reserved = may_strand ? reserved_by(pool).current : 0;
     if (reserved > reserved_before &&
@@ -107,7 +117,7 @@ void PinnedAllocator::deallocate(void* pointer) noexcept {
     const State::Block& block = entry.mapped();
     remove_block(state.usage, block.size, block.size);
     lock.unlock();
-    for (const Stream& user : block.users) block.pool.record_use(pointer, user);
+    for (const StreamRef& user : block.users) record_use_now(block.pool, pointer, user);
     PoolCore::of(block.pool).deallocate_idle(pointer);
   } catch (const DeviceError&) {
     // The GPU has failed or shut down. The block stays out of use.
@@ -118,18 +128,22 @@ void PinnedAllocator::deallocate(void* pointer) noexcept {
 
 bool PinnedAllocator::record_stream(const void* inside, StreamRef stream) {
   const auto address = reinterpret_cast<Address>(inside);
-  const Stream user = bare_stream(stream);
-  const std::lock_guard guard(state_->mutex);
+  std::unique_lock lock(state_->mutex);
   const auto above = state_->live.upper_bound(address);
   if (above == state_->live.begin()) return false;
   auto& [start, block] = *std::prev(above);
   if (address - start >= block.size) return false;
-  add_once(block.users, user);
+  add_once(block.users, stream);
+  lock.unlock();
+  // By the free, another context may be current.
+  if (stream.handle == nullptr && !can_be_kept(stream)) {
+    record_use_now(block.pool, reinterpret_cast<void*>(start), stream);
+  }
   return true;
 }
 
 void PinnedAllocator::release_cached() {
-  for (const Pool& pool : state_->pools_in_use()) pool.trim();
+  for (const Pool& pool : state_->pools_in_use()) framework::release_cached(pool);
 }
 
 PinnedAllocator::Stats PinnedAllocator::stats() const {

@@ -71,45 +71,59 @@ void Arenas::remove(ArenaState& arena) noexcept {
   arenas_.erase(arena.position_);
 }
 
-void Arenas::join(Caller& caller, Backend& backend, std::uint64_t stream_key, ArenaState* wanted) {
+void Arenas::join(Caller& caller, Caller::Kind sort, Backend& backend, std::uint64_t stream_key,
+                  ArenaState* wanted) {
   const std::uint64_t id = backend.capture_id(caller.stream);
   auto known = by_capture_.find(id);
   if (known == by_capture_.end()) {
     sweep();
-    ArenaState& arena = wanted != nullptr ? *wanted : create();
-    hand_on_freed_blocks(arena);
+    ArenaState& joined = wanted != nullptr ? *wanted : create();
+    hand_on_freed_blocks(joined);
     const auto token = std::make_shared<char>();
     backend.retain_in_graph(caller.stream, token);
-    arena.captures_.reserve(arena.captures_.size() + 1);
-    known = by_capture_.emplace(id, &arena).first;
-    arena.captures_.push_back({id, token});
+    joined.captures_.reserve(joined.captures_.size() + 1);
+    known = by_capture_.emplace(id, &joined).first;
+    joined.captures_.push_back({id, token});
   } else if (wanted != nullptr && wanted != known->second) {
     throw CaptureError(
         "Arena: this capture already takes its memory from another arena; call "
         "share_with_capture before the capture first uses the pool");
   }
 
-  caller.lane = &lane_for(*known->second, id, stream_key);
+  ArenaState& arena = *known->second;
+  if (Lane* own = caller.before_capture; own != nullptr && sort == Caller::Kind::exclusive) {
+    own->hold_for(std::ranges::find(arena.captures_, id, &ArenaState::Capture::id)->graph);
+  }
+  ArenaState::CapturedStream& stream = stream_in(arena, id, stream_key);
+  if (sort == Caller::Kind::bare) {
+    // The handle may have passed to another stream of this capture, which must follow the first.
+    if (stream.last_call) backend.wait(caller.stream, *stream.last_call);
+    auto event = stream.last_call ? stream.last_call : backend.create_event();
+    event->record(caller.stream);
+    stream.last_call = std::move(event);
+  }
+  caller.lane = stream.lane;
   caller.kind = Caller::Kind::captured;
-  caller.capture_arena = known->second;
+  caller.capture_arena = &arena;
 }
 
-Lane& Arenas::lane_for(ArenaState& arena, std::uint64_t capture, std::uint64_t stream_key) {
+ArenaState::CapturedStream& Arenas::stream_in(ArenaState& arena, std::uint64_t capture,
+                                              std::uint64_t stream_key) {
   auto& streams = arena.streams_;
   const auto known = std::find_if(streams.rbegin(), streams.rend(), [&](const auto& stream) {
     return stream.capture == capture && stream.key == stream_key;
   });
-  if (known != streams.rend()) return *known->lane;
+  if (known != streams.rend()) return *known;
   // An arena that always has some graph must not gain a lane with every capture.
   for (auto& stream : streams) {
     if (by_capture_.contains(stream.capture)) continue;
     stream = {capture, stream_key, stream.lane};
     stream.lane->timeline.skip_tick();
-    return *stream.lane;
+    return stream;
   }
   streams.reserve(streams.size() + 1);
   streams.push_back({capture, stream_key, &lanes_.open_captured()});
-  return *streams.back().lane;
+  return streams.back();
 }
 
 void Arenas::hand_on_freed_blocks(ArenaState& arena) {

@@ -40,6 +40,7 @@ class ArenaState {
     std::uint64_t capture = 0;
     std::uint64_t key = 0;
     Lane* lane = nullptr;
+    std::shared_ptr<NativeEvent> last_call = nullptr;  ///< Of a bare stream.
   };
 
   [[nodiscard]] std::size_t reserved() const noexcept {
@@ -70,8 +71,10 @@ class Arenas {
   [[nodiscard]] std::shared_ptr<ArenaState> create_with_handle();
 
   /// Gives a caller whose stream is capturing its lane and arena. A capture that is new to the pool
-  /// joins `wanted`, or else gets an arena of its own. `stream_key` tells its streams apart.
-  void join(Caller& caller, Backend& backend, std::uint64_t stream_key, ArenaState* wanted);
+  /// joins `wanted`, or else gets an arena of its own. `stream_key` tells its streams apart, and
+  /// `sort` is what the caller would be outside a capture.
+  void join(Caller& caller, Caller::Kind sort, Backend& backend, std::uint64_t stream_key,
+            ArenaState* wanted);
 
   /// Notes the handles that were dropped, and ends the work of the arenas whose graphs are all
   /// gone.
@@ -110,7 +113,8 @@ class Arenas {
   /// Moves an arena from the back of the list to those that have no handle.
   void disown(ArenaState& arena) noexcept;
   void remove(ArenaState& arena) noexcept;
-  [[nodiscard]] Lane& lane_for(ArenaState& arena, std::uint64_t capture, std::uint64_t stream_key);
+  [[nodiscard]] ArenaState::CapturedStream& stream_in(ArenaState& arena, std::uint64_t capture,
+                                                      std::uint64_t stream_key);
   static void hand_on_freed_blocks(ArenaState& arena);
 
   Ledger& ledger_;

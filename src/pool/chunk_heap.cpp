@@ -79,6 +79,10 @@ Block& ChunkHeap::take_from_new_chunk(Extent extent, std::size_t chunk_bytes) {
   return ranges_.take(whole, {align_up(extent.size, kDefaultAlignment), extent.alignment});
 }
 
+void ChunkHeap::list_mapped(std::vector<Interval>& ranges) const {
+  for (const auto& chunk : chunks_) ranges.push_back({chunk->base, chunk->base + chunk->size});
+}
+
 void ChunkHeap::release_idle(std::size_t bytes, const Order& order) {
   collect(order);
   const std::size_t keep = reserved() - std::min(reserved(), bytes);
@@ -91,6 +95,7 @@ void ChunkHeap::release_idle(std::size_t bytes, const Order& order) {
     if (ledger_.traits.free_waits) {
       auto& disposal = ledger_.discards.emplace_back();
       disposal = std::make_shared<ChunkDisposal>(ledger_.call(), chunk);
+      ledger_.has_discarded_memory = true;
     } else {
       ledger_.call().free_chunk(chunk.base, chunk.size);
     }

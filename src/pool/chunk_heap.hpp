@@ -19,6 +19,7 @@ class ChunkHeap final : public Heap {
   Plan plan(Extent extent, std::size_t room, const Order& order, Patience patience) override;
   Block* commit(const Plan& plan, Allowance allowance, Order& order) override;
   void release_idle(std::size_t bytes, const Order& order) override;
+  void list_mapped(std::vector<Interval>& ranges) const override;
 
  private:
   [[nodiscard]] std::size_t chunk_size_for(std::size_t bytes, std::size_t at_most) const noexcept;

@@ -10,6 +10,7 @@
 #include "pool/order.hpp"
 #include "pool/placement.hpp"
 #include "pool/ranges.hpp"
+#include "pool/residency.hpp"
 
 namespace memlane::detail {
 
@@ -26,6 +27,9 @@ struct Allowance {
   std::size_t freely = 0;  ///< Rather than move pages.
   std::size_t at_most = 0;
 };
+
+/// Whether the block is freed, and waits for no graph or pause.
+[[nodiscard]] bool ends_with_device(const Block& block) noexcept;
 
 /// Every call needs the pool's lock. Destroying a heap returns all its memory without waiting.
 class Heap {
@@ -45,6 +49,11 @@ class Heap {
     const std::size_t end = align_down(offset + block.size, page_bytes_);
     return end - std::min(end, align_up(offset, page_bytes_));
   }
+
+  /// Whether a page or a chunk holds only blocks for which `ends_with_device`.
+  [[nodiscard]] bool has_unused_memory() const noexcept;
+  /// The runs of addresses that have memory behind them, in no order.
+  virtual void list_mapped(std::vector<Interval>& ranges) const = 0;
 
   /// A block that needs no driver call and no wait, or null. Constant time.
   [[nodiscard]] Block* take_ready(Extent extent, const Timeline& timeline) {

@@ -28,6 +28,7 @@ void Inventory::for_each_block(bool with_small, const BlockVisitor& visit) {
   if (pool_.sentry_) pool_.sentry_->for_each_block(visit);
   const PoolCore::Guard guard(pool_);
   pool_.large_blocks_.for_each(visit_block);
+  for (const auto& [address, block] : pool_.outside_) visit(address, block.bytes, block.origin);
   if (!with_small) return;
   for (Lane& lane : pool_.lanes_.all()) {
     const std::lock_guard cache_guard(lane.cache.lock());
@@ -38,8 +39,8 @@ void Inventory::for_each_block(bool with_small, const BlockVisitor& visit) {
 std::vector<Inventory::Holding> Inventory::holdings() {
   std::vector<Holding> blocks;
   for_each_block(true, [&](Address address, std::size_t bytes, const Origin& origin) {
-    blocks.push_back(
-        {address, bytes, origin.scope, origin.site, std::string(origin.name_or_empty())});
+    blocks.push_back({address, bytes, origin.scope, origin.site,
+                      std::string(origin.name_or_empty()), origin.owner});
   });
   std::ranges::sort(blocks, [](const Holding& left, const Holding& right) {
     return left.bytes != right.bytes ? left.bytes > right.bytes : left.address < right.address;
@@ -61,6 +62,33 @@ std::vector<Allocation> Inventory::snapshot() {
     }
   }
   return allocations;
+}
+
+std::vector<Interval> Inventory::mapped() {
+  std::vector<Interval> ranges;
+  const auto list = [&](const Heap& heap) { heap.list_mapped(ranges); };
+  const PoolCore::Guard guard(pool_, "snapshot");
+  const Stock& stock = pool_.stock_;
+  stock.main.for_each_heap(list);
+  if (stock.spill) stock.spill->space.for_each_heap(list);
+  for (const ArenaState& arena : stock.arenas.all()) {
+    arena.eager.for_each_heap(list);
+    arena.graphs.for_each_heap(list);
+  }
+  return ranges;
+}
+
+void Inventory::for_each_paused(const BlockVisitor& visit) {
+  if (!is_anything_paused()) return;
+  for (const Address address : pool_.pauses_.blocks()) {
+    pool_.with_block(
+        address, [&](const Block& block) { visit(block.address, block.requested, block.origin); });
+  }
+}
+
+std::size_t Inventory::small_segment_bytes() {
+  const PoolCore::Guard guard(pool_, "stats");
+  return pool_.stock_.segment_bytes();
 }
 
 Holders Inventory::holders(bool with_small) {

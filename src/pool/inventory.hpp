@@ -9,6 +9,7 @@
 #include <memlane/pool.hpp>
 
 #include "pool/holders.hpp"
+#include "pool/residency.hpp"
 
 namespace memlane::detail {
 
@@ -22,6 +23,7 @@ class Inventory {
     ScopeId scope;
     SiteId site;
     std::string name;
+    const Owner* owner;
   };
 
   explicit Inventory(PoolCore& pool) noexcept : pool_(pool) {}
@@ -29,6 +31,12 @@ class Inventory {
   /// Both give the largest first.
   [[nodiscard]] std::vector<Holding> holdings();
   [[nodiscard]] std::vector<Allocation> snapshot();
+  /// The runs of addresses that have the pool's own memory behind them, in no order.
+  [[nodiscard]] std::vector<Interval> mapped();
+  /// Visits the live blocks that are paused, under the pool's lock.
+  void for_each_paused(const BlockVisitor& visit);
+  /// What the streams' caches of small blocks hold.
+  [[nodiscard]] std::size_t small_segment_bytes();
 
   [[nodiscard]] OutOfMemory out_of_memory(std::size_t bytes, std::size_t alignment);
   /// If the settings ask for it, and only once.

@@ -2,24 +2,34 @@
 
 namespace memlane::detail {
 
+void Lane::hold_for(const std::weak_ptr<const void>& graph) {
+  const bool is_known = has_graphs() && graphs.back().lock() == graph.lock();
+  if (!is_known) graphs.push_back(graph);
+  was_captured.store(true, std::memory_order_relaxed);
+}
+
+bool Lane::has_graphs() noexcept {
+  std::erase_if(graphs, [](const auto& graph) { return graph.expired(); });
+  return !graphs.empty();
+}
+
 Stamp Caller::make_stamp(bool prompt) const noexcept {
   if (kind == Kind::host) return {};
   Timeline& timeline = lane->timeline;
-  if (kind == Kind::captured) return {&timeline, timeline.open_tick()};
+  if (kind == Kind::captured || kind == Kind::exclusive) return {&timeline, timeline.open_tick()};
   try {
     if (knows_when_idle && timeline.backend()->known_idle(stream)) return {};
-    if (prompt || kind == Kind::bare) {
-      if (const auto tick = timeline.record(stream)) return {&timeline, *tick};
-    }
-    if (kind == Kind::bare) {
-      // With no event and no later chance to record one, only waiting proves the work over.
+    if (kind == Kind::kept) return {&timeline, timeline.latest_tick(prompt)};
+    if (const auto tick = timeline.record(stream)) return {&timeline, *tick};
+    // With no event and no later chance to record one, only waiting proves the work over.
+    if (timeline.backend()->capture_status(stream) == CaptureStatus::none) {
       timeline.backend()->synchronize(stream);
       return {};
     }
   } catch (...) {
-    // The device has failed. The stamp below keeps the memory out of use.
+    // The device has failed.
   }
-  return {&timeline, timeline.open_tick()};
+  return {&unfenced->timeline, unfenced->timeline.open_tick()};
 }
 
 }  // namespace memlane::detail

@@ -7,6 +7,8 @@
 #include <memory>
 #include <vector>
 
+#include "device/access.hpp"
+#include "device/stream_state.hpp"
 #include "pool/stream_cache.hpp"
 #include "pool/timeline.hpp"
 
@@ -20,24 +22,42 @@ inline constexpr std::size_t kCacheLine = 64;
 struct alignas(kCacheLine) Lane {
   explicit Lane(std::size_t index) : timeline(index) {}
 
-  std::atomic<std::uint64_t> key{0};  ///< The stream that it serves; zero for none.
-  std::atomic<int> pins{0};           ///< Calls under way on a bare handle.
+  /// Both need the pool's lock.
+  void hold_for(const std::weak_ptr<const void>& graph);
+  [[nodiscard]] bool has_graphs() noexcept;
+
+  std::atomic<std::uint64_t> key{0};      ///< The stream that it serves; zero for none.
+  std::atomic<int> pins{0};               ///< Calls under way on a bare handle.
+  std::atomic<bool> was_captured{false};  ///< `graphs` has had an entry.
   Timeline timeline;
   StreamCache cache;
 
   // Under the pool's lock.
-  std::shared_ptr<const void> keeper;  ///< Keeps the timeline's kept handle valid.
-  std::vector<std::uint64_t> waited;   ///< By timeline: the tick that this stream has waited for.
+  /// Of an exclusive stream: the large bytes that it has freed since the last barrier, less those
+  /// that it has taken again.
+  std::size_t withheld = 0;
+  std::vector<std::weak_ptr<const void>> graphs;  ///< Captured on an exclusive stream.
+  std::shared_ptr<const void> keeper;             ///< Keeps the timeline's kept handle valid.
+  std::vector<std::uint64_t> waited;  ///< By timeline: the tick that this stream has waited for.
   // For `PostponedFrees`: its blocks, linked by `bin_next`, and the latest of its stamps here.
   Block* postponed = nullptr;
   std::uint64_t postponed_tick = 0;
 };
 
+/// Whose a framework's block is: the framework, and the exclusive stream that it is freed on.
+struct Owner {
+  const void* framework = nullptr;
+  Stream stream;
+  Lane* lane = nullptr;
+};
+
 /// The stream of one call.
 struct Caller {
   enum class Kind : std::uint8_t {
-    kept,      ///< The pool can record on it later, so a free needs no event.
-    bare,      ///< The pool may use it only during this call.
+    kept,  ///< The pool can record on it later, so a free needs no event.
+    bare,  ///< The pool may use it only during this call.
+    /// The pool never uses it. What it frees is its own until a barrier, and it waits for no one.
+    exclusive,
     captured,  ///< Its work runs whenever the graph does.
     host,      ///< No stream: it takes only memory whose work is over.
   };
@@ -50,11 +70,12 @@ struct Caller {
   Caller(const Caller&) = delete;
   Caller& operator=(const Caller&) = delete;
 
-  void keep(Lane& kept_lane, NativeStream handle, bool is_cpu) noexcept {
-    kind = Kind::kept;
+  /// For a stream that has a state, and is not capturing.
+  void keep(Lane& kept_lane, const Stream& kept, bool is_cpu) noexcept {
+    kind = Access::state(kept)->is_exclusive() ? Kind::exclusive : Kind::kept;
     knows_when_idle = is_cpu;
     lane = &kept_lane;
-    stream = handle;
+    stream = kept.native();
   }
 
   /// Stands for the work queued on the stream so far. `prompt` asks for a fence even where one
@@ -83,6 +104,7 @@ struct Caller {
   /// In a capture: the lane for the work that the stream queued before it, if any.
   Lane* before_capture = nullptr;
   ArenaState* capture_arena = nullptr;
+  Lane* unfenced = nullptr;  ///< For a bare stream: the lane for work that gets no fence.
 
  private:
   [[nodiscard]] Stamp make_stamp(bool prompt) const noexcept;

@@ -1,5 +1,6 @@
 #include "pool/lanes.hpp"
 
+#include <algorithm>
 #include <utility>
 
 namespace memlane::detail {
@@ -13,7 +14,18 @@ constexpr std::size_t kReclaimProbes = 4;
 
 }  // namespace
 
-Lanes::Lanes() : host_(&lanes_.emplace_back(0)) {}
+Lanes::Lanes(Backend& backend)
+    : host_(&lanes_.emplace_back(0)), unfenced_(&lanes_.emplace_back(1)) {
+  unfenced_->timeline.follow(&backend, nullptr);
+}
+
+std::uint64_t Lanes::handle_key(NativeStream stream) noexcept {
+  // Threads share the per-thread handle, but not the address of a thread-local.
+  static constinit thread_local char this_thread = 0;
+  const void* identity = stream;
+  if (stream == handle_of(DefaultStream::per_thread)) identity = &this_thread;
+  return reinterpret_cast<Address>(identity) << 1 | 1;
+}
 
 Lane* Lanes::recall_pinned(std::uint64_t key) const noexcept {
   Lane* lane = recall(key);
@@ -30,7 +42,7 @@ Lane& Lanes::open_kept(Backend& backend, NativeStream stream, StreamState& state
   if (Lane* known = find(key_of(state))) return *known;
   Lane& lane = prepare_unused();
   state.add_observer(observer);
-  bind(key_of(state), &backend, stream);
+  bind(key_of(state), &backend, state.is_exclusive() ? nullptr : stream);
   lane.keeper = state.keeper();
   return lane;
 }
@@ -53,23 +65,22 @@ Lane& Lanes::open_captured() {
   return lane;
 }
 
-Lane& Lanes::park(std::uint64_t handle_key) {
-  Lane*& lane = parked_[handle_key];
+Lane& Lanes::park(Backend& backend, NativeStream stream) {
+  Parked& parked = parked_[handle_key(stream)];
+  if (parked.lane == nullptr) parked.lane = &open_captured();
+  parked.lane->timeline.follow(&backend, nullptr);
+  parked.is_waiting = true;
   has_parked_.store(true, std::memory_order_relaxed);
-  if (lane == nullptr) lane = &open_captured();
-  return *lane;
+  return *parked.lane;
 }
 
-void Lanes::unpark(std::uint64_t handle_key, Backend& backend, NativeStream stream) noexcept {
-  const auto found = parked_.find(handle_key);
-  if (found == parked_.end()) return;
-  if (Lane* lane = found->second) {
-    lane->timeline.follow(&backend, stream);
-    if (!lane->timeline.let_go()) return lane->timeline.follow(nullptr, nullptr);
-    draining_.push_back(lane);
-  }
-  parked_.erase(found);
-  has_parked_.store(!parked_.empty(), std::memory_order_relaxed);
+void Lanes::unpark(NativeStream stream) noexcept {
+  const auto found = parked_.find(handle_key(stream));
+  if (found == parked_.end() || !found->second.is_waiting) return;
+  // The lane stays the handle's, as a call that has just parked may not have read its clock yet.
+  found->second.is_waiting = !found->second.lane->timeline.record(stream);
+  has_parked_.store(std::ranges::any_of(parked_, [](auto& each) { return each.second.is_waiting; }),
+                    std::memory_order_relaxed);
 }
 
 Lane* Lanes::close(std::uint64_t serial) noexcept {
@@ -82,7 +93,7 @@ Lane* Lanes::close(std::uint64_t serial) noexcept {
   return lane;
 }
 
-void Lanes::release_closed(Discards& discards) noexcept {
+void Lanes::release_closed(Discards& discards, const Lane* just_closed) noexcept {
   if (closing_.empty()) return;
   try {
     discards.reserve(discards.size() + closing_.size());
@@ -90,7 +101,8 @@ void Lanes::release_closed(Discards& discards) noexcept {
     return;
   }
   std::erase_if(closing_, [&](Lane* lane) {
-    if (!lane->timeline.let_go()) return false;
+    const int own_references = lane == just_closed ? 2 : 1;  // Its state still has one.
+    if (!lane->timeline.let_go(lane->keeper.use_count() <= own_references)) return false;
     discards.push_back(std::move(lane->keeper));
     draining_.push_back(lane);
     return true;

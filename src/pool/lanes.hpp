@@ -21,7 +21,7 @@ namespace memlane::detail {
 /// lock unless they say otherwise.
 class Lanes {
  public:
-  Lanes();
+  explicit Lanes(Backend& backend);
 
   [[nodiscard]] static std::uint64_t key_of(const StreamState& state) noexcept {
     return kept_key(state.serial());
@@ -29,9 +29,13 @@ class Lanes {
   [[nodiscard]] static std::uint64_t key_of(const Backend& backend, std::uint64_t id) noexcept {
     return id << kTagBits | (backend.type() == DeviceType::cpu ? kBareCpu : kBareGpu);
   }
+  /// Stands in for an id where that cannot be asked for.
+  [[nodiscard]] static std::uint64_t handle_key(NativeStream stream) noexcept;
 
   /// Needs no lock.
   [[nodiscard]] Lane& host() const noexcept { return *host_; }
+  /// For work that can be given no fence, so that only a barrier ends it. Needs no lock.
+  [[nodiscard]] Lane& unfenced() const noexcept { return *unfenced_; }
 
   /// Null unless the lane was looked up lately. Needs no lock.
   [[nodiscard]] Lane* recall(std::uint64_t key) const noexcept {
@@ -48,10 +52,10 @@ class Lanes {
   [[nodiscard]] Lane& open_bare(Backend& backend, NativeStream stream, std::uint64_t key);
   [[nodiscard]] Lane& open_captured();
 
-  /// A lane for the earlier work of a bare stream whose capture is ruined, which can take no fence.
-  /// That work counts as pending until the stream comes again, to `unpark`.
-  [[nodiscard]] Lane& park(std::uint64_t handle_key);
-  void unpark(std::uint64_t handle_key, Backend& backend, NativeStream stream) noexcept;
+  /// The lane for the work of a bare stream that cannot be touched just now, because of a capture.
+  /// That work is pending until a barrier, or until the handle comes again, to `unpark`.
+  [[nodiscard]] Lane& park(Backend& backend, NativeStream stream);
+  void unpark(NativeStream stream) noexcept;
   /// Needs no lock.
   [[nodiscard]] bool has_parked() const noexcept {
     return has_parked_.load(std::memory_order_relaxed);
@@ -60,7 +64,7 @@ class Lanes {
   /// Notes that a kept stream is gone, and returns its lane if it had one.
   Lane* close(std::uint64_t serial) noexcept;
   /// Lets go of the closed streams that can take their last fence.
-  void release_closed(Discards& discards) noexcept;
+  void release_closed(Discards& discards, const Lane* just_closed = nullptr) noexcept;
   /// The lane's graphs are gone.
   void close_captured(Lane& lane) noexcept;
 
@@ -94,8 +98,13 @@ class Lanes {
   std::atomic<bool> has_parked_{false};
   std::deque<Lane> lanes_;
   Lane* host_;
+  Lane* unfenced_;
   std::unordered_map<std::uint64_t, Lane*> by_key_;
-  std::unordered_map<std::uint64_t, Lane*> parked_;
+  struct Parked {
+    Lane* lane = nullptr;
+    bool is_waiting = false;
+  };
+  std::unordered_map<std::uint64_t, Parked> parked_;  // By `handle_key`.
   // Each has room for every lane, so moving one between them cannot fail.
   std::vector<Lane*> bare_;
   std::vector<Lane*> closing_;   // Closed, but still without a last fence.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -12,6 +13,18 @@ namespace memlane::detail {
 
 /// Things to destroy once the pool's lock is released, because that can block or run others' code.
 using Discards = std::vector<std::shared_ptr<const void>>;
+
+/// A count that is raised under a lock, and read without it.
+class ChangeCount {
+ public:
+  void operator++() noexcept { count_.store(get() + 1, std::memory_order_relaxed); }
+  [[nodiscard]] std::uint64_t get() const noexcept {
+    return count_.load(std::memory_order_relaxed);
+  }
+
+ private:
+  std::atomic<std::uint64_t> count_{0};
+};
 
 /// A pool's source of memory, and the account of what its heaps have from it. Under the pool's
 /// lock.
@@ -35,16 +48,23 @@ class Ledger {
   std::size_t absent = 0;  ///< Bytes of paused pages, which are not reserved.
   std::uint64_t page_moves = 0;
   std::uint64_t driver_calls = 0;
+  /// Rises whenever memory comes, goes or changes its address. It may be read without the lock.
+  ChangeCount layout_changes;
+  ChangeCount growths;  ///< Rises only when it comes.
   Discards discards;
-  recording::Subject subject;  ///< Needs no lock.
+  bool has_discarded_memory = false;  ///< Among the `discards`.
+  recording::Subject subject;         ///< Needs no lock.
 
   void add_reserved(std::size_t bytes) noexcept {
+    ++layout_changes;
+    if (bytes != 0) ++growths;
     reserved += bytes;
     ever_reserved += bytes;
     if (reserved > peak_reserved) peak_reserved = reserved;
     if (bytes != 0) recording::note_reserved(subject, reserved);
   }
   void drop_reserved(std::size_t bytes) noexcept {
+    ++layout_changes;
     reserved -= bytes;
     if (bytes != 0) recording::note_reserved(subject, reserved);
   }

@@ -45,6 +45,8 @@ bool Order::has_waited_for(const Stamp& stamp) const noexcept {
 }
 
 bool Order::can_follow(const Stamp& stamp, Patience patience) const noexcept {
+  // Programs use a framework's new block on any stream that has waited for the block's own.
+  if (caller_.kind == Caller::Kind::exclusive) return false;
   if (has_waited_for(stamp)) return true;
   // The host has no stream to wait on, and no wait may cross the boundary of a capture.
   const Backend* ours = timeline().backend();

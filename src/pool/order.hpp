@@ -21,6 +21,9 @@ class Order {
       : caller_(caller), round_(round), waits_(waits) {}
 
   [[nodiscard]] Timeline& timeline() const noexcept { return caller_.lane->timeline; }
+  [[nodiscard]] bool is_exclusive() const noexcept {
+    return caller_.kind == Caller::Kind::exclusive;
+  }
 
   [[nodiscard]] bool is_over(const Stamp& stamp) const noexcept {
     return stamp.timeline == nullptr || stamp.timeline->is_over(stamp.tick, round_);

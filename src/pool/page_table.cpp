@@ -13,6 +13,9 @@ namespace {
 /// Stale slots cost no device memory to speak of, but every search passes over them.
 constexpr std::size_t kStalePerPage = 8;
 constexpr std::size_t kStaleAlways = 64;
+/// An exclusive stream's stale slots stay until a barrier, which may be long in coming.
+constexpr std::size_t kOvergrownFactor = 2;
+constexpr std::size_t kOvergrownFrom = 4096;
 
 Slot& slot_at(Place place) noexcept { return place.region->slots[place.slot]; }
 
@@ -90,6 +93,7 @@ void PageTable::map_missing(Region& region, std::size_t first, std::vector<Page*
 
 void PageTable::settle(Page& page, Place place, Stamp last_use) noexcept {
   const Place old = std::exchange(page.home, place);
+  ++ledger_.layout_changes;
   if (slot_at(place).page != nullptr) {
     --stale_count_;
   } else {
@@ -162,6 +166,10 @@ void PageTable::prune(const Order& order) noexcept {
       }
     }
   }
+}
+
+bool PageTable::is_overgrown() const noexcept {
+  return stale_count_ > kOvergrownFrom + kOvergrownFactor * kStalePerPage * pages_.size();
 }
 
 bool PageTable::unmap_everywhere(Page& page, const Order& order) noexcept {

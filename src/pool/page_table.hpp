@@ -52,6 +52,8 @@ class PageTable {
   void gather_roots(Region& region, std::span<Page* const> pages, const Order& order) noexcept;
   /// Unmaps the oldest stale aliases if there are too many.
   void prune(const Order& order) noexcept;
+  /// Whether so many could not be unmapped that no page should move, and add to them.
+  [[nodiscard]] bool is_overgrown() const noexcept;
   /// Unmaps an idle page at all its places, to be given to `release`. False if it stays at home
   /// because that is not yet possible.
   [[nodiscard]] bool unmap_everywhere(Page& page, const Order& order) noexcept;

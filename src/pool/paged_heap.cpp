@@ -29,8 +29,10 @@ PagedHeap::~PagedHeap() {
 }
 
 Plan PagedHeap::plan(Extent extent, std::size_t room, const Order& order, Patience patience) {
+  if (table_.is_overgrown()) table_.prune(order);
+  const Mobility mobility = table_.is_overgrown() ? Mobility::fixed : mobility_;
   while (true) {
-    placement_.survey(extent.size, mobility_, order, patience);
+    placement_.survey(extent.size, mobility, order, patience);
     if (const auto window = placement_.choose(extent, room / page_bytes_, order)) {
       return {extent, window, window->growth * page_bytes_, window->missing * page_bytes_};
     }
@@ -225,6 +227,20 @@ void PagedHeap::release_idle(std::size_t bytes, const Order& order) {
   placement_.survey(page_bytes_, Mobility::when_over, order, Patience::none);
   leaving_ = placement_.highest_pages(bytes / page_bytes_ + (bytes % page_bytes_ != 0 ? 1 : 0));
   release_leaving(order);
+}
+
+void PagedHeap::list_mapped(std::vector<Interval>& ranges) const {
+  for (const auto& region : table_.regions()) {
+    bool is_in_run = false;
+    for (std::size_t slot = 0; slot != region->slots.size(); ++slot) {
+      const Page* page = region->page_at(slot);
+      const bool is_mapped = page != nullptr && !page->is_absent && region->is_home_of(*page, slot);
+      const Address address = region->base + slot * page_bytes_;
+      if (is_mapped && !is_in_run) ranges.push_back({address, address});
+      if (is_mapped) ranges.back().end += page_bytes_;
+      is_in_run = is_mapped;
+    }
+  }
 }
 
 void PagedHeap::release_leaving(const Order& order) {

@@ -23,6 +23,7 @@ class PagedHeap final : public Heap {
   Plan plan(Extent extent, std::size_t room, const Order& order, Patience patience) override;
   Block* commit(const Plan& plan, Allowance allowance, Order& order) override;
   void release_idle(std::size_t bytes, const Order& order) override;
+  void list_mapped(std::vector<Interval>& ranges) const override;
 
   // For a heap that holds one block, at the start of one region. Sizes are whole pages, not zero.
   /// Has the region take all of `region_bytes`, however short of addresses the process is.

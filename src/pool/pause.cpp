@@ -15,10 +15,10 @@ namespace {
 
 class PauseChooser {
  public:
-  PauseChooser(Pause& pause, const Sublets& sublets, const Order& order)
+  PauseChooser(Pause& pause, const std::set<Address>& kept, const Order& order)
       : pause_(pause),
         stamp_{&pause.lane->timeline, pause.lane->timeline.open_tick()},
-        sublets_(sublets),
+        kept_(kept),
         order_(order) {}
 
   [[nodiscard]] bool has_tag(const std::set<ScopeId>& scopes) {
@@ -92,11 +92,8 @@ class PauseChooser {
 
   bool choose(Block& block) {
     const Interval interval{block.address, block.end()};
-    const auto sublet = sublets_.find(block.address);
-    if (!has_tag(block.origin.scope) || (sublet != sublets_.end() && !has_tag(sublet->second)) ||
-        is_paused(interval)) {
-      return false;
-    }
+    const bool is_kept = kept_.lower_bound(interval.begin) != kept_.lower_bound(interval.end);
+    if (!has_tag(block.origin.scope) || is_kept || is_paused(interval)) return false;
     forget_open_use(block, stamp_.timeline);
     add_use(block, stamp_);
     pause_.blocks.push_back(interval);
@@ -138,7 +135,7 @@ class PauseChooser {
 
   Pause& pause_;
   const Stamp stamp_;
-  const Sublets& sublets_;
+  const std::set<Address>& kept_;
   const Order& order_;
   std::unordered_map<ScopeId, bool> answers_;
   std::unordered_set<Address> chosen_;  // The heaps' blocks: large ones, and segments.
@@ -147,8 +144,8 @@ class PauseChooser {
 }  // namespace
 
 void choose_paused(Pause& pause, Stock& stock, Lanes& lanes, BlockTable& large_blocks,
-                   const Sublets& sublets, const Order& order) {
-  PauseChooser chooser(pause, sublets, order);
+                   const std::set<Address>& kept, const Order& order) {
+  PauseChooser chooser(pause, kept, order);
   large_blocks.for_each([&](Block& block) { chooser.choose_large(block); });
   for (Lane& lane : lanes.all()) {
     const std::lock_guard guard(lane.cache.lock());

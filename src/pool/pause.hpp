@@ -25,10 +25,9 @@ class Stock;
 struct Lane;
 struct Page;
 
-/// Blocks whose owner hands them out in parts, each with all the scopes that have had a part.
-using Sublets = std::map<Address, std::set<ScopeId>>;
-/// Adds its own, with no lock of the pool held. It throws if the device must not be waited for.
-using Subletter = std::function<void(Sublets&)>;
+/// Lists addresses whose blocks a library needs for its later calls, and which no pause may take.
+/// It throws if the device must not be waited for. No lock of the pool is held.
+using PauseHook = std::function<void(std::set<Address>& kept)>;
 
 struct PausedPage {
   PagedHeap* heap = nullptr;
@@ -46,6 +45,6 @@ struct Pause {
 /// Stamps the blocks of the pause's tag and the pages that hold nothing else, and lists both in it.
 /// Ending its timeline undoes that. It needs the pool's lock.
 void choose_paused(Pause& pause, Stock& stock, Lanes& lanes, BlockTable& large_blocks,
-                   const Sublets& sublets, const Order& order);
+                   const std::set<Address>& kept, const Order& order);
 
 }  // namespace memlane::detail

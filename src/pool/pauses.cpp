@@ -7,6 +7,7 @@
 
 #include <memlane/error.hpp>
 
+#include "device/at_scope_end.hpp"
 #include "device/cpu/cpu_backend.hpp"
 #include "device/cpu/work_queue.hpp"
 #include "device/gpus.hpp"
@@ -21,7 +22,6 @@ namespace {
 
 void start_saving(Pause& pause, PageCopier& copier) {
   for (auto& [address, each] : pause.pages) {
-    each.saved = copier.allocate(each.heap->page_bytes());
     copier.start_saving(each.saved.get(), address, each.heap->page_bytes());
   }
   copier.seal();
@@ -50,18 +50,23 @@ std::size_t Pauses::pause(const PauseOptions& options) try {
   if (!pool_.has_pages()) throw std::logic_error("the pool has plain allocations, and not pages");
   if (pool_.sentry_) throw std::logic_error("the pool is in guard mode");
   const ProfilerRange range("pause", 0);
+  if (pauser_ == std::this_thread::get_id()) {
+    throw std::logic_error("this thread is in the middle of another pause");
+  }
   finish_device();  // Before the mutexes, which the work that it waits for may want.
   const std::lock_guard pausing(pausing_);
+  pauser_ = std::this_thread::get_id();
+  const AtScopeEnd leave([&] { pauser_ = std::thread::id(); });
   if (has(options.tag)) throw std::logic_error("it is paused already");
   finish_frees();
+  const std::set<Address> kept = call_hooks();
   std::unique_lock changing(changing_);
   pool_.trim(0);
 
   PageCopier copier(pool_.backend_);
-  auto pause = try_mark(options.tag);
-  while (pause == pauses_.end()) pause = try_mark(options.tag);
+  const auto pause = mark(options.tag, kept);
   try {
-    finish_latecomers(changing);
+    settle(*pause, options.keep_contents ? &copier : nullptr, changing);
     if (options.keep_contents) start_saving(*pause, copier);
   } catch (...) {
     copier.abandon();
@@ -93,8 +98,7 @@ std::size_t Pauses::pause(const PauseOptions& options) try {
   rethrow_within("pause: cannot pause " + subject_of(options.tag) + " on " + pool_.describe());
 }
 
-std::list<Pause>::iterator Pauses::try_mark(const std::string& tag) {
-  Sublets sublets = list_sublets();
+std::list<Pause>::iterator Pauses::mark(const std::string& tag, const std::set<Address>& kept) {
   std::list<Pause> made{Pause{tag}};
   const auto pause = made.begin();
   {
@@ -104,28 +108,27 @@ std::list<Pause>::iterator Pauses::try_mark(const std::string& tag) {
     unsettled_ = &*pause;
   }
   try {
-    {
-      const PoolCore::Guard guard(pool_);
-      choose_paused(*pause, pool_.stock_, pool_.lanes_, pool_.large_blocks_, sublets,
-                    pool_.stock_.begin_search());
-      if (!tag.empty() && pause->blocks.empty() && pause->pages.empty()) {
-        throw std::invalid_argument("no memory that could be paused has that tag");
-      }
-      mark_paused(pause->blocks);
+    const PoolCore::Guard guard(pool_);
+    choose_paused(*pause, pool_.stock_, pool_.lanes_, pool_.large_blocks_, kept,
+                  pool_.stock_.begin_search());
+    if (!tag.empty() && pause->blocks.empty() && pause->pages.empty()) {
+      throw std::invalid_argument("no memory that could be paused has that tag");
     }
-    // No part of a marked block is handed out, so this list is final.
-    Sublets now = list_sublets();
-    const auto is_unchanged = [&](const Interval& block) {
-      const auto found = now.find(block.begin);
-      return found == now.end() || found->second == sublets[block.begin];
-    };
-    if (std::ranges::all_of(pause->blocks, is_unchanged)) return pause;
+    mark_paused(pause->blocks);
   } catch (...) {
     end(pause);
     throw;
   }
-  end(pause);
-  return pauses_.end();
+  return pause;
+}
+
+std::vector<Address> Pauses::blocks() {
+  std::vector<Address> addresses;
+  const PoolCore::Guard guard(pool_);
+  for (const Pause& pause : pauses_) {
+    for (const Interval& block : pause.blocks) addresses.push_back(block.begin);
+  }
+  return addresses;
 }
 
 bool Pauses::has(std::string_view tag) {
@@ -137,26 +140,26 @@ std::list<Pause>::iterator Pauses::find(std::string_view tag) noexcept {
   return std::ranges::find(pauses_, tag, &Pause::tag);
 }
 
-void Pauses::add_subletter(std::weak_ptr<const Subletter> subletter) {
+void Pauses::add_hook(std::weak_ptr<const PauseHook> hook) {
   const PoolCore::Guard guard(pool_);
-  std::erase_if(subletters_, [](const auto& each) { return each.expired(); });
-  subletters_.push_back(std::move(subletter));
+  std::erase_if(hooks_, [](const auto& each) { return each.expired(); });
+  hooks_.push_back(std::move(hook));
 }
 
-Sublets Pauses::list_sublets() {
-  const auto subletters = [&] {
+std::set<Address> Pauses::call_hooks() {
+  const auto hooks = [&] {
     const PoolCore::Guard guard(pool_);
-    return subletters_;
+    return hooks_;
   }();
-  Sublets sublets;
-  for (const auto& each : subletters) {
-    if (const auto list = each.lock()) (*list)(sublets);
+  std::set<Address> kept;
+  for (const auto& each : hooks) {
+    if (const auto hook = each.lock()) (*hook)(kept);
   }
-  return sublets;
+  return kept;
 }
 
 void Pauses::require_no_capture() {
-  static_cast<void>(list_sublets());  // Their owners know of other captures.
+  static_cast<void>(call_hooks());  // Their owners know of other captures.
   const PoolCore::Guard guard(pool_);
   for (const Lane& lane : pool_.lanes_.all()) {
     if (lane.timeline.is_capturing()) throw CaptureError("a graph is being captured");
@@ -168,36 +171,40 @@ void Pauses::finish_device() {
     throw std::logic_error("a stream's work or a transfer cannot wait for itself");
   }
   require_no_capture();
+  const Barrier barrier = pool_.begin_barrier(Barrier::Graphs::ignore);
   finish_cpu_streams();  // A GPU's tasks run on them too.
-  if (pool_.is_cpu_) return;
-  require_no_capture();  // One may have begun during that wait.
-  // Another GPU may be copying from this one's memory, or reading it as a peer.
-  for (int index = 0; index != count_gpus().count; ++index) {
-    if (Gpu* gpu = Gpu::of(gpu_backend(index)); gpu->is_in_use()) gpu->synchronize_device();
+  if (!pool_.is_cpu_) {
+    require_no_capture();  // One may have begun during that wait.
+    // Another GPU may be copying from this one's memory, or reading it as a peer.
+    for (int index = 0; index != count_gpus().count; ++index) {
+      if (Gpu* gpu = Gpu::of(gpu_backend(index)); gpu->is_in_use()) gpu->synchronize_device();
+    }
   }
+  pool_.end_barrier(barrier);
 }
 
-void Pauses::finish_latecomers(std::unique_lock<std::mutex>& changing) {
-  changing.unlock();  // That work may resume another tag.
+void Pauses::settle(Pause& pause, const PageCopier* copier,
+                    std::unique_lock<std::mutex>& changing) {
+  // That work may resume another tag, and so may the callback of the pool that has the copies.
+  changing.unlock();
   finish_transfer_calls();
   finish_device();
+  for (auto& [address, each] : pause.pages) {
+    if (copier != nullptr) each.saved = copier->allocate(each.heap->page_bytes());
+  }
   changing.lock();
   const PoolCore::Guard guard(pool_);
   unsettled_ = nullptr;
 }
 
 void Pauses::finish_frees() {
-  PoolCore::Events events;
-  {
-    const PoolCore::Guard guard(pool_);
-    pool_.find_pending(events);
-  }
-  for (const auto& event : events) event->synchronize();
+  for (const auto& event : pool_.find_pending().events) event->synchronize();
 }
 
 void Pauses::forget_other_threads() noexcept {
   std::construct_at(&pausing_);
   std::construct_at(&changing_);
+  pauser_ = std::thread::id();
   unsettled_ = nullptr;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <list>
 #include <memory>
@@ -7,6 +8,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <thread>
 #include <vector>
 
 #include <memlane/error.hpp>
@@ -15,6 +17,8 @@
 #include "pool/pause.hpp"
 
 namespace memlane::detail {
+
+class PageCopier;
 
 /// Pauses and resumes one pool, and takes its lock as needed. `pause.hpp` says how paused memory is
 /// kept out of use.
@@ -25,8 +29,10 @@ class Pauses {
   std::size_t pause(const PauseOptions& options);
   void resume(std::string_view tag);
   [[nodiscard]] bool has(std::string_view tag);
-  /// `pause` asks it for as long as it lives.
-  void add_subletter(std::weak_ptr<const Subletter> subletter);
+  /// `pause` calls it for as long as it lives.
+  void add_hook(std::weak_ptr<const PauseHook> hook);
+  /// Where the blocks were that are paused. Some may have been freed since.
+  [[nodiscard]] std::vector<Address> blocks();
 
   /// For a pool with no handle left. The pages stay absent.
   void end_all() noexcept;
@@ -41,16 +47,17 @@ class Pauses {
   /// It needs the pool's lock.
   [[nodiscard]] static std::size_t absent_bytes(const Pause& pause) noexcept;
 
-  /// Chooses the tag's blocks and pages, as an unsettled pause. It gives the list's end if another
-  /// scope took a part of one of them meanwhile.
-  [[nodiscard]] std::list<Pause>::iterator try_mark(const std::string& tag);
+  /// Chooses the tag's blocks and pages, as an unsettled pause.
+  [[nodiscard]] std::list<Pause>::iterator mark(const std::string& tag,
+                                                const std::set<Address>& kept);
   void require_no_capture();
   void finish_device();
-  /// Waits for the transfers that got past their check before the pause's blocks were marked.
-  void finish_latecomers(std::unique_lock<std::mutex>& changing);
+  /// Waits for the transfers that got past their check before the pause's blocks were marked, and
+  /// gets the memory for its contents, if any.
+  void settle(Pause& pause, const PageCopier* copier, std::unique_lock<std::mutex>& changing);
   /// Waits for the work on freed memory, so that the pool knows it to be over.
   void finish_frees();
-  [[nodiscard]] Sublets list_sublets();
+  [[nodiscard]] std::set<Address> call_hooks();
   void forget_freed(Pause& pause);
   /// None if there is room for its pages.
   [[nodiscard]] std::optional<OutOfMemory::Figures> shortage_for(const Pause& pause);
@@ -66,10 +73,11 @@ class Pauses {
   // Taken in this order, and before the pool's lock.
   std::mutex pausing_;   // Held through a pause.
   std::mutex changing_;  // Held through a pause or resume, but not while it waits for others' work.
+  std::atomic<std::thread::id> pauser_;  // The thread that holds `pausing_`.
   // Under the pool's lock.
   std::list<Pause> pauses_;
   const Pause* unsettled_ = nullptr;  // It still waits for transfers, and cannot be resumed yet.
-  std::vector<std::weak_ptr<const Subletter>> subletters_;
+  std::vector<std::weak_ptr<const PauseHook>> hooks_;
 };
 
 }  // namespace memlane::detail

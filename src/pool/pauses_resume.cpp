@@ -10,7 +10,6 @@
 #include "pool/page_copier.hpp"
 #include "pool/pauses.hpp"
 #include "pool/pool_core.hpp"
-#include "pool/registry.hpp"
 
 namespace memlane::detail {
 namespace {
@@ -28,7 +27,7 @@ namespace {
 void Pauses::resume(std::string_view tag) try {
   pool_.backend_.require_usable("resume");
   const ProfilerRange range("resume", 0);
-  if (is_unsettled(tag) && !is_awaited_by_pauses()) {
+  if (is_unsettled(tag) && !is_awaited_by_pauses() && pauser_ != std::this_thread::get_id()) {
     const std::lock_guard after_that_pause(pausing_);
   }
   static_cast<void>(find_settled(tag));  // A mistake is reported without a wait.
@@ -36,16 +35,20 @@ void Pauses::resume(std::string_view tag) try {
   std::unique_lock changing(changing_);
   auto pause = find_settled(tag);
   forget_freed(*pause);
-  if (shortage_for(*pause)) pool_.trim(0);
-  if (shortage_for(*pause)) {
+  if (const auto figures = shortage_for(*pause)) {
+    const std::size_t needed = figures->requested_bytes;
+    const auto has_room = [&] {
+      // What is given back meanwhile may be among the paused blocks.
+      const std::lock_guard guard(changing_);
+      const auto current = find_settled(tag);
+      forget_freed(*current);
+      return !shortage_for(*current);
+    };
     changing.unlock();
-    // What a framework gives back may be among the paused blocks.
-    if (pool_.reclaim(Caller(pool_.lanes_.host()))) finish_frees();
-    trim_pools_beside(pool_);
+    static_cast<void>(pool_.reclaim_chain().run(
+        {.bytes = needed, .attempt = std::ref(has_room), .may_call_back = false, .is_live = true}));
     changing.lock();
     pause = find_settled(tag);
-    forget_freed(*pause);
-    pool_.trim(0);
   }
   try {
     if (const auto figures = shortage_for(*pause)) throw_shortage(*figures);
@@ -71,7 +74,7 @@ bool Pauses::is_unsettled(std::string_view tag) {
 std::list<Pause>::iterator Pauses::find_settled(std::string_view tag) {
   const PoolCore::Guard guard(pool_);
   if (const auto found = find(tag); found != pauses_.end()) {
-    if (&*found == unsettled_) throw std::logic_error("another thread is still pausing it");
+    if (&*found == unsettled_) throw std::logic_error("it is still being paused");
     return found;
   }
   std::string others;

@@ -1,26 +1,27 @@
 // Allocation, from the fast paths down to the last steps before failing.
 #include <algorithm>
-#include <chrono>
 #include <cstdio>
 #include <mutex>
 #include <stdexcept>
-#include <thread>
 
 #include <memlane/error.hpp>
 
-#include "device/at_scope_end.hpp"
 #include "device/message.hpp"
 #include "device/profiler_range.hpp"
 #include "pool/pool_core.hpp"
-#include "pool/registry.hpp"
-#include "pool/transfer_calls.hpp"
 
 namespace memlane::detail {
 namespace {
 
 /// Far above any device, and low enough that sums of sizes and alignments cannot wrap.
 constexpr std::size_t kLargestRequest = SizeIndex::kSizeBound / 8;
-constexpr std::chrono::microseconds kPollInterval{50};
+constexpr std::size_t kLargestUsualAlignment = 4096;
+
+/// A framework's blocks all have one alignment, and keep it for each other by taking multiples.
+Extent extent_for(std::size_t bytes, std::size_t alignment, const Origin& origin) noexcept {
+  alignment = std::max(alignment, kDefaultAlignment);
+  return {align_up(bytes, origin.owner != nullptr ? alignment : kDefaultAlignment), alignment};
+}
 
 void* pointer_to(const Block& block) noexcept { return reinterpret_cast<void*>(block.address); }
 
@@ -37,6 +38,7 @@ void* pointer_to(const Block& block) noexcept { return reinterpret_cast<void*>(b
   block.origin = origin;
   large_blocks_.insert(block);
   live_.add_large(bytes);
+  if (origin.owner != nullptr) stock_.note_taken(*origin.owner->lane, block.size);
   ++large_allocations_;
   return pointer_to(block);
 }
@@ -65,13 +67,13 @@ void* pointer_to(const Block& block) noexcept { return reinterpret_cast<void*>(b
 void* PoolCore::allocate(std::size_t bytes, const Stream& stream, std::size_t alignment,
                          ArenaState* arena, const Origin& origin) {
   const bool is_usual = arena == nullptr && bytes - 1 < kLargestRequest - 1 &&
-                        alignment <= kDefaultAlignment && is_power_of_two(alignment);
+                        alignment <= kLargestUsualAlignment && is_power_of_two(alignment);
   if (!is_usual || !is_ordinary()) [[unlikely]] {
     return allocate_generally(bytes, stream, alignment, arena, origin);
   }
   if (Lane* lane = recall(stream)) [[likely]] {
-    const Extent extent{align_up(bytes, kDefaultAlignment)};
-    void* pointer = extent.size < StreamCache::kSizeBound
+    const Extent extent = extent_for(bytes, alignment, origin);
+    void* pointer = extent.padded() < StreamCache::kSizeBound
                         ? take_cached(*lane, extent, bytes, origin)
                         : take_ready(*lane, extent, bytes, origin);
     if (pointer != nullptr) [[likely]] {
@@ -92,10 +94,13 @@ void* PoolCore::allocate_plainly(std::size_t bytes, const Stream& stream, std::s
   backend_.require_usable("allocate");
   if (!is_power_of_two(alignment)) reject_alignment(bytes, alignment);
   if ((bytes | alignment) >= kLargestRequest) fail(bytes, alignment);
-  Extent extent{align_up(std::max(bytes, std::size_t{1}), kDefaultAlignment),
-                std::max(alignment, kDefaultAlignment)};
+  Extent extent = extent_for(std::max(bytes, std::size_t{1}), alignment, origin);
   Caller caller;
-  if (!recall(caller, stream)) identify(backend_, caller, stream, "allocate", arena);
+  if (recall(caller, stream)) {
+    backend_.note_user(caller.stream, false);
+  } else {
+    identify(backend_, caller, stream, "allocate", Purpose::allocate, arena);
+  }
   Space& space = caller.capture_arena != nullptr ? caller.capture_arena->graphs
                  : arena != nullptr              ? arena->eager
                                                  : stock_.main;
@@ -114,32 +119,15 @@ void* PoolCore::allocate_plainly(std::size_t bytes, const Stream& stream, std::s
 }
 
 void* PoolCore::allocate_slowly(const Request& request, const Caller& caller) {
-  if (request.extent.padded() > stock_.ledger.traits.capacity) {
-    fail(request.bytes, request.extent.alignment);
+  void* pointer = nullptr;
+  if (request.extent.padded() <= stock_.ledger.traits.capacity) {
+    const ProfilerRange range("allocate", request.bytes);
+    const auto attempt = [&] { return (pointer = try_allocate(request, caller)) != nullptr; };
+    if (attempt() || reclaim_chain_.run({request.bytes, std::ref(attempt)})) return pointer;
   }
-  const ProfilerRange range("allocate", request.bytes);
-  const auto attempt = [&] {
-    void* pointer = try_allocate(request, caller);
-    const bool has_more = pointer == nullptr && sentry_ && sentry_->drain(true) != 0;
-    return has_more ? try_allocate(request, caller) : pointer;
-  };
-  if (void* pointer = attempt()) return pointer;
-  for (bool progress = true; progress;) {
-    const std::size_t live_before = stats().live_bytes;
-    const bool retry = ask_callback(request.bytes);
-    // A callback that says it freed something, and did not, is not asked again.
-    progress = retry && stats().live_bytes < live_before;
-    if (retry) {
-      if (void* pointer = attempt()) return pointer;
-    }
-    if (!could_fit(request.bytes)) continue;
-    if (void* pointer = wait_for_memory(request, caller)) return pointer;
-  }
-  if (reclaim(caller) && could_fit(request.bytes)) {
-    if (void* pointer = wait_for_memory(request, caller)) return pointer;
-  }
-  if (void* pointer = try_spill(request, caller)) return pointer;
-  fail(request.bytes, request.extent.alignment);
+  pointer = try_spill(request, caller);
+  if (pointer == nullptr) fail(request.bytes, request.extent.alignment);
+  return pointer;
 }
 
 void* PoolCore::try_allocate(const Request& request, const Caller& caller) {
@@ -156,7 +144,9 @@ void* PoolCore::try_allocate(const Request& request, const Caller& caller) {
   Budget& budget = stock_.budget;
   budget.note_activity(large_allocations_, stock_.ledger);
   budget.note_peak(live_.peak());
-  const std::size_t live_after = live_.estimate() + request.bytes;
+  // What an exclusive stream has freed serves no other, so the pool needs it as if it were live.
+  const std::size_t live_after = live_.estimate() + request.bytes + stock_.withheld -
+                                 std::min(caller.lane->withheld, request.bytes);
   budget.expect_live(live_after);
 
   if (request.is_small) {
@@ -184,63 +174,6 @@ void* PoolCore::try_allocate(const Request& request, const Caller& caller) {
   }
   if (caller.kind == Caller::Kind::captured) block->stamp = caller.stamp(false);
   return hand_out(*block, request.bytes, request.origin);
-}
-
-bool PoolCore::reclaim(const Caller& caller) {
-  const std::shared_ptr<const Reclaimer> reclaimer = [&] {
-    const Guard guard(*this);
-    return reclaimer_.lock();
-  }();
-  if (reclaimer) (*reclaimer)(caller.kind == Caller::Kind::captured);
-  return reclaimer != nullptr;
-}
-
-bool PoolCore::could_fit(std::size_t bytes) {
-  const Guard guard(*this);
-  const std::size_t wanted = count().live_bytes + bytes;
-  return !stock_.limit || wanted - std::min(wanted, stock_.unreserved()) <= *stock_.limit;
-}
-
-bool PoolCore::ask_callback(std::size_t bytes) {
-  // A request that fails inside a callback fails for good, or the two would recurse.
-  static constinit thread_local bool in_callback = false;
-  std::shared_ptr<const OutOfMemoryCallback> callback;
-  // A pause waits for transfers, so one must not wait for a callback that may be pausing.
-  if (!in_callback && !TransferCall::is_on_this_thread()) {
-    const Guard guard(*this);
-    callback = callback_;
-  }
-  if (!callback) return false;
-  in_callback = true;
-  const AtScopeEnd leave([] { in_callback = false; });
-  return (*callback)(bytes);
-}
-
-void* PoolCore::wait_for_memory(const Request& request, const Caller& caller) {
-  const ProfilerRange range("wait for memory", request.bytes);
-  Events pending;
-  bool device_is_full = false;
-  {
-    const Guard guard(*this);
-    find_pending(pending);
-    device_is_full = !stock_.limit || stock_.ledger.available() < request.extent.padded();
-  }
-  if (device_is_full) trim_pools_beside(*this);
-  // Polling, unlike waiting for one event, goes on as soon as any stream has freed enough.
-  for (bool counted = false;;) {
-    if (void* pointer = try_allocate(request, caller)) return pointer;
-    if (trim(0, false) != 0) {
-      if (void* pointer = try_allocate(request, caller)) return pointer;
-    }
-    if (pending.empty()) return nullptr;
-    if (!std::exchange(counted, true)) {
-      const Guard guard(*this);
-      ++host_waits_;
-    }
-    while (std::erase_if(pending, [](const auto& event) { return event->ready(); }) == 0) {
-      std::this_thread::sleep_for(kPollInterval);
-    }
-  }
 }
 
 void* PoolCore::try_spill(const Request& request, const Caller& caller) {

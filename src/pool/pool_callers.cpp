@@ -4,7 +4,6 @@
 #include <memlane/error.hpp>
 
 #include "device/cpu/cpu_backend.hpp"
-#include "device/cpu/work_queue.hpp"
 #include "pool/pool_core.hpp"
 
 namespace memlane::detail {
@@ -18,27 +17,17 @@ constexpr int kMostAttempts = 16;
                               " but the pool is on " + ours.name());
 }
 
-/// Stands in for a bare stream's id, which cannot be asked for during a capture.
-std::uint64_t handle_key(NativeStream stream) noexcept {
-  // Threads share the per-thread handle, but not the address of a thread-local.
-  static constinit thread_local char this_thread = 0;
-  const void* identity = stream;
-  if (stream == handle_of(DefaultStream::per_thread)) identity = &this_thread;
-  return reinterpret_cast<Address>(identity) << 1 | 1;
-}
-
 bool can_wait_for(Backend& backend, const Stream& stream) {
   const Backend* named = Access::backend(stream);
   if (named != nullptr && named != &backend) return false;
   backend.check_stream(stream.native());
-  return backend.capture_status(stream.native()) == CaptureStatus::none &&
-         !WorkQueue::on_a_worker();
+  return backend.approach(stream.native(), Joining::no) == CaptureStatus::none;
 }
 
 }  // namespace
 
 void PoolCore::identify(Backend& backend, Caller& caller, const Stream& stream,
-                        const char* operation, ArenaState* arena) {
+                        const char* operation, Purpose purpose, ArenaState* arena) {
   if (!stream) {
     caller.lane = &lanes_.host();
     return;
@@ -48,12 +37,22 @@ void PoolCore::identify(Backend& backend, Caller& caller, const Stream& stream,
   StreamState* state = Access::state(stream);
   caller.stream = stream.native();
   caller.knows_when_idle = backend.type() == DeviceType::cpu;
+  caller.unfenced = &lanes_.unfenced();
+  if (named == nullptr && is_default_handle(caller.stream)) backend.require_null_stream();
   if (state == nullptr && backend.is_default(caller.stream)) {
     state = &StreamState::of_default_stream(backend);
   }
+  const Caller::Kind sort = state == nullptr        ? Caller::Kind::bare
+                            : state->is_exclusive() ? Caller::Kind::exclusive
+                                                    : Caller::Kind::kept;
 
   // This comes first: asking a capturing stream for its id ruins the capture.
-  const CaptureStatus status = backend.capture_status(caller.stream);
+  std::optional<CaptureStatus> status = backend.capture_status(caller.stream);
+  if (purpose == Purpose::allocate) {
+    backend.note_user(caller.stream, status != CaptureStatus::none);
+  } else if (state == nullptr || status != CaptureStatus::none) {
+    status = backend.approach(caller.stream, Joining::yes);
+  }
   if (state == nullptr && status == CaptureStatus::none) {
     return identify_bare(backend, caller, operation);
   }
@@ -61,21 +60,21 @@ void PoolCore::identify(Backend& backend, Caller& caller, const Stream& stream,
   if (state == nullptr && status == CaptureStatus::active) backend.check_stream(caller.stream);
 
   const Guard guard(*this);
-  Lane* own = state != nullptr ? &lanes_.open_kept(backend, caller.stream, *state, weak_from_this())
-                               : nullptr;
-  if (status == CaptureStatus::none) {
-    caller.kind = Caller::Kind::kept;
-    caller.lane = own;
+  Lane& own = state != nullptr ? lanes_.open_kept(backend, caller.stream, *state, weak_from_this())
+                               : lanes_.park(backend, caller.stream);
+  if (status.value_or(CaptureStatus::none) == CaptureStatus::none) {
+    caller.kind = sort == Caller::Kind::kept ? sort : Caller::Kind::exclusive;
+    caller.lane = &own;
     return;
   }
-  caller.before_capture = own;
+  caller.before_capture = &own;
   if (status == CaptureStatus::invalidated) {
     caller.lane = &lanes_.host();  // Nothing that it queues will ever run.
-    if (own == nullptr) caller.before_capture = &lanes_.park(handle_key(caller.stream));
     return;
   }
-  const std::uint64_t key = state != nullptr ? Lanes::key_of(*state) : handle_key(caller.stream);
-  stock_.arenas.join(caller, backend, key, arena);
+  const std::uint64_t key =
+      state != nullptr ? Lanes::key_of(*state) : Lanes::handle_key(caller.stream);
+  stock_.arenas.join(caller, sort, backend, key, arena);
 }
 
 void PoolCore::identify_bare(Backend& backend, Caller& caller, const char* operation) {
@@ -95,7 +94,7 @@ void PoolCore::identify_bare(Backend& backend, Caller& caller, const char* opera
   if (&theirs != &backend) reject_stream(operation, theirs, backend);
   if (lanes_.has_parked()) {
     const Guard guard(*this);
-    lanes_.unpark(handle_key(caller.stream), backend, caller.stream);
+    lanes_.unpark(caller.stream);
   }
 }
 
@@ -112,7 +111,7 @@ Backend& PoolCore::backend_of(const Stream& stream) const {
 void PoolCore::identify_for_free(Caller& caller, const Stream& given, int attempt) {
   const Stream& stream = given ? given : default_stream_;
   try {
-    identify(backend_, caller, stream, "deallocate", nullptr);
+    identify(backend_, caller, stream, "deallocate", Purpose::release);
   } catch (const CaptureError&) {
     // Another thread has just ended the stream's capture, or ruined it.
     if (attempt == kMostAttempts) throw;
@@ -120,8 +119,11 @@ void PoolCore::identify_for_free(Caller& caller, const Stream& given, int attemp
     identify_for_free(caller, given, attempt + 1);
   } catch (const std::bad_alloc&) {
     if (caller.lane != nullptr || !can_wait_for(backend_, stream)) throw;
-    backend_.synchronize(stream.native());
-    caller.lane = &lanes_.host();
+    const StreamState* state = Access::state(stream);
+    const bool is_exclusive = state != nullptr && state->is_exclusive();
+    if (!is_exclusive) backend_.synchronize(stream.native());
+    caller.kind = is_exclusive ? Caller::Kind::exclusive : Caller::Kind::host;
+    caller.lane = is_exclusive ? &lanes_.unfenced() : &lanes_.host();
   } catch (const DeviceError& error) {
     if (!backend_.is_fatal(error.code())) throw;
     const Guard guard(*this);
@@ -135,7 +137,7 @@ void PoolCore::share_with_capture(ArenaState& arena, const Stream& stream) {
   constexpr const char* kOperation = "Arena::share_with_capture";
   backend_.require_usable(kOperation);
   Caller caller;
-  identify(backend_, caller, stream, kOperation, &arena);
+  identify(backend_, caller, stream, kOperation, Purpose::allocate, &arena);
   if (caller.kind != Caller::Kind::captured) {
     throw std::invalid_argument(std::string(kOperation) + ": the stream is not being captured");
   }
@@ -144,8 +146,9 @@ void PoolCore::share_with_capture(ArenaState& arena, const Stream& stream) {
 void PoolCore::stream_closing(std::uint64_t serial) noexcept {
   if (backend_.is_lost()) return;
   const Guard guard(*this);
-  stock_.forget_user(lanes_.close(serial));
-  lanes_.release_closed(stock_.ledger.discards);
+  const Lane* lane = lanes_.close(serial);
+  stock_.forget_user(lane);
+  lanes_.release_closed(stock_.ledger.discards, lane);
 }
 
 }  // namespace memlane::detail

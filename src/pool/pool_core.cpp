@@ -24,6 +24,7 @@ PoolCore::PoolCore(const Device& device, PoolOptions options, std::shared_ptr<Me
       default_stream_(device.default_stream()),
       stock_(own_source_ ? *own_source_ : backend_.memory(settings_.kind), settings_, lanes_) {
   set_callback(std::move(options.on_out_of_memory));
+  add_reclaim_steps();
   if (is_cpu_) fork_registration_.emplace(static_cast<ForkParticipant&>(*this), ForkRank::pool);
   if (settings_.guard == GuardMode::off) return;
   sentry_ = std::make_unique<Sentry>(backend_, kind(), describe(),
@@ -95,7 +96,7 @@ PoolStats PoolCore::count() {
                   .peak_reserved_bytes = ledger.peak_reserved,
                   .page_moves = ledger.page_moves,
                   .driver_calls = ledger.driver_calls,
-                  .live_blocks = large_blocks_.size(),
+                  .live_blocks = large_blocks_.size() + outside_.size(),
                   .allocations = large_allocations_,
                   .failed_allocations = failed_allocations_,
                   .stream_waits = stock_.stream_waits,
@@ -148,17 +149,8 @@ void PoolCore::set_callback(OutOfMemoryCallback callback) {
   callback_.swap(held);
 }
 
-void PoolCore::avoid_stream_waits() {
+PoolCore::Pending PoolCore::find_pending() {
   const Guard guard(*this);
-  stock_.waits_before_growing = settings_.stream_waits.value_or(false);
-}
-
-void PoolCore::set_reclaimer(std::weak_ptr<const Reclaimer> reclaimer) {
-  const Guard guard(*this);
-  reclaimer_.swap(reclaimer);
-}
-
-bool PoolCore::find_pending(Events& events) {
   // The first and the last of each stream: the first may be enough, and the last is all there is.
   std::unordered_map<Timeline*, std::pair<std::uint64_t, std::uint64_t>> spans;
   stock_.for_each_pending(stock_.begin_search(), [&](const Stamp& stamp) {
@@ -166,18 +158,19 @@ bool PoolCore::find_pending(Events& events) {
     first = std::min(first, stamp.tick);
     last = std::max(last, stamp.tick);
   });
-  bool complete = stock_.postponed.empty();
+  Pending pending{.events = {}, .is_endless = !stock_.postponed.empty()};
   for (const auto& [timeline, span] : spans) {
     for (const std::uint64_t tick : {span.first, span.second}) {
       auto event = timeline->lend_fence(tick).event;
       if (event && !event->backend().is_lost() && event->can_be_awaited()) {
-        events.push_back(std::move(event));
+        pending.events.push_back(std::move(event));
       } else if (!timeline->is_known_over(tick)) {
-        complete = false;
+        (!event && timeline->backend() == &backend_ ? pending.needs_barrier : pending.is_endless) =
+            true;
       }
     }
   }
-  return complete;
+  return pending;
 }
 
 bool PoolCore::wind_down(bool may_wait) noexcept {
@@ -189,8 +182,7 @@ bool PoolCore::wind_down(bool may_wait) noexcept {
       if (may_wait) check_guards_at_end();
       if (sentry_->has_freed_blocks()) return false;
     }
-    Events events;
-    bool complete = false;
+    bool has_graphs = false;
     {
       const Guard guard(*this, "~Pool");
       if (count().live_blocks != 0 && may_wait) {
@@ -200,14 +192,17 @@ bool PoolCore::wind_down(bool may_wait) noexcept {
           lane.cache.note_work(lane.timeline.latest_tick(false));
         }
       }
-      complete = find_pending(events) &&
-                 std::none_of(stock_.arenas.all().begin(), stock_.arenas.all().end(),
-                              [](const ArenaState& arena) { return arena.has_graphs(); });
+      stock_.arenas.sweep();
+      has_graphs = std::ranges::any_of(stock_.arenas.all(), &ArenaState::has_graphs);
     }
+    Pending pending = find_pending();
     if (may_wait) {
-      for (const auto& event : events) event->synchronize();
+      for (const auto& event : std::exchange(pending.events, {})) event->synchronize();
+      pending.needs_barrier = pending.needs_barrier && !pass_barrier();
     }
-    if (complete && (may_wait || events.empty())) return true;
+    if (!has_graphs && !pending.is_endless && !pending.needs_barrier && pending.events.empty()) {
+      return true;
+    }
     trim(0);
   } catch (...) {
     // Nothing proves that the work is over, so the memory stays.
@@ -222,11 +217,16 @@ std::string PoolCore::describe() const {
 }
 
 void PoolCore::unlock_and_discard() noexcept {
-  const Discards discards = std::exchange(stock_.ledger.discards, {});
+  Discards discards = std::exchange(stock_.ledger.discards, {});
+  const int chunks = std::exchange(stock_.ledger.has_discarded_memory, false) ? 1 : 0;
+  discarding_ += chunks;
   lock_.unlock();
+  discards.clear();
+  discarding_ -= chunks;
 }
 
 void PoolCore::before_fork() noexcept {
+  reclaim_chain_.lock().lock();
   lock_.lock();
   for (Lane& lane : lanes_.all()) lane.cache.lock().lock();
   for (Lane& lane : lanes_.all()) lane.timeline.lock().lock();
@@ -234,12 +234,14 @@ void PoolCore::before_fork() noexcept {
 
 void PoolCore::after_fork(bool in_child) noexcept {
   if (in_child && kind() == MemoryKind::shared) is_parents_ = true;
+  if (in_child) discarding_ = 0;
   if (in_child) pauses_.forget_other_threads();
   for (Lane& lane : lanes_.all()) {
     lane.timeline.lock().unlock();
     lane.cache.lock().unlock();
   }
   lock_.unlock();
+  reclaim_chain_.lock().unlock();
 }
 
 }  // namespace memlane::detail

@@ -1,12 +1,13 @@
 // The state behind a `Pool`. Its calls are defined by topic: `pool_core.cpp` (life and
-// statistics), `pool_callers.cpp`, `pool_allocate.cpp`, `pool_deallocate.cpp`, `pool_watched.cpp`,
-// `pool_guarded.cpp` and `pool_growing.cpp`.
+// statistics), `pool_callers.cpp`, `pool_allocate.cpp`, `pool_deallocate.cpp`, `pool_reclaim.cpp`,
+// `pool_owned.cpp`, `pool_watched.cpp`, `pool_guarded.cpp` and `pool_growing.cpp`.
 #pragma once
 
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -21,12 +22,14 @@
 #include "device/fork.hpp"
 #include "device/stream_state.hpp"
 #include "origin/watchers.hpp"
+#include "pool/barrier.hpp"
 #include "pool/block_table.hpp"
 #include "pool/guard/sentry.hpp"
 #include "pool/inventory.hpp"
 #include "pool/live_gauge.hpp"
 #include "pool/named_blocks.hpp"
 #include "pool/pauses.hpp"
+#include "pool/reclaim_chain.hpp"
 #include "pool/stock.hpp"
 
 namespace memlane::detail {
@@ -36,6 +39,12 @@ struct Reservations {
   std::size_t current = 0;
   std::size_t peak = 0;
   std::size_t ever = 0;
+};
+
+/// A framework's live block; with no owner, none.
+struct OwnedBlock {
+  const Owner* owner = nullptr;
+  std::size_t requested = 0;
 };
 
 /// Locks nest in this order: the pool's, one stream cache's, one timeline's.
@@ -84,9 +93,6 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
               const std::function<void()>& finish_work);
 
   [[nodiscard]] Pauses& pauses() noexcept { return pauses_; }
-  void add_subletter(std::weak_ptr<const Subletter> subletter) {
-    pauses_.add_subletter(std::move(subletter));
-  }
 
   [[nodiscard]] std::shared_ptr<ArenaState> create_arena();
   void share_with_capture(ArenaState& arena, const Stream& stream);
@@ -98,12 +104,40 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   [[nodiscard]] std::optional<std::size_t> limit();
   void set_limit(std::optional<std::size_t> limit);
   void set_callback(OutOfMemoryCallback callback);
-  /// Switches `stream_waits` off, unless the user has set it.
-  void avoid_stream_waits();
-  /// Gives back blocks that a layer above has cached. It is told whether the request that is about
-  /// to fail is part of a capture. No lock is held.
-  using Reclaimer = std::function<void(bool in_capture)>;
-  void set_reclaimer(std::weak_ptr<const Reclaimer> reclaimer);
+
+  [[nodiscard]] ReclaimChain& reclaim_chain() noexcept { return reclaim_chain_; }
+  /// For a step that has freed memory: tries the request, and again with all idle memory released.
+  [[nodiscard]] bool release_and_attempt(const Shortage& shortage);
+  /// For a wait for the whole device that the caller makes between the two.
+  [[nodiscard]] Barrier begin_barrier(Barrier::Graphs graphs);
+  void end_barrier(const Barrier& barrier) noexcept;
+  /// Makes the wait too. False, with nothing done, on a thread that must not wait for the device.
+  bool pass_barrier(Barrier::Graphs graphs = Barrier::Graphs::ignore);
+  /// As `record_use`, for work on any stream.
+  void hold_until_barrier(const void* pointer);
+  /// Trims the pool, and waits for the device if that lets it release more. Returns the bytes.
+  std::size_t release_all();
+
+  /// What `framework` allocates on a stream with: it passes the result's stream, and names the
+  /// result in the origin. It lasts as long as the pool, whatever becomes of the stream.
+  [[nodiscard]] const Owner& owner_for(const void* framework, NativeStream handle);
+  /// While `graph` lives, only a barrier that ignores graphs takes memory from the owner's stream.
+  void hold_for_graph(const Owner& owner, const std::shared_ptr<const void>& graph);
+  [[nodiscard]] OwnedBlock find_owned(const void* pointer, const void* framework);
+  /// Frees a block of the framework of `current` on the block's own stream, with no call of the
+  /// driver. It is quickest if that is the stream of `current`.
+  OwnedBlock deallocate_owned(void* pointer, const Owner& current);
+  /// Also keeps it for the graph that is being captured on the stream of `capturing`.
+  OwnedBlock deallocate_owned_in_capture(void* pointer, const Owner& capturing);
+  /// Counts memory that a framework has from the driver as live and reserved, and no longer.
+  void add_outside(Interval range);
+  /// Returns the bytes of `range` that were counted.
+  std::size_t remove_outside(Interval range);
+  /// Both rise with the ledger's counts of that name. They need no lock.
+  [[nodiscard]] std::uint64_t growths() const noexcept { return stock_.ledger.growths.get(); }
+  [[nodiscard]] std::uint64_t layout_changes() const noexcept {
+    return stock_.ledger.layout_changes.get();
+  }
 
   [[nodiscard]] Inventory& inventory() noexcept { return inventory_; }
   [[nodiscard]] std::vector<std::string> check_guards();
@@ -154,6 +188,18 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
     Block* grown = nullptr;  ///< Null until it is made.
   };
   using Events = std::vector<std::shared_ptr<NativeEvent>>;
+  /// The work that keeps unused memory out of reach.
+  struct Pending {
+    Events events;
+    bool needs_barrier = false;  ///< Some has no event.
+    bool is_endless = false;     ///< Some cannot be waited for at all, as a graph's.
+  };
+  struct OutsideBlock {
+    std::size_t bytes;
+    Origin origin;
+  };
+  /// An allocation shows that its thread uses the stream. Any other call may come from any thread.
+  enum class Purpose : std::uint8_t { allocate, release };
 
   /// The usual case of `identify`: a kept stream that the pool has seen, and is not capturing.
   [[nodiscard]] Lane* recall(const Stream& stream) const noexcept {
@@ -165,7 +211,7 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   }
   [[nodiscard]] bool recall(Caller& caller, const Stream& stream) const noexcept {
     Lane* lane = recall(stream);
-    if (lane != nullptr) caller.keep(*lane, stream.native(), is_cpu_);
+    if (lane != nullptr) caller.keep(*lane, stream, is_cpu_);
     return lane != nullptr;
   }
   /// Whether a call may take the short way, which knows nothing of watchers or pass-through.
@@ -174,10 +220,10 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   }
   /// Finds the lane of a stream of `backend`.
   void identify(Backend& backend, Caller& caller, const Stream& stream, const char* operation,
-                ArenaState* arena);
+                Purpose purpose, ArenaState* arena = nullptr);
   void identify_bare(Backend& backend, Caller& caller, const char* operation);
   [[nodiscard]] Backend& backend_of(const Stream& stream) const;
-  /// If the host has no memory for a new lane, it waits for the stream, and the caller is the host.
+  /// If the host has no memory for a new lane, the stream's work is left to a barrier.
   void identify_for_free(Caller& caller, const Stream& given, int attempt = 1);
   void stream_closing(std::uint64_t serial) noexcept override;
 
@@ -192,6 +238,7 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   void deallocate_watched(void* pointer, const Stream& stream, bool is_idle);
   /// True if the block is a guarded one, so that there is no more to do.
   [[nodiscard]] bool record_use_watched(Address address, Backend& backend, const Stream& stream);
+  void note_free(Address address, const Stream& stream);
   /// Tells the watchers of a growing block's new size, as of a free and an allocation.
   void note_size(Address address, std::size_t bytes, Origin origin, bool is_new);
   /// Tells them of a growth or a resume that has failed, as of a request.
@@ -221,12 +268,20 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   [[nodiscard]] void* allocate_slowly(const Request& request, const Caller& caller);
   [[nodiscard]] void* try_allocate(const Request& request, const Caller& caller);
   [[nodiscard]] void* hand_out(Block& block, std::size_t bytes, const Origin& origin) noexcept;
-  [[nodiscard]] bool reclaim(const Caller& caller);
-  [[nodiscard]] bool could_fit(std::size_t bytes);
-  [[nodiscard]] bool ask_callback(std::size_t bytes);
-  [[nodiscard]] void* wait_for_memory(const Request& request, const Caller& caller);
   [[nodiscard]] void* try_spill(const Request& request, const Caller& caller);
   [[noreturn]] void fail(std::size_t bytes, std::size_t alignment);
+
+  void add_reclaim_steps();
+  [[nodiscard]] bool could_fit(const Shortage& shortage);
+  [[nodiscard]] bool is_device_full(std::size_t bytes);
+  [[nodiscard]] ReclaimChain::Outcome ask_callback(Shortage& shortage);
+  [[nodiscard]] bool wait_for_frees(const Shortage& shortage);
+  [[nodiscard]] bool wait_for_device(const Shortage& shortage);
+  [[nodiscard]] Pending find_pending();
+
+  [[nodiscard]] OwnedBlock free_owned_small(Address address, const Owner& current);
+  [[nodiscard]] OwnedBlock free_owned_large(Address address, const void* framework);
+  void add_outside(Interval range, const Origin& origin);
 
   void require_capacity(std::size_t bytes, const Origin& origin);
   void* grow(const Request& request);
@@ -240,21 +295,27 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   [[nodiscard]] bool free_in_cache(Lane& owner, Address address, Stamp stamp);
   void take_back_surplus(Lane& owner) noexcept;
   void free_under_lock(Address address, const Caller& caller, Stamp stamp);
-  [[nodiscard]] bool seems_large(Address address) const noexcept;
+  [[nodiscard]] bool seems_large(Address address) const noexcept {
+    return address - large_base_.load(std::memory_order_relaxed) <
+           large_span_.load(std::memory_order_relaxed);
+  }
   [[nodiscard]] bool free_unshared(Lane& lane, Address address, Stamp stamp);
   void free_large(BlockTable::Entry& entry, const Caller& caller, Stamp stamp);
-  void forget_large(BlockTable::Entry& entry) noexcept;
+  [[gnu::always_inline]] void forget_large(BlockTable::Entry& entry) noexcept {
+    const Block& block = *entry.block;
+    live_.remove_large(block.requested);
+    if (const Owner* owner = block.origin.owner) stock_.note_freed(*owner->lane, block.size);
+    stock_.main.note_large_free(*block.region->heap);
+    large_blocks_.erase(entry);
+  }
   [[gnu::cold]] void postpone_free(Address address, const Caller& caller, Stamp stamp);
   [[noreturn]] void reject(const char* operation, Address address) const;
   /// Runs `visit` on the live block at `address` under the locks that guard it; false if none.
   template <typename Visit>
   bool with_block(Address address, Visit visit);
 
-  // These need the lock.
+  /// It needs the lock.
   [[nodiscard]] PoolStats count();
-  /// Events that stand for the work which keeps unused memory out of reach. False if some of that
-  /// work has none.
-  bool find_pending(Events& events);
 
   [[nodiscard]] std::string describe() const;
   void unlock_and_discard() noexcept;
@@ -273,7 +334,7 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   /// Where large blocks lately were. Only a hint of which table to look in first.
   std::atomic<Address> large_base_{0};
   std::atomic<std::size_t> large_span_{0};
-  Lanes lanes_;
+  Lanes lanes_{backend_};
   LiveGauge live_;
 
   alignas(kCacheLine) SpinLock lock_;
@@ -281,7 +342,11 @@ class PoolCore final : public std::enable_shared_from_this<PoolCore>,
   BlockTable large_blocks_;
   Lane* failed_lane_ = nullptr;  // Never settles: it takes the frees on a device that has failed.
   std::shared_ptr<const OutOfMemoryCallback> callback_;
-  std::weak_ptr<const Reclaimer> reclaimer_;
+  std::map<std::pair<std::uint64_t, const void*>, Owner> owners_;  // By stream, then framework.
+  std::map<Address, OutsideBlock> outside_;
+  ReclaimChain reclaim_chain_;
+  std::vector<std::shared_ptr<const ReclaimChain::Step>> own_steps_;
+  std::atomic<int> discarding_{0};  // Threads that are destroying what was discarded.
   std::uint64_t large_allocations_ = 0;
   std::uint64_t failed_allocations_ = 0;
   std::uint64_t host_waits_ = 0;

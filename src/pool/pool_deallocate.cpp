@@ -21,10 +21,7 @@ bool needs_only(const Stamp& stamp, const Block& block, const Caller& caller) no
 /// The work that a capturing stream queued before its capture, if that may use the block.
 Stamp work_before_capture(const Block& block, const Caller& caller) noexcept {
   if (caller.before_capture == nullptr || caller.has_captured(block)) return {};
-  // A ruined capture cannot be identified, but a graph's block waits for that graph anyway.
-  const bool is_graphs = !is_known_over(block.stamp) && block.stamp.timeline->backend() == nullptr;
   Timeline& timeline = caller.before_capture->timeline;
-  if (is_graphs && timeline.backend() == nullptr) return {};
   return {&timeline, timeline.open_tick()};
 }
 
@@ -49,11 +46,6 @@ std::unique_ptr<std::vector<Stamp>> pending_uses(const Block& block, const Calle
 
 }  // namespace
 
-inline bool PoolCore::seems_large(Address address) const noexcept {
-  return address - large_base_.load(std::memory_order_relaxed) <
-         large_span_.load(std::memory_order_relaxed);
-}
-
 [[gnu::always_inline]] inline bool PoolCore::free_in_cache(Lane& owner, Address address,
                                                            Stamp stamp) {
   if (stamp.timeline != nullptr && stamp.timeline != &owner.timeline) return false;
@@ -67,12 +59,6 @@ inline bool PoolCore::seems_large(Address address) const noexcept {
   }
   take_back_surplus(owner);
   return true;
-}
-
-[[gnu::always_inline]] inline void PoolCore::forget_large(BlockTable::Entry& entry) noexcept {
-  live_.remove_large(entry.block->requested);
-  stock_.main.note_large_free(*entry.block->region->heap);
-  large_blocks_.erase(entry);
 }
 
 [[gnu::always_inline]] inline bool PoolCore::free_unshared(Lane& lane, Address address,
@@ -101,7 +87,7 @@ void PoolCore::deallocate(void* pointer, const Stream& stream) {
     }
     if (pointer == nullptr) return;
     Caller caller;
-    caller.keep(*lane, stream.native(), is_cpu_);
+    caller.keep(*lane, stream, is_cpu_);
     return free_under_lock(address, caller, stamp);
   }
   is_watched() ? deallocate_watched(pointer, stream, false) : deallocate_plainly(pointer, stream);
@@ -152,7 +138,7 @@ void PoolCore::free_under_lock(Address address, const Caller& caller, Stamp stam
   Block& block = *found;
   auto uses = stamp.timeline == nullptr && needs_only(stamp, block, caller)
                   ? nullptr
-                  : pending_uses(block, caller, stamp, false);
+                  : pending_uses(block, caller, stamp, caller.kind == Caller::Kind::exclusive);
   live_.remove_small(block.requested);
   if (uses) {
     std::erase_if(*uses, [&](const Stamp& use) {
@@ -221,11 +207,18 @@ void PoolCore::record_use(const void* pointer, const Stream& stream) {
   Backend& backend = backend_of(user);
   backend.require_usable("record_use");
   Caller caller;
-  identify(backend, caller, user, "record_use", nullptr);
+  identify(backend, caller, user, "record_use", Purpose::release);
   const auto address = reinterpret_cast<Address>(pointer);
   if (is_watched() && record_use_watched(address, backend, user)) return;
-  const Stamp stamp = caller.kind == Caller::Kind::kept ? Stamp{&caller.lane->timeline, kTickAtFree}
-                                                        : caller.stamp(true);
+  // Only a barrier on its own device could end the work of a stream that must not be touched.
+  const bool is_foreign = &backend != &backend_ && caller.kind == Caller::Kind::exclusive;
+  if (is_foreign) backend.drain();
+  Stamp stamp;
+  if (caller.kind == Caller::Kind::kept) {
+    stamp = {&caller.lane->timeline, kTickAtFree};
+  } else if (!is_foreign) {
+    stamp = caller.stamp(true);
+  }
   const bool found = with_block(address, [&](Block& block) {
     add_use(block, work_before_capture(block, caller));
     if (caller.kind != Caller::Kind::kept) forget_open_use(block, stamp.timeline);

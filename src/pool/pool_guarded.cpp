@@ -18,7 +18,7 @@ void* PoolCore::allocate_guarded(std::size_t bytes, const Stream& stream, std::s
   }
   {
     Caller caller;
-    identify(backend_, caller, stream, "allocate", nullptr);
+    identify(backend_, caller, stream, "allocate", Purpose::allocate);
     if (caller.is_in_capture()) return nullptr;
   }
   const std::size_t multiple = std::max(alignment, kDefaultAlignment);
@@ -63,14 +63,8 @@ Plot PoolCore::map_plot(std::size_t least_bytes, std::size_t alignment) {
     }
   };
   std::unique_ptr<FencedPages> pages = try_map();
-  for (bool progress = true; !pages;) {
-    sentry_->drain(true);
-    trim(0);
-    if ((pages = try_map())) break;
-    const std::size_t live_before = stats().live_bytes;
-    if (!progress || !ask_callback(least_bytes)) fail(least_bytes, alignment);
-    progress = stats().live_bytes < live_before;
-  }
+  const auto attempt = [&] { return (pages = try_map()) != nullptr; };
+  if (!pages && !reclaim_chain_.run({least_bytes, std::ref(attempt)})) fail(least_bytes, alignment);
   return {{pages->base(), bytes}, std::move(pages)};
 }
 
@@ -89,7 +83,7 @@ bool PoolCore::release_guarded(Address address, const Stream& stream) {
   } catch (const DeviceError& error) {
     if (!backend_.is_fatal(error.code())) throw;
   }
-  const bool is_ordinary = caller.kind == Caller::Kind::kept || caller.kind == Caller::Kind::bare;
+  const bool is_ordinary = caller.kind != Caller::Kind::host && !caller.is_in_capture();
   return sentry_->release(address, is_ordinary ? stream : Stream());
 }
 

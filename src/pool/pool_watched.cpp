@@ -83,10 +83,14 @@ void PoolCore::deallocate_watched(void* pointer, const Stream& stream, bool is_i
   const auto address = reinterpret_cast<Address>(pointer);
   const Stream& after = stream || is_idle ? stream : default_stream_;
   // The record comes first, before another thread can be given the address.
-  if (is_recorded()) recording::note_free(stock_.ledger.subject, number_of(after), address);
+  note_free(address, after);
   if (sentry_ && release_guarded(address, after)) return;
   if (tells_sanitizer_) hide_from_sanitizer(address, after);
   is_idle ? deallocate_idle_plainly(pointer) : deallocate_plainly(pointer, stream);
+}
+
+void PoolCore::note_free(Address address, const Stream& stream) {
+  if (is_recorded()) recording::note_free(stock_.ledger.subject, number_of(stream), address);
 }
 
 bool PoolCore::record_use_watched(Address address, Backend& backend, const Stream& stream) {
@@ -120,7 +124,8 @@ void PoolCore::note_rename(const void* pointer, std::string_view name) {
 bool PoolCore::with_origin(const void* pointer, const std::function<void(Origin&)>& visit) {
   if (backend_.is_lost()) return false;
   const auto address = reinterpret_cast<Address>(pointer);
-  return (sentry_ && sentry_->with_block(address, visit)) ||
+  return (sentry_ && sentry_->with_block(
+                         address, [&](Origin& origin, std::size_t /*bytes*/) { visit(origin); })) ||
          with_block(address, [&](Block& block) { visit(block.origin); });
 }
 

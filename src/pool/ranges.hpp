@@ -36,9 +36,8 @@ class Ranges {
   /// A block that the stream of `timeline` may use at once, or null. Constant time. Low addresses
   /// come first, which packs long-lived blocks into few pages and makes layouts repeat.
   [[nodiscard]] Block* find(Extent extent, const Timeline& timeline) noexcept {
-    Shelf* shelf = shelf_of(timeline);
-    Block* own = shelf != nullptr ? shelf->find_low(extent.padded(), nullptr) : nullptr;
-    return idle_.empty() ? own : idle_.find_low(extent.padded(), own);
+    Block* block = find(extent.size, timeline);
+    return block == nullptr || block->holds(extent) ? block : find(extent.padded(), timeline);
   }
 
   /// Takes an extent from a free block that holds it. Needs two blocks.
@@ -107,6 +106,11 @@ class Ranges {
   void for_each_anchor(std::size_t size, Visit visit) const;
 
  private:
+  [[nodiscard]] Block* find(std::size_t size, const Timeline& timeline) noexcept {
+    Shelf* shelf = shelf_of(timeline);
+    Block* own = shelf != nullptr ? shelf->find_low(size, nullptr) : nullptr;
+    return idle_.empty() ? own : idle_.find_low(size, own);
+  }
   [[nodiscard]] Shelf* shelf_of(const Timeline& timeline) const noexcept {
     return timeline.index() < shelves_.size() ? shelves_[timeline.index()].get() : nullptr;
   }

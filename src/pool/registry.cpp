@@ -88,11 +88,11 @@ void for_each_pool(const std::function<void(PoolCore&)>& visit) {
   }
 }
 
-void trim_pools_beside(const PoolCore& pool) {
+void for_each_pool_beside(const PoolCore& pool, const std::function<void(PoolCore&)>& visit) {
   reap_pools();
   for_each_pool([&](PoolCore& other) {
     if (&other != &pool && &other.backend() == &pool.backend() && other.kind() == pool.kind()) {
-      other.trim(0);
+      visit(other);
     }
   });
 }

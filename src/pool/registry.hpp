@@ -18,8 +18,8 @@ namespace memlane::detail {
 /// Destroys the ownerless pools that are no longer needed. No lock may be held.
 void reap_pools() noexcept;
 
-/// Has the other pools of the same device and kind release their idle memory. No lock may be held.
-void trim_pools_beside(const PoolCore& pool);
+/// Visits the other pools of the same device and kind. No lock may be held.
+void for_each_pool_beside(const PoolCore& pool, const std::function<void(PoolCore&)>& visit);
 
 /// Visits the pools that have a handle, with no lock held. It needs no memory.
 void for_each_pool(const std::function<void(PoolCore&)>& visit);

@@ -36,8 +36,7 @@ PoolSettings::PoolSettings(const Device& device, const PoolOptions& options)
       pass_through(flag(options.pass_through, "MEMLANE_PASS_THROUGH", false)),
       guard(options.guard ? *options.guard : guard_setting()),
       report_leaks(flag(options.report_leaks, "MEMLANE_REPORT_LEAKS", false)),
-      stream_waits(options.stream_waits ? options.stream_waits
-                                        : flag_setting("MEMLANE_STREAM_WAITS")),
+      stream_waits(flag(options.stream_waits, "MEMLANE_STREAM_WAITS", false)),
       spill(flag(options.spill, "MEMLANE_SPILL", false)) {
   if (guard > GuardMode::strict) throw std::invalid_argument("Pool: the guard mode is unknown");
   if (report_leaks) report_leaks_at_exit();

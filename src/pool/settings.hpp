@@ -18,7 +18,7 @@ struct PoolSettings {
   bool pass_through;
   GuardMode guard;
   bool report_leaks;
-  std::optional<bool> stream_waits;  ///< Unset leaves it to whoever uses the pool.
+  bool stream_waits;
   bool spill;
 };
 

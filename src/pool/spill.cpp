@@ -13,7 +13,7 @@ Block* Spill::take(Extent extent, Order& order) {
     while (block == nullptr) {
       // The system promises memory that it lacks, so it is asked first.
       const std::size_t room = ledger.available();
-      const Plan plan = heap.plan(extent, room, order, Patience::prompt);
+      const Plan plan = heap.plan(extent, room, order, Patience::none);
       if (plan.growth > room) return nullptr;
       block = heap.commit(plan, {room, room}, order);
     }

@@ -40,7 +40,7 @@ Stock::Stock(MemorySource& source, const PoolSettings& settings, Lanes& lanes)
     : ledger(source),
       backing(backing_for(ledger.traits, settings)),
       limit(settings.limit),
-      waits_before_growing(settings.stream_waits.value_or(true)),
+      waits_before_growing(settings.stream_waits),
       budget(settings.slack),
       main(ledger, backing, true),
       arenas(ledger, backing, lanes),
@@ -60,6 +60,10 @@ Block* Stock::take(Space& space, Heap& from, Extent extent, Order& order, Effort
   if (backing != Backing::pass_through) {
     from.collect(order, &order.timeline());
     if (Block* block = from.take_ready(extent, order.timeline())) return block;
+    // What an exclusive stream has left in the fine heap cannot be released before a barrier.
+    if (order.is_exclusive() && space.is_coarse(&from)) {
+      if (Block* block = space.small_heap().take_ready(extent, order.timeline())) return block;
+    }
   }
   Search search{space, from,   extent,
                 order, effort, limit.value_or(std::numeric_limits<std::size_t>::max())};
@@ -82,7 +86,7 @@ Block* Stock::escalate(Search& search) {
   Heap& heap = search.heap;
   const Patience patience = waits_before_growing ? Patience::prompt : Patience::none;
   if (search.space.has_leftovers_for(heap)) {
-    const std::size_t room = room_under(budget.bytes());
+    const std::size_t room = room_under(resident_budget());
     if (heap.plan(search.extent, room, search.order, Patience::none).missing > room) {
       search.space.release_leftovers(peak_segment_bytes_, search.order);
     }
@@ -109,7 +113,7 @@ Block* Stock::escalate(Search& search) {
 }
 
 Block* Stock::place(Search& search, Heap& heap, Patience patience, bool past_budget) {
-  const Allowance allowance{room_under(std::min(budget.bytes(), search.ceiling)),
+  const Allowance allowance{room_under(std::min(resident_budget(), search.ceiling)),
                             room_under(search.ceiling)};
   while (true) {
     const Plan plan = heap.plan(search.extent, allowance.freely, search.order, patience);
@@ -137,7 +141,28 @@ Block* Stock::grow(PagedHeap& heap, Block* block, std::size_t size, const Order&
 
 std::size_t Stock::tolerated() const noexcept {
   const std::size_t tolerance = std::max(kLeastTolerance, budget.bytes() / kBudgetPerTolerance);
-  return std::max(budget.bytes() + tolerance, ledger.peak_reserved);
+  const std::size_t bytes = std::max(budget.bytes() + tolerance, ledger.peak_reserved);
+  return bytes - std::min(bytes, unreserved());
+}
+
+std::size_t Stock::resident_budget() const noexcept {
+  return budget.bytes() - std::min(budget.bytes(), unreserved());
+}
+
+bool Stock::could_release_after_barrier() {
+  bool could = false;
+  const auto look = [&](Heap& heap) { could = could || heap.has_unused_memory(); };
+  main.for_each_heap(look);
+  if (spill) spill->space.for_each_heap(look);
+  for (const ArenaState& arena : arenas.all()) {
+    arena.eager.for_each_heap(look);
+    if (!arena.has_graphs()) arena.graphs.for_each_heap(look);
+  }
+  for (Lane& lane : lanes_.all()) {
+    const std::lock_guard guard(lane.cache.lock());
+    lane.cache.for_each_held([&](const Block& block) { could = could || ends_with_device(block); });
+  }
+  return could;
 }
 
 std::size_t Stock::room_under(std::size_t bound) const noexcept {

@@ -1,6 +1,7 @@
 // All the memory of a pool, and the steps that find a block in it, cheapest first.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -51,6 +52,9 @@ class Stock {
   /// Releases what is idle and over until at most `keep_bytes` are reserved.
   void trim(std::size_t keep_bytes, const Order& order);
 
+  /// Whether a trim would release more once the device is idle. It follows a `trim`.
+  [[nodiscard]] bool could_release_after_barrier();
+
   /// A size that `take` can serve, after waits and a trim, if the source has `available` bytes
   /// left.
   [[nodiscard]] std::size_t largest_request(std::size_t available, const Order& order);
@@ -82,16 +86,30 @@ class Stock {
   /// Whether several streams use the heaps, so that frees should record their events promptly.
   [[nodiscard]] bool is_shared() const noexcept { return calls_until_alone_ != 0; }
 
+  /// Both follow the large blocks of exclusive streams.
+  void note_taken(Lane& lane, std::size_t bytes) noexcept {
+    const std::size_t again = std::min(lane.withheld, bytes);
+    lane.withheld -= again;
+    withheld -= again;
+  }
+  void note_freed(Lane& lane, std::size_t bytes) noexcept {
+    lane.withheld += bytes;
+    withheld += bytes;
+  }
+  /// The bytes that the streams' caches hold.
+  [[nodiscard]] std::size_t segment_bytes() const noexcept { return segment_bytes_; }
+
   Ledger ledger;
   const Backing backing;
   std::optional<std::size_t> limit;
-  bool waits_before_growing;
+  const bool waits_before_growing;
   Budget budget;
   Space main;
   Arenas arenas;
   PostponedFrees postponed;
   std::optional<Spill> spill;
   std::uint64_t stream_waits = 0;
+  std::size_t withheld = 0;  ///< The sum of the lanes' `withheld`.
 
  private:
   /// A stream that has had the heaps to itself for this many calls stops recording events.
@@ -109,6 +127,8 @@ class Stock {
   [[nodiscard]] Block* escalate(Search& search);
   [[nodiscard]] Block* place(Search& search, Heap& heap, Patience patience, bool past_budget);
   [[nodiscard]] std::size_t room_under(std::size_t bound) const noexcept;
+  /// The budget follows the live bytes, of which the paused and the spilled need no room.
+  [[nodiscard]] std::size_t resident_budget() const noexcept;
   /// What may be reserved before growth has idle memory elsewhere released.
   [[nodiscard]] std::size_t tolerated() const noexcept;
   void take_back_all_segments(const Order& order);

@@ -27,14 +27,14 @@ Block* Stock::take_small(Lane& lane, Extent extent, std::size_t requested, Order
   Block* block =
       take_with_new_segment(lane, segment_bytes, extent, requested, order, Effort::ordinary);
   if (block == nullptr) {
-    block = take_with_new_segment(lane, extent.padded(), extent, requested, order, Effort::utmost);
+    block = take_with_new_segment(lane, extent.size, extent, requested, order, Effort::utmost);
   }
   return block != nullptr ? block : take_from_any_cache(lane, extent, requested, order);
 }
 
 Block* Stock::take_with_new_segment(Lane& lane, std::size_t segment_bytes, Extent extent,
                                     std::size_t requested, Order& order, Effort effort) {
-  Block* segment = take(main, main.small_heap(), {segment_bytes}, order, effort);
+  Block* segment = take(main, main.small_heap(), {segment_bytes, extent.alignment}, order, effort);
   if (segment == nullptr) return nullptr;
   const std::lock_guard guard(lane.cache.lock());
   try {

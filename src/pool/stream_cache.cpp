@@ -27,8 +27,12 @@ Block* StreamCache::search(Extent extent) const {
 }
 
 Block* StreamCache::carve(Extent extent, std::size_t requested) {
-  Block* block = free_.find_low(extent.padded(), nullptr);
-  if (block == nullptr) block = empty_.find(extent.padded());
+  const auto find_for = [&](std::size_t size) {
+    Block* found = free_.find_low(size, nullptr);
+    return found != nullptr ? found : empty_.find(size);
+  };
+  Block* block = find_for(extent.size);
+  if (block != nullptr && !block->holds(extent)) block = find_for(extent.padded());
   if (block != nullptr) return &allocate_from(*block, extent, requested);
   if (recent_count_ == 0) return nullptr;
   dissolve_all();
@@ -66,7 +70,8 @@ void StreamCache::withhold(Block& block, Stamp stamp) {
 std::size_t StreamCache::segment_size_for(Extent extent) const noexcept {
   const std::size_t target = std::clamp(segment_bytes_, kSmallestSegment, kLargestSegment);
   const std::size_t fewest = target == kLargestSegment ? kFewestExtents : 1;
-  return std::max(target / extent.padded(), fewest) * extent.padded();
+  const std::size_t stride = align_up(extent.size, extent.alignment);
+  return std::max(target / stride, fewest) * stride;
 }
 
 void StreamCache::prepare_for_segment() {

@@ -59,6 +59,11 @@ class StreamCache {
     });
   }
 
+  template <typename Visit>
+  void for_each_held(Visit visit) const {
+    for (const Block* block = held_; block != nullptr; block = block->bin_next) visit(*block);
+  }
+
   /// Frees a live block with no `uses`, after this stream's work up to `tick`.
   void free(Block& block, std::uint64_t tick) noexcept {
     live_bytes_ -= block.requested;

@@ -21,8 +21,9 @@ void Timeline::follow(Backend* backend, NativeStream kept) noexcept {
   kept_ = kept;
 }
 
-bool Timeline::let_go() noexcept {
-  if (!record(kept_, true)) return false;
+bool Timeline::let_go(bool is_last_holder) noexcept {
+  if (is_last_holder) backend_->note_user(kept_, false);
+  if (!record_kept()) return false;
   kept_ = nullptr;
   return true;
 }
@@ -36,19 +37,33 @@ void Timeline::settle() noexcept {
   completed_.store(tick, std::memory_order_release);
 }
 
-std::optional<std::uint64_t> Timeline::record(NativeStream stream) noexcept {
-  return record(stream, false);
+std::uint64_t Timeline::begin_barrier() noexcept {
+  const std::lock_guard guard(lock_);
+  return clock_.fetch_add(2) + 2;
 }
 
-std::optional<std::uint64_t> Timeline::record(NativeStream stream, bool may_be_capturing) noexcept {
+void Timeline::end_barrier(std::uint64_t tick) noexcept {
+  const std::lock_guard guard(lock_);
+  if (is_known_over(tick)) return;
+  if (!is_covered(tick)) last_fence_.store(tick, std::memory_order_relaxed);
+  pass(std::ranges::upper_bound(fences_, tick, {}, &Fence::tick), tick);
+}
+
+std::optional<std::uint64_t> Timeline::record_kept() noexcept {
+  try {
+    if (backend_->is_lost() || backend_->approach(kept_, Joining::no) != CaptureStatus::none) {
+      return std::nullopt;
+    }
+  } catch (...) {
+    return std::nullopt;
+  }
+  return record(kept_);
+}
+
+std::optional<std::uint64_t> Timeline::record(NativeStream stream) noexcept {
   if (backend_->is_lost()) return std::nullopt;
   const std::lock_guard guard(lock_);
   try {
-    // An event recorded into a capture is harmless there, but says nothing about the stream.
-    const auto captures = [&] {
-      return may_be_capturing && backend_->capture_status(stream) != CaptureStatus::none;
-    };
-    if (captures()) return std::nullopt;
     if (fences_.size() == kMostFences) poll();
     if (fences_.size() == kMostFences) thin_out();
     fences_.reserve(kMostFences);
@@ -61,7 +76,8 @@ std::optional<std::uint64_t> Timeline::record(NativeStream stream, bool may_be_c
     const std::uint64_t tick = clock_.load(std::memory_order_relaxed) + 2;
     clock_.store(tick);
     event->record(stream);
-    if (captures()) return std::nullopt;
+    // An event recorded into a capture is harmless there, but says nothing about the stream.
+    if (backend_->capture_status(stream) != CaptureStatus::none) return std::nullopt;
     fences_.push_back({tick, std::move(event)});
     last_fence_.store(tick, std::memory_order_relaxed);
     events_recorded_.store(events_recorded() + 1, std::memory_order_relaxed);
@@ -73,14 +89,16 @@ std::optional<std::uint64_t> Timeline::record(NativeStream stream, bool may_be_c
 
 std::uint64_t Timeline::latest_tick(bool prompt) noexcept {
   if (kept_ == nullptr) return last_fence_.load(std::memory_order_relaxed);
-  const auto fence = prompt ? record(kept_, true) : std::nullopt;
+  // An event on the legacy stream can ruin another thread's capture, so it is left until needed.
+  const bool is_legacy = backend_->type() != DeviceType::cpu && backend_->is_default(kept_);
+  const auto fence = prompt && !is_legacy ? record_kept() : std::nullopt;
   return fence ? *fence : open_tick();
 }
 
 bool Timeline::is_over(std::uint64_t tick, std::uint64_t round) noexcept {
   if (is_known_over(tick)) return true;
   const bool fenced = !is_covered(tick) && kept_ != nullptr &&
-                      std::exchange(fenced_in_round_, round) != round && record(kept_, true);
+                      std::exchange(fenced_in_round_, round) != round && record_kept();
   if (std::exchange(polled_in_round_, round) != round || fenced) {
     const std::lock_guard guard(lock_);
     poll();
@@ -106,7 +124,11 @@ void Timeline::poll() noexcept {
     if (fences_.size() == 1 || !is_past(fences_.front())) return;
     pending = std::partition_point(fences_.begin() + 1, fences_.end() - 1, is_past);
   }
-  completed_.store((pending - 1)->tick, std::memory_order_release);
+  pass(pending, (pending - 1)->tick);
+}
+
+void Timeline::pass(std::vector<Fence>::iterator pending, std::uint64_t tick) noexcept {
+  completed_.store(tick, std::memory_order_release);
   std::for_each(fences_.begin(), pending, [&](Fence& fence) { recycle(fence); });
   fences_.erase(fences_.begin(), pending);
 }

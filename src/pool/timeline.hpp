@@ -20,6 +20,9 @@ namespace memlane::detail {
 /// A fence is a recorded event, and has an even tick. An odd tick stands for work that no fence
 /// was recorded for: the next fence covers it, along with whatever was queued meanwhile.
 ///
+/// Some work can be given no fence: that on a stream which must not be touched, and whatever a
+/// framework's block may be used by. Only a barrier, a wait for the whole device, proves it over.
+///
 /// Ticks never restart, so a timeline can pass to another stream once it has settled, and the old
 /// stamps stay true. Calls need the pool's lock unless they say otherwise.
 class Timeline {
@@ -46,11 +49,15 @@ class Timeline {
   /// Starts to follow a stream. `kept` is its handle if the pool may use that at any time.
   void follow(Backend* backend, NativeStream kept) noexcept;
   /// Records a last fence and forgets the kept handle. False if that cannot be done yet.
-  [[nodiscard]] bool let_go() noexcept;
+  /// `is_last_holder` means that no other thread can be capturing the stream.
+  [[nodiscard]] bool let_go(bool is_last_holder) noexcept;
   /// Makes later stamps differ from earlier ones, which stay pending.
   void skip_tick() noexcept { clock_.fetch_add(2); }
   /// Declares all work so far to be over.
   void settle() noexcept;
+  /// A tick that covers all work so far, to be given to `end_barrier` once the device has drained.
+  [[nodiscard]] std::uint64_t begin_barrier() noexcept;
+  void end_barrier(std::uint64_t tick) noexcept;
 
   /// Stands for the work queued so far, and costs nothing. Needs no lock.
   [[nodiscard]] std::uint64_t open_tick() const noexcept { return clock_.load() + 1; }
@@ -60,9 +67,10 @@ class Timeline {
     return tick <= completed_.load(std::memory_order_acquire);
   }
 
-  /// Records a fence on the stream, which is not capturing. Needs no lock.
+  /// Records a fence on the stream, which the caller may touch and is not capturing. Needs no lock.
   [[nodiscard]] std::optional<std::uint64_t> record(NativeStream stream) noexcept;
   /// A tick for all work so far that the pool can know of, with a fence if `prompt` and possible.
+  /// For a kept stream it needs no lock.
   [[nodiscard]] std::uint64_t latest_tick(bool prompt) noexcept;
 
   /// Asks the driver, recording a late fence if none covers `tick`. It does each at most once for
@@ -83,9 +91,12 @@ class Timeline {
   /// Enough that a stream this far behind the host loses little by coarser fences.
   static constexpr std::size_t kMostFences = 256;
 
-  std::optional<std::uint64_t> record(NativeStream stream, bool may_be_capturing) noexcept;
+  /// Records a fence on the kept stream, unless it is capturing or must not be touched.
+  std::optional<std::uint64_t> record_kept() noexcept;
   // These need `lock_`.
   void poll() noexcept;
+  /// Declares the work up to `tick` over, and drops the fences before `pending`.
+  void pass(std::vector<Fence>::iterator pending, std::uint64_t tick) noexcept;
   void thin_out() noexcept;
   void recycle(Fence& fence) noexcept;
 

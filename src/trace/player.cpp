@@ -16,7 +16,7 @@ Pool make_pool(const PoolTrace& trace, const Device& device, std::optional<std::
       .pass_through = false,
       .guard = GuardMode::off,
       .report_leaks = false,
-      .stream_waits = true,
+      .stream_waits = false,
       .spill = false};
   Pool pool = uses_device(trace, device) ? Pool(device, options) : detail::make_dry_pool(options);
   pool.set_limit(limit);

@@ -115,6 +115,14 @@ void forbid_while_capturing(const Gpu& gpu) {
            CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
 }
 
+void check_no_race_with_capture(const Queue& queue) {
+  constexpr std::chrono::microseconds kJustBegun{10};
+  if (queue.capture && queue.capture->thread != std::this_thread::get_id() &&
+      std::chrono::steady_clock::now() - queue.capture->began < kJustBegun) {
+    record_violation(std::string(this_thread().function) + " raced another thread's capture");
+  }
+}
+
 void check_unsafe_call() {
   const CUstreamCaptureMode mine = this_thread().capture_mode;
   if (mine == CU_STREAM_CAPTURE_MODE_RELAXED) return;

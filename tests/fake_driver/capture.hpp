@@ -26,6 +26,7 @@ struct Capture {
   std::vector<std::shared_ptr<Queue>> members;
   std::map<std::uint64_t, Progress> progress;
   bool ruined = false;
+  std::chrono::steady_clock::time_point began = std::chrono::steady_clock::now();
 };
 
 void begin_capture(Queue& origin, CUstreamCaptureMode mode, CUgraph handle,
@@ -49,6 +50,9 @@ void check_usable(const Queue& queue);
 /// For the calls that a capturing stream does not allow.
 void forbid_while_capturing(const Queue& queue);
 void forbid_while_capturing(const Gpu& gpu);
+/// For the calls that crash the real driver if they meet another thread's beginning or end of a
+/// capture on the stream. One that comes this soon after the beginning was not ordered after it.
+void check_no_race_with_capture(const Queue& queue);
 /// For the calls that a thread may make during captures only as far as its mode allows.
 void check_unsafe_call();
 

@@ -46,6 +46,8 @@ void reset() {
   }
 }
 
+CUcontext green_context(int device) { return context_of(gpu_at(device), true); }
+
 void set_capacity(int device, std::size_t bytes) {
   const auto guard = lock();
   gpu_at(device).capacity = bytes;

@@ -33,6 +33,9 @@ void install();
 /// Restores every setting, and clears the call counts, the violations and any sticky error.
 void reset();
 
+/// Its null stream is its own, and it shares all else with the device's primary context.
+[[nodiscard]] CUcontext green_context(int device);
+
 // Settings.
 
 /// The device's total memory. What is in use stays, even above it.

@@ -49,9 +49,13 @@ Gpu& gpu_at(int index) {
 
 Gpu& gpu_of(CUcontext context) {
   for (Gpu& gpu : core().gpus) {
-    if (reinterpret_cast<CUcontext>(&gpu) == context) return gpu;
+    if (context_of(gpu, false) == context || context_of(gpu, true) == context) return gpu;
   }
   refuse_misuse("no such context", CUDA_ERROR_INVALID_CONTEXT);
+}
+
+CUcontext context_of(Gpu& gpu, bool is_green) {
+  return is_green ? reinterpret_cast<CUcontext>(&gpu.green) : reinterpret_cast<CUcontext>(&gpu);
 }
 
 Gpu& current_gpu() {

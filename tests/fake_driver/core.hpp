@@ -15,6 +15,7 @@ struct Gpu {
   std::size_t capacity = kDefaultCapacity;
   std::size_t used = 0;
   bool faulted = false;
+  char green = 0;  ///< Its address is the handle of the device's one green context.
 };
 
 struct Settings {
@@ -57,6 +58,7 @@ struct Core {
 /// What the driver keeps for each thread.
 struct ThreadState {
   Gpu* current = nullptr;
+  bool is_green = false;  ///< The context that is current is its green one.
   CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
   bool in_callback = false;
   std::string_view function;  ///< The one being served.
@@ -83,6 +85,7 @@ void run_due_callbacks();
 
 [[nodiscard]] Gpu& gpu_at(int index);
 [[nodiscard]] Gpu& gpu_of(CUcontext context);
+[[nodiscard]] CUcontext context_of(Gpu& gpu, bool is_green);
 [[nodiscard]] Gpu& current_gpu();
 [[nodiscard]] int index_of(const Gpu& gpu);
 /// Refuses with the sticky error, once work on the device has faulted.

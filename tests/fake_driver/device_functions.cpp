@@ -106,11 +106,13 @@ void retain_primary_context(CUcontext* context, CUdevice device) {
 }
 
 void get_current(CUcontext* context) {
-  *context = reinterpret_cast<CUcontext>(this_thread().current);
+  const ThreadState& thread = this_thread();
+  *context = thread.current != nullptr ? context_of(*thread.current, thread.is_green) : nullptr;
 }
 
 void set_current(CUcontext context) {
   this_thread().current = context != nullptr ? &gpu_of(context) : nullptr;
+  this_thread().is_green = context != nullptr && context == context_of(gpu_of(context), true);
 }
 
 void get_context_device(CUdevice* device) { *device = index_of(current_gpu()); }

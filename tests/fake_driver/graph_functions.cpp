@@ -53,6 +53,7 @@ void get_capture_info(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t
   require(dependencies == nullptr && count == nullptr, CUDA_ERROR_NOT_SUPPORTED);
   const auto queue = queue_of(stream);
   require(!is_barred_legacy(*queue), CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+  if (id != nullptr) check_no_race_with_capture(*queue);
   const Capture* capture = queue->capture.get();
   const bool active = capture != nullptr && !capture->ruined;
   *status = active ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_INVALIDATED;

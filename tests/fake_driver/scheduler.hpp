@@ -46,6 +46,7 @@ struct Queue : std::enable_shared_from_this<Queue> {
 
   Gpu& gpu;
   QueueKind kind;
+  bool is_green = this_thread().is_green;
   std::uint64_t id;
   std::deque<Operation> pending;
   std::uint64_t finished = 0;

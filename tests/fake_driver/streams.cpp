@@ -20,6 +20,7 @@ struct Tables {
   HandleTable<CUevent, Marker> events;
   std::vector<std::shared_ptr<Queue>> default_streams;
   std::array<Queue*, kDeviceCount> legacy{};
+  std::array<Queue*, kDeviceCount> green_null{};
 };
 
 Tables& tables() {
@@ -52,7 +53,12 @@ void destroy_stream(CUstream stream) {
 void get_stream_context(CUstream stream, CUcontext* context) {
   const auto queue = queue_of(stream);
   require(!queue->capture || !queue->capture->ruined, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
-  *context = reinterpret_cast<CUcontext>(&queue->gpu);
+  *context = context_of(queue->gpu, queue->is_green);
+}
+
+void get_green_context(CUstream stream, void** green) {
+  const auto queue = queue_of(stream);
+  *green = queue->is_green ? &queue->gpu.green : nullptr;
 }
 
 void get_stream_id(CUstream stream, unsigned long long* id) {  // NOLINT(google-runtime-int)
@@ -104,6 +110,7 @@ void record_event(CUevent event, CUstream stream) {
     refuse_misuse("the event and the stream are of different contexts", CUDA_ERROR_INVALID_HANDLE);
   }
   check_usable(*queue);
+  check_no_race_with_capture(*queue);
   if (queue->capture) {
     *marker = {marker->gpu, {}, queue->capture, queue->capture->progress[queue->id]};
   } else {
@@ -136,6 +143,7 @@ std::shared_ptr<Queue> queue_of(CUstream stream) {
   thread_local std::array<Queue*, kDeviceCount> per_thread{};
   if (stream == CU_STREAM_PER_THREAD) return default_queue(per_thread, QueueKind::blocking);
   if (stream == CU_STREAM_LEGACY || stream == nullptr) {
+    if (this_thread().is_green) return default_queue(tables().green_null, QueueKind::non_blocking);
     return default_queue(tables().legacy, QueueKind::legacy);
   }
   return tables().streams.at(stream);
@@ -146,18 +154,21 @@ std::size_t live_streams() { return tables().streams.size(); }
 std::size_t live_events() { return tables().events.size(); }
 
 Functions stream_functions() {
-  return {MEMLANE_OFFER(cuStreamCreate, 2000, create_stream),
-          MEMLANE_OFFER(cuStreamDestroy, 4000, destroy_stream),
-          MEMLANE_OFFER(cuStreamGetCtx, 9020, get_stream_context),
-          MEMLANE_OFFER(cuStreamGetId, 12000, get_stream_id),
-          MEMLANE_OFFER(cuStreamQuery, 2000, query_stream),
-          MEMLANE_OFFER(cuStreamSynchronize, 2000, synchronize_stream),
-          MEMLANE_OFFER(cuStreamWaitEvent, 3020, wait_for_event),
-          MEMLANE_OFFER(cuEventCreate, 2000, create_event),
-          MEMLANE_OFFER(cuEventDestroy, 4000, destroy_event),
-          MEMLANE_OFFER(cuEventRecord, 2000, record_event),
-          MEMLANE_OFFER(cuEventQuery, 2000, query_event),
-          MEMLANE_OFFER(cuEventSynchronize, 2000, synchronize_event)};
+  return {
+      MEMLANE_OFFER(cuStreamCreate, 2000, create_stream),
+      MEMLANE_OFFER(cuStreamDestroy, 4000, destroy_stream),
+      MEMLANE_OFFER(cuStreamGetCtx, 9020, get_stream_context),
+      // Toolkits before 12.4 lack the signature.
+      Entry<CUresult (*)(CUstream, void**), get_green_context>::offer("cuStreamGetGreenCtx", 12040),
+      MEMLANE_OFFER(cuStreamGetId, 12000, get_stream_id),
+      MEMLANE_OFFER(cuStreamQuery, 2000, query_stream),
+      MEMLANE_OFFER(cuStreamSynchronize, 2000, synchronize_stream),
+      MEMLANE_OFFER(cuStreamWaitEvent, 3020, wait_for_event),
+      MEMLANE_OFFER(cuEventCreate, 2000, create_event),
+      MEMLANE_OFFER(cuEventDestroy, 4000, destroy_event),
+      MEMLANE_OFFER(cuEventRecord, 2000, record_event),
+      MEMLANE_OFFER(cuEventQuery, 2000, query_event),
+      MEMLANE_OFFER(cuEventSynchronize, 2000, synchronize_event)};
 }
 
 }  // namespace memlane::testing::fake

@@ -7,8 +7,8 @@
 namespace memlane::testing {
 
 using detail::framework::BlockInfo;
-using detail::framework::GpuAllocator;
-using detail::framework::PoolId;
+using detail::framework::release_cached;
+using FrameworkAllocator = detail::framework::Allocator;
 using detail::framework::StreamRef;
 
 inline StreamRef lasting(const Stream& stream) {
@@ -21,9 +21,9 @@ inline bool overlap(const BlockInfo& left, const BlockInfo& right) {
   return left.address < right.address + right.size && right.address < left.address + left.size;
 }
 
-inline BlockInfo filled(GpuAllocator& allocator, const Stream& stream, std::uint8_t value,
+inline BlockInfo filled(FrameworkAllocator& allocator, const Stream& stream, std::uint8_t value,
                         std::size_t bytes) {
-  const BlockInfo block = allocator.allocate(bytes, lasting(stream));
+  const BlockInfo block = allocator.allocate(bytes, stream.native());
   queue_fill(stream, pointer_of(block), value, bytes);
   return block;
 }

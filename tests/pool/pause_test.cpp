@@ -8,7 +8,6 @@
 
 #include <memlane/memlane.hpp>
 
-#include "framework/fixture.hpp"
 #include "kit/graph.hpp"
 #include "kit/throws.hpp"
 #include "pool/residency.hpp"
@@ -147,7 +146,7 @@ TEST_P(Pausing, WaitsForACallThatHasPassedItsCheckAndLetsItResumeAnotherTag) {
     const auto address = reinterpret_cast<detail::Address>(buffer.data());
     EXPECT_TRUE(eventually([&] { return detail::is_paused({address, address + 1}); }));
     pool.resume("other");
-    EXPECT_TRUE(throws<std::logic_error>([&] { pool.resume("weights"); }, {"still pausing"}));
+    EXPECT_TRUE(throws<std::logic_error>([&] { pool.resume("weights"); }, {"still being paused"}));
     EXPECT_EQ(pool.stats().paused_bytes, 0U);
     queue_fill(buffer.stream(), buffer.data(), 3, buffer.size_bytes());
   }
@@ -297,27 +296,6 @@ TEST_P(PausingGraphs, ThatShareAnArenaGetAllTheirScratchBack) {
   EXPECT_TRUE(throws<std::invalid_argument>([&] { return pool.pause({"a"}); }));
 }
 
-TEST_P(PausingGraphs, APrivatePoolKeepsOtherTagsBytesAndHandsOutNoPausedOne) {
-  const Stream stream(device());
-  GpuAllocator allocator{Pool(device())};
-  const auto routed = [&](const char* tag, std::uint8_t value, std::size_t bytes) {
-    const Scope scope(tag);
-    allocator.begin_route({0, 1}, [](NativeStream /*stream*/) { return true; });
-    const BlockInfo block = filled(allocator, stream, value, bytes);
-    allocator.end_route({0, 1});
-    return block;
-  };
-  const BlockInfo own = routed("a", 1, kLargeBlock);
-  allocator.deallocate(pointer_of(routed("a", 2, kLargeBlock)));
-  const BlockInfo beside = routed("a", 3, kKiB);
-  const BlockInfo others = routed("b", 4, kKiB);
-  EXPECT_EQ(allocator.pool().pause({"a"}), 2 * kLargeBlock);
-  const BlockInfo later = routed("b", 5, kLargeBlock);
-  EXPECT_TRUE(holds(stream, others, 4) && holds(stream, later, 5));
-  allocator.pool().resume("a");
-  EXPECT_TRUE(holds(stream, own, 1) && holds(stream, beside, 3) && holds(stream, later, 5));
-}
-
 MEMLANE_TEST_ON(Pausing, every_backend());
 
 using PausingBeside = FakeDriverTest;
@@ -332,6 +310,49 @@ TEST_F(PausingBeside, APinIsRefusedWhicheverComesFirst) {
   EXPECT_TRUE(
       throws<std::logic_error>([&] { return ScopedPin(buffer.data(), kMiB, Device::cuda(0)); }));
   pool.resume();
+}
+
+TEST_F(PausingBeside, ThePinnedPoolsCallbackMayResumeAnotherTagToMakeRoom) {
+  const Device gpu = Device::cuda(0);
+  const Pool pool(gpu);
+  const Pool pinned = gpu.pool(MemoryKind::pinned);
+  const auto buffer_in = [&](const char* tag, std::uint8_t value) {
+    const Scope scope(tag);
+    DeviceMemory buffer(4 * kMiB, gpu, {.pool = pool});
+    buffer.fill(std::byte{value});
+    return buffer;
+  };
+  const DeviceMemory first = buffer_in("first", 1);
+  const DeviceMemory second = buffer_in("second", 2);
+  pinned.trim();
+  pool.pause({"first"});
+  pinned.set_limit(pinned.stats().reserved_bytes);
+  pinned.set_out_of_memory_callback([&](std::size_t /*bytes*/) {
+    EXPECT_TRUE(throws<std::logic_error>([&] { pool.resume("second"); }, {"being paused"}));
+    EXPECT_TRUE(throws<std::logic_error>([&] { return pool.pause(); }, {"another pause"}));
+    pool.resume("first");
+    return true;
+  });
+  EXPECT_EQ(pool.pause({"second"}), 4 * kMiB);
+  pinned.set_out_of_memory_callback(nullptr);
+  pinned.set_limit(std::nullopt);
+  pool.resume("second");
+  EXPECT_TRUE(holds(first.stream(), first.data(), 1, 4 * kMiB));
+  EXPECT_TRUE(holds(second.stream(), second.data(), 2, 4 * kMiB));
+}
+
+TEST_F(PausingBeside, PausedMemoryIsNoRoomToGrowInto) {
+  const Pool pool(Device::cuda(0));
+  const Stream stream(Device::cuda(0));
+  std::optional<Scope> scope(std::in_place, "weights");
+  static_cast<void>(pool.allocate(40 * kMiB, stream));
+  scope.reset();
+  pool.pause({.tag = "weights", .keep_contents = false});
+  std::array<void*, 8> blocks{};
+  for (void*& block : blocks) block = pool.allocate(4 * kMiB, stream);
+  for (std::size_t at = 0; at < blocks.size(); at += 2) pool.deallocate(blocks.at(at), stream);
+  static_cast<void>(pool.allocate(16 * kMiB, stream));
+  EXPECT_LE(pool.stats().reserved_bytes, 36 * kMiB);
 }
 
 // The callback may be in a pause, which waits for the copy.

@@ -36,7 +36,7 @@ TEST_P(Policy, AStreamReusesItsOwnMemoryAtOnceAndRecordsNoEvent) {
 }
 
 TEST_P(Policy, AStreamWaitsForAnotherRatherThanGrowPastTheSlack) {
-  const Pool pool(device());
+  const Pool pool(device(), {.stream_waits = true});
   const Stream first(device());
   const Stream second(device());
   pool.deallocate(pool.allocate(kMiB, second), second);

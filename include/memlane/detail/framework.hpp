@@ -1,5 +1,5 @@
-// The allocators behind the PyTorch plug-in, free of PyTorch's types. They are not public API: the
-// plug-in is compiled against the very headers that it ships with.
+// A pool on the terms of PyTorch's and CuPy's own allocators, free of their types. This is not
+// public API: the plug-ins are compiled against the very headers that they ship with.
 #pragma once
 
 #include <algorithm>
@@ -8,7 +8,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
-#include <utility>
+#include <set>
 #include <vector>
 
 #include <memlane/export.hpp>
@@ -16,9 +16,6 @@
 #include <memlane/stream.hpp>
 
 namespace memlane::detail::framework {
-
-/// Names a private pool. Both zero means none.
-using PoolId = std::pair<unsigned long long, unsigned long long>;  // NOLINT(google-runtime-int)
 
 /// Sizes are rounded up to this, and addresses are multiples of it.
 inline constexpr std::size_t kGrain = 512;
@@ -28,8 +25,15 @@ inline constexpr std::size_t kLargestSmall = std::size_t{1} << 20;
 struct StreamRef {
   int gpu = 0;
   NativeStream handle = nullptr;  ///< Null is the legacy default stream.
-  /// Whether it outlives the allocator. Any other may be gone by the time its blocks are freed.
+  /// Whether it outlives the allocator. Any other may be gone even while it is current.
   bool is_lasting = false;
+};
+
+struct AddressRange {
+  std::uintptr_t begin = 0;
+  std::uintptr_t end = 0;
+
+  bool operator==(const AddressRange&) const noexcept = default;
 };
 
 struct Gauge {
@@ -55,158 +59,146 @@ struct Usage {
   Gauge requested_bytes;
 };
 
+/// What is live now.
+struct Amount {
+  std::size_t blocks = 0;
+  std::size_t bytes = 0;
+  std::size_t requested_bytes = 0;
+};
+
+/// Paused blocks are not counted, since they hold no memory.
 struct Stats {
   Usage all;
   Usage small;
   Usage large;
-  Gauge reserved_bytes;  ///< Of the whole pool, whoever else uses it.
-  std::size_t retries = 0;
+  /// The framework's blocks, and all that it could use without growing: not what others have live.
+  Gauge reserved_bytes;
+  std::size_t small_reserved_bytes = 0;
+  std::size_t retries = 0;  ///< Anyone's requests that had to wait for memory.
   std::size_t failures = 0;
-  std::size_t device_waits = 0;
 };
 
 struct BlockInfo {
   std::uintptr_t address = 0;
   std::size_t size = 0;
-  std::size_t requested = 0;  ///< Zero for a range that is not live.
+  std::size_t requested = 0;
   NativeStream stream = nullptr;
-  PoolId pool;
-  bool is_shared = false;  ///< It lies in the shared pool, which has no segments.
+  bool is_ours = true;  ///< False for a block of another of the pool's users.
 };
 
-/// A private pool's run of addresses, or a run of neighbouring live blocks in the shared pool.
-struct SegmentInfo {
-  std::uintptr_t address = 0;
-  std::size_t size = 0;
-  NativeStream stream = nullptr;
-  PoolId pool;
-  bool is_small = false;
-  std::vector<BlockInfo> blocks = {};  ///< They tile it.
-  /// Counts a private pool's segments as they came, so ranks can agree on an order.
-  int number = 0;
-};
-
-struct BlockEvent {
-  bool is_allocation = false;
-  BlockInfo block;
-  std::size_t reserved = 0;  ///< By the shared pool, after an allocation.
-};
-
-struct SegmentEvent {
-  std::size_t position = 0;  ///< It comes before the block event with this index.
-  bool is_new = false;
-  SegmentInfo segment;
-};
-
-struct SegmentStory {
-  std::vector<SegmentEvent> events;
-  std::vector<SegmentInfo> segments;  ///< At the end. They add up to what is reserved.
-};
-
-/// Segments that account for the shared pool's blocks, through a history that ends with `live`.
-[[nodiscard]] MEMLANE_API SegmentStory tell_segments(const std::vector<BlockEvent>& events,
-                                                     const std::vector<BlockInfo>& live,
-                                                     std::size_t reserved);
-
-/// The user's own source of a private pool's memory. Both are called with no lock held.
-struct SegmentSource {
-  std::function<void*(std::size_t bytes)> allocate;  ///< Null when it has run out.
-  std::function<void(void* pointer)> deallocate;
-};
-
-/// Told, with no lock held, of a private pool's segment that has just come or is about to go.
-using SegmentObserver = std::function<void(const SegmentInfo& segment, bool is_new)>;
-
-/// One GPU's memory on PyTorch's terms: a block is freed on the stream that it was allocated on,
-/// and allocations can be routed to private pools, whose pages never move. It is thread-safe.
-class MEMLANE_API GpuAllocator {
+/// One framework's share of a pool. It is thread-safe, and keeps what programs count on:
+///
+/// - A freed block serves its own stream at once. It serves another, or is unmapped, only after a
+///   wait for the whole device, since any stream may have been using it.
+/// - A new block has no pending work but its own stream's.
+/// - It waits for the device only when memory has run out, or to give memory back.
+///
+/// Streams are known by their handles, as the frameworks know them.
+class MEMLANE_API Allocator {
  public:
-  explicit GpuAllocator(const Pool& pool);
-  ~GpuAllocator();
-
-  /// The process's allocator over that GPU's default pool.
-  [[nodiscard]] static GpuAllocator& of(int gpu);
-  /// Null if `of` has not been asked for it.
-  [[nodiscard]] static GpuAllocator* opened(int gpu) noexcept;
-  /// Calls `holds` on the process's allocators until it is true, and returns that one, or null.
-  template <typename Holds>
-  static GpuAllocator* find_owner(Holds holds) {
-    for (int gpu = 0, end = opened_bound(); gpu != end; ++gpu) {
-      GpuAllocator* each = opened(gpu);
-      if (each != nullptr && holds(*each)) return each;
-    }
-    return nullptr;
-  }
+  explicit Allocator(const Pool& pool);
+  ~Allocator();
 
   [[nodiscard]] const Pool& pool() const noexcept;
 
-  /// `bytes` is not zero. Throws `OutOfMemory`. What this has cached goes back before anyone's
-  /// request to the pool fails.
-  [[nodiscard]] BlockInfo allocate(std::size_t bytes, StreamRef stream);
-  /// Each of these three gives nothing for a pointer that is not the start of a live block. In a
-  /// forked child `deallocate` does nothing, and accepts any pointer. Streams other than the
-  /// block's own get it only after the work on `current`, the stream in use at the free.
-  std::optional<BlockInfo> deallocate(void* pointer,
-                                      std::optional<StreamRef> current = std::nullopt) noexcept;
+  /// `bytes` is not zero. Throws `OutOfMemory`.
+  [[nodiscard]] BlockInfo allocate(std::size_t bytes, NativeStream stream);
+  /// Each of these three gives nothing for a pointer that is not the start of one of its blocks.
+  /// `current` is the stream in use: a graph that is being captured there keeps the block. In a
+  /// forked child this does nothing, and accepts any pointer.
+  std::optional<BlockInfo> deallocate(void* pointer, StreamRef current = {}) noexcept;
   [[nodiscard]] std::optional<BlockInfo> find(const void* pointer) const;
   /// Holds back the block's reuse for all that `stream` has queued by the time of the free.
   bool record_stream(const void* pointer, StreamRef stream);
 
-  /// Returns idle memory to the device: that of one private pool that has no user left, or else of
-  /// all such and of the shared pool. It waits for the device, unless allocations are being routed.
-  void release_cached(PoolId only = {});
-  /// Limits the pool to a share of the GPU's memory, but never raises the limit that it came with.
+  /// For a wait for the whole device that the program is about to make by itself. Call the result,
+  /// if there is one, once that has succeeded: what was freed before now then serves any stream.
+  [[nodiscard]] std::function<void()> begin_wait();
+  /// Says that this thread is about to capture a graph on `stream`. While `graph` lives, what the
+  /// stream frees is taken from it only by `release_cached`, or when memory runs out.
+  void hold_for_graph(NativeStream stream, const std::shared_ptr<const void>& graph);
+
+  /// Limits the pool to a share of the device, but never raises the limit that it came with.
   void set_fraction(double fraction);
   [[nodiscard]] double fraction() const;
-  /// Off, each new block is a driver allocation of its own.
-  void set_caching(bool is_on);
 
-  /// Adds a user to a private pool, which is made if it is new. Its segments are never joined, so
-  /// that each can be registered with a network card.
-  void retain_pool(PoolId id, SegmentSource source = {});
-  void release_pool(PoolId id);
-  [[nodiscard]] int pool_users(PoolId id) const;
-  /// Whether its free memory may serve any request that would otherwise fail.
-  void set_lends(PoolId id, bool lends);
-  /// Gives each later block a segment of its own.
-  void set_unsplit(PoolId id);
-  /// Adds a user too, and sends the pool the requests that `filter` accepts. The latest route is
-  /// asked first, under the allocator's lock.
-  void begin_route(PoolId id, std::function<bool(NativeStream)> filter);
-  void end_route(PoolId id);
+  // For the memory that the framework gets by itself, as for its graphs.
 
-  [[nodiscard]] std::vector<BlockInfo> live_blocks(PoolId id) const;
-  /// Makes exactly `blocks`, from an earlier `live_blocks`, live. Returns those that were before.
-  std::vector<BlockInfo> restore(PoolId id, const std::vector<BlockInfo>& blocks);
+  /// Counts a segment towards the pool's limit and statistics, and no longer.
+  void add_segment(AddressRange segment);
+  void remove_segment(AddressRange segment);
+  /// Says what is live in those segments and in `PausableSegments`.
+  void set_outside(Amount small, Amount large);
+  /// What the pool's limit leaves for more segments; none if it has no limit.
+  [[nodiscard]] std::optional<std::size_t> room() const;
+  /// Frees memory step by step until `attempt` is true. False if it never is.
+  bool reclaim(std::size_t bytes, const std::function<bool()>& attempt);
+  /// `release` gives back the segments that are free, before anyone's request to the pool fails.
+  void on_shortage(std::function<void()> release);
+  /// `hook` adds the addresses that no pause may take, or throws if there must be no pause now.
+  void on_pause(std::function<void(std::set<std::uintptr_t>& kept)> hook);
 
   [[nodiscard]] Stats stats() const;
+  void note_failure() noexcept;
   void reset_peaks();
   void reset_totals();
-  /// Lowest address first.
-  [[nodiscard]] std::vector<SegmentInfo> segments() const;
-  void set_observer(SegmentObserver observer);
+  /// Both give the lowest address first: the pool's memory, and all its live blocks.
+  [[nodiscard]] std::vector<AddressRange> mapped() const;
+  [[nodiscard]] std::vector<BlockInfo> blocks() const;
+  /// Changes whenever `mapped` does.
+  [[nodiscard]] std::uint64_t layout_version() const noexcept;
 
  private:
+  friend class PausableSegments;
   struct MEMLANE_HIDDEN State;
-
-  /// One more than the highest GPU that was opened.
-  [[nodiscard]] static int opened_bound() noexcept;
-
   std::unique_ptr<State> state_;
 };
 
-/// A framework's own allocator never makes one stream wait for another, and programs count on that
-/// for overlap and to avoid deadlock. This switches `stream_waits` off, unless the user has set it.
-MEMLANE_API void avoid_stream_waits(const Pool& pool);
+/// Segments in pages that never move, for a framework to carve up, which a pause takes with the
+/// scope that they were used in. It is thread-safe.
+class MEMLANE_API PausableSegments {
+ public:
+  explicit PausableSegments(Allocator& allocator) noexcept : allocator_(allocator) {}
 
-/// A block at a multiple of `kGrain`. It takes `bytes` rounded up to that, unless a guard should
-/// see the true end. Throws `OutOfMemory`.
-[[nodiscard]] MEMLANE_API void* allocate_on_grain(const Pool& pool, std::size_t bytes,
-                                                  const Stream& stream);
+  /// Whether this thread has a scope and the pool has pages, so that a pause may come.
+  [[nodiscard]] bool are_wanted() const noexcept;
+
+  /// Null if there is no room as things stand. It calls nothing of the program's.
+  [[nodiscard]] void* allocate(std::size_t bytes);
+  /// As `cudaFree`. False if it is not one of these.
+  bool deallocate(void* segment);
+  /// Notes that a block is handed out, to this thread's scope: from then on its segment is paused
+  /// only with a scope that holds all its users. False, with nothing noted, if it is paused now.
+  [[nodiscard]] bool admit(const void* block);
+  [[nodiscard]] std::optional<AddressRange> find(const void* inside) const;
+  /// Lowest address first.
+  [[nodiscard]] std::vector<AddressRange> all() const;
+  [[nodiscard]] static bool is_paused(AddressRange range) noexcept;
+
+ private:
+  Allocator& allocator_;
+};
+
+/// Returns idle memory to the device. It waits for the device only if that frees some.
+MEMLANE_API void release_cached(const Pool& pool);
+
+/// For a framework that does not say which streams use a block, and asks for blocks with no stream:
+/// frees one for use after the next wait for the whole device. The second call is such a wait.
+MEMLANE_API void deallocate_after_device(const Pool& pool, void* pointer);
+MEMLANE_API void wait_for_device(const Pool& pool);
+
+/// False under a green context, or any other that has a null stream of its own.
+[[nodiscard]] MEMLANE_API bool is_primary_current(const Device& gpu);
 
 /// Makes the pinned memory that pools get from now on usable in forked children, such as a data
 /// loader's workers, as a framework's own is.
 MEMLANE_API void share_pinned_with_children() noexcept;
+
+/// A block with no pending work, aligned for direct I/O: to a page, or if it is smaller than one,
+/// to a sector.
+[[nodiscard]] MEMLANE_API void* allocate_pinned(const Pool& pool, std::size_t bytes);
+/// Frees it at once, but for the work that `Pool::record_use` was told of.
+MEMLANE_API void deallocate_pinned(const Pool& pool, void* pointer);
 
 /// Pinned memory on PyTorch's terms: a freed block is ready at once, unless a stream was noted on
 /// it. Making one calls `share_pinned_with_children`. It is thread-safe.

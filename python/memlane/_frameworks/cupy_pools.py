@@ -7,7 +7,7 @@ import cupy
 from cupy.cuda import runtime
 
 from memlane._core import MemoryKind
-from memlane._frameworks.gpus import open_gpu
+from memlane._frameworks.gpus import LEGACY_IPC_CURE, open_gpu, pool_of
 from memlane._plugins import CupyAllocator, CupyCurrent, CupyDevice
 
 _CUDA_ERROR_MEMORY_ALLOCATION = 2
@@ -29,17 +29,10 @@ def _owns_handle(stream: Any) -> bool:
     return type(foreign) is getattr(sys.modules.get("torch.cuda"), "Stream", None)
 
 
-def _synchronize() -> bool:
-    if cupy.cuda.get_current_stream().is_capturing():
-        return False
-    runtime.deviceSynchronize()
-    return True
-
-
 def _open_device(index: int) -> CupyDevice:
     """`index` is the current device."""
     if index not in _devices:
-        device = CupyDevice(open_gpu(index), index, _current, _owns_handle, _synchronize)
+        device = CupyDevice(pool_of(index), index, _current, _owns_handle)
         device.limit = _own_pool.get_limit()  # From CUPY_GPU_MEMORY_LIMIT, or set earlier.
         _own_pool.free_all_blocks()
         _devices.setdefault(index, device)
@@ -76,8 +69,7 @@ class MemoryPool(cupy.cuda.MemoryPool):  # type: ignore[misc]
         return _current_device().used_bytes + int(_own_pool.used_bytes())
 
     def free_bytes(self) -> int:
-        stats = open_gpu(runtime.getDevice()).pool().stats()
-        return max(stats.reserved_bytes - stats.live_bytes, 0) + int(_own_pool.free_bytes())
+        return _current_device().free_bytes + int(_own_pool.free_bytes())
 
     def total_bytes(self) -> int:
         return self.used_bytes() + self.free_bytes()
@@ -117,6 +109,17 @@ class PinnedMemoryPool(cupy.cuda.PinnedMemoryPool):  # type: ignore[misc]
                 device.release(MemoryKind.pinned)
 
 
+_export_handle = runtime.ipcGetMemHandle
+
+
+def _export_handle_or_explain(pointer: int) -> Any:
+    try:
+        return _export_handle(pointer)
+    except runtime.CUDARuntimeError as error:
+        error.args = (f"{error}: {LEGACY_IPC_CURE}",)
+        raise
+
+
 _pool = MemoryPool()
 _pinned_pool = PinnedMemoryPool()
 
@@ -124,6 +127,7 @@ _pinned_pool = PinnedMemoryPool()
 def install() -> None:
     cupy.cuda.set_allocator(_pool.malloc)
     cupy.cuda.set_pinned_memory_allocator(_pinned_pool.malloc)
+    runtime.ipcGetMemHandle = _export_handle_or_explain
     cupy._default_memory_pool = _pool
     cupy._default_pinned_memory_pool = _pinned_pool
 

@@ -1,8 +1,11 @@
 """The GPUs on which a plug-in has used memlane."""
 
-from memlane._core import Device
+from memlane._core import Device, Pool, _are_all_gpus_peers
+
+LEGACY_IPC_CURE = "memlane's pages move, so sharing one by CUDA IPC needs MEMLANE_MOVE_PAGES=0"
 
 _opened: dict[int, Device] = {}
+_pools: dict[int, Pool] = {}
 
 
 def open_gpu(index: int) -> Device:
@@ -13,6 +16,16 @@ def open_gpu(index: int) -> Device:
             gpu.enable_peer_access(other)
             other.enable_peer_access(gpu)
     return _opened[index]
+
+
+def pool_of(index: int) -> Pool:
+    """These frameworks copy between GPUs with plain calls, which fail on pages without peer access."""
+    if index not in _pools:
+        gpu = open_gpu(index)
+        _pools.setdefault(
+            index, gpu.pool() if _are_all_gpus_peers() else Pool(gpu, move_pages=False)
+        )
+    return _pools[index]
 
 
 def is_open(index: int) -> bool:

@@ -8,7 +8,8 @@ import weakref
 from typing import Any
 
 from memlane._core import OutOfMemory, Pool
-from memlane._frameworks.gpus import is_open, open_gpu, rounded
+from memlane._frameworks.gpus import LEGACY_IPC_CURE, is_open, pool_of, rounded
+from memlane._plugins import deallocate_after_device, release_cached, wait_for_device
 
 # By name, since Numba's own annotations leave out most of what is used here.
 driver: Any = importlib.import_module("numba.cuda.cudadrv.driver")
@@ -22,15 +23,16 @@ _reset_in_driver = driver.Device.reset
 class MemoryManager(driver.GetIpcHandleMixin, driver.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
     """Numba does not say which streams use an array.
 
-    So a block is handed out with no pending work, and is freed as Numba frees its own: in
-    batches, after waiting for the whole device.
+    So a block is handed out with no pending work, and once freed serves again only after a wait
+    for the whole device. That comes when Numba would free a batch, or when memory runs out.
     """
 
     interface_version = 1
+    _has_freed = False  # Since the last such wait.
 
     @functools.cached_property
     def _pool(self) -> Pool:
-        return open_gpu(int(self.context.device.id)).pool()
+        return pool_of(int(self.context.device.id))
 
     def initialize(self) -> None:
         if self.deallocations.memory_capacity:
@@ -42,7 +44,7 @@ class MemoryManager(driver.GetIpcHandleMixin, driver.HostOnlyCUDAMemoryManager):
 
     def memalloc(self, size: int) -> Any:
         address = self._allocate(rounded(size))
-        finalizer = functools.partial(self._put_off_free, address, size, os.getpid())
+        finalizer = functools.partial(self._free, address, size, os.getpid())
         pointer = driver.binding.CUdeviceptr(address)
         memory = driver.AutoFreePointer(
             weakref.proxy(self.context), pointer, size, finalizer=finalizer
@@ -62,15 +64,12 @@ class MemoryManager(driver.GetIpcHandleMixin, driver.HostOnlyCUDAMemoryManager):
         try:
             return super().get_ipc_handle(memory)
         except driver.CudaAPIError as error:
-            reason = "memlane's pages move, so sharing one by CUDA IPC needs MEMLANE_MOVE_PAGES=0"
-            raise driver.CudaAPIError(error.code, f"{error.msg}: {reason}") from None
+            raise driver.CudaAPIError(error.code, f"{error.msg}: {LEGACY_IPC_CURE}") from None
 
     def reset(self) -> None:
         super().reset()
         if self.context is not None and is_open(int(self.context.device.id)):
-            self._pool.trim()  # This records the events that the second pass finds complete.
-            self._synchronize()
-            self._pool.trim()
+            release_cached(self._pool)
 
     def _allocate(self, size: int) -> int:
         try:
@@ -84,22 +83,17 @@ class MemoryManager(driver.GetIpcHandleMixin, driver.HostOnlyCUDAMemoryManager):
             code = driver.binding.CUresult.CUDA_ERROR_OUT_OF_MEMORY
             raise driver.CudaAPIError(code, f"CUDA_ERROR_OUT_OF_MEMORY: {error}") from None
 
-    def _put_off_free(self, address: int, size: int, process: int) -> None:
+    def _free(self, address: int, size: int, process: int) -> None:
         if os.getpid() == process:  # A forked child cannot use the GPU.
             self.allocations.pop(address, None)
-            self.deallocations.add_item(self._free, address, size)
+            deallocate_after_device(self._pool, address)
+            self._has_freed = True
+            self.deallocations.add_item(self._end_batch, address, size)
 
-    def _free(self, address: int) -> None:
-        self._synchronize()
-        self._pool.deallocate(address)
-
-    def _synchronize(self) -> None:
-        # The collector may run on a thread with another context, or with none.
-        driver.driver.cuCtxPushCurrent(self.context.handle)
-        try:
-            driver.driver.cuCtxSynchronize()
-        finally:
-            driver.driver.cuCtxPopCurrent()
+    def _end_batch(self, _address: int) -> None:
+        if self._has_freed:
+            self._has_freed = False
+            wait_for_device(self._pool)
 
 
 def _reset_device(device: Any) -> None:

@@ -7,7 +7,7 @@ import warnings
 
 import torch
 
-from memlane.torch import _build
+from memlane.torch import _build, _waits
 from memlane.torch._build import build
 from memlane.torch._compiler import BuildError, require_supported_torch
 
@@ -70,13 +70,6 @@ def _forbids_caching() -> str | None:
     return next((name for name in _NO_CACHING if os.environ.get(name) == "1"), None)
 
 
-def _warn_of_late_variable() -> None:
-    """PyTorch reads it only at its first allocation, by when memlane is installed for good."""
-    if variable := _forbids_caching():
-        message = f"{variable} has no effect: set it before memlane is installed"
-        warnings.warn(message, RuntimeWarning, stacklevel=1)
-
-
 def _find_obstacle() -> str | None:
     """One that shows without compiling."""
     if variable := _forbids_caching():
@@ -115,10 +108,10 @@ def _replace_allocator(parts: dict[str, bool]) -> str | None:
     # Only the allocator can refuse, and it does so before it changes anything.
     for part in ("allocator", *(name for name, is_wanted in parts.items() if is_wanted)):
         _install_part(extension, part)
+    _waits.observe(extension._name)
     if moves_pages:
         # NCCL would register captured buffers, and its ranks can disagree on one that spans pages.
         os.environ.setdefault("NCCL_GRAPH_REGISTER", "0")
-    torch.cuda._lazy_call(_warn_of_late_variable)
     _installed_parts.update(parts)
     return None
 

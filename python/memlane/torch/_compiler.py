@@ -13,6 +13,14 @@ from memlane._paths import get_include, get_library_dir
 
 SOURCE_FOLDER = Path(__file__).parent / "extension"
 _OLDEST_TORCH = (2, 11)
+_TORCH_LIBRARIES = ("c10", "c10_cuda", "torch_cpu", "torch_cuda")
+_CUDA_HEADERS = (
+    "cuda_runtime_api.h",
+    "crt/host_config.h",
+    "cublas_v2.h",
+    "cusparse.h",
+    "cusolverDn.h",
+)
 
 
 class BuildError(RuntimeError):
@@ -58,13 +66,13 @@ def _cuda_include_folders() -> list[Path]:
     roots = [
         folder / name
         for folder in _package_folders("nvidia")
-        for name in (f"cu{major}", "cuda_runtime", "cuda_nvcc")
+        for name in (f"cu{major}", "cuda_runtime", "cuda_nvcc", "cublas", "cusparse", "cusolver")
     ]
     roots += [folder / "backends/nvidia" for folder in _package_folders("triton")]
     roots += [Path(os.environ[name]) for name in ("CUDA_HOME", "CUDA_PATH") if os.environ.get(name)]
     roots.append(Path("/usr/local/cuda"))
     found = []
-    for header in ("cuda_runtime_api.h", "crt/host_config.h"):
+    for header in _CUDA_HEADERS:
         holders = [root / "include" for root in roots if (root / "include" / header).is_file()]
         if not holders:
             raise BuildError(
@@ -97,7 +105,7 @@ def recipe() -> Recipe:
     return Recipe(
         compile_flags=(
             "-std=c++20",
-            "-O1",
+            "-O2",
             "-fPIC",
             f"-I{get_include()}",
             *(f"-isystem{folder}" for folder in includes),
@@ -106,7 +114,7 @@ def recipe() -> Recipe:
         link_flags=(
             "-shared",
             str(memlane_library()),
-            *(str(root / "lib" / f"lib{name}.so") for name in ("c10", "c10_cuda", "torch_cpu")),
+            *(str(root / "lib" / f"lib{name}.so") for name in _TORCH_LIBRARIES),
             *_loaded_cuda_runtime(),
         ),
     )

@@ -156,6 +156,8 @@ class CpuBackend final : public Backend {
     queue.wait_until(queue.position());
   }
 
+  void drain() override { finish_cpu_streams(); }
+
   void enqueue(NativeStream stream, std::function<void()> work) override {
     Streams::queue_of(stream).push(std::move(work));
   }

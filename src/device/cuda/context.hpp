@@ -121,6 +121,12 @@ class StreamScope {
   CurrentScope current_;
 };
 
+[[nodiscard]] inline CaptureStatus to_capture_status(CUstreamCaptureStatus status) noexcept {
+  if (status == CU_STREAM_CAPTURE_STATUS_NONE) return CaptureStatus::none;
+  return status == CU_STREAM_CAPTURE_STATUS_ACTIVE ? CaptureStatus::active
+                                                   : CaptureStatus::invalidated;
+}
+
 /// Whether an error means that the driver has shut down or the context was destroyed.
 [[nodiscard]] inline bool means_gone(int result) noexcept {
   return result == CUDA_ERROR_DEINITIALIZED || result == CUDA_ERROR_CONTEXT_IS_DESTROYED;

@@ -5,6 +5,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "device/at_scope_end.hpp"
 #include "device/cpu/cpu_backend.hpp"
 #include "device/cpu/host_memory.hpp"
 #include "device/cpu/memory_files.hpp"
@@ -108,6 +109,7 @@ NativeStream CudaBackend::create_stream() {
   const CallScope scope(context_);
   CUstream stream = nullptr;
   context_.check(driver_.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "cuStreamCreate");
+  capture_watch_.note_new(stream);
   return stream;
 }
 
@@ -119,15 +121,34 @@ bool CudaBackend::is_default(NativeStream stream) const noexcept {
   return stream == CU_STREAM_LEGACY;
 }
 
+bool CudaBackend::is_on_this_gpu(CUcontext context) const {
+  const CurrentScope current(context_, context);
+  CUdevice device = 0;
+  context_.check(driver_.cuCtxGetDevice(&device), "cuCtxGetDevice");
+  return device == context_.device();
+}
+
+bool CudaBackend::owns_null_stream() const {
+  CUcontext current = nullptr;
+  context_.check(driver_.cuCtxGetCurrent(&current), "cuCtxGetCurrent");
+  return current == nullptr || current == context_.handle() || !is_on_this_gpu(current);
+}
+
 void CudaBackend::check_stream(NativeStream stream) const {
   if (is_default_handle(stream)) return;
   CUcontext owner = nullptr;
   if (!is_cpu_stream(stream)) {
     context_.check(driver_.cuStreamGetCtx(stream, &owner), "cuStreamGetCtx");
   }
-  if (owner != context_.handle()) {
+  if (owner == context_.handle()) return;
+  // A green context is a part of the primary one: they share their events and kernels.
+  void* green = nullptr;
+  if (owner != nullptr && driver_.cuStreamGetGreenCtx != nullptr && is_on_this_gpu(owner)) {
+    context_.check(driver_.cuStreamGetGreenCtx(stream, &green), "cuStreamGetGreenCtx");
+  }
+  if (green == nullptr) {
     throw std::invalid_argument("stream " + describe_pointer(stream) + " is not a stream of " +
-                                name() + "'s primary context");
+                                name() + "'s primary context, or of a green one in it");
   }
 }
 
@@ -156,6 +177,30 @@ void CudaBackend::synchronize_device() {
   context_.check(driver_.cuCtxSynchronize(), "cuCtxSynchronize");
 }
 
+void CudaBackend::drain() {
+  // Freeing a plain allocation waits for every stream, and unlike `cuCtxSynchronize` it ruins no
+  // capture. The frameworks' own allocators rest on the same wait.
+  const CallScope scope(context_);
+  CUdeviceptr on_device = 0;
+  void* on_host = nullptr;
+  if (driver_.cuMemAlloc(&on_device, 1) == CUDA_SUCCESS) {
+    context_.check(driver_.cuMemFree(on_device), "cuMemFree");
+  } else if (driver_.cuMemHostAlloc(&on_host, 1, 0) == CUDA_SUCCESS) {
+    context_.check(driver_.cuMemFreeHost(on_host), "cuMemFreeHost");
+  } else {
+    synchronize_device();
+  }
+}
+
+void CudaBackend::follow_null_stream(NativeStream stream) {
+  const RelaxedScope relaxed(context_);
+  CUevent event = nullptr;
+  context_.check(driver_.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "cuEventCreate");
+  const AtScopeEnd destroy([&] { driver_.cuEventDestroy(event); });
+  context_.check(driver_.cuEventRecord(event, CU_STREAM_LEGACY), "cuEventRecord");
+  context_.check(driver_.cuStreamWaitEvent(stream, event, 0), "cuStreamWaitEvent");
+}
+
 void CudaBackend::enqueue(NativeStream stream, std::function<void()> work) {
   const StreamScope scope(context_, stream);
   host_calls_.enqueue(context_, stream, std::move(work));
@@ -177,9 +222,7 @@ CaptureStatus CudaBackend::capture_status(NativeStream stream) const {
   const CurrentScope current(context_, stream);
   CUstreamCaptureStatus status{};
   context_.check(driver_.cuStreamIsCapturing(stream, &status), "cuStreamIsCapturing");
-  if (status == CU_STREAM_CAPTURE_STATUS_NONE) return CaptureStatus::none;
-  return status == CU_STREAM_CAPTURE_STATUS_ACTIVE ? CaptureStatus::active
-                                                   : CaptureStatus::invalidated;
+  return to_capture_status(status);
 }
 
 bool CudaBackend::known_not_capturing(NativeStream stream) const noexcept {
@@ -195,7 +238,6 @@ std::uint64_t CudaBackend::capture_id(NativeStream stream) const {
 
 void CudaBackend::retain_in_graph(NativeStream stream, std::shared_ptr<const void> token) {
   using Token = std::shared_ptr<const void>;
-  CUgraph graph = capture_info(context_, stream).graph;
   const CallScope scope(context_);
   auto held = std::make_unique<Token>(std::move(token));
   CUuserObject object = nullptr;
@@ -204,10 +246,10 @@ void CudaBackend::retain_in_graph(NativeStream stream, std::shared_ptr<const voi
       driver_.cuUserObjectCreate(&object, held.get(), drop, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC),
       "cuUserObjectCreate");
   static_cast<void>(held.release());
-  const CUresult result =
-      driver_.cuGraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
-  if (result != CUDA_SUCCESS) driver_.cuUserObjectRelease(object, 1);
-  context_.check(result, "cuGraphRetainUserObject");
+  const AtScopeEnd release([&] { driver_.cuUserObjectRelease(object, 1); });
+  // Nothing comes between these two calls, as the graph lives only while the capture does.
+  CUgraph graph = capture_info(context_, stream).graph;
+  context_.check(driver_.cuGraphRetainUserObject(graph, object, 1, 0), "cuGraphRetainUserObject");
 }
 
 void CudaBackend::copy(Location to, Location from, std::size_t bytes, NativeStream stream) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "device/cuda/cached_answer.hpp"
+#include "device/cuda/capture_watch.hpp"
 #include "device/cuda/context.hpp"
 #include "device/cuda/cuda_kernels.hpp"
 #include "device/cuda/gpu_exchange.hpp"
@@ -24,10 +25,12 @@ class CudaBackend final : public Gpu {
   NativeStream create_stream() override;
   void destroy_stream(NativeStream stream) noexcept override;
   [[nodiscard]] bool is_default(NativeStream stream) const noexcept override;
+  [[nodiscard]] bool owns_null_stream() const override;
   void check_stream(NativeStream stream) const override;
   [[nodiscard]] std::uint64_t stream_id(NativeStream stream) const override;
   [[nodiscard]] bool known_idle(NativeStream stream) const override;
   void synchronize(NativeStream stream) override;
+  void drain() override;
   void enqueue(NativeStream stream, std::function<void()> work) override;
 
   std::shared_ptr<NativeEvent> create_event() override;
@@ -35,6 +38,13 @@ class CudaBackend final : public Gpu {
 
   [[nodiscard]] CaptureStatus capture_status(NativeStream stream) const override;
   [[nodiscard]] bool known_not_capturing(NativeStream stream) const noexcept override;
+  void note_user(NativeStream stream, bool is_capturing) noexcept override {
+    capture_watch_.note_user(stream, is_capturing);
+  }
+  [[nodiscard]] std::optional<CaptureStatus> approach(NativeStream stream,
+                                                      Joining joining) override {
+    return capture_watch_.approach(stream, joining);
+  }
   [[nodiscard]] std::uint64_t capture_id(NativeStream stream) const override;
   void retain_in_graph(NativeStream stream, std::shared_ptr<const void> token) override;
 
@@ -44,6 +54,7 @@ class CudaBackend final : public Gpu {
 
   [[nodiscard]] bool is_in_use() const noexcept override { return context_.is_open(); }
   void synchronize_device() override;
+  void follow_null_stream(NativeStream stream) override;
   bool open_pages_to(int peer) override { return device_memory_.open_to(peer); }
   [[nodiscard]] PageExchange& page_exchange() noexcept override { return exchange_; }
 
@@ -55,6 +66,8 @@ class CudaBackend final : public Gpu {
   void unpin(const void* pointer) noexcept override;
 
  private:
+  [[nodiscard]] bool is_on_this_gpu(CUcontext context) const;
+
   const Driver& driver_;
   Context context_;
   GpuMemory device_memory_{context_, MemoryKind::device};
@@ -62,6 +75,7 @@ class CudaBackend final : public Gpu {
   GpuMemory staging_memory_{context_, MemoryKind::pinned, true};
   GpuMemory managed_memory_{context_, MemoryKind::managed};
   GpuExchange exchange_{context_, device_memory_};
+  CaptureWatch capture_watch_{context_};
   HostCalls host_calls_;
   CudaKernels kernels_{context_};
   CachedAnswer reaches_pageable_memory_;

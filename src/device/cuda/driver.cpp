@@ -7,6 +7,8 @@
 namespace memlane::detail::cuda {
 namespace {
 
+constexpr int kFirstWithGreenContexts = 12040;
+
 std::atomic<Resolver> substitute{nullptr};
 
 LoadedDriver unavailable(std::string obstacle) {
@@ -52,6 +54,7 @@ LoadedDriver start_driver(Resolver resolver) {
     return unavailable(std::string("the NVIDIA driver lacks ") + missing +
                        "; memlane needs a driver for CUDA 12.0 or later");
   }
+  fill(table.cuStreamGetGreenCtx, "cuStreamGetGreenCtx", kFirstWithGreenContexts);
   CUresult result = table.cuInit(0);
   if (result == CUDA_SUCCESS) result = table.cuDeviceGetCount(&driver.device_count);
   if (result != CUDA_SUCCESS) {

@@ -75,6 +75,8 @@ struct Driver {
 #define MEMLANE_DECLARE(name, version) PFN_##name##_v##version name = nullptr;
   MEMLANE_DRIVER_FUNCTIONS(MEMLANE_DECLARE)
 #undef MEMLANE_DECLARE
+  /// Null before CUDA 12.4, which has no green contexts.
+  CUresult (*cuStreamGetGreenCtx)(CUstream stream, void** green) = nullptr;
 };
 
 /// `cuGetProcAddress`, through which the table is filled.

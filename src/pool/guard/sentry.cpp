@@ -129,10 +129,10 @@ bool Sentry::record_use(Address address, Backend& backend, const Stream& stream)
   return entry != live_at_.end();
 }
 
-bool Sentry::with_block(Address address, const std::function<void(Origin&)>& visit) {
+bool Sentry::with_block(Address address, const std::function<void(Origin&, std::size_t)>& visit) {
   const std::lock_guard guard(lock_);
   const auto entry = live_at_.find(address);
-  if (entry != live_at_.end()) visit(entry->second->origin);
+  if (entry != live_at_.end()) visit(entry->second->origin, entry->second->block.bytes);
   return entry != live_at_.end();
 }
 

@@ -52,7 +52,7 @@ class Sentry final : private ForkParticipant {
   bool release(Address address, const Stream& stream) noexcept;
   bool record_use(Address address, Backend& backend, const Stream& stream);
   /// Calls `visit` under the lock.
-  bool with_block(Address address, const std::function<void(Origin&)>& visit);
+  bool with_block(Address address, const std::function<void(Origin&, std::size_t bytes)>& visit);
   void for_each_block(const BlockVisitor& visit);
   [[nodiscard]] Totals totals();
 

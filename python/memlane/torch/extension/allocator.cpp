@@ -2,6 +2,7 @@
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAFunctions.h>
 #include <c10/cuda/CUDAGuard.h>
+#include <c10/util/ScopeExit.h>
 
 #include <algorithm>
 #include <atomic>
@@ -11,6 +12,7 @@
 #include <vector>
 
 #include "blocks.hpp"
+#include "statistics.hpp"
 
 namespace memlane::torch_plugin {
 namespace {
@@ -18,59 +20,65 @@ namespace {
 using c10::DeviceIndex;
 using c10::MempoolId_t;
 
-struct Checkpoint final : caching::AllocatorState {
-  MempoolId_t pool;
-  std::vector<BlockInfo> blocks;
-};
-
 c10::DataPtr owning(void* pointer, DeviceIndex gpu) {
   return {pointer, pointer, &Blocks::deallocate, c10::Device(c10::kCUDA, gpu)};
 }
 
-c10::CachingAllocator::StatArray by_size(const framework::Stats& stats,
-                                         framework::Gauge framework::Usage::*gauge) {
-  return {to_stat(stats.all.*gauge), to_stat(stats.small.*gauge), to_stat(stats.large.*gauge)};
-}
-
+/// `native_` is PyTorch's own allocator. It keeps the private pools, and all that is asked for
+/// while caching is off.
 class Allocator final : public caching::CUDAAllocator {
  public:
-  explicit Allocator(CUDAAllocator& replaced) : replaced_(replaced) {}
+  explicit Allocator(CUDAAllocator& replaced)
+      : native_(replaced), blocks_(Blocks::install(replaced)) {}
 
   std::string name() override { return "memlane"; }
   void init(int device_count) override {
-    replaced_.init(device_count);  // It opens the tensors that processes without memlane send.
-    device_count_.store(device_count);
+    native_.init(device_count);
+    if (device_count_.exchange(device_count) != 0) return;
+    if (c10::utils::check_env("PYTORCH_NO_CUDA_MEMORY_CACHING") == true) is_caching_ = false;
+    native_deleter_ = native_.raw_deleter();
+    native_.attachAllocatorTraceTracker([](const caching::TraceEntry& event) {
+      if (Gpu* gpu = Gpu::opened(event.device_)) gpu->pools.note(event);
+    });
   }
-  bool initialized() override { return device_count_.load() != 0; }
+  bool initialized() override { return device_count_.load(std::memory_order_relaxed) != 0; }
 
   // Blocks.
 
   c10::DataPtr allocate(std::size_t bytes) override {
+    if (!isEnabled()) return native_.allocate(bytes);
     const c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream();
-    return owning(allocate_on(bytes, stream_ref(stream)), stream.device_index());
+    return owning(allocate_on(bytes, stream.device_index(), stream), stream.device_index());
   }
   void* raw_alloc(std::size_t bytes) override {
-    return allocate_on(bytes, stream_ref(c10::cuda::getCurrentCUDAStream()));
+    return raw_alloc_with_stream(bytes, c10::cuda::getCurrentCUDAStream());
   }
   void* raw_alloc_with_stream(std::size_t bytes, cudaStream_t stream) override {
-    const framework::StreamRef current = stream_ref(c10::cuda::getCurrentCUDAStream());
-    return allocate_on(bytes,
-                       {current.gpu, stream, current.handle == stream && current.is_lasting});
+    if (!isEnabled()) return native_.raw_alloc_with_stream(bytes, stream);
+    return allocate_on(bytes, c10::cuda::getCurrentCUDAStream().device_index(), stream);
   }
   void raw_delete(void* pointer) override { Blocks::deallocate(pointer); }
-  [[nodiscard]] c10::DeleterFnPtr raw_deleter() const override { return &Blocks::deallocate; }
+  [[nodiscard]] c10::DeleterFnPtr raw_deleter() const override {
+    return isEnabled() ? &Blocks::deallocate : native_.raw_deleter();
+  }
 
   using CUDAAllocator::recordStream;
   void recordStream(const c10::DataPtr& data, c10::cuda::CUDAStream stream) override {
     if (data.get() == nullptr || data.get_deleter() != &Blocks::deallocate) return;
-    GpuAllocator::find_owner(
-        [&](GpuAllocator& each) { return each.record_stream(data.get(), stream_ref(stream)); });
+    const auto is_in_pool = [&](Gpu& gpu) {
+      return gpu.allocator.record_stream(data.get(), stream_ref(stream));
+    };
+    if (Gpu::find(is_in_pool) != nullptr) return;
+    // It passes over a block with any deleter but its own.
+    c10::DataPtr lent(data.get(), data.get(), native_deleter_, data.device());
+    const auto let_go = c10::make_scope_exit([&] { lent.release_context(); });
+    native_.recordStream(lent, stream);
   }
 
   void* getBaseAllocation(void* pointer, std::size_t* size) override {
     std::optional<BlockInfo> block;
-    GpuAllocator::find_owner([&](auto& each) { return (block = each.find(pointer)).has_value(); });
-    TORCH_CHECK(block, "invalid device pointer: ", pointer);
+    Gpu::find([&](Gpu& gpu) { return (block = gpu.allocator.find(pointer)).has_value(); });
+    if (!block) return native_.getBaseAllocation(pointer, size);
     if (size != nullptr) *size = block->size;
     return pointer;
   }
@@ -78,27 +86,37 @@ class Allocator final : public caching::CUDAAllocator {
   // What is cached, and how much may be.
 
   void emptyCache(MempoolId_t pool) override {
-    for_each_opened([&](GpuAllocator& each) { each.release_cached(pool); });
+    Gpu::for_each_opened([](Gpu& gpu) { gpu.pools.free_set_aside(); });
+    native_.emptyCache(pool);
+    if (pool != MempoolId_t{}) return;
+    Gpu::for_each_opened([&](Gpu& gpu) {
+      const Pool& shared = gpu.allocator.pool();
+      gpu.pools.has_routes() ? void(shared.trim()) : framework::release_cached(shared);
+      if (blocks_.history.is_on()) blocks_.history.note_release(gpu);
+      blocks_.registrars.note_changes(gpu);
+    });
   }
   void enable(bool is_on) override {
-    blocks_.is_caching.store(is_on);
-    for_each_opened([&](GpuAllocator& each) { each.set_caching(is_on); });
+    native_.enable(is_on);
+    is_caching_ = is_on;
   }
-  [[nodiscard]] bool isEnabled() const override { return blocks_.is_caching.load(); }
-  double getMemoryFraction(DeviceIndex gpu) override { return on(gpu).fraction(); }
+  [[nodiscard]] bool isEnabled() const override {
+    return is_caching_.load(std::memory_order_relaxed);
+  }
+  double getMemoryFraction(DeviceIndex gpu) override { return on(gpu).allocator.fraction(); }
   void setMemoryFraction(double fraction, DeviceIndex gpu) override {
-    on(gpu).set_fraction(fraction);
+    on(gpu).allocator.set_fraction(fraction);
   }
-  std::vector<caching::StreamSegmentSize> getExpandableSegmentSizes(DeviceIndex /*gpu*/) override {
-    return {};
+  std::vector<caching::StreamSegmentSize> getExpandableSegmentSizes(DeviceIndex gpu) override {
+    return native_.getExpandableSegmentSizes(gpu);
   }
 
   /// Idle pages can be brought together, so all of them count towards the largest block.
   void cacheInfo(DeviceIndex gpu, std::size_t* largest) override {
-    const Pool& pool = on(gpu).pool();
+    const Pool& pool = on(gpu).allocator.pool();
     const PoolStats stats = pool.stats();
     std::size_t most = stats.reserved_bytes + pool.device().mem_info().free;
-    most = std::min(most, pool.limit().value_or(most));
+    most = std::min(most, pool.limit().value_or(most)) + stats.paused_bytes + stats.spilled_bytes;
     *largest = std::max(*largest, most - std::min(most, stats.live_bytes));
   }
 
@@ -106,96 +124,69 @@ class Allocator final : public caching::CUDAAllocator {
 
   void createOrIncrefPool(DeviceIndex gpu, MempoolId_t pool,
                           std::shared_ptr<CUDAAllocator> source) override {
-    if (!source) return on(gpu).retain_pool(pool);
-    on(gpu).retain_pool(pool, {[source](std::size_t bytes) { return source->raw_alloc(bytes); },
-                               [source, gpu](void* pointer) {
-                                 const c10::cuda::CUDAGuard guard(gpu);
-                                 source->raw_delete(pointer);
-                               }});
+    on(gpu).pools.retain(pool, std::move(source));
   }
-  void releasePool(DeviceIndex gpu, MempoolId_t pool) override { on(gpu).release_pool(pool); }
+  void releasePool(DeviceIndex gpu, MempoolId_t pool) override { on(gpu).pools.release(pool); }
   int getPoolUseCount(DeviceIndex gpu, MempoolId_t pool) override {
-    return on(gpu).pool_users(pool);
+    return native_.getPoolUseCount(gpu, pool);
   }
   void setUseOnOOM(DeviceIndex gpu, MempoolId_t pool, bool lends) override {
-    on(gpu).set_lends(pool, lends);
+    on(gpu).pools.set_lends(pool, lends);
   }
-  void setNoSplit(DeviceIndex gpu, MempoolId_t pool) override { on(gpu).set_unsplit(pool); }
+  void setNoSplit(DeviceIndex gpu, MempoolId_t pool) override { native_.setNoSplit(gpu, pool); }
   void beginAllocateToPool(DeviceIndex gpu, MempoolId_t pool,
                            std::function<bool(cudaStream_t)> filter) override {
-    on(gpu).begin_route(pool, std::move(filter));
+    on(gpu).pools.begin_route(pool, filter);
   }
-  void endAllocateToPool(DeviceIndex gpu, MempoolId_t pool) override { on(gpu).end_route(pool); }
+  void endAllocateToPool(DeviceIndex gpu, MempoolId_t pool) override {
+    on(gpu).pools.end_route(pool);
+  }
 
   bool checkPoolLiveAllocations(DeviceIndex gpu, MempoolId_t pool,
                                 const std::unordered_set<void*>& expected) override {
-    const std::vector<BlockInfo> live = on(gpu).live_blocks(pool);
-    return live.size() == expected.size() && std::ranges::all_of(live, [&](const BlockInfo& block) {
-             return expected.contains(reinterpret_cast<void*>(block.address));
-           });
+    on(gpu).pools.free_set_aside();
+    return native_.checkPoolLiveAllocations(gpu, pool, expected);
   }
-
   std::shared_ptr<caching::AllocatorState> getCheckpointState(DeviceIndex gpu,
                                                               MempoolId_t pool) override {
-    TORCH_CHECK(on(gpu).pool_users(pool) != 0, "there is no such private pool to checkpoint");
-    auto checkpoint = std::make_shared<Checkpoint>();
-    checkpoint->pool = pool;
-    checkpoint->blocks = on(gpu).live_blocks(pool);
-    return checkpoint;
+    on(gpu).pools.free_set_aside();
+    return native_.getCheckpointState(gpu, pool);
   }
-
   caching::CheckpointDelta setCheckpointPoolState(
       DeviceIndex gpu, std::shared_ptr<caching::AllocatorState> state) override {
-    const auto* checkpoint = dynamic_cast<const Checkpoint*>(state.get());
-    TORCH_CHECK(checkpoint != nullptr, "the checkpoint was not made by memlane");
-    caching::CheckpointDelta delta;
-    History& history = blocks_.history;
-    for (const BlockInfo& block : on(gpu).restore(checkpoint->pool, checkpoint->blocks)) {
-      delta.ptrs_freed.push_back(reinterpret_cast<void*>(block.address));
-      blocks_.loans.end(delta.ptrs_freed.back());
-      if (history.is_on()) history.note_free(gpu, block);
-    }
-    for (const BlockInfo& block : checkpoint->blocks) {
-      // PyTorch gives these blocks to their tensors by address, and then drops the delta.
-      auto* pointer = reinterpret_cast<void*>(block.address);
-      delta.dataptrs_allocd.push_back(owning(pointer, gpu));
-      if (history.is_on()) history.note_allocation(gpu, block, 0);
-    }
+    on(gpu).pools.free_set_aside();
+    caching::CheckpointDelta delta = native_.setCheckpointPoolState(gpu, std::move(state));
+    for (c10::DataPtr& block : delta.dataptrs_allocd) block = owning(block.release_context(), gpu);
+    on(gpu).pools.count();
     return delta;
   }
 
   // Statistics and history.
 
-  caching::DeviceStats getDeviceStats(DeviceIndex gpu) override {
-    const GpuAllocator* allocator = opened(gpu);
-    const framework::Stats ours = allocator != nullptr ? allocator->stats() : framework::Stats{};
-    caching::DeviceStats stats;
-    stats.allocation = stats.active = by_size(ours, &framework::Usage::blocks);
-    stats.allocated_bytes = stats.active_bytes = by_size(ours, &framework::Usage::bytes);
-    stats.requested_bytes = by_size(ours, &framework::Usage::requested_bytes);
-    stats.reserved_bytes = {to_stat(ours.reserved_bytes), {}, to_stat(ours.reserved_bytes)};
-    stats.num_alloc_retries = static_cast<std::int64_t>(ours.retries);
-    stats.num_ooms = static_cast<std::int64_t>(ours.failures);
-    stats.num_sync_all_streams = static_cast<std::int64_t>(ours.device_waits);
-    stats.max_split_size = -1;
-    return stats;
+  caching::DeviceStats getDeviceStats(DeviceIndex index) override {
+    Gpu* gpu = opened(index);
+    return gpu != nullptr ? device_stats(*gpu, native_) : native_.getDeviceStats(index);
   }
-  void resetAccumulatedStats(DeviceIndex gpu) override {
-    if (GpuAllocator* allocator = opened(gpu)) allocator->reset_totals();
+  void resetAccumulatedStats(DeviceIndex index) override {
+    if (Gpu* gpu = opened(index)) gpu->allocator.reset_totals();
+    native_.resetAccumulatedStats(index);
   }
-  void resetPeakStats(DeviceIndex gpu) override {
-    if (GpuAllocator* allocator = opened(gpu)) allocator->reset_peaks();
+  void resetPeakStats(DeviceIndex index) override {
+    if (Gpu* gpu = opened(index)) gpu->allocator.reset_peaks();
+    native_.resetPeakStats(index);
   }
 
   caching::SnapshotInfo snapshot(MempoolId_t pool, bool include_traces) override {
-    caching::SnapshotInfo snapshot{};
-    snapshot.device_traces.resize(static_cast<std::size_t>(device_count_.load()));
-    for_each_opened(
-        [&](GpuAllocator& each) { blocks_.history.add_to(snapshot, each, include_traces); });
-    std::erase_if(snapshot.segments, [&](const caching::SegmentInfo& segment) {
-      return pool != MempoolId_t{} && segment.owner_private_pool_id != pool;
+    caching::SnapshotInfo snapshot = native_.snapshot(pool, include_traces);
+    // The driver knows nothing at these addresses for now.
+    std::erase_if(snapshot.segments, [](const caching::SegmentInfo& segment) {
+      return framework::PausableSegments::is_paused({segment.address, segment.address + 1});
     });
-    if (include_traces) blocks_.history.add_annotations(snapshot);
+    if (pool != MempoolId_t{}) return snapshot;
+    Gpu::for_each_opened([&](Gpu& gpu) {
+      blocks_.history.add_to(snapshot, gpu, include_traces);
+      if (blocks_.registrars.any()) blocks_.registrars.note_shown(gpu);
+    });
     return snapshot;
   }
 
@@ -207,30 +198,38 @@ class Allocator final : public caching::CUDAAllocator {
     for (const std::string& action : skipped) {
       settings.skipped.push_back(c10::CachingDeviceAllocator::parseTraceEntryAction(action));
     }
+    native_.recordHistory(is_on, gather, most_entries, when, clear, skipped);
     blocks_.history.configure(is_on, std::move(settings), clear);
   }
   void recordAnnotation(const std::vector<std::pair<std::string, std::string>>& notes) override {
-    if (blocks_.history.is_on()) blocks_.history.annotate(c10::cuda::current_device(), notes);
+    native_.recordAnnotation(notes);
   }
   void pushCompileContext(std::string& context) override {
     History::compile_contexts.push_back(context);
+    native_.pushCompileContext(context);
   }
   void popCompileContext() override {
     if (!History::compile_contexts.empty()) History::compile_contexts.pop_back();
+    native_.popCompileContext();
   }
-  void setUserMetadata(const std::string& metadata) override { History::user_metadata = metadata; }
+  void setUserMetadata(const std::string& metadata) override {
+    History::user_metadata = metadata;
+    native_.setUserMetadata(metadata);
+  }
   std::string getUserMetadata() override { return History::user_metadata; }
   void attachOutOfMemoryObserver(caching::OutOfMemoryObserver observer) override {
     blocks_.add_observer(std::move(observer));
   }
   void attachAllocatorTraceTracker(caching::AllocatorTraceTracker tracker) override {
-    blocks_.history.add_tracker(std::move(tracker));
+    blocks_.registrars.add(tracker, __builtin_return_address(0));
+    native_.attachAllocatorTraceTracker(std::move(tracker));
   }
 #if MEMLANE_TORCH_IS_AT_LEAST(12)
   /// No request is ever rejected without being tried.
   void attachOomRejectionObserver(caching::OomRejectionObserver /*observer*/) override {}
   History::Context getContextForPointer(const void* pointer) override {
-    return blocks_.history.context_of(reinterpret_cast<std::uintptr_t>(pointer));
+    const auto context = blocks_.history.context_of(reinterpret_cast<std::uintptr_t>(pointer));
+    return context ? context : native_.getContextForPointer(pointer);
   }
 #endif
 #if MEMLANE_TORCH_IS_AT_LEAST(14)
@@ -240,13 +239,7 @@ class Allocator final : public caching::CUDAAllocator {
   // Other GPUs and processes.
 
   void enablePeerAccess(DeviceIndex gpu, DeviceIndex reached) override {
-    const c10::cuda::CUDAGuard guard(gpu);
-    const cudaError_t result = cudaDeviceEnablePeerAccess(reached, 0);
-    if (result == cudaErrorPeerAccessAlreadyEnabled) {
-      static_cast<void>(cudaGetLastError());
-    } else {
-      C10_CUDA_CHECK(result);
-    }
+    native_.enablePeerAccess(gpu, reached);
     Device::cuda(gpu).enable_peer_access(Device::cuda(reached));
   }
 
@@ -263,46 +256,49 @@ class Allocator final : public caching::CUDAAllocator {
   }
 
   caching::ShareableHandle shareIpcHandle(void* pointer) override {
-    std::optional<BlockInfo> block;
-    const GpuAllocator* owner = GpuAllocator::find_owner(
-        [&](auto& each) { return (block = each.find(pointer)).has_value(); });
-    TORCH_CHECK(owner != nullptr, "invalid device pointer: ", pointer);
-    return blocks_.loans.lend(pointer, block->size, owner->pool().device());
+    const auto address = reinterpret_cast<std::uintptr_t>(pointer);
+    std::optional<framework::AddressRange> lent;
+    const Gpu* owner = Gpu::find([&](Gpu& gpu) {
+      const std::optional<BlockInfo> block = gpu.allocator.find(pointer);
+      lent = block ? framework::AddressRange{address, address + block->size}
+                   : gpu.pools.pausable().find(pointer);
+      return lent.has_value();
+    });
+    if (!lent) return native_.shareIpcHandle(pointer);
+    caching::ShareableHandle handle =
+        blocks_.loans.lend(reinterpret_cast<void*>(lent->begin), lent->end - lent->begin,
+                           owner->allocator.pool().device());
+    handle.offset += static_cast<std::ptrdiff_t>(address - lent->begin);
+    return handle;
   }
   std::shared_ptr<void> getIpcDevPtr(std::string handle) override {
-    return Loans::open(std::move(handle), replaced_);
+    return Loans::open(std::move(handle), native_);
   }
 
  private:
-  void* allocate_on(std::size_t bytes, framework::StreamRef stream) {
+  void* allocate_on(std::size_t bytes, DeviceIndex gpu, cudaStream_t stream) {
     TORCH_CHECK(initialized(), "the allocator is used before PyTorch has started CUDA");
-    return blocks_.allocate(bytes, stream);
+    return blocks_.allocate(bytes, gpu, stream);
   }
 
   void require_gpu(DeviceIndex gpu) const {
     TORCH_CHECK(gpu >= 0 && gpu < device_count_.load(), "Invalid device argument ",
                 static_cast<int>(gpu), ": did you call init?");
   }
-  GpuAllocator& on(DeviceIndex gpu) {
+  Gpu& on(DeviceIndex gpu) {
     require_gpu(gpu);
     return blocks_.on(gpu);
   }
-  /// For questions that must not cost a GPU its first context.
-  [[nodiscard]] GpuAllocator* opened(DeviceIndex gpu) const {
+  [[nodiscard]] Gpu* opened(DeviceIndex gpu) const {
     require_gpu(gpu);
-    return GpuAllocator::opened(gpu);
-  }
-  template <typename Visit>
-  static void for_each_opened(Visit visit) {
-    GpuAllocator::find_owner([&](GpuAllocator& each) {
-      visit(each);
-      return false;
-    });
+    return Gpu::opened(gpu);
   }
 
-  Blocks& blocks_ = Blocks::instance();
-  CUDAAllocator& replaced_;
+  CUDAAllocator& native_;
+  Blocks& blocks_;
+  c10::DeleterFnPtr native_deleter_ = nullptr;
   std::atomic<int> device_count_{0};
+  std::atomic<bool> is_caching_{true};
 };
 
 }  // namespace
@@ -312,6 +308,8 @@ extern "C" const char* memlane_install_allocator() {
   using namespace memlane::torch_plugin;  // NOLINT(google-build-using-namespace)
   return failure_of([] {
     TORCH_CHECK(!caching::get()->initialized(), "PyTorch has already started CUDA");
+    TORCH_CHECK(caching::get()->name() == "native", "PyTorch has been given another allocator, ",
+                caching::get()->name());
     // PyTorch reads its settings at their first use, and checks them against the allocator's name.
     static_cast<void>(caching::CUDAAllocatorConfig::instance());
     auto* ours = new Allocator(*caching::get());
@@ -319,4 +317,19 @@ extern "C" const char* memlane_install_allocator() {
     c10::SetAllocator(c10::kCUDA, ours);
     ScopeInState::install();
   });
+}
+
+/// Both bracket a wait for a whole GPU that the program makes. The first gives null if there is
+/// nothing to learn from it.
+extern "C" void* memlane_begin_wait(int index) noexcept try {
+  auto* gpu = memlane::torch_plugin::Gpu::opened(static_cast<c10::DeviceIndex>(index));
+  std::function<void()> end = gpu != nullptr ? gpu->allocator.begin_wait() : nullptr;
+  return end ? new std::function<void()>(std::move(end)) : nullptr;
+} catch (const std::exception&) {
+  return nullptr;
+}
+
+extern "C" void memlane_end_wait(void* wait, bool has_succeeded) noexcept {
+  const std::unique_ptr<std::function<void()>> end(static_cast<std::function<void()>*>(wait));
+  if (end && has_succeeded) (*end)();
 }

@@ -4,92 +4,59 @@
 #include <c10/core/impl/GPUTrace.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 
-#include <array>
-#include <limits>
 #include <mutex>
 #include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
 #include <memlane/error.hpp>
 
-#include "bridge.hpp"
+#include "gpu.hpp"
 #include "history.hpp"
-#include "loans.hpp"
+#include "registrars.hpp"
 #include "scopes.hpp"
 
 namespace memlane::torch_plugin {
 
 using framework::BlockInfo;
-using framework::GpuAllocator;
 
 class Blocks {
  public:
   /// Never destroyed: tensors may be freed at any point of the process's exit.
-  [[nodiscard]] static Blocks& instance() {
-    static auto* const blocks = new Blocks;
-    return *blocks;
+  static Blocks& install(caching::CUDAAllocator& native) {
+    return *(instance = new Blocks(native));
   }
 
-  /// Opens the GPU if this is its first use.
-  [[nodiscard]] GpuAllocator& on(int gpu) {
-    TORCH_CHECK(gpu >= 0 && gpu < kMostGpus, "invalid device index ", gpu);
-    GpuAllocator& allocator = GpuAllocator::of(gpu);
-    std::call_once(prepared_[static_cast<std::size_t>(gpu)], [&] {
-      allocator.set_observer([this, gpu](const framework::SegmentInfo& segment, bool is_new) {
-        history.note_segment(gpu, segment, is_new);
-      });
-      const double fraction = caching::CUDAAllocatorConfig::per_process_memory_fraction();
-      if (fraction < 1) allocator.set_fraction(fraction);
-      allocator.set_caching(is_caching);
-    });
-    return allocator;
+  [[nodiscard]] Gpu& on(c10::DeviceIndex gpu) {
+    Gpu* known = Gpu::opened(gpu);
+    return known != nullptr ? *known : Gpu::open(gpu, native, loans);
   }
 
-  [[nodiscard]] void* allocate(std::size_t bytes, framework::StreamRef stream) {
+  /// The GPU is the current one.
+  [[nodiscard]] void* allocate(std::size_t bytes, c10::DeviceIndex index, cudaStream_t stream) {
     if (bytes == 0) return nullptr;
     // Made after PyTorch's table of current streams, and so destroyed before it.
     static thread_local const Witness witness;
-    GpuAllocator& allocator = on(stream.gpu);
+    Gpu& gpu = on(index);
     const detail::CarriedScope scope;
-    BlockInfo block;
+    if (gpu.pools.takes(stream) || registrars.any()) [[unlikely]] {
+      return allocate_natively(gpu, bytes, stream);
+    }
     try {
-      block = allocator.allocate(bytes, stream);
+      return allocate_in_pool(gpu, bytes, stream);
     } catch (const OutOfMemory& error) {
-      if (!ask_for_memory()) fail(bytes, stream, error);
-      try {
-        block = allocator.allocate(bytes, stream);
-      } catch (const OutOfMemory& again) {
-        fail(bytes, stream, again);
-      }
+      return allocate_when_short(gpu, bytes, stream, error.what());
     }
-    if (history.is_on())
-      history.note_allocation(stream.gpu, block, allocator.stats().reserved_bytes.current);
-    if (const auto* sanitizer = c10::impl::GPUTrace::get_trace()) {
-      (*sanitizer)->trace_gpu_memory_allocation(c10::kCUDA, block.address);
-    }
-    profile(allocator, block, 1);
-    return reinterpret_cast<void*>(block.address);
   }
 
   /// The deleter of every tensor's storage.
   static void deallocate(void* pointer) {
     if (pointer == nullptr) return;
-    if (const auto* sanitizer = c10::impl::GPUTrace::get_trace()) {
-      (*sanitizer)->trace_gpu_memory_deallocation(c10::kCUDA, reinterpret_cast<uintptr_t>(pointer));
-    }
-    instance().loans.end(pointer);
-    History& history = instance().history;
-    const GpuAllocator* owner = GpuAllocator::find_owner([&](GpuAllocator& each) {
-      // The entry comes first, before another thread can be given the address.
-      if (const auto live = history.is_on() ? each.find(pointer) : std::nullopt) {
-        history.note_free(each.pool().device().index(), *live);
-      }
-      const std::optional<BlockInfo> block = each.deallocate(pointer, current_stream(each));
-      if (block && block->size != 0) profile(each, *block, -1);
-      return block.has_value();
-    });
-    TORCH_CHECK(owner != nullptr, "invalid device pointer: ", pointer);
+    Blocks& self = *instance;
+    if (Gpu::find([&](Gpu& gpu) { return self.free_in_pool(gpu, pointer); }) != nullptr) return;
+    self.native.raw_delete(pointer);
+    Gpu::for_each_opened([](Gpu& gpu) { gpu.pools.count(); });
   }
 
   void add_observer(caching::OutOfMemoryObserver observer) {
@@ -97,13 +64,12 @@ class Blocks {
     observers_.push_back(std::move(observer));
   }
 
+  caching::CUDAAllocator& native;
   History history;
   Loans loans;
-  std::atomic<bool> is_caching{true};
+  Registrars registrars;
 
  private:
-  static constexpr int kMostGpus = std::numeric_limits<c10::DeviceIndex>::max();
-
   /// Tensors can be freed while their thread ends, when its current streams are gone.
   struct Witness {
     Witness() noexcept { has_streams = true; }
@@ -111,22 +77,68 @@ class Blocks {
     static inline thread_local bool has_streams = false;
   };
 
-  static framework::StreamRef current_stream(const GpuAllocator& allocator) {
-    const c10::DeviceIndex gpu = device_of(allocator).index();
-    return Witness::has_streams ? stream_ref(c10::cuda::getCurrentCUDAStream(gpu))
-                                : framework::StreamRef{gpu};
+  explicit Blocks(caching::CUDAAllocator& replaced) : native(replaced) {}
+
+  void* allocate_in_pool(Gpu& gpu, std::size_t bytes, cudaStream_t stream) {
+    const BlockInfo block = gpu.allocator.allocate(bytes, stream);
+    if (history.is_on()) history.note_allocation(gpu, block);
+    if (const auto* sanitizer = c10::impl::GPUTrace::get_trace()) {
+      (*sanitizer)->trace_gpu_memory_allocation(c10::kCUDA, block.address);
+    }
+    profile(gpu, block, 1);
+    return reinterpret_cast<void*>(block.address);
   }
 
-  static c10::Device device_of(const GpuAllocator& allocator) {
-    return {c10::kCUDA, static_cast<c10::DeviceIndex>(allocator.pool().device().index())};
+  void* allocate_when_short(Gpu& gpu, std::size_t bytes, cudaStream_t stream, std::string cause) {
+    try {
+      if (ask_for_memory()) return allocate_in_pool(gpu, bytes, stream);
+    } catch (const OutOfMemory& again) {
+      cause = again.what();
+    }
+    void* lent = gpu.pools.has_lenders() ? gpu.pools.try_allocate(bytes, stream) : nullptr;
+    if (lent == nullptr) fail(gpu, bytes, stream, cause);
+    return lent;
   }
 
-  static void profile(const GpuAllocator& allocator, const BlockInfo& block, int sign) {
+  void* allocate_natively(Gpu& gpu, std::size_t bytes, cudaStream_t stream) {
+    void* block = nullptr;
+    const auto attempt = [&] {
+      registrars.note_changes(gpu);
+      return (block = gpu.pools.try_allocate(bytes, stream)) != nullptr;
+    };
+    if (attempt() || gpu.allocator.reclaim(bytes, attempt)) return block;
+    const std::optional<std::size_t> limit = gpu.allocator.pool().limit();
+    fail(gpu, bytes, stream,
+         "a graph's pool or a MemPool could not grow, with " +
+             (limit ? "a limit of " + c10::CachingAllocator::format_size(*limit) : "no limit"));
+  }
+
+  bool free_in_pool(Gpu& gpu, void* pointer) {
+    const auto* sanitizer = c10::impl::GPUTrace::get_trace();
+    // Both hear of it first, before another thread can be given the address.
+    if (history.is_on() || sanitizer != nullptr) [[unlikely]] {
+      const std::optional<BlockInfo> live = gpu.allocator.find(pointer);
+      if (live && history.is_on()) history.note_free(gpu, *live);
+      if (live && sanitizer != nullptr) {
+        (*sanitizer)->trace_gpu_memory_deallocation(c10::kCUDA, live->address);
+      }
+    }
+    if (loans.any() && gpu.allocator.find(pointer)) loans.end(pointer);
+    // A graph of PyTorch's own keeps only what is in its pool.
+    const bool may_be_captured = Witness::has_streams && !gpu.pools.has_routes();
+    const std::optional<BlockInfo> block = gpu.allocator.deallocate(
+        pointer, may_be_captured ? stream_ref(c10::cuda::getCurrentCUDAStream(gpu.index))
+                                 : framework::StreamRef{gpu.index});
+    if (block && block->size != 0) profile(gpu, *block, -1);
+    return block.has_value();
+  }
+
+  static void profile(const Gpu& gpu, const BlockInfo& block, int sign) {
     if (!c10::memoryProfilingEnabled()) return;
-    const framework::Stats stats = allocator.stats();
+    const framework::Stats stats = gpu.allocator.stats();
     c10::reportMemoryUsageToProfiler(
         reinterpret_cast<void*>(block.address), sign * static_cast<std::int64_t>(block.size),
-        stats.all.bytes.current, stats.reserved_bytes.current, device_of(allocator));
+        stats.all.bytes.current, stats.reserved_bytes.current, gpu.device());
   }
 
   /// True if one of the callbacks that are registered with PyTorch freed something.
@@ -138,29 +150,33 @@ class Blocks {
     return has_freed;
   }
 
-  [[noreturn]] void fail(std::size_t bytes, framework::StreamRef stream, const OutOfMemory& error) {
-    const GpuAllocator& allocator = on(stream.gpu);
-    const framework::Stats stats = allocator.stats();
-    const MemInfo device = allocator.pool().device().mem_info();
-    const std::optional<std::size_t> limit = allocator.pool().limit();
-    if (history.is_on()) history.note_failure(stream, bytes, device.free);
+  [[noreturn]] void fail(Gpu& gpu, std::size_t bytes, cudaStream_t stream,
+                         const std::string& cause) {
+    gpu.allocator.note_failure();
+    const framework::Stats stats = gpu.allocator.stats();
+    const MemInfo device = gpu.allocator.pool().device().mem_info();
+    const std::optional<std::size_t> limit = gpu.allocator.pool().limit();
+    if (history.is_on()) history.note_failure(gpu, stream, bytes, device.free);
     c10::reportOutOfMemoryToProfiler(static_cast<std::int64_t>(bytes), stats.all.bytes.current,
-                                     stats.reserved_bytes.current, device_of(allocator));
+                                     stats.reserved_bytes.current, gpu.device());
     std::unique_lock lock(observers_mutex_);
     const std::vector<caching::OutOfMemoryObserver> observers = observers_;
     lock.unlock();
     for (const auto& observer : observers) {
-      observer(stream.gpu, bytes, limit.value_or(device.total), device.free);
+      observer(gpu.index, bytes, limit.value_or(device.total), device.free);
     }
     // Libraries that search for a batch size know this failure by its first words.
     using c10::CachingAllocator::format_size;
+    constexpr std::size_t kExabyte = std::size_t{1} << 60;
     TORCH_CHECK_WITH(OutOfMemoryError, false, "CUDA out of memory. Tried to allocate ",
-                     format_size(bytes), ". GPU ", stream.gpu, " has a total capacity of ",
-                     format_size(device.total), ", and PyTorch's tensors hold ",
-                     format_size(stats.all.bytes.current), ". memlane: ", error.what());
+                     bytes < kExabyte ? format_size(bytes) : "more than 1EB memory", ". GPU ",
+                     static_cast<int>(gpu.index), " has a total capacity of ",
+                     format_size(device.total), " of which ", format_size(device.free),
+                     " is free, and PyTorch's tensors hold ", format_size(stats.all.bytes.current),
+                     ". memlane: ", cause);
   }
 
-  std::array<std::once_flag, kMostGpus> prepared_;
+  static inline Blocks* instance = nullptr;
   std::mutex observers_mutex_;
   std::vector<caching::OutOfMemoryObserver> observers_;
 };

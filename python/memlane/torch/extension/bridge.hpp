@@ -2,6 +2,7 @@
 #pragma once
 
 #include <c10/core/Allocator.h>
+#include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAStream.h>
 #include <torch/version.h>
 
@@ -15,6 +16,7 @@
 
 namespace memlane::torch_plugin {
 
+namespace caching = c10::cuda::CUDACachingAllocator;
 namespace framework = detail::framework;
 
 /// PyTorch never destroys a stream of its own. It numbers any other by its handle.

@@ -25,8 +25,6 @@
 
 namespace memlane::torch_plugin {
 
-namespace caching = c10::cuda::CUDACachingAllocator;
-
 class Loans {
  public:
   /// The same for as long as the block lives: a receiver takes tensors with equal handles and
@@ -46,9 +44,11 @@ class Loans {
     }
   }
 
+  [[nodiscard]] bool any() const noexcept { return count_.load(std::memory_order_relaxed) != 0; }
+
   /// For every block that is freed. A forked child must not take the lock.
   void end(void* block) {
-    if (count_.load(std::memory_order_relaxed) == 0 || lender_.load() != getpid()) return;
+    if (!any() || lender_.load() != getpid()) return;
     const std::lock_guard guard(mutex_);
     loans_.erase(block);
     count_.store(loans_.size());
@@ -131,8 +131,7 @@ class Loans {
       throw std::invalid_argument(
           "it lies neither in memlane's GPU pages nor in memory from cudaMalloc. It may be "
           "spilled, or from another library's allocator or a pool that can be paused. Send a "
-          "clone, "
-          "or set MEMLANE_MOVE_PAGES=0 in the sender.");
+          "clone, or set MEMLANE_MOVE_PAGES=0 in the sender.");
     }
     return {offset_in(start, block.data()), ipc::of_plain(handle)};
   }

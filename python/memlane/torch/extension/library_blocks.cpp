@@ -1,0 +1,56 @@
+#include "library_blocks.hpp"
+
+#include <ATen/cuda/CUDAContextLight.h>
+#include <ATen/cuda/CUDAGeneratorImpl.h>
+
+#include <mutex>
+#include <shared_mutex>
+
+#include "bridge.hpp"
+
+namespace memlane::torch_plugin {
+
+#if !MEMLANE_TORCH_IS_AT_LEAST(12)
+// All graphs share two tensors of the generator's, which it does not show. Later releases give each
+// graph its own. An explicit instantiation may name a private member.
+using GeneratorState = c10::intrusive_ptr<at::CUDAGeneratorState>;
+const GeneratorState& state_of(const at::CUDAGeneratorImpl& generator);
+
+template <GeneratorState at::CUDAGeneratorImpl::*Member>
+struct StateAccess {
+  friend const GeneratorState& state_of(const at::CUDAGeneratorImpl& generator) {
+    return generator.*Member;
+  }
+};
+template struct StateAccess<&at::CUDAGeneratorImpl::state_>;
+#endif
+
+void add_library_blocks([[maybe_unused]] int gpu, std::set<std::uintptr_t>& blocks) {
+  const auto add = [&](const void* pointer) {
+    blocks.insert(reinterpret_cast<std::uintptr_t>(pointer));
+  };
+  for (auto* workspaces : {&at::cuda::cublas_handle_stream_to_workspace(),
+                           &at::cuda::cublaslt_handle_stream_to_workspace()}) {
+    const std::shared_lock guard(workspaces->mutex);
+    for (const auto& entry : workspaces->map) {
+      // Later releases keep the size beside it.
+      [&](const auto& workspace) {
+        if constexpr (requires { workspace.first; }) {
+          add(workspace.first.get());
+        } else {
+          add(workspace.get());
+        }
+      }(entry.second);
+    }
+  }
+#if !MEMLANE_TORCH_IS_AT_LEAST(12)
+  const at::Generator& generator =
+      at::cuda::detail::getDefaultCUDAGenerator(static_cast<c10::DeviceIndex>(gpu));
+  const GeneratorState state = state_of(*generator.get<at::CUDAGeneratorImpl>());
+  for (const at::TensorBase& each : {state->seed_extragraph_, state->offset_extragraph_}) {
+    if (each.defined()) add(each.const_data_ptr());
+  }
+#endif
+}
+
+}  // namespace memlane::torch_plugin

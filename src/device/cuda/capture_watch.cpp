@@ -1,0 +1,121 @@
+#include "device/cuda/capture_watch.hpp"
+
+#include "device/backoff.hpp"
+
+namespace memlane::detail::cuda {
+namespace {
+
+using std::chrono_literals::operator""us;
+using std::chrono_literals::operator""ms;
+
+/// Shows a thread that captures again and again, and is no delay to speak of.
+constexpr auto kGlance = 200us;
+/// Most captures are over by then. One that is not may well be waiting for this very call.
+constexpr auto kLongestCaptureAwaited = 20ms;
+/// A thread that has waited in vain does not do so again for every block that it frees.
+constexpr auto kJoinLasts = 100ms;
+/// Captures come in bursts, as when a server records a graph for each batch size.
+constexpr auto kContestLasts = 1000ms;
+
+bool is_this_thread(const std::atomic<std::thread::id>& thread) noexcept {
+  return thread.load(std::memory_order_relaxed) == std::this_thread::get_id();
+}
+
+}  // namespace
+
+void CaptureWatch::note_new(CUstream stream) noexcept {
+  note_user(stream, false);
+  // The driver reuses handles, and the last stream's captures say nothing about this one.
+  History& history = history_of(stream);
+  if (history.newest.exchange(stream) != stream) return;
+  history.capturer = std::thread::id();
+  history.was_captured = false;
+  history.contested_until = Clock::time_point();
+}
+
+void CaptureWatch::note_user(CUstream stream, bool is_capturing) noexcept {
+  History& history = history_of(stream);
+  if (!is_this_thread(history.user)) {
+    history.user = std::this_thread::get_id();
+    history.capturer = std::thread::id();
+  }
+  if (!is_capturing) return;
+  history.capturer = std::this_thread::get_id();
+  history.was_captured = true;
+}
+
+std::optional<CaptureStatus> CaptureWatch::approach(CUstream stream, Joining joining) {
+  const CaptureStatus status = status_of(stream);
+  if (stream == CU_STREAM_PER_THREAD) return status;  // No other thread can name it.
+  const bool is_legacy = stream == CU_STREAM_LEGACY;  // Every thread uses it.
+  History& history = history_of(stream);
+  bool is_capturing = status != CaptureStatus::none;
+  if (!is_capturing) {
+    if (!is_legacy && is_this_thread(history.user)) return status;
+    if (history.needs_glance) {
+      if (Clock::now() < history.contested_until.load()) return std::nullopt;
+      is_capturing = !stays(stream, false, kGlance);
+    }
+  }
+  if (is_capturing) {
+    history.was_captured = true;
+    if (joining == Joining::no && !is_legacy) return std::nullopt;
+    if (!can_join(stream, history)) {
+      history.user = history.capturer = std::thread::id();
+      history.contested_until = Clock::now() + kContestLasts;
+      history.needs_glance = true;
+      return std::nullopt;
+    }
+    if (is_legacy) return std::nullopt;
+  }
+  if (history.needs_glance && Clock::now() >= history.contested_until.load()) {
+    history.needs_glance = false;
+  }
+  if (std::thread::id nobody; !history.needs_glance && history.user.load() == nobody) {
+    history.user.compare_exchange_strong(nobody, std::this_thread::get_id());
+  }
+  if (is_capturing) return status_of(stream);
+  const bool is_safe = is_legacy || !history.was_captured || is_this_thread(history.user);
+  return is_safe ? std::optional(status) : std::nullopt;
+}
+
+bool CaptureWatch::can_join(CUstream stream, History& history) const {
+  struct Joined {
+    CUstream stream = nullptr;
+    Clock::time_point until;
+  };
+  static constinit thread_local Joined joined;
+  if (is_this_thread(history.capturer)) return true;
+  if (joined.stream == stream && Clock::now() < joined.until) return true;
+  // The legacy stream is asked about under a pool's lock, and is never joined.
+  const bool seems_own = stream == CU_STREAM_LEGACY || is_this_thread(history.user);
+  if (!stays(stream, true, seems_own ? kGlance : kLongestCaptureAwaited)) return false;
+  if (!seems_own) joined = {stream, Clock::now() + kJoinLasts};
+  return true;
+}
+
+CaptureWatch::History& CaptureWatch::history_of(CUstream stream) noexcept {
+  constexpr std::uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
+  if (stream == CU_STREAM_LEGACY) return legacy_;
+  return histories_[reinterpret_cast<std::uint64_t>(stream) * kGoldenRatio >> (64 - kHistoryBits)];
+}
+
+CaptureStatus CaptureWatch::status_of(CUstream stream) const {
+  const CurrentScope current(context_, stream);
+  CUstreamCaptureStatus status{};
+  const CUresult result = context_.driver().cuStreamIsCapturing(stream, &status);
+  if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) return CaptureStatus::active;
+  context_.check(result, "cuStreamIsCapturing");
+  return to_capture_status(status);
+}
+
+bool CaptureWatch::stays(CUstream stream, bool is_capturing, Clock::duration duration) const {
+  const Clock::time_point end = Clock::now() + duration;
+  for (Backoff backoff;; backoff.pause()) {
+    const bool is_last = Clock::now() >= end;
+    if ((status_of(stream) != CaptureStatus::none) != is_capturing) return false;
+    if (is_last) return true;
+  }
+}
+
+}  // namespace memlane::detail::cuda

@@ -1,0 +1,31 @@
+// The other streams that a framework says are using a block.
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include <memlane/detail/framework.hpp>
+
+namespace memlane::detail::framework {
+
+/// The framework's handle as the pool names it.
+[[nodiscard]] inline NativeStream native_of(NativeStream handle) noexcept {
+  return handle != nullptr ? handle : handle_of(DefaultStream::legacy);
+}
+
+/// Whether the pool can follow the stream by itself, at any later time. Under a green context the
+/// null stream is that context's, which has no handle.
+[[nodiscard]] bool can_be_kept(StreamRef stream);
+
+/// Holds back the block for the work that `stream` has queued so far. The stream is alive, and the
+/// framework's own allocator would record an event on it now too.
+void record_use_now(const Pool& pool, const void* pointer, StreamRef stream);
+
+inline void add_once(std::vector<StreamRef>& streams, StreamRef stream) {
+  const auto is_same = [&](const StreamRef& other) {
+    return other.gpu == stream.gpu && other.handle == stream.handle;
+  };
+  if (std::ranges::none_of(streams, is_same)) streams.push_back(stream);
+}
+
+}  // namespace memlane::detail::framework

@@ -1,0 +1,72 @@
+// What a pool does between a request that does not fit and its failure.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+
+#include "device/spin_lock.hpp"
+
+namespace memlane::detail {
+
+/// A request that has not fitted.
+struct Shortage {
+  std::size_t bytes = 0;
+  /// Tries the request again, and is true if it has been served.
+  std::function<bool()> attempt;
+  bool may_call_back = true;  ///< Cleared once the program's callback has nothing more to give.
+  bool is_live = false;  ///< The bytes are for blocks that exist, and which may be freed meanwhile.
+  int round = 0;         ///< How often the whole chain has been gone through.
+};
+
+/// Steps that each free some memory and try the request again, cheapest first. It is thread-safe,
+/// and holds no lock while a step runs.
+class ReclaimChain {
+ public:
+  enum class Rank : std::uint8_t {
+    quarantine,     ///< Guard mode's freed blocks.
+    withheld,       ///< What frameworks have freed: without memlane it would be theirs to release.
+    callback,       ///< The program's own caches.
+    pending_frees,  ///< Idle memory, and memory whose work has an event.
+    barrier,        ///< Memory whose work has none.
+    frameworks,     ///< What a framework caches outside the pool.
+  };
+  enum class Outcome : std::uint8_t {
+    served,
+    go_on,
+    go_round,  ///< The step could do more once the others have had their turn.
+  };
+  using Step = std::function<Outcome(Shortage&)>;
+
+  /// While one lives, this thread's requests fail without any step. It is for calls made under
+  /// another library's lock, whose caller reclaims once that is released.
+  class Bypass {
+   public:
+    Bypass() noexcept;
+    ~Bypass();
+    Bypass(const Bypass&) = delete;
+    Bypass& operator=(const Bypass&) = delete;
+  };
+
+  /// The step is taken for as long as the result is held, and may be running when it is dropped.
+  [[nodiscard]] std::shared_ptr<const Step> add(Rank rank, Step step);
+  /// Whether the request was served.
+  [[nodiscard]] bool run(Shortage shortage);
+
+  [[nodiscard]] SpinLock& lock() noexcept { return lock_; }
+
+ private:
+  /// A rank, and a number that keeps the steps of that rank in the order that they came.
+  using Place = std::pair<Rank, std::uint64_t>;
+
+  /// The first step after `place`, to which it is moved; null at the end. It needs no memory.
+  [[nodiscard]] std::shared_ptr<const Step> next(Place& place);
+
+  SpinLock lock_;
+  std::map<Place, std::weak_ptr<const Step>> steps_;
+  std::uint64_t added_ = 0;
+};
+
+}  // namespace memlane::detail
