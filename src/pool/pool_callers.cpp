@@ -4,6 +4,7 @@
 #include <memlane/error.hpp>
 
 #include "device/cpu/cpu_backend.hpp"
+#include "device/cpu/work_queue.hpp"
 #include "pool/pool_core.hpp"
 
 namespace memlane::detail {
@@ -21,7 +22,8 @@ bool can_wait_for(Backend& backend, const Stream& stream) {
   const Backend* named = Access::backend(stream);
   if (named != nullptr && named != &backend) return false;
   backend.check_stream(stream.native());
-  return backend.approach(stream.native(), Joining::no) == CaptureStatus::none;
+  return backend.approach(stream.native(), Joining::no) == CaptureStatus::none &&
+         !WorkQueue::on_a_worker();
 }
 
 }  // namespace

@@ -43,6 +43,9 @@ TEST_P(DuringACapture, ABlockThatTheGraphUsesIsNeitherPolledNorReused) {
     pool.deallocate(elsewhere, other);
     pool.deallocate(at_home, home);
     graph.destroy();
+    // A bare stream's work before the capture can be fenced only once the stream comes again.
+    pool.deallocate(pool.allocate(1, captured), captured);
+    captured->synchronize();
     other->synchronize();
     home->synchronize();
     pool.trim();

@@ -82,10 +82,8 @@ def test_a_freed_block_waits_for_its_streams(where):
             other.submit(held.clear).result()
         check_on(second)
 
-    # Used and freed on a stream that did not allocate it.
-    block = busy_block(first, use_on=second)
-    with second:
-        del block
+    # Used on a stream that did not allocate it, of which the allocator never hears.
+    busy_block(first, use_on=second)
     check_on(third)
 
     # The program drops the stream before the block.

@@ -102,11 +102,13 @@ def test_frees_are_put_off_within_bounds_and_a_reset_frees_all(where):
     _, rig, context = start(where)
     pool = rig.device.pool()
     with context.defer_cleanup():
-        context.memalloc(300 * MIB)
-        assert pool.stats().live_bytes == 300 * MIB
+        freed = context.memalloc(300 * MIB).device_pointer_value
+        assert context.memalloc(300 * MIB).device_pointer_value != freed
     context.memalloc(1)
-    context.memalloc(300 * MIB)
+    for _ in range(4):
+        context.memalloc(300 * MIB)
     assert pool.stats().live_bytes == 0
+    assert pool.stats().peak_reserved_bytes < 700 * MIB
 
     for _ in range(2):
         held = context.memalloc(BLOCK)

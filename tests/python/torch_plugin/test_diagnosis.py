@@ -11,6 +11,7 @@ torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.gpu
 
 MIB = 1 << 20
+PAGE = 2 * MIB
 
 
 def block(size):
@@ -45,7 +46,11 @@ def test_tensors_have_the_users_line_and_scope_in_backward_too():
 
 def undo_history(snapshot):
     """As the viewer's state history does, which needs a segment round each block at each event."""
-    segments = {each["address"]: each["total_size"] for each in snapshot["segments"]}
+
+    def pages(address, size):
+        return set(range(address // PAGE, (address + size - 1) // PAGE + 1))
+
+    mapped = set().union(*(pages(at["address"], at["total_size"]) for at in snapshot["segments"]))
     blocks = {
         each["address"]: each["requested_size"]
         for segment in snapshot["segments"]
@@ -53,20 +58,18 @@ def undo_history(snapshot):
         if each["state"] == "active_allocated"
     }
     for event in reversed(snapshot["device_traces"][0]):
-        if event["action"] in ("alloc", "segment_alloc"):
-            del (blocks if event["action"] == "alloc" else segments)[event["addr"]]
-        elif event["action"] in ("free_completed", "segment_free"):
-            (segments if event["action"] == "segment_free" else blocks)[event["addr"]] = event[
-                "size"
-            ]
-        elif event["action"] == "segment_map":
-            start = max(at for at in segments if at <= event["addr"])
-            end, part_end = start + segments.pop(start), event["addr"] + event["size"]
-            assert part_end <= end
-            rest = {start: event["addr"] - start, part_end: end - part_end}
-            segments.update({at: size for at, size in rest.items() if size})
-        for address, size in blocks.items():
-            assert any(at <= address <= at + length - size for at, length in segments.items())
+        action, address, size = event["action"], event.get("addr"), event["size"]
+        if action == "alloc":
+            del blocks[address]
+        elif action == "free_completed":
+            blocks[address] = size
+        elif action in ("segment_alloc", "segment_map"):
+            assert pages(address, size) <= mapped
+            mapped -= pages(address, size)
+        elif action in ("segment_free", "segment_unmap"):
+            assert not pages(address, size) & mapped
+            mapped |= pages(address, size)
+        assert all(pages(*each) <= mapped for each in blocks.items())
     return blocks
 
 
