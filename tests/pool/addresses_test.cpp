@@ -115,7 +115,8 @@ TEST_P(AddressLimit, EveryHeapLeavesTheProgramItsRoom) {
 }
 
 TEST_P(AddressLimit, APoolCanHaveNearlyAllAndThenSaysWhatItLacks) {
-  for (const std::size_t bytes : {10 * kMiB, 100 * kMiB, kRoom / 8 * 7}) {
+  // The driver takes the process's addresses in units of 32 MiB.
+  for (const std::size_t bytes : {10 * kMiB, 96 * kMiB, kRoom / 8 * 7}) {
     const Pool pool(device());
     std::size_t held = 0;
     const auto fill_up = [&] {
@@ -139,14 +140,14 @@ TEST_P(AddressLimit, EverLargerBlocksLeaveNoAddressesBehind) {
 
 TEST_P(AddressLimit, HolesServeALargeBlock) {
   const Pool pool(device());
-  constexpr std::size_t kBytes = 36 * kMiB;
-  std::vector<void*> blocks(48);
+  constexpr std::size_t kBytes = 64 * kMiB;
+  std::vector<void*> blocks(26);
   for (void*& block : blocks) block = pool.allocate(kBytes);
   for (std::size_t at = 0; at < blocks.size(); at += 2) {
     mark(blocks[at], kBytes, 5);
     pool.deallocate(blocks[at + 1]);
   }
-  mark(pool.allocate(22 * kBytes), 22 * kBytes, 6);
+  mark(pool.allocate(12 * kBytes), 12 * kBytes, 6);
   for (std::size_t at = 0; at < blocks.size(); at += 2)
     EXPECT_TRUE(is_marked(blocks[at], kBytes, 5));
 }

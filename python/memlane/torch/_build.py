@@ -44,7 +44,7 @@ def _fingerprint() -> str:
     facts = [__version__, torch.__version__, torch.version.git_version, torch.version.cuda]
     digest = hashlib.sha256(repr([*facts, platform.machine(), platform.libc_ver()]).encode())
     headers = Path(get_include()) / "memlane"
-    for path in (*sorted(SOURCE_FOLDER.glob("*.?pp")), *sorted(headers.rglob("*.hpp"))):
+    for path in (*sorted(SOURCE_FOLDER.rglob("*.*")), *sorted(headers.rglob("*.hpp"))):
         digest.update(path.read_bytes())
     return digest.hexdigest()[:16]
 

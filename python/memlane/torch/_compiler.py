@@ -14,13 +14,7 @@ from memlane._paths import get_include, get_library_dir
 SOURCE_FOLDER = Path(__file__).parent / "extension"
 _OLDEST_TORCH = (2, 11)
 _TORCH_LIBRARIES = ("c10", "c10_cuda", "torch_cpu", "torch_cuda")
-_CUDA_HEADERS = (
-    "cuda_runtime_api.h",
-    "crt/host_config.h",
-    "cublas_v2.h",
-    "cusparse.h",
-    "cusolverDn.h",
-)
+_CUDA_HEADERS = ("cuda_runtime_api.h", "crt/host_config.h")
 
 
 class BuildError(RuntimeError):
@@ -66,7 +60,7 @@ def _cuda_include_folders() -> list[Path]:
     roots = [
         folder / name
         for folder in _package_folders("nvidia")
-        for name in (f"cu{major}", "cuda_runtime", "cuda_nvcc", "cublas", "cusparse", "cusolver")
+        for name in (f"cu{major}", "cuda_runtime", "cuda_nvcc")
     ]
     roots += [folder / "backends/nvidia" for folder in _package_folders("triton")]
     roots += [Path(os.environ[name]) for name in ("CUDA_HOME", "CUDA_PATH") if os.environ.get(name)]
@@ -101,7 +95,8 @@ def require_supported_torch() -> None:
 
 def recipe() -> Recipe:
     root = Path(torch.__file__).parent
-    includes = [root / "include", root / "include/torch/csrc/api/include", *_cuda_include_folders()]
+    includes = [root / "include", root / "include/torch/csrc/api/include"]
+    includes += [SOURCE_FOLDER / "stand_ins", *_cuda_include_folders()]
     return Recipe(
         compile_flags=(
             "-std=c++20",

@@ -46,6 +46,15 @@ os._exit(0)
     assert plugin.build().is_relative_to(tmp_path / "a cache")
 
 
+def test_it_needs_no_header_that_pytorchs_cuda_packages_lack():
+    from memlane.torch._compiler import SOURCE_FOLDER, find_compiler, recipe
+
+    command = [*find_compiler(), *recipe().compile_flags, "-M", *SOURCE_FOLDER.glob("*.cpp")]
+    headers = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+    assert any(each.endswith("/cuda_runtime_api.h") for each in headers)
+    assert [each for each in headers if "/nv/" in each or "/cccl/" in each] == []
+
+
 @pytest.mark.parametrize(
     ("body", "words"),
     [(None, "'no-such-compiler', which was not found"), ("echo 'error: disk'; exit 1", "disk")],
