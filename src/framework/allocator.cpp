@@ -277,6 +277,14 @@ std::vector<AddressRange> Allocator::mapped() const {
   return ranges;
 }
 
+std::vector<AddressRange> Allocator::small_segments() const {
+  std::vector<AddressRange> ranges;
+  for (const Interval& each : state_->core.inventory().small_segments()) {
+    ranges.push_back({each.begin, each.end});
+  }
+  return ranges;
+}
+
 std::vector<BlockInfo> Allocator::blocks() const {
   std::vector<BlockInfo> blocks;
   for (const Inventory::Holding& each : state_->core.inventory().holdings()) {

@@ -86,6 +86,11 @@ void Inventory::for_each_paused(const BlockVisitor& visit) {
   }
 }
 
+std::vector<Interval> Inventory::small_segments() {
+  const PoolCore::Guard guard(pool_, "snapshot");
+  return pool_.stock_.segments();
+}
+
 std::size_t Inventory::small_segment_bytes() {
   const PoolCore::Guard guard(pool_, "stats");
   return pool_.stock_.segment_bytes();

@@ -36,6 +36,7 @@ class Inventory {
   /// Visits the live blocks that are paused, under the pool's lock.
   void for_each_paused(const BlockVisitor& visit);
   /// What the streams' caches of small blocks hold.
+  [[nodiscard]] std::vector<Interval> small_segments();
   [[nodiscard]] std::size_t small_segment_bytes();
 
   [[nodiscard]] OutOfMemory out_of_memory(std::size_t bytes, std::size_t alignment);

@@ -96,7 +96,8 @@ class Stock {
     lane.withheld += bytes;
     withheld += bytes;
   }
-  /// The bytes that the streams' caches hold.
+  /// The segments that the streams' caches hold, lowest first, and their bytes.
+  [[nodiscard]] std::vector<Interval> segments() const;
   [[nodiscard]] std::size_t segment_bytes() const noexcept { return segment_bytes_; }
 
   Ledger ledger;

@@ -73,6 +73,12 @@ Block* Stock::take_from_any_cache(Lane& lane, Extent extent, std::size_t request
   return nullptr;
 }
 
+std::vector<Interval> Stock::segments() const {
+  std::vector<Interval> ranges;
+  for (const auto& [address, each] : segments_) ranges.push_back({address, each.block->end()});
+  return ranges;
+}
+
 Lane* Stock::lane_at(Address address) const noexcept {
   const auto above = segments_.upper_bound(address);
   if (above == segments_.begin()) return nullptr;

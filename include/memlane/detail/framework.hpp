@@ -142,8 +142,10 @@ class MEMLANE_API Allocator {
   void note_failure() noexcept;
   void reset_peaks();
   void reset_totals();
-  /// Both give the lowest address first: the pool's memory, and all its live blocks.
+  /// These give the lowest address first: the pool's memory, the parts of it that are kept for
+  /// small blocks, and all its live blocks.
   [[nodiscard]] std::vector<AddressRange> mapped() const;
+  [[nodiscard]] std::vector<AddressRange> small_segments() const;
   [[nodiscard]] std::vector<BlockInfo> blocks() const;
   /// Changes whenever `mapped` does.
   [[nodiscard]] std::uint64_t layout_version() const noexcept;

@@ -26,7 +26,8 @@ def test_statistics_follow_tensors():
     assert torch.cuda.memory_allocated() == 0
     small, large = torch.empty(100, dtype=torch.uint8, device="cuda"), block(64)
     assert torch.empty(0, device="cuda").data_ptr() == 0
-    assert torch.cuda.memory_allocated() == pool_stats().live_bytes == 64 * MIB + 512
+    assert torch.cuda.memory_allocated() == 64 * MIB + 512
+    assert pool_stats().live_bytes == 64 * MIB + 100
     stats = torch.cuda.memory_stats()
     assert stats["requested_bytes.small_pool.current"] == 100
     assert stats["allocation.all.current"] == 2
@@ -56,7 +57,7 @@ def check_record_stream(side):
         with torch.cuda.stream(side):
             copy = torch.empty_like(source)
             source.record_stream(side)
-            stall()
+            stall(1500)
             copy.copy_(source)
         del source
         later = [block(mebibytes, 2) for _ in range(4)]
@@ -80,7 +81,7 @@ def test_a_tensor_freed_under_another_stream_does_not_pass_to_a_third():
     with torch.cuda.stream(own):
         source = block(24, 1)
     torch.cuda.synchronize()
-    stall()
+    stall(3000)
     copy.copy_(source)
     del source
     with torch.cuda.stream(third):

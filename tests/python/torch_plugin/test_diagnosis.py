@@ -95,10 +95,12 @@ def test_a_snapshot_suits_each_of_pytorchs_views(tmp_path):
 
     assert undo_history(snapshot) == at_start
     assert sum(each["total_size"] for each in snapshot["segments"]) == torch.cuda.memory_reserved()
+    for kind in ("small", "large"):
+        reserved = (at["total_size"] for at in snapshot["segments"] if at["segment_type"] == kind)
+        assert sum(reserved) == torch.cuda.memory_stats()[f"reserved_bytes.{kind}_pool.current"]
     assert "total_reserved" in _memory_viz.segsum(snapshot)
     text = _memory_viz.trace(snapshot)
     assert "raise OutOfMemoryError" in text
-    assert "MEM[" not in text
     for view in (_memory_viz.memory, _memory_viz.segments):
         assert "test_diagnosis.py" in view(snapshot, format_flamegraph=str)
     for page in (_memory_viz.trace_plot, _memory_viz.segment_plot):

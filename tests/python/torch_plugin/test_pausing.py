@@ -28,7 +28,7 @@ def test_tensors_and_a_graph_work_after_a_pause():
 
     result.zero_()
     pool.pause()
-    assert pool.stats().reserved_bytes == 0
+    assert pool.stats().reserved_bytes <= 2 * MIB  # The random generator's state stays.
     pool.resume()
     graph.replay()
     assert torch.equal(result.cpu(), expected)

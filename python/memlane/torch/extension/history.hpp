@@ -93,7 +93,8 @@ class History {
     const Trace trace = with_trace ? traces_[gpu.index] : Trace{traces_[gpu.index].mapped, {}, {}};
     const std::size_t most_entries = settings_.most_entries;
     lock.unlock();
-    add_segments(snapshot.segments, gpu.index, trace.mapped, gpu.allocator.blocks(),
+    add_segments(snapshot.segments, gpu.index, trace.mapped, gpu.allocator.small_segments(),
+                 gpu.allocator.blocks(),
                  [this](std::uintptr_t address) { return context_of(address); });
     if (!with_trace) return;
 

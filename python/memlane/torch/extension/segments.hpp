@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <functional>
+#include <iterator>
 #include <memory>
 #include <vector>
 
@@ -34,14 +35,20 @@ using ContextOf = std::function<std::shared_ptr<c10::GatheredContext>(std::uintp
 /// Others' blocks are shown as active but not allocated. One of the framework's own that lies
 /// outside `mapped`, as in strict guard mode, is a segment by itself.
 inline void add_segments(std::vector<caching::SegmentInfo>& segments, c10::DeviceIndex gpu,
-                         const Ranges& mapped, const std::vector<framework::BlockInfo>& blocks,
+                         const Ranges& mapped, const Ranges& small,
+                         const std::vector<framework::BlockInfo>& blocks,
                          const ContextOf& context_of) {
+  const Ranges large = without(mapped, small);
+  Ranges pieces;
+  const auto begin = &framework::AddressRange::begin;
+  std::ranges::merge(large, without(mapped, large), std::back_inserter(pieces), {}, begin, begin);
   const auto open = [&](framework::AddressRange range) -> caching::SegmentInfo& {
     caching::SegmentInfo& segment = segments.emplace_back();
     segment.device = gpu;
     segment.address = range.begin;
     segment.total_size = range.end - range.begin;
-    segment.is_large = segment.is_expandable = true;
+    segment.is_large = std::ranges::binary_search(large, range.begin, {}, begin);
+    segment.is_expandable = true;
     return segment;
   };
   const auto add = [&](caching::SegmentInfo& segment, const framework::BlockInfo& from) {
@@ -50,6 +57,7 @@ inline void add_segments(std::vector<caching::SegmentInfo>& segments, c10::Devic
     block.requested_size = from.requested;
     block.active = true;
     block.allocated = from.is_ours;
+    if (segment.active_size == 0) segment.stream = from.stream;
     if (from.is_ours) block.context_when_allocated = context_of(from.address);
     segment.requested_size += from.requested;
     segment.active_size += from.size;
@@ -61,7 +69,7 @@ inline void add_segments(std::vector<caching::SegmentInfo>& segments, c10::Devic
       if (block->is_ours) add(open({block->address, block->address + block->size}), *block);
     }
   };
-  for (const framework::AddressRange range : mapped) {
+  for (const framework::AddressRange range : pieces) {
     add_strays_below(range.begin);
     caching::SegmentInfo& segment = open(range);
     std::uintptr_t end = range.begin;
