@@ -3,57 +3,13 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include <memlane/detail/custody.hpp>
 #include <memlane/detail/residency.hpp>
 #include <memlane/detail/sharing.hpp>
-#include <memlane/error.hpp>
-#include <memlane/scoped_pin.hpp>
 
 #include "waiting.hpp"
 
 namespace memlane::python {
-namespace {
-
-/// Holds dropped memory until other libraries' work on it has ended, so that no one else waits.
-const Stream& custodian() {
-  static const auto* const stream = new Stream(Device::cpu());
-  return *stream;
-}
-
-/// A stream that may have been destroyed cannot be asked about its work, and unpinning is the one
-/// call that waits for every stream and is allowed beside a graph capture.
-void wait_for_all_work(const Device& gpu) {
-  constexpr std::size_t kPageBytes = 4096;
-  alignas(kPageBytes) static std::byte page[kPageBytes];
-  try {
-    ScopedPin(page, kPageBytes, gpu).reset();
-  } catch (const DeviceError&) {
-    // The GPU has failed, so nothing more will run on it.
-  }
-}
-
-void hold_for_all_work(const MemoryView& memory) {
-  custodian().enqueue([held = memory] { wait_for_all_work(held.device()); });
-}
-
-/// False if a graph capture stands in the way. Another thread may begin one at any moment: the
-/// event is then the graph's, and asking about it would ruin the capture, or fail after its end.
-bool try_hold_for(const MemoryView& memory, const Stream& consumer) {
-  try {
-    if (consumer.is_capturing()) return false;
-    const Event end = consumer.record();
-    if (consumer.is_capturing()) return false;
-    if (end.ready()) return true;
-    custodian().wait(end);
-  } catch (const CaptureError&) {
-    return false;
-  } catch (const DeviceError&) {
-    return false;
-  }
-  custodian().enqueue([held = memory] {});
-  return true;
-}
-
-}  // namespace
 
 std::shared_ptr<Backing> Backing::allocate(std::size_t bytes, const Device& device,
                                            BufferOptions options) {
@@ -86,7 +42,8 @@ Backing::~Backing() {
     // A growable buffer follows its own stream by itself.
     if (traits_.lasting && !root_ && device.type() != DeviceType::cpu) hold_for(memory_.stream());
     for (const Stream& stream : lent_streams_) outlast(stream);
-    if (has_unknown_consumer_) hold_for_all_work(memory_);
+    if (has_unknown_consumer_)
+      detail::hold_for_device(std::make_shared<MemoryView>(memory_), device);
   } catch (const std::exception&) {
     // The GPU is lost to this process, so no work of it can touch the memory.
   }
@@ -132,7 +89,7 @@ void Backing::outlast(const Stream& consumer) const {
 }
 
 void Backing::hold_for(const Stream& consumer) const {
-  if (!try_hold_for(memory_, consumer)) hold_for_all_work(memory_);
+  detail::hold_for_stream(std::make_shared<MemoryView>(memory_), consumer);
 }
 
 void Backing::lend_to(const Stream& consumer) {

@@ -11,6 +11,7 @@
 
 #include "device/access.hpp"
 #include "device/at_scope_end.hpp"
+#include "device/custody.hpp"
 #include "device/message.hpp"
 #include "device/striped_lock.hpp"
 #include "memory/describe.hpp"
@@ -71,6 +72,35 @@ void hand_over(const Stream& previous, const Stream& next) {
   }
   next.wait(previous.record());
 }
+
+/// Returns the pages of a growing block that has been freed.
+void release_arena(const Pool& pool, std::shared_ptr<const void>& arena) noexcept {
+  if (!arena) return;
+  arena.reset();
+  release_dropped(pool);
+}
+
+/// Frees a block, on the default stream, when it is destroyed.
+class PendingFree {
+ public:
+  PendingFree(const Pool& pool, void* block, std::shared_ptr<const void> arena) noexcept
+      : pool_(pool), block_(block), arena_(std::move(arena)) {}
+  PendingFree(const PendingFree&) = delete;
+  PendingFree& operator=(const PendingFree&) = delete;
+  ~PendingFree() {
+    try {
+      pool_.deallocate(block_);
+    } catch (...) {
+      report_current_exception("a buffer could not be freed");
+    }
+    release_arena(pool_, arena_);
+  }
+
+ private:
+  Pool pool_;
+  void* block_;
+  std::shared_ptr<const void> arena_;
+};
 
 }  // namespace
 
@@ -137,14 +167,23 @@ Storage::~Storage() {
   outlast_tasks(tasks_, pool_ ? &*pool_ : nullptr, data_, owner_);
   if (!pool_) return;
   try {
-    pool_->deallocate(data_, ordering_stream_unlocked());
+    if (LateDrop::may_have_outlived(stream_)) {
+      free_after_drain();
+    } else {
+      pool_->deallocate(data_, ordering_stream_unlocked());
+    }
   } catch (...) {
     report_current_exception("a buffer could not be freed");
     forget_name(*pool_, data_, name_);
   }
-  if (!arena_) return;
-  arena_.reset();
-  release_dropped(*pool_);
+  release_arena(*pool_, arena_);
+}
+
+void Storage::free_after_drain() {
+  forget_name(*pool_, data_, name_);
+  auto custody = std::make_unique<Custody>(nullptr);
+  custody->owner = std::make_shared<PendingFree>(*pool_, data_, std::move(arena_));
+  release_after_drain(std::move(custody), Access::backend(device_));
 }
 
 Use Storage::use(const void* begin, std::size_t bytes, bool writes) {

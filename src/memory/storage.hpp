@@ -57,6 +57,8 @@ class Storage {
  private:
   /// `ordering_stream`, for a caller that holds the lock or the last reference.
   [[nodiscard]] Stream ordering_stream_unlocked() const;
+  /// For the destructor, when the stream may be gone and its work may not.
+  void free_after_drain();
 
   void* data_ = nullptr;
   std::size_t size_;

@@ -5,6 +5,7 @@
 
 #include "device/access.hpp"
 #include "device/cpu/memory_files.hpp"
+#include "device/custody.hpp"
 #include "device/gpu.hpp"
 #include "pool/residency.hpp"
 
@@ -45,6 +46,13 @@ Offer::Offer(const MemoryView& exported, bool loan)
     description.pages.bytes += page.bytes;
     description.pages.serial = std::max(description.pages.serial, page.serial);
   }
+}
+
+Offer::~Offer() {
+  descriptors.clear();
+  never_paused.reset();
+  const LateDrop scope;
+  memory.reset();
 }
 
 std::shared_ptr<const Descriptor> Offer::descriptor_of(std::size_t page) const {

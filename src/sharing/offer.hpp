@@ -19,6 +19,9 @@ struct Offer {
   Offer(const MemoryView& exported, bool loan);
   /// Another process's offer, of which a keeper holds only the descriptors.
   explicit Offer(const Answer& adopted) noexcept : description(adopted) {}
+  ~Offer();
+  Offer(const Offer&) = delete;
+  Offer& operator=(const Offer&) = delete;
 
   [[nodiscard]] bool is_adopted() const noexcept { return exchange == nullptr; }
   [[nodiscard]] std::shared_ptr<const Descriptor> descriptor_of(std::size_t page) const;

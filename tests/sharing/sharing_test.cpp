@@ -368,11 +368,10 @@ TEST_F(SharingGpus, AGraphHoldsAnImportAndCanEndWithNoHostMemory) {
   EXPECT_TRUE(is_clean(kGraphEndsWithNoMemory.run()));
 }
 
-TEST_F(SharingGpus, AViewThatIsDroppedInACaptureIsHeldForTheWorkFromBeforeIt) {
-  const Device gpu = Device::cuda(0);
+void expect_held_for_work_before_capture(const Stream& importer) {
+  const Device gpu = importer.device();
   const Pool pool(gpu);
   const Stream exporter(gpu);
-  const Stream importer(gpu);
   MemoryView view = import_memory(
       export_memory(DeviceMemory(4 * kMiB, gpu, {.stream = exporter, .pool = pool})), importer);
   Stall stall(importer);
@@ -399,6 +398,35 @@ TEST_F(SharingGpus, AViewThatIsDroppedInACaptureIsHeldForTheWorkFromBeforeIt) {
     EXPECT_TRUE(is_all(next, 2));
   }
   EXPECT_TRUE(eventually([&] { return pool.stats().live_blocks == 0; }));
+}
+
+TEST_F(SharingGpus, AViewThatIsDroppedInACaptureIsHeldForTheWorkFromBeforeIt) {
+  const Stream owned(Device::cuda(0));
+  expect_held_for_work_before_capture(owned);
+  expect_held_for_work_before_capture(Stream::borrow(owned.device(), owned.native()));
+}
+
+TEST_F(SharingGpus, AnExportMayOutliveItsBuffersBareStream) {
+  const Device gpu = Device::cuda(0);
+  const Pool pool(gpu);
+  for (const bool is_remote : {true, false}) {
+    std::optional<ForeignStream> foreign(gpu);
+    const Stream bare = Stream::borrow(gpu, foreign->handle());
+    DeviceMemory buffer(4 * kMiB, gpu, {.name = "sent", .stream = bare, .pool = pool});
+    const std::string handle = export_memory(buffer);
+    MemoryView view = is_remote ? through_socket(handle) : import_memory(handle);
+    Stall stall(bare);
+    queue_fill(bare, buffer.data(), 1, 4 * kMiB);
+    buffer.reset();
+    foreign.reset();
+    view.reset();
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));  // Time for a wrong release.
+    const DeviceMemory next(4 * kMiB, gpu, {.stream = Stream(gpu), .pool = pool});
+    next.fill(std::byte{2});
+    stall.release();
+    EXPECT_TRUE(eventually([&] { return pool.stats().live_blocks == 1; }));
+    EXPECT_TRUE(is_all(next, 2));
+  }
 }
 
 TEST_F(SharingGpus, DroppingImportsRuinsNoCaptureOfAnotherThread) {

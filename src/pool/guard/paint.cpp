@@ -46,7 +46,7 @@ void Painter::finish() {
 
 bool Painter::paint_after(NativeStream stream, Span span, Paint paint) const noexcept try {
   if (span.bytes == 0) return true;
-  if (backend_.capture_status(stream) != CaptureStatus::none) return false;
+  if (backend_.approach(stream, Joining::no) != CaptureStatus::none) return false;
   if (gpu_ != nullptr) {
     // Another thread may begin to capture any other stream, and each launch would then paint.
     if (!is_default_handle(stream)) return false;

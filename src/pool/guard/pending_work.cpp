@@ -5,17 +5,15 @@
 #include <memlane/error.hpp>
 
 #include "device/access.hpp"
+#include "device/custody.hpp"
 #include "pool/timeline.hpp"
 
 namespace memlane::detail {
 namespace {
 
-/// An attempt fails only if another thread begins or ends a capture within its few driver calls.
-constexpr int kAttemptsBesideCaptures = 64;
-
 bool could_wait_for(Backend& backend, NativeStream stream) noexcept {
   try {
-    if (backend.capture_status(stream) != CaptureStatus::none) return false;
+    if (backend.approach(stream, Joining::no) != CaptureStatus::none) return false;
     backend.synchronize(stream);
     return true;
   } catch (...) {
@@ -27,8 +25,8 @@ bool could_wait_for(Backend& backend, NativeStream stream) noexcept {
 
 void PendingWork::add(Backend& backend, const Stream& stream) {
   kept_.reserve(kept_.size() + 2);
-  if (!keep(backend, stream)) return add_bare(backend, stream.native());
-  static_cast<void>(join_capture(backend, stream.native()));
+  join_capture(backend, stream.native());
+  if (!keep(backend, stream)) fence(backend, stream.native());
 }
 
 bool PendingWork::keep(Backend& backend, const Stream& stream) {
@@ -39,64 +37,57 @@ bool PendingWork::keep(Backend& backend, const Stream& stream) {
   return true;
 }
 
-void PendingWork::add_bare(Backend& backend, NativeStream stream) {
-  drop_passed_fences();
-  for (int attempt = 0; attempt != kAttemptsBesideCaptures; ++attempt) {
-    if (fence(backend, stream) || join_capture(backend, stream)) return;
-  }
-  is_endless_ = true;
-}
-
-bool PendingWork::join_capture(Backend& backend, NativeStream stream) {
-  if (backend.capture_status(stream) != CaptureStatus::active) return false;
+void PendingWork::join_capture(Backend& backend, NativeStream stream) {
+  if (backend.approach(stream, Joining::yes) != CaptureStatus::active) return;
   const auto token = std::make_shared<char>();
   graphs_.push_back(token);
   try {
     backend.retain_in_graph(stream, token);
-    return true;
   } catch (const CaptureError&) {
-    return false;  // Another thread has just ended the capture.
+    // Another thread has just ended the capture.
   }
 }
 
-bool PendingWork::fence(Backend& backend, NativeStream stream) {
-  if (backend.capture_status(stream) != CaptureStatus::none) return false;
-  auto event = backend.create_event();
+void PendingWork::fence(Backend& backend, NativeStream stream) {
+  drop_passed();
   try {
-    event->record(stream);
+    if (auto event = try_fence(backend, stream)) {
+      if (!event->ready()) fences_.push_back(std::move(event));
+      return;
+    }
   } catch (const CaptureError&) {
-    return false;
+    // Another thread has just begun a capture.
   }
-  // Another thread may have begun a capture meanwhile, and the event would then be the graph's.
-  // Asking about it would ruin that capture, or fail if it has ended too.
-  if (backend.capture_status(stream) != CaptureStatus::none) return false;
-  try {
-    if (event->ready()) return true;
-  } catch (const DeviceError& error) {
-    if (backend.is_fatal(error.code())) throw;
-    return false;
-  }
-  fences_.push_back(std::move(event));
-  return true;
+  const auto token = std::make_shared<char>();
+  drains_.push_back(token);
+  release_after_drain(std::make_unique<Custody>(token), backend);
 }
 
 void PendingWork::fence_kept() noexcept {
   try {
     for (Kept& each : kept_) {
-      each.is_fenced = each.is_fenced || fence(*Access::backend(each.stream), each.stream.native());
+      Backend& backend = *Access::backend(each.stream);
+      NativeStream stream = each.stream.native();
+      // After the capture an event may serve, and spare the device a drain.
+      if (each.is_fenced || backend.capture_status(stream) != CaptureStatus::none) continue;
+      fence(backend, stream);
+      each.is_fenced = true;
     }
   } catch (...) {
     // The stream is kept for another try.
   }
 }
 
-void PendingWork::drop_passed_fences() noexcept {
+void PendingWork::drop_passed() noexcept {
+  const auto has_expired = [](const auto& token) { return token.expired(); };
   std::erase_if(fences_, [](const auto& event) { return has_passed(*event); });
+  std::erase_if(graphs_, has_expired);
+  std::erase_if(drains_, has_expired);
 }
 
 void PendingWork::close(Backend& backend, const Stream& last) noexcept {
   try {
-    if (last && !keep(backend, last)) add_bare(backend, last.native());
+    if (last && !keep(backend, last)) fence(backend, last.native());
   } catch (...) {
     is_endless_ = !could_wait_for(backend, last.native()) || is_endless_;
   }
@@ -110,15 +101,14 @@ void PendingWork::clear() noexcept {
 }
 
 bool PendingWork::is_all_on(const Stream& stream) const noexcept {
-  return !is_endless_ && fences_.empty() && graphs_.empty() &&
+  return !is_endless_ && fences_.empty() && graphs_.empty() && drains_.empty() &&
          std::ranges::all_of(kept_, [&](const Kept& each) { return each.stream == stream; });
 }
 
 bool PendingWork::is_over() noexcept {
   fence_kept();
-  drop_passed_fences();
-  std::erase_if(graphs_, [](const auto& token) { return token.expired(); });
-  return !is_endless_ && fences_.empty() && graphs_.empty() &&
+  drop_passed();
+  return !is_endless_ && fences_.empty() && graphs_.empty() && drains_.empty() &&
          std::ranges::all_of(kept_, &Kept::is_fenced);
 }
 

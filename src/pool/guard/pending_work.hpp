@@ -32,6 +32,10 @@ class PendingWork {
   [[nodiscard]] const std::vector<std::shared_ptr<NativeEvent>>& fences() const noexcept {
     return fences_;
   }
+  /// Each expires when a drain in the background has ended.
+  [[nodiscard]] const std::vector<std::weak_ptr<const void>>& drains() const noexcept {
+    return drains_;
+  }
 
  private:
   struct Kept {
@@ -41,18 +45,18 @@ class PendingWork {
 
   /// False for a bare stream.
   [[nodiscard]] bool keep(Backend& backend, const Stream& stream);
-  void add_bare(Backend& backend, NativeStream stream);
-  /// Adds the graph that the stream is being captured into. False if there is none.
-  [[nodiscard]] bool join_capture(Backend& backend, NativeStream stream);
-  /// False if a capture stands in the way.
-  [[nodiscard]] bool fence(Backend& backend, NativeStream stream);
+  /// Adds the graph that the stream is being captured into, if any.
+  void join_capture(Backend& backend, NativeStream stream);
+  /// Adds the stream's work so far: by an event or, if a capture may be in the way, by a drain.
+  void fence(Backend& backend, NativeStream stream);
   /// One that cannot be fenced is tried again the next time.
   void fence_kept() noexcept;
-  void drop_passed_fences() noexcept;
+  void drop_passed() noexcept;
 
   std::vector<Kept> kept_;  // Has room for the last stream.
   std::vector<std::shared_ptr<NativeEvent>> fences_;
   std::vector<std::weak_ptr<const void>> graphs_;
+  std::vector<std::weak_ptr<const void>> drains_;
   bool is_endless_ = false;  // Nothing will ever prove it over.
 };
 

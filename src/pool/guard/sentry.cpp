@@ -11,6 +11,8 @@
 
 #include "device/backoff.hpp"
 #include "device/cpu/shadow.hpp"
+#include "device/cpu/work_queue.hpp"
+#include "device/custody.hpp"
 #include "device/message.hpp"
 
 namespace memlane::detail {
@@ -259,15 +261,22 @@ void Sentry::report(const Guarded& guarded, Span damage, const char* fault) {
 
 void Sentry::wait_for_freed() {
   std::vector<std::shared_ptr<NativeEvent>> fences;
+  std::vector<std::weak_ptr<const void>> drains;
   {
     const std::lock_guard guard(lock_);
     for (Guarded& guarded : waiting_) {
       if (guarded.work.is_over()) continue;
       fences.insert(fences.end(), guarded.work.fences().begin(), guarded.work.fences().end());
+      drains.insert(drains.end(), guarded.work.drains().begin(), guarded.work.drains().end());
     }
   }
   for (const auto& fence : fences) {
     if (fence->can_be_awaited()) fence->synchronize();
+  }
+  if (WorkQueue::on_a_worker()) return;  // The device may be waiting for this very work.
+  for (const auto& token : drains) {
+    // With no thread to be had, or on that very thread, the token would never expire.
+    poll_until([&] { return token.expired() || !is_draining_elsewhere(); });
   }
 }
 

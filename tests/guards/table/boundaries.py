@@ -97,7 +97,13 @@ SCENARIOS = [
             ),
             Guard(
                 "A view that goes during a capture is held for the work from before it.",
-                [Edit("src/sharing", "if (finish_unless_capturing(stream)) return;", "return;")],
+                [
+                    Edit(
+                        "src/device",
+                        "release_after_drain(std::unique_ptr<Custody>(cell), backend);",
+                        "static_cast<void>(backend); delete cell;",
+                    )
+                ],
                 [
                     GoogleTest(
                         "SharingGpus.AViewThatIsDroppedInACaptureIsHeldForTheWorkFromBeforeIt"

@@ -11,7 +11,7 @@ LAYERS = re.findall(r"^\| `((?:src/)?\w+)/` \|", _TABLE, re.MULTILINE)[::-1]  # 
 
 # Each header of the host API belongs to the layer that implements it.
 HEADERS_OF = {
-    "src/device": "device error export stream detail/peers detail/settings",
+    "src/device": "device error export stream detail/peers detail/settings detail/custody",
     "src/origin": "scope detail/origin",
     "src/pool": "pool recording detail/dry_pool detail/residency",
     "src/transfer": "pattern raw scoped_pin task transfer_settings",
