@@ -68,6 +68,7 @@ void bind_diagnostics(nb::module_& module) {
         const std::filesystem::path path = to_path(file);
         const RecordingOptions options{.ring_bytes = to_size(ring_bytes, "ring_bytes")};
         unlocked([&] { start_recording(path, options); });
+        call_in("memlane._sudden_exit", "watch");
       },
       "path"_a, nb::kw_only(), "ring_bytes"_a = 0,
       "Records all pools to a file. With `ring_bytes`, only about that much of the latest.");

@@ -6,7 +6,7 @@ Importing it loads no framework and does not start CUDA.
 import importlib as _importlib
 import typing as _typing
 
-from memlane import _queues
+from memlane import _queues, _sudden_exit
 from memlane._core import (
     Allocation,
     Arena,
@@ -99,6 +99,7 @@ __all__ = [
 
 # Not at first use: a fork or a message under way could then meet the import half done.
 _queues.register()
+_sudden_exit.watch_if_traced()
 
 _PLUGINS = ("cupy", "dask", "numba", "rmm", "torch")
 

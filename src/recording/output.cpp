@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <csignal>
 #include <fstream>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -56,6 +57,24 @@ bool holds_other_data(const std::filesystem::path& path) {
   return start != kMagic;
 }
 
+/// None unless it is a regular file with a recording's first record.
+std::optional<std::uint64_t> process_recorded_in(const std::filesystem::path& path) {
+  if (std::error_code error; !std::filesystem::is_regular_file(path, error)) return std::nullopt;
+  std::string start(kLongestRecord, '\0');
+  std::ifstream(path, std::ios::binary).seekg(kHeaderBytes).read(start.data(), kLongestRecord);
+  std::string_view rest = start;
+  Decoder decoder;
+  if (decoder.next(rest) != Decoder::Status::record) return std::nullopt;
+  return decoder.record().id;
+}
+
+/// Ids repeat between containers and between runs, so a name may need a count, from 2.
+std::filesystem::path name_beside(std::filesystem::path path, std::uint64_t process, int repeat) {
+  const std::string count = repeat == 1 ? "" : '-' + std::to_string(repeat);
+  return path.replace_filename(path.stem().string() + '.' + std::to_string(process) + count +
+                               path.extension().string());
+}
+
 }  // namespace
 
 Output::Output(std::filesystem::path path, Claim claim) : Output(std::move(path)) {
@@ -70,6 +89,8 @@ Output::Output(std::filesystem::path path, Claim claim) : Output(std::move(path)
     throw FileError("cannot record over " + quote(path_.native()) +
                         ": it is not a recording; remove it or choose another name",
                     std::make_error_code(std::errc::file_exists));
+  } else if (claim == Claim::or_beside) {
+    save_earlier();
   }
 }
 
@@ -89,15 +110,23 @@ bool Output::take(Claim claim) {
 }
 
 void Output::open_beside() {
-  const std::string stem = path_.stem().string() + '.' + std::to_string(getpid());
-  const std::string extension = path_.extension().string();
-  // Ids repeat between containers and between runs.
+  const std::filesystem::path wanted = path_;
   for (int repeat = 1;; ++repeat) {
-    const std::string count = repeat == 1 ? "" : '-' + std::to_string(repeat);
-    path_.replace_filename(std::string(stem).append(count).append(extension));
+    path_ = name_beside(wanted, static_cast<std::uint64_t>(getpid()), repeat);
     descriptor_ = open(path_.c_str(), kOpenFlags | O_EXCL, kFileMode);
     if (descriptor_ >= 0) return;
     if (errno != EEXIST) fail("open", errno);
+  }
+}
+
+// It is copied, since the lock is on the file and not on its name.
+void Output::save_earlier() const {
+  const std::optional<std::uint64_t> process = process_recorded_in(path_);
+  if (!process) return;
+  std::error_code error;
+  for (int repeat = 1;; ++repeat) {
+    if (std::filesystem::copy_file(path_, name_beside(path_, *process, repeat), error)) return;
+    if (error != std::errc::file_exists) fail("keep a copy of", error.value());
   }
 }
 

@@ -9,9 +9,11 @@ namespace memlane::detail::recording {
 
 /// What to do about a file that another process has.
 enum class Claim : std::uint8_t {
-  or_fail,           ///< Fail if it is still recording there.
-  or_beside,         ///< In that case, put this process's id before the file's extension.
-  unused_or_beside,  ///< Do so too if the file is not empty.
+  or_fail,  ///< Fail if it is still recording there.
+  /// In that case, put this process's id before the file's extension. If it has ended, its
+  /// recording is kept under its own id.
+  or_beside,
+  unused_or_beside,  ///< Take a name with this process's id too if the file is not empty.
 };
 
 /// A recording's file, which no other process writes. Every failure throws `FileError`.
@@ -33,6 +35,8 @@ class Output {
 
   [[nodiscard]] bool take(Claim claim);
   void open_beside();
+  /// Keeps the recording that the file holds, if any, under the id of the process that made it.
+  void save_earlier() const;
   [[noreturn]] void fail(const char* action, int code) const;
 
   std::filesystem::path path_;

@@ -51,6 +51,37 @@ def test_each_process_of_a_run_has_its_own_file(shell):
     assert b"other.py" in records(shell.folder / "run.trace")[SITE][0]
 
 
+@pytest.mark.parametrize("start", ["", "memlane.start_recording('run.trace')\n"])
+def test_a_recording_is_complete_after_os_exit(shell, start):
+    code = START + start + "for _ in range(5): pool.allocate(1)\nos._exit(3)"
+    done = shell.python("-c", code, **({} if start else {"MEMLANE_TRACE": "run.trace"}))
+    assert (done.returncode, done.stderr) == (3, "")
+    found = records(shell.folder / "run.trace")
+    assert (len(found[ALLOCATE]), len(found[END])) == (5, 1)
+
+
+def test_a_forked_worker_of_multiprocessing_records_to_its_end(shell):
+    code = START + (
+        "import multiprocessing\n"
+        "worker = multiprocessing.get_context('fork').Process(target=pool.allocate, args=[1])\n"
+        "worker.start()\nworker.join()"
+    )
+    assert shell.python("-c", code, MEMLANE_TRACE="run.trace").returncode == 0
+    files = [records(path) for path in shell.folder.glob("run*.trace")]
+    assert sum(len(file[ALLOCATE]) for file in files) == 1
+    assert all(file[END] for file in files)
+
+
+def test_a_later_process_keeps_the_recordings_of_earlier_ones(shell):
+    def allocations(name):
+        return len(records(shell.folder / name)[ALLOCATE])
+
+    code = START + "for _ in range(int(sys.argv[1])): pool.allocate(1)\nprint(os.getpid())"
+    ids = [shell.python("-c", code, n, MEMLANE_TRACE="run.trace").stdout.strip() for n in "123"]
+    assert [allocations(f"run.{each}.trace") for each in ids[:2]] == [1, 2]
+    assert allocations("run.trace") == 3
+
+
 def test_a_killed_process_leaves_what_it_had_done(shell):
     path = shell.folder / "killed.trace"
     code = START + "for _ in range(20000): pool.deallocate(pool.allocate(1))\nsys.stdin.read()"
@@ -113,7 +144,7 @@ def test_a_ring_keeps_a_failure_that_much_work_follows(shell, ring):
 
 
 def test_a_ring_that_was_never_written_says_why(shell):
-    code = START + "pool.allocate(1)\nos._exit(0)"
+    code = START + "pool.allocate(1)\nos.kill(os.getpid(), 9)"
     shell.python("-c", code, MEMLANE_TRACE="ring", MEMLANE_TRACE_RING="1MiB")
     done = shell.memlane("replay", "ring")
     assert done.returncode == 1
