@@ -1,6 +1,7 @@
 #include "allocation.hpp"
 
 #include "arguments.hpp"
+#include "interpreter.hpp"
 #include "transfer.hpp"
 
 namespace memlane::python {
@@ -36,12 +37,19 @@ Range allocate(std::size_t bytes, nb::handle device, nb::handle name, nb::handle
     options.kind = nb::cast<MemoryKind>(kind);
   }
   const Device chosen = choose_device(device, stream, pool, options);
-  return Range(Backing::allocate(bytes, chosen, std::move(options)));
+  Range range(Backing::allocate(bytes, chosen, std::move(options)));
+  if (!pool.is_none()) range.backing->set_pool_object(share(pool));
+  return range;
 }
 
 Array copy_of(const Array& array) {
   if (!array.range.backing) return array;
-  return duplicate("copy", array, array.range.view().device(), array.range.backing->options());
+  const Backing& original = *array.range.backing;
+  Array copy = duplicate("copy", array, array.range.view().device(), original.options());
+  if (void* pool = original.pool_object().get()) {
+    copy.range.backing->set_pool_object(share(nb::handle(static_cast<PyObject*>(pool))));
+  }
+  return copy;
 }
 
 bool is_ordinary_memory_of(const Range& range, const Device& device) {

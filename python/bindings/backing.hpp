@@ -52,6 +52,10 @@ class Backing {
   /// The options for a second buffer like this one.
   [[nodiscard]] BufferOptions options() const;
 
+  /// The Python object that its pool was given as, from `share`, or null.
+  [[nodiscard]] const std::shared_ptr<void>& pool_object() const noexcept { return pool_object_; }
+  void set_pool_object(std::shared_ptr<void> pool) noexcept { pool_object_ = std::move(pool); }
+
   void add(Access access) { accesses().add(std::move(access)); }
 
   /// Waits for the tasks on the memory, and for the work on its stream.
@@ -73,6 +77,7 @@ class Backing {
   void hold_for(const Stream& consumer) const;
   [[nodiscard]] Unfinished<Access>& accesses() { return root_ ? root_->accesses_ : accesses_; }
 
+  std::shared_ptr<void> pool_object_;
   std::shared_ptr<Backing> root_;
   DeviceMemory buffer_;
   std::optional<Pool> pool_;

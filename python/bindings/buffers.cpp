@@ -109,7 +109,7 @@ void bind_buffers(nb::module_& module) {
           "reset", [](BytesObject& self) { take(self); },
           "Leaves this empty. The memory is freed when its views and exports are gone too.");
 
-  nb::class_<ViewObject, BytesObject>(module, "MemoryView", nb::is_final(),
+  nb::class_<ViewObject, BytesObject>(module, "MemoryView", nb::is_final(), memory_slots(),
                                       "A range of bytes that keeps its memory alive.")
       .def(
           "__init__",
@@ -122,7 +122,7 @@ void bind_buffers(nb::module_& module) {
            [](const ViewObject& self) { return print("MemoryView", Range(self.range)); });
 
   nb::class_<BufferObject, BytesObject>(
-      module, "DeviceMemory", nb::is_final(),
+      module, "DeviceMemory", nb::is_final(), memory_slots(),
       "Uninitialized bytes on a device, freed in the order of the buffer's stream.")
       .def(
           "__init__",

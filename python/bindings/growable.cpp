@@ -6,6 +6,7 @@
 #include "allocation.hpp"
 #include "arguments.hpp"
 #include "bind.hpp"
+#include "pool_cycles.hpp"
 
 namespace memlane::python {
 namespace {
@@ -21,6 +22,8 @@ struct GrowableObject {
   }
 };
 
+const std::shared_ptr<Backing>& root_of(const GrowableObject& self) { return self.root; }
+
 void make_growable(GrowableObject* self, nb::handle size_bytes, nb::handle device, nb::handle name,
                    nb::handle max_bytes, nb::handle stream, nb::handle pool) {
   const std::size_t bytes = to_size(size_bytes, "size_bytes");
@@ -32,6 +35,7 @@ void make_growable(GrowableObject* self, nb::handle size_bytes, nb::handle devic
       unlocked([&] { return new GrowableMemory(bytes, chosen, std::move(options)); }),
       delete_unlocked<GrowableMemory>);
   new (self) GrowableObject{memory, Backing::borrow(memory->view(0, 0), {})};
+  if (!pool.is_none()) self->root->set_pool_object(share(pool));
 }
 
 void resize_growable(GrowableObject& self, nb::handle size_bytes) {
@@ -61,6 +65,7 @@ auto ask_growable(const GrowableObject& self) {
 
 void bind_growable(nb::module_& module) {
   nb::class_<GrowableObject>(module, "GrowableMemory", nb::is_final(),
+                             nb::type_slots(backing_slots<GrowableObject, root_of>()),
                              "Bytes whose address and contents stay when their number changes.")
       .def("__init__", make_growable, "size_bytes"_a, "device"_a = nb::none(), "name"_a = "",
            nb::kw_only(), "max_bytes"_a = nb::none(), "stream"_a = nb::none(),

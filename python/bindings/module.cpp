@@ -1,3 +1,5 @@
+#include <memlane/detail/framework.hpp>
+
 #include "bind.hpp"
 #include "interpreter.hpp"
 
@@ -8,6 +10,8 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);
   watch_interpreter();
   watch_call_sites();
+  // An array that was exported from pinned memory cannot be taken from a forked child.
+  memlane::detail::framework::share_pinned_with_children();
 
   // Types take their module's name, which reprs and pickles then show.
   const nb::object own_name = module.attr("__name__");

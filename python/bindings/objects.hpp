@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backing.hpp"
+#include "pool_cycles.hpp"
 
 namespace memlane::python {
 
@@ -15,6 +16,15 @@ struct MemoryObject {
   /// memory even if it is reset.
   std::shared_ptr<Backing> lent = nullptr;
 };
+
+[[nodiscard]] inline const std::shared_ptr<Backing>& backing_held_by(const MemoryObject& object) {
+  return object.range.backing;
+}
+
+/// For each final type, since nanobind gives a derived one a traversal of its own.
+[[nodiscard]] inline nb::type_slots memory_slots() {
+  return nb::type_slots(backing_slots<MemoryObject, backing_held_by>());
+}
 
 struct BytesObject : MemoryObject {};
 struct BufferObject : BytesObject {};

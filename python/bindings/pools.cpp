@@ -7,6 +7,7 @@
 #include "arguments.hpp"
 #include "bind.hpp"
 #include "diagnostics.hpp"
+#include "pool_cycles.hpp"
 
 namespace memlane::python {
 namespace {
@@ -17,10 +18,16 @@ std::unordered_set<void*>& bare_blocks() {
   return *blocks;
 }
 
-OutOfMemoryCallback to_callback(nb::handle callback) {
+std::shared_ptr<void> share_callback(nb::handle callback) {
   if (callback.is_none()) return nullptr;
   if (PyCallable_Check(callback.ptr()) == 0) fail_type("the callback", "callable", callback);
-  return [callback, keeper = share(callback)](std::size_t bytes) {
+  return share(callback);
+}
+
+OutOfMemoryCallback to_callback(const std::shared_ptr<void>& keeper) {
+  if (!keeper) return nullptr;
+  return [keeper](std::size_t bytes) {
+    const nb::handle callback(static_cast<PyObject*>(keeper.get()));
     bool freed = false;
     enter_python(callback, [&] {
       const int truth = PyObject_IsTrue(call(callback, {nb::int_(bytes)}).ptr());
@@ -31,16 +38,17 @@ OutOfMemoryCallback to_callback(nb::handle callback) {
   };
 }
 
-void make_pool(Pool* self, nb::handle device, nb::handle limit, MemoryKind kind,
-               nb::handle move_pages, nb::handle pass_through, nb::handle slack,
+void make_pool(nb::pointer_and_handle<Pool> self, nb::handle device, nb::handle limit,
+               MemoryKind kind, nb::handle move_pages, nb::handle pass_through, nb::handle slack,
                nb::handle on_out_of_memory, nb::handle guard, nb::handle report_leaks,
                nb::handle stream_waits, nb::handle spill) {
   const Device chosen = to_device(device);
+  const std::shared_ptr<void> callback = share_callback(on_out_of_memory);
   PoolOptions options{.limit = to_optional_size(limit, "limit"),
                       .kind = kind,
                       .move_pages = to_optional_bool(move_pages, "move_pages"),
                       .pass_through = to_optional_bool(pass_through, "pass_through"),
-                      .on_out_of_memory = to_callback(on_out_of_memory),
+                      .on_out_of_memory = to_callback(callback),
                       .guard = to_guard_mode(guard),
                       .report_leaks = to_optional_bool(report_leaks, "report_leaks"),
                       .stream_waits = to_optional_bool(stream_waits, "stream_waits"),
@@ -48,7 +56,20 @@ void make_pool(Pool* self, nb::handle device, nb::handle limit, MemoryKind kind,
   if (!slack.is_none() && !nb::try_cast(slack, options.slack.emplace())) {
     fail_type("slack", "a number", slack);
   }
-  new (self) Pool(unlocked([&] { return Pool(chosen, std::move(options)); }));
+  new (self.p) Pool(unlocked([&] { return Pool(chosen, std::move(options)); }));
+  note_callback(self.h, callback, true);
+}
+
+void set_callback(nb::pointer_and_handle<Pool> self, nb::handle function) {
+  const std::shared_ptr<void> callback = share_callback(function);
+  unlocked([&] { self.p->set_out_of_memory_callback(to_callback(callback)); });
+  note_callback(self.h, callback, false);
+}
+
+nb::object create_arena(nb::pointer_and_handle<Pool> self) {
+  nb::object arena = nb::cast(unlocked([&] { return self.p->create_arena(); }));
+  note_pool_of(arena, self.h);
+  return arena;
 }
 
 Device device_of(const Pool& pool) { return pool.device(); }
@@ -170,7 +191,8 @@ void bind_pools(nb::module_& module) {
   const nb::call_guard<Unlocked> without_gil;
   bind_stats(module);
 
-  nb::class_<Pool>(module, "Pool", nb::is_final(), "One kind of memory on one device.")
+  nb::class_<Pool>(module, "Pool", nb::is_final(), nb::type_slots(pool_slots()),
+                   "One kind of memory on one device.")
       .def("__init__", make_pool, "device"_a = nb::none(), nb::kw_only(), "limit"_a = nb::none(),
            "kind"_a = MemoryKind::device, "move_pages"_a = nb::none(),
            "pass_through"_a = nb::none(), "slack"_a = nb::none(), "on_out_of_memory"_a = nb::none(),
@@ -196,7 +218,7 @@ void bind_pools(nb::module_& module) {
             return unlocked([&] { return self.owns(block); });
           },
           "pointer"_a)
-      .def("create_arena", &Pool::create_arena, without_gil)
+      .def("create_arena", create_arena)
       .def("stats", &Pool::stats, without_gil)
       .def("reset_peaks", &Pool::reset_peaks, without_gil)
       .def("snapshot", snapshot_of, "The live blocks, largest first.")
@@ -212,14 +234,8 @@ void bind_pools(nb::module_& module) {
             unlocked([&] { self.set_limit(bytes); });
           },
           "limit"_a.none())
-      .def(
-          "set_out_of_memory_callback",
-          [](const Pool& self, nb::handle callback) {
-            OutOfMemoryCallback wrapped = to_callback(callback);
-            unlocked([&] { self.set_out_of_memory_callback(std::move(wrapped)); });
-          },
-          "callback"_a.none(),
-          "`callback(size_bytes)` runs before a request fails, and returns whether it freed any.")
+      .def("set_out_of_memory_callback", set_callback, "callback"_a.none(),
+           "`callback(size_bytes)` runs before a request fails, and returns whether it freed any.")
       .def("device", &Pool::device)
       .def("kind", &Pool::kind)
       .def(
@@ -232,7 +248,7 @@ void bind_pools(nb::module_& module) {
   bind_pausing(nb::borrow<nb::class_<Pool>>(nb::type<Pool>()));
   drop_instances_unlocked<Pool>(nb::type<Pool>());
 
-  nb::class_<Arena>(module, "Arena", nb::is_final(),
+  nb::class_<Arena>(module, "Arena", nb::is_final(), nb::type_slots(arena_slots()),
                     "A part of a pool whose pages serve no one else and never move.")
       .def("allocate", allocate_block<Arena>, "size_bytes"_a, "stream"_a = nb::none(),
            "alignment"_a = kDefaultAlignment, "As `Pool.allocate`. The pool frees the block.")
@@ -244,8 +260,9 @@ void bind_pools(nb::module_& module) {
           },
           "stream"_a, "Makes the capture under way on `stream` take its memory from this arena.")
       .def("reserved_bytes", &Arena::reserved_bytes, without_gil)
-      .def("pool", [](const Arena& self) { return self.pool(); });
+      .def("pool", [](nb::pointer_and_handle<Arena> self) { return pool_of(self.h); });
   drop_instances_unlocked<Arena>(nb::type<Arena>());
+  forget_on_deallocation(nb::type<Pool>(), nb::type<Arena>());
 }
 
 }  // namespace memlane::python

@@ -125,7 +125,7 @@ TensorObject from_dlpack(nb::handle object, nb::handle stream, nb::handle device
 void bind_tensors(nb::module_& module) {
   const auto stream = "stream"_a = nb::none();
   nb::class_<TensorObject, MemoryObject> type(
-      module, "Tensor", nb::is_final(),
+      module, "Tensor", nb::is_final(), memory_slots(),
       "Typed elements with a shape and strides. It does no maths.");
   type.def("__init__", make_tensor, "shape"_a, "dtype"_a, "device"_a = nb::none(), "name"_a = "",
            nb::kw_only(), "kind"_a = nb::none(), stream, "pool"_a = nb::none(),

@@ -1,6 +1,8 @@
 import gc
 import random
 import sys
+import types
+import weakref
 
 import pytest
 from samples import MIB, buffer_of
@@ -82,6 +84,82 @@ def test_the_collector_may_free_buffers_inside_an_allocation(device):
     assert len(collections) > 10
     assert bytes(kept) == b"\xff" * 1000
     assert (pool.stats().live_bytes, pool.stats().failed_allocations) == (1000, 0)
+
+
+POOL_USERS = {
+    "pool": lambda pool: pool,
+    "arena": lambda pool: pool.create_arena(),
+    "buffer": lambda pool: memlane.DeviceMemory(3 * MIB, pool=pool),
+    "copy": lambda pool: memlane.DeviceMemory(8, pool=pool).copy(),
+    "view": lambda pool: memlane.DeviceMemory(8, pool=pool).view(0, 4),
+    "tensor": lambda pool: memlane.Tensor((8,), "uint8", pool=pool),
+    "growable": lambda pool: memlane.GrowableMemory(8, pool=pool),
+}
+
+
+class Cache:
+    """Its pool's callback refers back to it."""
+
+    def __init__(self, device, calls):
+        self.pool = memlane.Pool(device, limit=64 * MIB, on_out_of_memory=self.evict)
+        self.calls = calls
+
+    def evict(self, size):
+        self.calls.append(size)
+        return False
+
+
+@pytest.mark.parametrize("user", POOL_USERS)
+def test_a_cycle_through_the_callback_is_collected_once_no_user_is_left(device, user):
+    cache = Cache(device, [])
+    cache.inside = POOL_USERS[user](cache.pool)
+    outside = POOL_USERS[user](cache.pool)
+    alive = weakref.ref(cache)
+    del cache
+    gc.collect()
+    assert alive() is not None
+    del outside
+    gc.collect()
+    assert alive() is None
+
+
+def test_a_buffer_keeps_its_pools_callback_working(device):
+    calls = []
+    buffer = memlane.DeviceMemory(40 * MIB, pool=Cache(device, calls).pool)
+    gc.collect()
+    with pytest.raises(memlane.OutOfMemory):
+        buffer.copy()
+    assert calls == [40 * MIB]
+
+
+def test_a_callback_that_is_bound_to_its_pool_is_released(device):
+    def callback(pool, size):
+        return False
+
+    pool, before = memlane.Pool(device), sys.getrefcount(callback)
+    pool.create_arena().pool().set_out_of_memory_callback(types.MethodType(callback, pool))
+    del pool
+    gc.collect()
+    assert sys.getrefcount(callback) == before
+
+
+def test_a_default_pool_keeps_its_callback():
+    calls = []
+    cycle = [memlane.Device("cpu").pool()]
+    cycle.append(cycle)
+    cycle[0].set_out_of_memory_callback(lambda size: calls.append(size))
+    del cycle
+    gc.collect()
+    pool = memlane.Device("cpu").pool()
+    limit = pool.limit()
+    try:
+        pool.set_limit(MIB)
+        with pytest.raises(memlane.OutOfMemory):
+            pool.allocate(64 * MIB)
+    finally:
+        pool.set_limit(limit)
+        pool.set_out_of_memory_callback(None)
+    assert calls == [64 * MIB]
 
 
 def test_a_callback_may_fail_or_remove_itself(device, monkeypatch):

@@ -199,3 +199,15 @@ def test_a_forked_child_has_the_cpu_and_not_the_gpu(stalled_program, device):
     """)
     pinned = "4" if str(device) == "cpu" else "unavailable"
     assert output.split() == ["micc", "failed", pinned, "0", "mine"]
+
+
+def test_a_forked_child_reads_an_array_that_was_exported_from_pinned_memory(program):
+    output = program("""
+        buffer = memlane.DeviceMemory(4096, device, kind=memlane.MemoryKind.pinned)
+        buffer.fill(7)
+        exported = memoryview(buffer)
+        if os.fork() == 0:
+            os._exit(exported[4095])
+        print(os.waitstatus_to_exitcode(os.wait()[1]))
+    """)
+    assert output == "7"

@@ -1,0 +1,41 @@
+// Shows Python's collector the way from a pool's users to its callback, which often leads back.
+//
+// The object that made a pool answers for its callback. So whatever can still allocate from the
+// pool, be it a buffer or an arena, holds that object.
+#pragma once
+
+#include <memory>
+
+#include "backing.hpp"
+#include "interpreter.hpp"
+
+namespace memlane::python {
+
+[[nodiscard]] const PyType_Slot* pool_slots();
+[[nodiscard]] const PyType_Slot* arena_slots();
+/// Call it once both types are complete.
+void forget_on_deallocation(nb::handle pool_type, nb::handle arena_type);
+
+/// `callback` is from `share`, or null. Only a pool object that `is_maker` takes note of any.
+void note_callback(nb::handle pool, const std::shared_ptr<void>& callback, bool is_maker);
+
+void note_pool_of(nb::handle arena, nb::handle pool);
+[[nodiscard]] nb::object pool_of(nb::handle arena);
+
+/// The slots of a type whose instances hold the backing that `Of` gives.
+template <typename Object, const std::shared_ptr<Backing>& (*Of)(const Object&)>
+[[nodiscard]] const PyType_Slot* backing_slots() {
+  constexpr traverseproc kTraverse = [](PyObject* self, visitproc visit, void* arg) {
+    Py_VISIT(Py_TYPE(self));
+    if (!nb::inst_ready(self)) return 0;
+    // A backing holds one reference, which no one of several holders can claim.
+    const std::shared_ptr<Backing>& backing = Of(*nb::inst_ptr<Object>(self));
+    if (backing.use_count() == 1) Py_VISIT(static_cast<PyObject*>(backing->pool_object().get()));
+    return 0;
+  };
+  static const PyType_Slot slots[] = {{Py_tp_traverse, reinterpret_cast<void*>(kTraverse)},
+                                      {0, nullptr}};
+  return slots;
+}
+
+}  // namespace memlane::python
