@@ -43,6 +43,14 @@ bool has_ended_after(const Backend& backend, Wait wait) noexcept {
   }
 }
 
+bool is_capturing(const Backend& backend, const Stream& stream) noexcept {
+  try {
+    return stream && backend.capture_status(stream.native()) != CaptureStatus::none;
+  } catch (const std::exception&) {
+    return false;
+  }
+}
+
 /// Drains one device, once for all the cells that came meanwhile. It has a thread only while it has
 /// cells. That is no CPU stream's, since a wait for those must not become a wait for a whole GPU.
 class Drainer {
@@ -64,7 +72,7 @@ class Drainer {
   }
 
  private:
-  /// Nothing tells when a driver that has refused a call will take it.
+  /// Nothing tells when a capture ends, or when a driver that has refused a call will take it.
   static constexpr std::chrono::milliseconds kRespite{10};
 
   void run(Backend& backend) noexcept {
@@ -73,12 +81,31 @@ class Drainer {
     pthread_sigmask(SIG_SETMASK, &all, nullptr);
     pthread_setname_np(pthread_self(), "memlane-drain");
     is_drainer = true;
-    while (Custody* cell = take_all()) {
+    while (Custody* taken = take_all()) {
+      Custody* cell = park_captured(taken, backend);
+      if (cell == nullptr) {
+        std::this_thread::sleep_for(kRespite);
+        continue;
+      }
       while (!has_ended_after(backend, [&] { backend.drain(); })) {
         std::this_thread::sleep_for(kRespite);
       }
       while (cell != nullptr) delete std::exchange(cell, cell->next);
     }
+  }
+
+  /// Returns the other cells.
+  Custody* park_captured(Custody* all, const Backend& backend) noexcept {
+    Custody* due = nullptr;
+    while (all != nullptr) {
+      Custody* cell = std::exchange(all, all->next);
+      if (is_capturing(backend, cell->captured)) {
+        park(std::unique_ptr<Custody>(cell));
+      } else {
+        cell->next = std::exchange(due, cell);
+      }
+    }
+    return due;
   }
 
   void push(std::unique_ptr<Custody> custody) noexcept {
@@ -181,6 +208,7 @@ void release_after(std::unique_ptr<Custody> custody, const Stream& stream,
   } catch (const std::exception&) {
     // A drain needs neither an event nor the stream.
   }
+  if (Access::state(stream) != nullptr) custody->captured = stream;
   if (try_drain_in_background(custody, backend)) return;
   const auto wait_here = [&] {
     const bool is_safe = backend.approach(stream.native(), Joining::no) == CaptureStatus::none;

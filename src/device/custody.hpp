@@ -34,6 +34,8 @@ struct Custody {
   Custody& operator=(const Custody&) = delete;
 
   std::shared_ptr<const void> owner;
+  /// A stream whose capture ends first, since a drain may hold up the call that ends it.
+  Stream captured;
   Custody* next = nullptr;
 };
 

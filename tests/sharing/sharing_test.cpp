@@ -11,6 +11,7 @@
 #include <optional>
 #include <thread>
 
+#include <memlane/detail/custody.hpp>
 #include <memlane/detail/sharing.hpp>
 #include <memlane/memlane.hpp>
 
@@ -404,6 +405,20 @@ TEST_F(SharingGpus, AViewThatIsDroppedInACaptureIsHeldForTheWorkFromBeforeIt) {
   const Stream owned(Device::cuda(0));
   expect_held_for_work_before_capture(owned);
   expect_held_for_work_before_capture(Stream::borrow(owned.device(), owned.native()));
+}
+
+TEST_F(SharingGpus, AnOwnerThatIsDroppedInACaptureGoesAfterItAndTheWorkBeforeIt) {
+  const Stream stream(Device::cuda(0));
+  auto owner = std::make_shared<char>();
+  const std::weak_ptr<char> held = owner;
+  Stall stall(stream);
+  Graph graph(stream);
+  detail::hold_for_stream(std::move(owner), stream);
+  ASSERT_TRUE(graph.end());
+  std::this_thread::sleep_for(std::chrono::milliseconds(50));  // Time for a wrong release.
+  EXPECT_FALSE(held.expired());
+  stall.release();
+  EXPECT_TRUE(eventually([&] { return held.expired(); }));
 }
 
 TEST_F(SharingGpus, AnExportMayOutliveItsBuffersBareStream) {
