@@ -19,7 +19,9 @@ NAMES = ("memlane", *PEERS)
 def _check_allocator(name: str) -> None:
     probe = torch.empty(1, device="cuda")
     segments = torch.cuda.memory_snapshot()
-    found = "expandable" if segments[0]["is_expandable"] else torch.cuda.get_allocator_backend()
+    found = torch.cuda.get_allocator_backend()
+    if found == "native" and segments[0]["is_expandable"]:
+        found = "expandable"
     if found != {"default": "native"}.get(name, name):
         raise RuntimeError(f"the allocator is {found}, not {name}, at {probe.data_ptr():#x}")
 

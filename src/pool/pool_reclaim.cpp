@@ -6,6 +6,7 @@
 #include "device/at_scope_end.hpp"
 #include "device/backoff.hpp"
 #include "device/cpu/work_queue.hpp"
+#include "device/custody.hpp"
 #include "device/profiler_range.hpp"
 #include "pool/pool_core.hpp"
 #include "pool/registry.hpp"
@@ -19,6 +20,8 @@ using Outcome = ReclaimChain::Outcome;
 constexpr std::chrono::microseconds kPollInterval{50};
 /// Other threads can take what a barrier has freed, and free it again, before the request's turn.
 constexpr int kMostBarriers = 32;
+/// Bounded, since a drop may be waiting for the capture that the request is made in.
+constexpr std::chrono::milliseconds kLongestDropAwaited{500};
 
 Outcome outcome_of(bool is_served) noexcept { return is_served ? Outcome::served : Outcome::go_on; }
 
@@ -44,6 +47,13 @@ void PoolCore::add_reclaim_steps() {
     return outcome_of(could_fit(shortage) && wait_for_frees(shortage));
   });
   add(Rank::barrier, [this](Shortage& shortage) { return outcome_of(wait_for_device(shortage)); });
+  add(Rank::barrier, [this](Shortage& shortage) {
+    // What was dropped beside a capture stays live until another thread has drained the device.
+    if (!is_draining_elsewhere() || !pass_barrier()) return Outcome::go_on;
+    const auto end = std::chrono::steady_clock::now() + kLongestDropAwaited;
+    poll_until([&] { return !is_draining_elsewhere() || std::chrono::steady_clock::now() > end; });
+    return outcome_of(release_and_attempt(shortage) || wait_for_frees(shortage));
+  });
 }
 
 bool PoolCore::could_fit(const Shortage& shortage) {

@@ -80,18 +80,26 @@ std::optional<CaptureStatus> CaptureWatch::approach(CUstream stream, Joining joi
 }
 
 bool CaptureWatch::can_join(CUstream stream, History& history) const {
-  struct Joined {
+  /// What this thread found when it last waited for another's capture to end.
+  struct Finding {
     CUstream stream = nullptr;
+    bool has_ended = false;
     Clock::time_point until;
   };
-  static constinit thread_local Joined joined;
+  static constinit thread_local Finding last;
   if (is_this_thread(history.capturer)) return true;
-  if (joined.stream == stream && Clock::now() < joined.until) return true;
   // The legacy stream is asked about under a pool's lock, and is never joined.
-  const bool seems_own = stream == CU_STREAM_LEGACY || is_this_thread(history.user);
-  if (!stays(stream, true, seems_own ? kGlance : kLongestCaptureAwaited)) return false;
-  if (!seems_own) joined = {stream, Clock::now() + kJoinLasts};
-  return true;
+  if (stream == CU_STREAM_LEGACY || is_this_thread(history.user)) {
+    return stays(stream, true, kGlance);
+  }
+  // A thread under whose call a capture has ended is not one that the next capture waits for.
+  const bool is_known = last.stream == stream && Clock::now() < last.until;
+  if (is_known && last.has_ended) return false;
+  const bool has_ended = !stays(stream, true, is_known ? kGlance : kLongestCaptureAwaited);
+  if (has_ended || !is_known) {
+    last = {stream, has_ended, Clock::now() + (has_ended ? kContestLasts : kJoinLasts)};
+  }
+  return !has_ended;
 }
 
 CaptureWatch::History& CaptureWatch::history_of(CUstream stream) noexcept {
