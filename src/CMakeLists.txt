@@ -1,8 +1,9 @@
 # The code is compiled once, into objects. The shared library exports the public API from them;
 # the tests link them directly, to reach the parts inside.
-file(GLOB sources CONFIGURE_DEPENDS device/*.cpp device/cpu/*.cpp pool/*.cpp pool/guard/*.cpp transfer/*.cpp
-     memory/*.cpp framework/*.cpp origin/*.cpp recording/*.cpp
-     sharing/*.cpp)
+set(folders base device device/cpu origin recording sync pool pool/blocks pool/streams pool/pages
+    pool/debug residency transfer memory sharing integrations)
+list(TRANSFORM folders APPEND /*.cpp OUTPUT_VARIABLE patterns)
+file(GLOB sources CONFIGURE_DEPENDS ${patterns})
 if(MEMLANE_HAS_CUDA)
   file(GLOB gpu_sources CONFIGURE_DEPENDS device/cuda/*.cpp)
   include(${PROJECT_SOURCE_DIR}/cmake/Kernels.cmake)

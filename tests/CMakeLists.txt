@@ -1,6 +1,6 @@
 find_package(GTest REQUIRED)
 
-set(MEMLANE_TEST_FOLDERS device pool memory transfer framework diagnostics smem scenarios adaptors
+set(MEMLANE_TEST_FOLDERS device pool memory transfer integrations diagnostics smem scenarios adaptors
     sharing CACHE STRING "The folders of tests to build")
 
 set(folders kit ${MEMLANE_TEST_FOLDERS})
@@ -62,7 +62,7 @@ endforeach()
 add_test(NAME real_gpu COMMAND memlane_tests --driver=real --gtest_brief=1)
 set_tests_properties(real_gpu PROPERTIES SKIP_RETURN_CODE 77 LABELS gpu RUN_SERIAL ON)
 
-foreach(folder IN ITEMS docs guards package soak)
+foreach(folder IN ITEMS docs package soak)
   add_subdirectory(${folder})
 endforeach()
 if(MEMLANE_SANITIZE MATCHES address OR MEMLANE_LINT)

@@ -111,8 +111,8 @@ void CupyDevice::free_pinned(const CupyBlock& block, StreamRef current) {
 
 void CupyDevice::release(MemoryKind kind) {
   without_gil([&] {
-    detail::framework::release_cached(kind == MemoryKind::device ? allocator_.pool()
-                                                                 : pinned_pool());
+    kind == MemoryKind::device ? allocator_.release_cached()
+                               : detail::framework::release_cached(pinned_pool());
   });
 }
 

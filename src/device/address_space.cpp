@@ -11,8 +11,8 @@
 
 #include <memlane/error.hpp>
 
-#include "device/cpu/control_groups.hpp"
-#include "device/message.hpp"
+#include "base/control_groups.hpp"
+#include "base/message.hpp"
 
 namespace memlane::detail {
 namespace {

@@ -12,7 +12,7 @@
 #include <memlane/device.hpp>
 #include <memlane/stream.hpp>
 
-#include "device/immortal.hpp"
+#include "base/immortal.hpp"
 #include "device/memory_source.hpp"
 
 namespace memlane::detail {

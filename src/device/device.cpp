@@ -6,12 +6,12 @@
 
 #include <memlane/error.hpp>
 
+#include "base/message.hpp"
+#include "base/settings.hpp"
 #include "device/access.hpp"
 #include "device/cpu/cpu_backend.hpp"
 #include "device/gpu.hpp"
 #include "device/gpus.hpp"
-#include "device/message.hpp"
-#include "device/settings.hpp"
 #include "device/stream_state.hpp"
 
 namespace memlane {

@@ -6,9 +6,9 @@
 #include <utility>
 #include <vector>
 
+#include "base/spin_lock.hpp"
 #include "device/access.hpp"
 #include "device/cpu/cpu_backend.hpp"
-#include "device/spin_lock.hpp"
 #include "device/stream_key.hpp"
 
 namespace memlane::detail {

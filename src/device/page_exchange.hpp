@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "device/descriptor.hpp"
+#include "base/descriptor.hpp"
 #include "device/memory_source.hpp"
 
 namespace memlane::detail {

@@ -5,11 +5,11 @@
 
 #include <memlane/error.hpp>
 
+#include "base/message.hpp"
 #include "device/access.hpp"
 #include "device/cpu/cpu_backend.hpp"
 #include "device/gpus.hpp"
 #include "device/host_lane.hpp"
-#include "device/message.hpp"
 #include "device/stream_state.hpp"
 
 namespace memlane {

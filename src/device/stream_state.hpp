@@ -5,8 +5,8 @@
 #include <memory>
 #include <vector>
 
+#include "base/spin_lock.hpp"
 #include "device/backend.hpp"
-#include "device/spin_lock.hpp"
 
 namespace memlane::detail {
 

@@ -46,8 +46,8 @@ Batch plan_batch(std::span<const Copy> copies) {
   Locator locator;
   for (const Copy& copy : copies) {
     if (copy.to.empty()) continue;
-    Place to = place_of(copy.to);
-    Place from = place_of(copy.from);
+    Endpoint to = place_of(copy.to);
+    Endpoint from = place_of(copy.from);
     locator.refine(to, from, copy.to.size_bytes());
     locator.refine(from, to, copy.to.size_bytes());
     batch.add(to, from, copy.to.size_bytes());

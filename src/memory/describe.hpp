@@ -8,7 +8,7 @@
 
 #include <memlane/memory_view.hpp>
 
-#include "device/message.hpp"
+#include "base/message.hpp"
 
 namespace memlane::detail {
 

@@ -6,9 +6,9 @@
 
 #include <memlane/any_tensor.hpp>
 
+#include "base/forked_children.hpp"
 #include "device/access.hpp"
 #include "device/cpu/memory_files.hpp"
-#include "device/forked_children.hpp"
 #include "memory/describe.hpp"
 #include "memory/range_access.hpp"
 #include "memory/range_copy.hpp"

@@ -10,10 +10,10 @@
 
 #include "memory/describe.hpp"
 #include "memory/range_access.hpp"
-#include "pool/residency.hpp"
+#include "pool/paused_addresses.hpp"
 #include "pool/transfer_calls.hpp"
 #include "transfer/blocking.hpp"
-#include "transfer/place.hpp"
+#include "transfer/endpoint.hpp"
 #include "transfer/start.hpp"
 
 namespace memlane::detail {
@@ -34,9 +34,9 @@ inline void require_host_pointer(const void* host, std::size_t bytes) {
 
 // For these three, the range has storage.
 
-[[nodiscard]] inline Place place_of(const MemoryRange& range, std::size_t offset = 0) noexcept {
+[[nodiscard]] inline Endpoint place_of(const MemoryRange& range, std::size_t offset = 0) noexcept {
   const Storage& storage = *RangeAccess::storage(range);
-  return Place::of(range.data<std::byte>() + offset, storage.device(), storage.kind());
+  return Endpoint::of(range.data<std::byte>() + offset, storage.device(), storage.kind());
 }
 
 [[nodiscard]] inline Use read_of(const MemoryRange& range, std::size_t offset, std::size_t bytes) {

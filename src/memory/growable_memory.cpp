@@ -7,10 +7,11 @@
 #include <stdexcept>
 #include <utility>
 
-#include "device/message.hpp"
-#include "device/striped_lock.hpp"
+#include "base/message.hpp"
+#include "base/striped_lock.hpp"
 #include "memory/describe.hpp"
 #include "memory/range_access.hpp"
+#include "pool/growing_blocks.hpp"
 #include "pool/named_blocks.hpp"
 #include "transfer/blocking.hpp"
 

@@ -3,7 +3,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "device/message.hpp"
+#include "base/message.hpp"
 #include "memory/describe.hpp"
 
 namespace memlane {

@@ -11,7 +11,7 @@
 namespace memlane::detail {
 namespace {
 
-ContiguousCopy plan_copy(Call call, const TransferOptions& options, Place to, Place from,
+ContiguousCopy plan_copy(Call call, const TransferOptions& options, Endpoint to, Endpoint from,
                          std::size_t bytes) {
   const bool is_quick = call.blocks && !options.stop.stop_possible() && bytes < kSmallestStagedCopy;
   const auto refine = is_quick ? &Locator::refine_roughly : &Locator::refine;
@@ -30,9 +30,9 @@ Task copy_with_host(Call call, const MemoryRange& range, bool writes, const void
       call.blocks, {call.name, uses, options, true},
       [&] {
         require_host_pointer(host, bytes);
-        const Place mine = place_of(range, offset);
-        return plan_copy(call, options, writes ? mine : Place::of(host),
-                         writes ? Place::of(host) : mine, bytes);
+        const Endpoint mine = place_of(range, offset);
+        return plan_copy(call, options, writes ? mine : Endpoint::of(host),
+                         writes ? Endpoint::of(host) : mine, bytes);
       },
       [&] { return count_bytes(bytes) + (writes ? " to " : " from ") + describe(range); });
 }

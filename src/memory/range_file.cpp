@@ -19,7 +19,7 @@ Task copy_with_file(Call call, const MemoryRange& range, File::Mode mode, const 
   require_within(call.name, range, offset, bytes);
   const bool reads = mode == File::Mode::read;
   std::vector<Use> uses;
-  Place memory;
+  Endpoint memory;
   if (RangeAccess::storage(range) != nullptr) {
     uses.push_back(reads ? write_of(range, offset, bytes) : read_of(range, offset, bytes));
     memory = place_of(range, offset);

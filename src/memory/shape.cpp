@@ -6,7 +6,7 @@
 #include <string>
 #include <utility>
 
-#include "device/message.hpp"
+#include "base/message.hpp"
 #include "memory/describe.hpp"
 #include "memory/range_access.hpp"
 

@@ -9,13 +9,14 @@
 
 #include <memlane/error.hpp>
 
+#include "base/at_scope_end.hpp"
+#include "base/message.hpp"
+#include "base/striped_lock.hpp"
 #include "device/access.hpp"
-#include "device/at_scope_end.hpp"
-#include "device/custody.hpp"
-#include "device/message.hpp"
-#include "device/striped_lock.hpp"
 #include "memory/describe.hpp"
+#include "pool/growing_blocks.hpp"
 #include "pool/named_blocks.hpp"
+#include "sync/custody.hpp"
 #include "transfer/outlast.hpp"
 
 namespace memlane::detail {

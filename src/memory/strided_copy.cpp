@@ -76,9 +76,9 @@ Task copy_with_host(Call call, const StridedView& view, bool writes, const void*
         require_host_pointer(host, view.size_bytes());
         const StridedCopy copy =
             with_packed(writes ? End::from : End::to, geometry(view, view), host);
-        if (!writes) return make_strided_copy(Place::of(host), place_of(memory), copy);
+        if (!writes) return make_strided_copy(Endpoint::of(host), place_of(memory), copy);
         require_distinct_elements(view);
-        return make_strided_copy(place_of(memory), Place::of(host), copy);
+        return make_strided_copy(place_of(memory), Endpoint::of(host), copy);
       },
       [&] { return (writes ? "to " : "from ") + to_string(view); });
 }

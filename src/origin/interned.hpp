@@ -5,9 +5,9 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "device/fork.hpp"
-#include "device/immortal.hpp"
-#include "device/spin_lock.hpp"
+#include "base/fork.hpp"
+#include "base/immortal.hpp"
+#include "base/spin_lock.hpp"
 
 namespace memlane::detail {
 

@@ -13,14 +13,14 @@ namespace memlane::detail {
 /// Zero is none.
 using ScopeId = std::uint32_t;
 
-struct Owner;
+struct StreamContext;
 
 struct Origin {
   ScopeId scope = 0;
   SiteId site = 0;
   /// The buffer's own string, which outlives the block and changes only under the block's lock.
   const std::string* name = nullptr;
-  const Owner* owner = nullptr;  ///< Null unless the block is a framework's.
+  StreamContext* owner = nullptr;  ///< The stream of a framework's block; else null.
 
   [[nodiscard]] std::string_view name_or_empty() const noexcept {
     return name != nullptr ? *name : std::string_view();

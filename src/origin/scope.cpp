@@ -5,7 +5,7 @@
 #include <stdexcept>
 #include <vector>
 
-#include "device/message.hpp"
+#include "base/message.hpp"
 #include "origin/interned.hpp"
 #include "origin/origin.hpp"
 

@@ -13,7 +13,7 @@
 #include <memory>
 #include <span>
 
-#include "device/message.hpp"
+#include "base/message.hpp"
 #include "origin/interned.hpp"
 
 namespace memlane::detail {

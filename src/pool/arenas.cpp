@@ -40,7 +40,7 @@ class Arenas::DroppedHandles {
 };
 
 ArenaState& Arenas::create() {
-  ArenaState& arena = arenas_.emplace_back(ledger_, backing_);
+  ArenaState& arena = arenas_.emplace_back(account_, backing_);
   arena.position_ = std::prev(arenas_.end());
   disown(arena);
   return arena;
@@ -51,7 +51,7 @@ std::shared_ptr<ArenaState> Arenas::create_with_handle() {
   if (!dropped_) dropped_ = std::make_shared<DroppedHandles>();
   const std::shared_ptr<Notice> handle(
       new Notice, [dropped = dropped_](Notice* notice) { dropped->push(notice); });
-  ArenaState& arena = arenas_.emplace_back(ledger_, backing_);
+  ArenaState& arena = arenas_.emplace_back(account_, backing_);
   arena.position_ = std::prev(arenas_.end());
   arena.has_handle_ = true;
   handle->arena = &arena;
@@ -71,16 +71,16 @@ void Arenas::remove(ArenaState& arena) noexcept {
   arenas_.erase(arena.position_);
 }
 
-void Arenas::join(Caller& caller, Caller::Kind sort, Backend& backend, std::uint64_t stream_key,
-                  ArenaState* wanted) {
-  const std::uint64_t id = backend.capture_id(caller.stream);
+void Arenas::join(CallContext& call, CallContext::Kind sort, Backend& backend,
+                  std::uint64_t stream_key, ArenaState* wanted) {
+  const std::uint64_t id = backend.capture_id(call.stream);
   auto known = by_capture_.find(id);
   if (known == by_capture_.end()) {
     sweep();
     ArenaState& joined = wanted != nullptr ? *wanted : create();
     hand_on_freed_blocks(joined);
     const auto token = std::make_shared<char>();
-    backend.retain_in_graph(caller.stream, token);
+    backend.retain_in_graph(call.stream, token);
     joined.captures_.reserve(joined.captures_.size() + 1);
     known = by_capture_.emplace(id, &joined).first;
     joined.captures_.push_back({id, token});
@@ -91,20 +91,21 @@ void Arenas::join(Caller& caller, Caller::Kind sort, Backend& backend, std::uint
   }
 
   ArenaState& arena = *known->second;
-  if (Lane* own = caller.before_capture; own != nullptr && sort == Caller::Kind::exclusive) {
+  if (StreamContext* own = call.before_capture;
+      own != nullptr && sort == CallContext::Kind::exclusive) {
     own->hold_for(std::ranges::find(arena.captures_, id, &ArenaState::Capture::id)->graph);
   }
   ArenaState::CapturedStream& stream = stream_in(arena, id, stream_key);
-  if (sort == Caller::Kind::bare) {
+  if (sort == CallContext::Kind::bare) {
     // The handle may have passed to another stream of this capture, which must follow the first.
-    if (stream.last_call) backend.wait(caller.stream, *stream.last_call);
+    if (stream.last_call) backend.wait(call.stream, *stream.last_call);
     auto event = stream.last_call ? stream.last_call : backend.create_event();
-    event->record(caller.stream);
+    event->record(call.stream);
     stream.last_call = std::move(event);
   }
-  caller.lane = stream.lane;
-  caller.kind = Caller::Kind::captured;
-  caller.capture_arena = &arena;
+  call.context = stream.context;
+  call.kind = CallContext::Kind::captured;
+  call.capture_arena = &arena;
 }
 
 ArenaState::CapturedStream& Arenas::stream_in(ArenaState& arena, std::uint64_t capture,
@@ -114,15 +115,15 @@ ArenaState::CapturedStream& Arenas::stream_in(ArenaState& arena, std::uint64_t c
     return stream.capture == capture && stream.key == stream_key;
   });
   if (known != streams.rend()) return *known;
-  // An arena that always has some graph must not gain a lane with every capture.
+  // An arena that always has some graph must not gain a context with every capture.
   for (auto& stream : streams) {
     if (by_capture_.contains(stream.capture)) continue;
-    stream = {capture, stream_key, stream.lane};
-    stream.lane->timeline.skip_tick();
+    stream = {capture, stream_key, stream.context};
+    stream.context->timeline.skip_tick();
     return stream;
   }
   streams.reserve(streams.size() + 1);
-  streams.push_back({capture, stream_key, &lanes_.open_captured()});
+  streams.push_back({capture, stream_key, &contexts_.open_manual()});
   return streams.back();
 }
 
@@ -131,7 +132,7 @@ void Arenas::hand_on_freed_blocks(ArenaState& arena) {
   arena.graphs.for_each_heap([&](Heap& heap) {
     heap.collect_if([&](const Stamp& stamp) {
       return std::any_of(arena.streams_.begin(), arena.streams_.end(), [&](const auto& stream) {
-        return &stream.lane->timeline == stamp.timeline;
+        return &stream.context->timeline == stamp.timeline;
       });
     });
   });
@@ -156,7 +157,7 @@ void Arenas::sweep() noexcept {
       return capture.graph.expired() && by_capture_.erase(capture.id) == 1;
     });
     if (arena.has_graphs()) continue;
-    for (const auto& stream : arena.streams_) lanes_.close_captured(*stream.lane);
+    for (const auto& stream : arena.streams_) contexts_.close_manual(*stream.context);
     arena.streams_.clear();
     if (arena.is_unused()) remove(arena);
   }

@@ -9,23 +9,23 @@
 #include <unordered_map>
 #include <vector>
 
-#include "pool/lanes.hpp"
-#include "pool/space.hpp"
+#include "pool/pages/heap_pair.hpp"
+#include "pool/streams/stream_contexts.hpp"
 
 namespace memlane::detail {
 
 class ArenaState {
  public:
-  ArenaState(Ledger& ledger, Backing backing) noexcept
-      : eager(ledger, backing, false), graphs(ledger, backing, false) {}
+  ArenaState(MemoryAccount& account, Backing backing) noexcept
+      : eager(account, backing, false), graphs(account, backing, false) {}
 
   /// Whether a graph that may use `graphs` still exists, as of the last sweep.
   [[nodiscard]] bool has_graphs() const noexcept { return !captures_.empty(); }
   /// As of the last sweep.
   [[nodiscard]] bool has_handle() const noexcept { return has_handle_; }
 
-  Space eager;   ///< For streams that are not capturing.
-  Space graphs;  ///< For captures alone: a graph uses its memory again at every launch.
+  HeapPair eager;   ///< For streams that are not capturing.
+  HeapPair graphs;  ///< For captures alone: a graph uses its memory again at every launch.
   std::set<ScopeId> graph_scopes;  ///< Of all that was ever allocated from `graphs`.
 
  private:
@@ -35,11 +35,11 @@ class ArenaState {
     std::uint64_t id = 0;
     std::weak_ptr<const void> graph;
   };
-  /// The streams of one capture run in no order but the graph's, so each has its own lane.
+  /// The streams of one capture run in no order but the graph's, so each has its own context.
   struct CapturedStream {
     std::uint64_t capture = 0;
     std::uint64_t key = 0;
-    Lane* lane = nullptr;
+    StreamContext* context = nullptr;
     std::shared_ptr<NativeEvent> last_call = nullptr;  ///< Of a bare stream.
   };
 
@@ -62,18 +62,18 @@ class ArenaState {
 /// Every call needs the pool's lock. Only `all` and `remove_unused` take longer with more arenas.
 class Arenas {
  public:
-  Arenas(Ledger& ledger, Backing backing, Lanes& lanes) noexcept
-      : ledger_(ledger), backing_(backing), lanes_(lanes) {}
+  Arenas(MemoryAccount& account, Backing backing, StreamContexts& contexts) noexcept
+      : account_(account), backing_(backing), contexts_(contexts) {}
 
   /// An arena with no handle and no graph goes once it is found empty.
   [[nodiscard]] ArenaState& create();
   /// The handle may be dropped on any thread, with no lock, and even after the pool.
   [[nodiscard]] std::shared_ptr<ArenaState> create_with_handle();
 
-  /// Gives a caller whose stream is capturing its lane and arena. A capture that is new to the pool
-  /// joins `wanted`, or else gets an arena of its own. `stream_key` tells its streams apart, and
-  /// `sort` is what the caller would be outside a capture.
-  void join(Caller& caller, Caller::Kind sort, Backend& backend, std::uint64_t stream_key,
+  /// Gives a caller whose stream is capturing its context and arena. A capture that is new to the
+  /// pool joins `wanted`, or else gets an arena of its own. `stream_key` tells its streams apart,
+  /// and `sort` is what the caller would be outside a capture.
+  void join(CallContext& call, CallContext::Kind sort, Backend& backend, std::uint64_t stream_key,
             ArenaState* wanted);
 
   /// Notes the handles that were dropped, and ends the work of the arenas whose graphs are all
@@ -117,9 +117,9 @@ class Arenas {
                                                       std::uint64_t stream_key);
   static void hand_on_freed_blocks(ArenaState& arena);
 
-  Ledger& ledger_;
+  MemoryAccount& account_;
   Backing backing_;
-  Lanes& lanes_;
+  StreamContexts& contexts_;
   std::list<ArenaState> arenas_;  // Those with no handle come first.
   std::size_t ownerless_ = 0;
   Position turn_ = arenas_.end();

@@ -2,20 +2,19 @@
 
 namespace memlane::detail {
 
-void Barrier::begin(Lanes& lanes, const Backend& device, Graphs graphs) {
-  ticks_.reserve(lanes.all().size());
-  for (Lane& lane : lanes.all()) {
-    if (lane.timeline.backend() != &device || (graphs == Graphs::spare && lane.has_graphs())) {
-      continue;
-    }
-    ticks_.emplace_back(&lane, lane.timeline.begin_barrier());
+void Barrier::begin(StreamContexts& contexts, const Backend& device, const Framework* emptier) {
+  ticks_.reserve(contexts.all().size());
+  for (StreamContext& context : contexts.all()) {
+    if (context.timeline.backend() != &device) continue;
+    if (context.has_graphs() && context.framework != emptier) continue;
+    ticks_.emplace_back(&context, context.timeline.begin_barrier());
   }
 }
 
-void Barrier::end(Stock& stock) const noexcept {
-  for (const auto& [lane, tick] : ticks_) {
-    lane->timeline.end_barrier(tick);
-    stock.note_taken(*lane, lane->withheld);
+void Barrier::end(HeapSet& heaps) const noexcept {
+  for (const auto& [context, tick] : ticks_) {
+    context->timeline.end_barrier(tick);
+    heaps.note_taken(*context, context->withheld);
   }
 }
 

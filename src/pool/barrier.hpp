@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "pool/stock.hpp"
+#include "pool/heap_set.hpp"
 
 namespace memlane::detail {
 
@@ -13,15 +13,14 @@ namespace memlane::detail {
 /// between them the caller waits for the device without it.
 class Barrier {
  public:
-  /// A graph may go on using what its stream freed. A framework's own allocator takes that from the
-  /// stream only when it empties its cache, and so does a pool.
-  enum class Graphs : std::uint8_t { spare, ignore };
-
-  void begin(Lanes& lanes, const Backend& device, Graphs graphs);
-  void end(Stock& stock) const noexcept;
+  /// A graph may go on using what its stream has freed. A framework's own allocator takes that from
+  /// the stream only when it empties its cache or runs out. So a stream with graphs is left out,
+  /// unless it belongs to `emptier`.
+  void begin(StreamContexts& contexts, const Backend& device, const Framework* emptier);
+  void end(HeapSet& heaps) const noexcept;
 
  private:
-  std::vector<std::pair<Lane*, std::uint64_t>> ticks_;
+  std::vector<std::pair<StreamContext*, std::uint64_t>> ticks_;
 };
 
 }  // namespace memlane::detail

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "pool/size_index.hpp"
+#include "pool/blocks/size_index.hpp"
 
 namespace memlane::detail {
 namespace {
@@ -56,18 +56,18 @@ void Budget::forget_above(std::size_t bytes) noexcept {
   loosened_to_ = 0;
 }
 
-void Budget::note_activity(std::uint64_t allocations, const Ledger& ledger) {
+void Budget::note_activity(std::uint64_t allocations, const MemoryAccount& account) {
   if (!adapts_) return;
   const auto calls = static_cast<double>(allocations - std::exchange(allocations_, allocations));
   const auto moves =
-      static_cast<double>(ledger.page_moves - std::exchange(page_moves_, ledger.page_moves));
+      static_cast<double>(account.page_moves - std::exchange(page_moves_, account.page_moves));
   // Without aliases even a repeated layout keeps moving pages, so the share would prove nothing.
   // Only slow calls come here, so these moves were one request's; with no `calls`, a small one's.
-  if (ledger.traits.aliasing) watch_for_thrashing(calls, moves != 0 && calls != 0);
+  if (account.traits.aliasing) watch_for_thrashing(calls, moves != 0 && calls != 0);
   if (add_excess(frequent_moves_, moves, calls * kMovesPerAllocation) < kMovesPerStep) return;
   frequent_moves_ = 0;
   slack_ = std::min(slack_ + kSlackStep, kMostSlack);
-  if (thrashing_.is_proven) loosen(ledger.reserved + ledger.available());
+  if (thrashing_.is_proven) loosen(account.reserved + account.available());
 }
 
 void Budget::watch_for_thrashing(double requests, bool one_moved) noexcept {

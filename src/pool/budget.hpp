@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "pool/ledger.hpp"
+#include "pool/pages/memory_account.hpp"
 
 namespace memlane::detail {
 
@@ -23,7 +23,7 @@ class Budget {
   /// What will be live if the request at hand succeeds. Unlike a peak, it is not remembered.
   void expect_live(std::size_t bytes) noexcept { expected_live_ = bytes; }
   /// `allocations` is the pool's total so far. It may ask the source how much memory is left.
-  void note_activity(std::uint64_t allocations, const Ledger& ledger);
+  void note_activity(std::uint64_t allocations, const MemoryAccount& account);
 
   [[nodiscard]] std::size_t bytes() const noexcept;
 

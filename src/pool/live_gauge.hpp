@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "pool/lane.hpp"
+#include "pool/streams/stream_context.hpp"
 
 namespace memlane::detail {
 

@@ -2,9 +2,13 @@
 #include <memlane/pool.hpp>
 
 #include <array>
+#include <stdexcept>
+#include <string>
 #include <utility>
 
-#include "device/per_process.hpp"
+#include <memlane/detail/validate.hpp>
+
+#include "base/per_process.hpp"
 #include "pool/pool_core.hpp"
 #include "pool/registry.hpp"
 
@@ -48,42 +52,38 @@ void Pool::record_use(const void* pointer, const Stream& stream) const {
 
 std::size_t Pool::trim(std::size_t keep_bytes) const {
   detail::reap_pools();
-  return core_->trim(keep_bytes);
+  return core_->reclaimer.trim(keep_bytes);
 }
 
-std::size_t Pool::pause(const PauseOptions& options) const {
-  return core_->pauses().pause(options);
+bool Pool::owns(const void* pointer) const {
+  core_->state.backend.require_usable("owns");
+  return core_->reports.with_block(pointer,
+                                   [](detail::Origin& /*origin*/, std::size_t /*bytes*/) {});
 }
-
-void Pool::resume(std::string_view tag) const { core_->pauses().resume(tag); }
-
-bool Pool::is_paused(std::string_view tag) const { return core_->pauses().has(tag); }
-
-bool Pool::owns(const void* pointer) const { return core_->owns(pointer); }
 
 Arena Pool::create_arena() const { return {*this, core_->create_arena()}; }
 
-PoolStats Pool::stats() const { return core_->stats(); }
+PoolStats Pool::stats() const { return core_->reports.stats(); }
 
-void Pool::reset_peaks() const { core_->reset_peaks(); }
+void Pool::reset_peaks() const { core_->reports.reset_peaks(); }
 
-std::vector<Allocation> Pool::snapshot() const { return core_->inventory().snapshot(); }
+std::vector<Allocation> Pool::snapshot() const { return core_->reports.snapshot(); }
 
-GuardMode Pool::guard() const noexcept { return core_->guard(); }
+GuardMode Pool::guard() const noexcept { return core_->state.settings.guard; }
 
-std::vector<std::string> Pool::check_guards() const { return core_->check_guards(); }
+std::vector<std::string> Pool::check_guards() const { return core_->debug.check_guards(); }
 
-std::optional<std::size_t> Pool::limit() const { return core_->limit(); }
+std::optional<std::size_t> Pool::limit() const { return core_->reports.limit(); }
 
 void Pool::set_limit(std::optional<std::size_t> limit) const { core_->set_limit(limit); }
 
 void Pool::set_out_of_memory_callback(OutOfMemoryCallback callback) const {
-  core_->set_callback(std::move(callback));
+  core_->reclaimer.set_callback(std::move(callback));
 }
 
-Device Pool::device() const noexcept { return detail::Access::device(core_->backend()); }
+Device Pool::device() const noexcept { return detail::Access::device(core_->state.backend); }
 
-MemoryKind Pool::kind() const noexcept { return core_->kind(); }
+MemoryKind Pool::kind() const noexcept { return core_->state.settings.kind; }
 
 Arena::Arena(const Pool& pool, std::shared_ptr<detail::ArenaState> state) noexcept
     : pool_(pool), state_(std::move(state)) {}
@@ -93,9 +93,21 @@ void* Arena::allocate(std::size_t bytes, const Stream& stream, std::size_t align
 }
 
 void Arena::share_with_capture(const Stream& stream) const {
-  pool_.core_->share_with_capture(*state_, stream);
+  constexpr const char* kOperation = "Arena::share_with_capture";
+  pool_.core_->state.backend.require_usable(kOperation);
+  detail::CallContext call;
+  pool_.core_->streams.for_allocation(call, stream, kOperation, state_.get());
+  if (call.kind != detail::CallContext::Kind::captured) {
+    throw std::invalid_argument(std::string(kOperation) + ": the stream is not being captured");
+  }
 }
 
-std::size_t Arena::reserved_bytes() const { return pool_.core_->reserved_by(*state_); }
+std::size_t Arena::reserved_bytes() const { return pool_.core_->reports.reserved_by(*state_); }
+
+void detail::validate(const Pool& pool) {
+  PoolState& state = PoolCore::of(pool).state;
+  const PoolLock lock(state, "validate");
+  state.validate();
+}
 
 }  // namespace memlane

@@ -7,7 +7,8 @@
 #include <map>
 #include <memory>
 
-#include "device/spin_lock.hpp"
+#include "base/spin_lock.hpp"
+#include "pool/streams/framework.hpp"
 
 namespace memlane::detail {
 
@@ -16,8 +17,10 @@ struct Shortage {
   std::size_t bytes = 0;
   /// Tries the request again, and is true if it has been served.
   std::function<bool()> attempt;
+  const Framework* framework = nullptr;  ///< Whose request it is, if any.
   bool may_call_back = true;  ///< Cleared once the program's callback has nothing more to give.
   bool is_live = false;  ///< The bytes are for blocks that exist, and which may be freed meanwhile.
+  int fruitless = 0;     ///< Calls of the callback after which no less was live.
   int round = 0;         ///< How often the whole chain has been gone through.
 };
 
@@ -59,13 +62,13 @@ class ReclaimChain {
 
  private:
   /// A rank, and a number that keeps the steps of that rank in the order that they came.
-  using Place = std::pair<Rank, std::uint64_t>;
+  using Position = std::pair<Rank, std::uint64_t>;
 
   /// The first step after `place`, to which it is moved; null at the end. It needs no memory.
-  [[nodiscard]] std::shared_ptr<const Step> next(Place& place);
+  [[nodiscard]] std::shared_ptr<const Step> next(Position& place);
 
   SpinLock lock_;
-  std::map<Place, std::weak_ptr<const Step>> steps_;
+  std::map<Position, std::weak_ptr<const Step>> steps_;
   std::uint64_t added_ = 0;
 };
 

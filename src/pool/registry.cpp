@@ -4,7 +4,7 @@
 #include <mutex>
 #include <utility>
 
-#include "pool/diagnostics.hpp"
+#include "pool/debug/diagnostics.hpp"
 #include "pool/pool_core.hpp"
 
 namespace memlane::detail {
@@ -57,6 +57,7 @@ std::shared_ptr<PoolCore> open_pool(const Device& device, PoolOptions options,
   reap_pools();
   std::shared_ptr<PoolCore> pool(new PoolCore(device, std::move(options), std::move(source)),
                                  [&registry](PoolCore* last) { retire(registry, last, true); });
+  pool->streams.observe_during(pool);
   const std::lock_guard guard(registry.lock);
   std::erase_if(registry.owned, [](const auto& entry) { return entry.second.expired(); });
   registry.owned.emplace(++registry.pools_opened, pool);
@@ -88,11 +89,13 @@ void for_each_pool(const std::function<void(PoolCore&)>& visit) {
   }
 }
 
-void for_each_pool_beside(const PoolCore& pool, const std::function<void(PoolCore&)>& visit) {
+void for_each_pool_beside(const PoolState& pool, const std::function<void(Reclaimer&)>& visit) {
   reap_pools();
   for_each_pool([&](PoolCore& other) {
-    if (&other != &pool && &other.backend() == &pool.backend() && other.kind() == pool.kind()) {
-      visit(other);
+    const PoolState& state = other.state;
+    if (&state != &pool && &state.backend == &pool.backend &&
+        state.settings.kind == pool.settings.kind) {
+      visit(other.reclaimer);
     }
   });
 }

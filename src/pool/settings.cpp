@@ -4,9 +4,9 @@
 #include <stdexcept>
 #include <string>
 
+#include "base/settings.hpp"
 #include "device/access.hpp"
-#include "device/settings.hpp"
-#include "pool/diagnostics.hpp"
+#include "pool/debug/diagnostics.hpp"
 
 namespace memlane::detail {
 namespace {

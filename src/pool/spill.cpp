@@ -4,18 +4,18 @@
 
 namespace memlane::detail {
 
-Block* Spill::take(Extent extent, Order& order) {
+Block* Spill::take(Extent extent, ReuseCheck& reuse) {
   extent.size = align_up(extent.size, kDefaultAlignment);
-  Heap& heap = space.choose_large_heap(extent.size, std::nullopt);
-  heap.collect(order, &order.timeline());
-  Block* block = heap.take_ready(extent, order.timeline());
+  Heap& heap = pair.choose_large_heap(extent.size, std::nullopt);
+  heap.collect(reuse, &reuse.timeline());
+  Block* block = heap.take_ready(extent, reuse.timeline());
   try {
     while (block == nullptr) {
       // The system promises memory that it lacks, so it is asked first.
-      const std::size_t room = ledger.available();
-      const Plan plan = heap.plan(extent, room, order, Patience::none);
+      const std::size_t room = account.available();
+      const Plan plan = heap.plan(extent, room, reuse, WaitPolicy::none);
       if (plan.growth > room) return nullptr;
-      block = heap.commit(plan, {room, room}, order);
+      block = heap.commit(plan, {room, room}, reuse);
     }
   } catch (const OutOfMemory&) {
     return nullptr;
@@ -24,8 +24,8 @@ Block* Spill::take(Extent extent, Order& order) {
   return block;
 }
 
-void Spill::trim(const Order& order) const {
-  space.for_each_heap([&](Heap& heap) { heap.release_idle(heap.reserved(), order); });
+void Spill::trim(const ReuseCheck& reuse) const {
+  pair.for_each_heap([&](Heap& heap) { heap.release_idle(heap.reserved(), reuse); });
 }
 
 }  // namespace memlane::detail

@@ -3,8 +3,8 @@
 #include <array>
 #include <mutex>
 
-#include "device/backoff.hpp"
-#include "device/per_process.hpp"
+#include "base/backoff.hpp"
+#include "base/per_process.hpp"
 
 namespace memlane::detail {
 namespace {

@@ -14,7 +14,7 @@
 
 #include <memlane/error.hpp>
 
-#include "device/message.hpp"
+#include "base/message.hpp"
 #include "recording/format.hpp"
 
 namespace memlane::detail::recording {

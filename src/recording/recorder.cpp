@@ -12,11 +12,11 @@
 #include <thread>
 #include <utility>
 
-#include "device/at_scope_end.hpp"
-#include "device/fork.hpp"
-#include "device/immortal.hpp"
-#include "device/message.hpp"
-#include "device/spin_lock.hpp"
+#include "base/at_scope_end.hpp"
+#include "base/fork.hpp"
+#include "base/immortal.hpp"
+#include "base/message.hpp"
+#include "base/spin_lock.hpp"
 #include "origin/watchers.hpp"
 #include "recording/writer.hpp"
 

@@ -6,9 +6,9 @@
 
 #include <memlane/error.hpp>
 
-#include "device/message.hpp"
-#include "device/per_process.hpp"
-#include "device/weak_table.hpp"
+#include "base/message.hpp"
+#include "base/per_process.hpp"
+#include "base/weak_table.hpp"
 
 namespace memlane::detail::sharing {
 

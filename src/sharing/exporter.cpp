@@ -12,7 +12,7 @@
 #include <memlane/device_memory.hpp>
 #include <memlane/error.hpp>
 
-#include "device/per_process.hpp"
+#include "base/per_process.hpp"
 #include "sharing/importer.hpp"
 #include "sharing/socket.hpp"
 

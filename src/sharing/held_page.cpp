@@ -12,8 +12,8 @@
 
 #include <memlane/error.hpp>
 
-#include "device/per_process.hpp"
-#include "device/weak_table.hpp"
+#include "base/per_process.hpp"
+#include "base/weak_table.hpp"
 
 namespace memlane::detail::sharing {
 namespace {

@@ -5,9 +5,9 @@
 #include <mutex>
 #include <utility>
 
-#include "device/custody.hpp"
-#include "device/per_process.hpp"
+#include "base/per_process.hpp"
 #include "memory/range_access.hpp"
+#include "sync/custody.hpp"
 
 namespace memlane::detail::sharing {
 namespace {

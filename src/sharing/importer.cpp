@@ -9,12 +9,12 @@
 
 #include <memlane/error.hpp>
 
+#include "base/forked_children.hpp"
+#include "base/per_process.hpp"
+#include "base/weak_table.hpp"
 #include "device/access.hpp"
 #include "device/cpu/memory_files.hpp"
-#include "device/forked_children.hpp"
 #include "device/gpu.hpp"
-#include "device/per_process.hpp"
-#include "device/weak_table.hpp"
 #include "sharing/connection.hpp"
 #include "sharing/held_view.hpp"
 

@@ -5,7 +5,7 @@
 #include <stdexcept>
 #include <utility>
 
-#include "device/at_scope_end.hpp"
+#include "base/at_scope_end.hpp"
 #include "sharing/connection.hpp"
 #include "sharing/exporter.hpp"
 #include "sharing/held_page.hpp"

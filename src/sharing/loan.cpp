@@ -7,10 +7,10 @@
 
 #include <memlane/error.hpp>
 
+#include "base/per_process.hpp"
+#include "base/weak_table.hpp"
 #include "device/gpus.hpp"
-#include "device/per_process.hpp"
-#include "device/weak_table.hpp"
-#include "pool/residency.hpp"
+#include "pool/paused_addresses.hpp"
 #include "sharing/exporter.hpp"
 #include "sharing/held_page.hpp"
 

@@ -5,9 +5,9 @@
 
 #include "device/access.hpp"
 #include "device/cpu/memory_files.hpp"
-#include "device/custody.hpp"
 #include "device/gpu.hpp"
-#include "pool/residency.hpp"
+#include "pool/paused_addresses.hpp"
+#include "sync/custody.hpp"
 
 namespace memlane::detail::sharing {
 

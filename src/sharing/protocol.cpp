@@ -9,7 +9,7 @@
 
 #include <memlane/detail/sharing.hpp>
 
-#include "device/message.hpp"
+#include "base/message.hpp"
 
 namespace memlane::detail::sharing {
 namespace {

@@ -5,8 +5,8 @@
 
 #include <memlane/detail/sharing.hpp>
 
+#include "base/message.hpp"
 #include "device/cpu/memory_files.hpp"
-#include "device/message.hpp"
 #include "memory/dispatch.hpp"
 #include "sharing/connection.hpp"
 #include "sharing/exporter.hpp"

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <span>
 
-#include "device/descriptor.hpp"
+#include "base/descriptor.hpp"
 
 namespace memlane::detail::sharing {
 

@@ -11,7 +11,7 @@
 #include <thread>
 #include <utility>
 
-#include "device/per_process.hpp"
+#include "base/per_process.hpp"
 
 namespace memlane::detail {
 

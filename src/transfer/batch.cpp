@@ -24,7 +24,7 @@ struct Ends {
   std::byte* from;
 };
 
-bool are_alike(const Place& first, const Place& second) noexcept {
+bool are_alike(const Endpoint& first, const Endpoint& second) noexcept {
   return first.residence == second.residence && first.gpu == second.gpu &&
          first.is_mapped == second.is_mapped;
 }
@@ -64,7 +64,7 @@ void run_by_kernel(Gpu& gpu, const Sequence<Ends>& copies) {
   });
 }
 
-void run_by_team(const Sequence<Ends>& copies) {
+void run_on_threads(const Sequence<Ends>& copies) {
   run_on_host(copies.size(), {}, [&](std::size_t offset, std::size_t piece) {
     copies.for_each(offset, piece, [](const Ends& ends, std::size_t skipped, std::size_t bytes) {
       copy_bytes(ends.to + skipped, ends.from + skipped, bytes, Stores::cached);
@@ -72,7 +72,7 @@ void run_by_team(const Sequence<Ends>& copies) {
   });
 }
 
-/// The team packs or unpacks the ring, and a kernel does the same from the other side.
+/// The thread pool packs or unpacks the ring, and a kernel does the same from the other side.
 void run_through_ring(Gpu& gpu, Direction direction, const Sequence<Ends>& copies) {
   // Calls `copy(to, from, bytes)` for each share, with the slot in place of one end.
   const auto for_each_share = [&](bool into_slot, std::size_t offset, std::byte* slot,
@@ -111,7 +111,7 @@ struct Batch::Group {
   void run() const {
     if (copies.size() == 0) return;
     if (way == Way::kernel) return run_by_kernel(*gpu, copies);
-    if (way == Way::host) return run_by_team(copies);
+    if (way == Way::host) return run_on_threads(copies);
     run_through_ring(*gpu, way == Way::upload ? Direction::upload : Direction::download, copies);
   }
 };
@@ -120,7 +120,7 @@ Batch::Batch(std::size_t expected_copies) : is_lone_(expected_copies == 1) {
   items_.reserve(expected_copies);
 }
 
-void Batch::add(const Place& to, const Place& from, std::size_t bytes) {
+void Batch::add(const Endpoint& to, const Endpoint& from, std::size_t bytes) {
   if (bytes > SIZE_MAX - size_) throw std::invalid_argument("the sum of the sizes wraps");
   const bool overlapping = to.overlaps(from, bytes);
   if (overlapping) step_ = kIndivisible;
@@ -133,7 +133,7 @@ void Batch::add(const Place& to, const Place& from, std::size_t bytes) {
   size_ += bytes;
 }
 
-void Batch::add_kind(const Place& to, const Place& from, bool alone, std::size_t bytes) {
+void Batch::add_kind(const Endpoint& to, const Endpoint& from, bool alone, std::size_t bytes) {
   Gpu* gpu = gpu_between(to, from);
   if (gpu != nullptr) gpu->require_usable("transfer");
   const Way way = [&] {
@@ -154,8 +154,8 @@ void Batch::add_kind(const Place& to, const Place& from, bool alone, std::size_t
 }
 
 ContiguousCopy Batch::alone(const Item& item, std::size_t skipped, std::size_t bytes) const {
-  Place to = kinds_[item.kind].to;
-  Place from = kinds_[item.kind].from;
+  Endpoint to = kinds_[item.kind].to;
+  Endpoint from = kinds_[item.kind].from;
   to.pointer = item.to + skipped;
   from.pointer = item.from + skipped;
   return {to, from, bytes};

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "transfer/copy.hpp"
+#include "transfer/endpoint.hpp"
 #include "transfer/operation.hpp"
-#include "transfer/place.hpp"
 #include "transfer/sequence.hpp"
 
 namespace memlane::detail {
@@ -16,7 +16,7 @@ class Batch final : public Operation {
   explicit Batch(std::size_t expected_copies);
 
   /// `bytes` is not zero. Throws `std::invalid_argument` if the total would wrap.
-  void add(const Place& to, const Place& from, std::size_t bytes);
+  void add(const Endpoint& to, const Endpoint& from, std::size_t bytes);
 
   void queue(const Stream& stream, std::size_t offset, std::size_t part) const override;
   std::size_t run(const Progress& progress) override;
@@ -26,8 +26,8 @@ class Batch final : public Operation {
 
   /// What neighbouring copies mostly have in common: their places, but for the pointers.
   struct Kind {
-    Place to;
-    Place from;
+    Endpoint to;
+    Endpoint from;
     Gpu* gpu;
     Way way;
   };
@@ -38,7 +38,7 @@ class Batch final : public Operation {
   };
   struct Group;
 
-  void add_kind(const Place& to, const Place& from, bool alone, std::size_t bytes);
+  void add_kind(const Endpoint& to, const Endpoint& from, bool alone, std::size_t bytes);
   [[nodiscard]] ContiguousCopy alone(const Item& item, std::size_t skipped,
                                      std::size_t bytes) const;
   void run_part(std::size_t offset, std::size_t part) const;

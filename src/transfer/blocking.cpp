@@ -1,8 +1,8 @@
 #include "transfer/blocking.hpp"
 
+#include "base/profiler_range.hpp"
 #include "device/access.hpp"
 #include "device/host_lane.hpp"
-#include "device/profiler_range.hpp"
 
 namespace memlane::detail {
 

@@ -23,7 +23,7 @@ constexpr std::size_t kSmallestStreamedToPinned = 64 * kKiB;
 
 }  // namespace
 
-ContiguousCopy::ContiguousCopy(const Place& to, const Place& from, std::size_t bytes)
+ContiguousCopy::ContiguousCopy(const Endpoint& to, const Endpoint& from, std::size_t bytes)
     : Operation(bytes), to_(to), from_(from), overlapping_(to.overlaps(from, bytes)) {
   // The driver has no memmove, so the host takes every overlap that it can reach.
   if (!overlapping_ || to.residence == Residence::device) gpu_ = gpu_between(to, from);
@@ -41,8 +41,8 @@ Route ContiguousCopy::choose_route() const {
   if (to_.is_locked() && from_.is_locked()) return overlapping_ ? Route::scratch : Route::queued;
   const bool upload = to_.is_locked();
   if ((upload ? from_ : to_).residence == Residence::partly_pinned) return Route::host;
-  const bool ring_wins =
-      upload ? size_ >= kSmallestStagedCopy : size_ >= kSmallestStagedDownload && team_size() > 1;
+  const bool ring_wins = upload ? size_ >= kSmallestStagedCopy
+                                : size_ >= kSmallestStagedDownload && copy_threads() > 1;
   return ring_wins && !gpu_->reaches_pageable_memory() ? Route::staged : Route::blocking;
 }
 
@@ -60,7 +60,7 @@ void ContiguousCopy::run_on(const Stream& stream) {
   try {
     from_.is_locked() ? Operation::run_on(stream) : upload_on(stream);
   } catch (const DeviceError&) {
-    Place& host = from_.is_locked() ? to_ : from_;
+    Endpoint& host = from_.is_locked() ? to_ : from_;
     host = Locator().locate(host.pointer, size_);
     if (host.residence != Residence::partly_pinned) throw;
     route_ = Route::host;
@@ -111,7 +111,7 @@ std::size_t ContiguousCopy::run_staged(const Progress& progress) {
   };
   const Staging work{direction, size_, std::ref(host_side),
                      contiguous_gpu_side(direction, upload ? to_ : from_),
-                     upload ? kMaxTeamSize : kDownloadThreads};
+                     upload ? kMostCopyThreads : kDownloadThreads};
   if (route_ == Route::host) return stage(*gpu_, work, progress);
 
   // The driver's own route is never worse than waiting behind two others, or than failing.

@@ -1,8 +1,8 @@
 // A copy of one contiguous range, between any two places.
 #pragma once
 
+#include "transfer/endpoint.hpp"
 #include "transfer/operation.hpp"
-#include "transfer/place.hpp"
 
 namespace memlane::detail {
 
@@ -13,7 +13,7 @@ class ContiguousCopy final : public Operation {
  public:
   /// The ranges may overlap. `bytes` is not zero. Below `kSmallestStagedCopy`, places that were
   /// only refined roughly will do for `run_on`.
-  ContiguousCopy(const Place& to, const Place& from, std::size_t bytes);
+  ContiguousCopy(const Endpoint& to, const Endpoint& from, std::size_t bytes);
 
   [[nodiscard]] bool fits(const Backend& backend) const noexcept override;
   void queue(const Stream& stream, std::size_t offset, std::size_t bytes) const override;
@@ -25,8 +25,8 @@ class ContiguousCopy final : public Operation {
   void upload_on(const Stream& stream);
   [[nodiscard]] std::size_t run_staged(const Progress& progress);
 
-  Place to_;
-  Place from_;
+  Endpoint to_;
+  Endpoint from_;
   bool overlapping_;
 };
 

@@ -8,7 +8,7 @@
 #include <optional>
 #include <string>
 
-#include "device/descriptor.hpp"
+#include "base/descriptor.hpp"
 
 namespace memlane::detail {
 

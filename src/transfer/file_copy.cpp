@@ -7,7 +7,7 @@
 #include <string>
 #include <utility>
 
-#include "device/message.hpp"
+#include "base/message.hpp"
 #include "transfer/host_work.hpp"
 #include "transfer/staging.hpp"
 
@@ -24,7 +24,8 @@ std::uint64_t checked_offset(std::uint64_t offset, std::size_t bytes) {
 }  // namespace
 
 FileCopy::FileCopy(std::filesystem::path path, File::Mode mode,
-                   std::optional<std::uint64_t> file_offset, const Place& memory, std::size_t bytes)
+                   std::optional<std::uint64_t> file_offset, const Endpoint& memory,
+                   std::size_t bytes)
     : Operation(bytes),
       path_(std::move(path)),
       writes_(mode == File::Mode::write),

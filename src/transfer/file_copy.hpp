@@ -5,9 +5,9 @@
 #include <filesystem>
 #include <optional>
 
+#include "transfer/endpoint.hpp"
 #include "transfer/file.hpp"
 #include "transfer/operation.hpp"
-#include "transfer/place.hpp"
 
 namespace memlane::detail {
 
@@ -16,7 +16,7 @@ class FileCopy final : public Operation {
   /// With no `file_offset`, the bytes are all that the file holds, or is to hold. A file to be read
   /// is opened now, and its size checked. `bytes` may be zero.
   FileCopy(std::filesystem::path path, File::Mode mode, std::optional<std::uint64_t> file_offset,
-           const Place& memory, std::size_t bytes);
+           const Endpoint& memory, std::size_t bytes);
 
   /// Opens, or creates, a file to be written.
   void accept() override;
@@ -30,7 +30,7 @@ class FileCopy final : public Operation {
   bool writes_;
   bool is_whole_;
   std::uint64_t file_offset_;
-  Place memory_;
+  Endpoint memory_;
   std::optional<File> file_;
 };
 

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <stdexcept>
 
-#include "device/message.hpp"
+#include "base/message.hpp"
 #include "transfer/host_work.hpp"
 #include "transfer/settings.hpp"
 
@@ -24,7 +24,7 @@ Pattern Pattern::from_bytes(std::span<const std::byte> bytes) {
 
 namespace detail {
 
-Fill::Fill(const Place& to, const Pattern& value, std::size_t bytes)
+Fill::Fill(const Endpoint& to, const Pattern& value, std::size_t bytes)
     : Operation(bytes), to_(to), value_bytes_(value.bytes().size()) {
   for (std::size_t at = 0; at != block_.size(); ++at) {
     block_[at] = value.bytes()[at & (value_bytes_ - 1)];
@@ -36,7 +36,7 @@ Fill::Fill(const Place& to, const Pattern& value, std::size_t bytes)
 }
 
 void Fill::queue(const Stream& stream, std::size_t offset, std::size_t bytes) const {
-  const Place to = to_.at(offset);
+  const Endpoint to = to_.at(offset);
   if (is_one_byte(block_)) return gpu_->fill(to.pointer, block_[0], bytes, stream.native());
   const Kernels* kernels = kernels_of(*gpu_);
   if (kernels == nullptr) return queue_without_kernel(stream, to, bytes);
@@ -46,7 +46,7 @@ void Fill::queue(const Stream& stream, std::size_t offset, std::size_t bytes) co
 }
 
 /// Writes the first value byte by byte, and then doubles what is there.
-void Fill::queue_without_kernel(const Stream& stream, const Place& to, std::size_t bytes) const {
+void Fill::queue_without_kernel(const Stream& stream, const Endpoint& to, std::size_t bytes) const {
   for (std::size_t at = 0; at != value_bytes_; ++at) {
     gpu_->fill(to.pointer + at, block_[at], 1, stream.native());
   }

@@ -12,7 +12,7 @@ constexpr std::size_t kFewestPieces = 32;
 constexpr std::size_t kSmallestPiece = 64 * kKiB;
 constexpr std::size_t kLargestPiece = 256 * kKiB;
 /// One thread is done with less before another has woken.
-constexpr std::size_t kSmallestForTheTeam = 512 * kKiB;
+constexpr std::size_t kSmallestForThreads = 512 * kKiB;
 /// Larger than a core's own cache.
 constexpr std::size_t kSmallestStreamed = 4 * kMiB;
 
@@ -22,7 +22,7 @@ std::size_t piece_size(std::size_t total) noexcept {
   return std::clamp(std::bit_floor(total / kFewestPieces), kSmallestPiece, kLargestPiece);
 }
 
-bool is_for_the_team(std::size_t total) noexcept { return total >= kSmallestForTheTeam; }
+bool is_worth_threads(std::size_t total) noexcept { return total >= kSmallestForThreads; }
 
 Stores stores_for(std::size_t total) noexcept {
   return total >= kSmallestStreamed ? Stores::streaming : Stores::cached;

@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-#include "device/cpu/conveyor.hpp"
+#include "base/ordered_chunks.hpp"
 #include "device/cpu/stores.hpp"
 #include "transfer/operation.hpp"
 
@@ -12,8 +12,8 @@ namespace memlane::detail {
 /// How much of `total` one thread takes at a time: a power of two.
 [[nodiscard]] std::size_t piece_size(std::size_t total) noexcept;
 
-/// Whether `total` is worth the team's help.
-[[nodiscard]] bool is_for_the_team(std::size_t total) noexcept;
+/// Whether `total` is worth the thread pool's help.
+[[nodiscard]] bool is_worth_threads(std::size_t total) noexcept;
 
 /// Streaming, if so many bytes would not stay in the cache anyway.
 [[nodiscard]] Stores stores_for(std::size_t total) noexcept;
@@ -22,12 +22,12 @@ namespace memlane::detail {
 /// offsets are multiples of 4 KiB. Returns as `Operation::run` does.
 template <typename Piece>
 std::size_t run_on_host(std::size_t total, const Progress& progress, Piece piece) {
-  if (!is_for_the_team(total)) {
+  if (!is_worth_threads(total)) {
     piece(0, total);
     return total;
   }
-  const Conveyor::Piece each = std::ref(piece);
-  return Conveyor(total, piece_size(total), each).run([&](std::size_t done) {
+  const OrderedChunks::Piece each = std::ref(piece);
+  return OrderedChunks(total, piece_size(total), each).run([&](std::size_t done) {
     progress.report(done);
     return !progress.must_stop();
   });

@@ -9,8 +9,8 @@
 
 #include <memlane/stream.hpp>
 
+#include "base/sizes.hpp"
 #include "device/gpu.hpp"
-#include "device/sizes.hpp"
 
 namespace memlane::detail {
 

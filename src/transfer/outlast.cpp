@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "base/per_process.hpp"
+#include "base/weak_table.hpp"
 #include "device/cpu/shared_workers.hpp"
-#include "device/per_process.hpp"
-#include "device/weak_table.hpp"
 
 namespace memlane::detail {
 namespace {

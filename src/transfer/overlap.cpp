@@ -14,7 +14,7 @@ constexpr std::size_t kMaxDirectPieces = 4;
 /// Calls `copy(offset, bytes)` for each piece, in the order that reads a byte before it is
 /// overwritten.
 template <typename Copy>
-void for_each_piece(const Place& to, const Place& from, std::size_t bytes, std::size_t piece,
+void for_each_piece(const Endpoint& to, const Endpoint& from, std::size_t bytes, std::size_t piece,
                     Copy copy) {
   const bool from_the_end = to.address() > from.address();
   for (std::size_t done = 0; done < bytes;) {
@@ -26,7 +26,7 @@ void for_each_piece(const Place& to, const Place& from, std::size_t bytes, std::
 
 }  // namespace
 
-void queue_move_within_gpu(const Place& to, const Place& from, std::size_t bytes,
+void queue_move_within_gpu(const Endpoint& to, const Endpoint& from, std::size_t bytes,
                            const Stream& stream) {
   Gpu& gpu = gpu_of(stream);
   const auto [low, high] = std::minmax({to.address(), from.address()});
@@ -41,7 +41,7 @@ void queue_move_within_gpu(const Place& to, const Place& from, std::size_t bytes
   }
 
   const Scratch scratch(std::min(bytes, kMovePieceBytes), gpu, stream);
-  const Place& between = scratch.place();
+  const Endpoint& between = scratch.place();
   for_each_piece(to, from, bytes, kMovePieceBytes, [&](std::size_t offset, std::size_t length) {
     gpu.copy(between.location(), from.location(offset), length, stream.native());
     // The driver may read pageable memory at the call, ahead of the copy that fills it.

@@ -5,7 +5,7 @@
 
 #include <memlane/stream.hpp>
 
-#include "transfer/place.hpp"
+#include "transfer/endpoint.hpp"
 
 namespace memlane::detail {
 
@@ -15,7 +15,7 @@ inline constexpr std::size_t kMovePieceBytes = std::size_t{4} << 20;
 
 /// Queues a copy between overlapping ranges on a stream of their GPU. If the GPU has no memory to
 /// spare, it goes through the host and blocks.
-void queue_move_within_gpu(const Place& to, const Place& from, std::size_t bytes,
+void queue_move_within_gpu(const Endpoint& to, const Endpoint& from, std::size_t bytes,
                            const Stream& stream);
 
 }  // namespace memlane::detail

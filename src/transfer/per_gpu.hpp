@@ -2,8 +2,8 @@
 
 #include <deque>
 
+#include "base/immortal.hpp"
 #include "device/gpus.hpp"
-#include "device/immortal.hpp"
 
 namespace memlane::detail {
 

@@ -10,12 +10,12 @@
 
 #include <memlane/error.hpp>
 
+#include "base/message.hpp"
 #include "device/access.hpp"
 #include "device/cpu/cpu_backend.hpp"
 #include "device/cpu/work_queue.hpp"
 #include "device/host_lane.hpp"
-#include "device/message.hpp"
-#include "pool/residency.hpp"
+#include "pool/paused_addresses.hpp"
 #include "pool/transfer_calls.hpp"
 #include "transfer/batch.hpp"
 #include "transfer/blocking.hpp"
@@ -46,7 +46,7 @@ class RawEnd {
     require_range(what, pointer, bytes);
   }
 
-  const Place& place(Locator& locator) {
+  const Endpoint& place(Locator& locator) {
     if (place_) return *place_;
     place_ = locator.locate(pointer_, bytes_);
     if (place_->residence == Residence::pageable) require_host_memory(what_, pointer_);
@@ -54,7 +54,7 @@ class RawEnd {
   }
 
   void require_on_host(Locator& locator) {
-    const Place& found = place(locator);
+    const Endpoint& found = place(locator);
     if (found.residence != Residence::device) return;
     throw std::invalid_argument(std::string(what_) + " is memory of " + found.gpu->name() +
                                 ", not of the host");
@@ -64,13 +64,13 @@ class RawEnd {
   const char* what_;
   const void* pointer_;
   std::size_t bytes_;
-  std::optional<Place> place_;
+  std::optional<Endpoint> place_;
 };
 
 /// The default streams that a blocking call follows: the CPU's, and those of its memory's GPUs.
 class DefaultStreams {
  public:
-  void add(const Place& place) {
+  void add(const Endpoint& place) {
     if (place.gpu == nullptr || place.gpu == first_) return;
     if (first_ == nullptr) {
       first_ = place.gpu;
@@ -147,7 +147,8 @@ void carry_out(Concrete& operation, const DefaultStreams& defaults, const Stream
 bool try_driver(void* to, const void* from, std::size_t bytes, const Stream& stream) {
   // Up to here, its uploads return without waiting for the stream.
   constexpr std::size_t kLargest = 64 * kKiB;
-  if (bytes > kLargest || !stream || Place::of(to).overlaps(Place::of(from), bytes)) return false;
+  if (bytes > kLargest || !stream || Endpoint::of(to).overlaps(Endpoint::of(from), bytes))
+    return false;
   if (is_anything_paused()) return false;
   Backend* backend = Access::backend(stream);
   if (backend == nullptr && !is_default_handle(stream.native())) {
@@ -194,8 +195,8 @@ void copy_all(const char* name, std::span<const Copy> copies, const Stream* stre
   for (const Copy& each : copies) {
     if (each.bytes == 0) continue;
     try {
-      const Place to = RawEnd("the destination", each.to, each.bytes).place(destinations);
-      const Place from = RawEnd("the source", each.from, each.bytes).place(sources);
+      const Endpoint to = RawEnd("the destination", each.to, each.bytes).place(destinations);
+      const Endpoint from = RawEnd("the source", each.from, each.bytes).place(sources);
       defaults.add(to);
       defaults.add(from);
       batch.add(to, from, each.bytes);

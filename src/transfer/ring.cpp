@@ -2,8 +2,8 @@
 
 #include <atomic>
 
+#include "base/backoff.hpp"
 #include "device/access.hpp"
-#include "device/backoff.hpp"
 #include "transfer/per_gpu.hpp"
 #include "transfer/settings.hpp"
 

@@ -2,10 +2,10 @@
 
 #include <stdexcept>
 
+#include "base/message.hpp"
 #include "device/access.hpp"
-#include "device/message.hpp"
-#include "pool/residency.hpp"
-#include "transfer/place.hpp"
+#include "pool/paused_addresses.hpp"
+#include "transfer/endpoint.hpp"
 
 namespace memlane {
 
@@ -18,7 +18,7 @@ ScopedPin::ScopedPin(const void* pointer, std::size_t bytes, const Device& devic
     detail::Gpu* gpu = detail::Gpu::of(detail::Access::backend(device));
     if (gpu == nullptr) return;
     gpu->require_usable("pin");
-    const detail::Place place = detail::Locator().locate(pointer, bytes);
+    const detail::Endpoint place = detail::Locator().locate(pointer, bytes);
     if (place.residence == Residence::pinned) return;
     if (place.is_on_gpu()) throw std::invalid_argument("it is memory of " + place.gpu->name());
     if (place.residence == Residence::partly_pinned) {

@@ -2,8 +2,8 @@
 
 #include <memlane/error.hpp>
 
+#include "base/message.hpp"
 #include "device/access.hpp"
-#include "device/message.hpp"
 #include "pool/transfer_calls.hpp"
 #include "transfer/side_stream.hpp"
 
@@ -15,7 +15,7 @@ Scratch::Scratch(std::size_t bytes, Gpu& gpu, const Stream& stream) : stream_(st
   const Device device = Access::device(gpu);
   try {
     const TransferCall under_way;  // A task's thread is in none, and must ask no callback either.
-    place_ = Place::of(device.pool().allocate(bytes, stream), device, MemoryKind::device);
+    place_ = Endpoint::of(device.pool().allocate(bytes, stream), device, MemoryKind::device);
     pool_ = device.pool();
   } catch (const OutOfMemory&) {
     if (stream.is_capturing()) throw;
@@ -37,7 +37,7 @@ Scratch::~Scratch() {
 
 void Scratch::take_from_host(std::size_t bytes) {
   on_host_.reset(new std::byte[bytes]);
-  place_ = Place::of(on_host_.get());
+  place_ = Endpoint::of(on_host_.get());
 }
 
 }  // namespace memlane::detail

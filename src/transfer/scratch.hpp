@@ -8,7 +8,7 @@
 #include <memlane/pool.hpp>
 #include <memlane/stream.hpp>
 
-#include "transfer/place.hpp"
+#include "transfer/endpoint.hpp"
 
 namespace memlane::detail {
 
@@ -23,12 +23,12 @@ class Scratch {
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
 
-  [[nodiscard]] const Place& place() const noexcept { return place_; }
+  [[nodiscard]] const Endpoint& place() const noexcept { return place_; }
 
  private:
   void take_from_host(std::size_t bytes);
 
-  Place place_;
+  Endpoint place_;
   Stream stream_;
   std::optional<Pool> pool_;
   std::unique_ptr<std::byte[]> on_host_;  // NOLINT(modernize-avoid-c-arrays): not zeroed

@@ -7,10 +7,10 @@
 
 #include <memlane/transfer_settings.hpp>
 
-#include "device/cpu/team.hpp"
-#include "device/message.hpp"
-#include "device/settings.hpp"
-#include "device/sizes.hpp"
+#include "base/message.hpp"
+#include "base/settings.hpp"
+#include "base/sizes.hpp"
+#include "base/thread_pool.hpp"
 
 namespace memlane {
 namespace detail {
@@ -49,20 +49,21 @@ const Kernels* kernels_of(Gpu& gpu) { return uses_kernels() ? gpu.kernels() : nu
 }  // namespace detail
 
 void set_transfer_settings(const TransferSettings& settings) {
-  if (settings.threads && (*settings.threads == 0 || *settings.threads > detail::kMaxTeamSize)) {
+  if (settings.threads &&
+      (*settings.threads == 0 || *settings.threads > detail::kMostCopyThreads)) {
     throw std::invalid_argument(
         "set_transfer_settings: threads: " + std::to_string(*settings.threads) +
-        " is not from 1 to " + std::to_string(detail::kMaxTeamSize));
+        " is not from 1 to " + std::to_string(detail::kMostCopyThreads));
   }
   std::optional<std::size_t> ring = settings.ring_bytes;
   if (ring) ring = detail::checked_ring_size("set_transfer_settings: ring_bytes", *ring);
-  detail::set_team_size(settings.threads);
+  detail::set_copy_threads(settings.threads);
   detail::ring_setting.set(ring);
   detail::kernels_setting.set(settings.kernels);
 }
 
 TransferSettings transfer_settings() {
-  return {detail::team_size(), detail::ring_size(), detail::uses_kernels()};
+  return {detail::copy_threads(), detail::ring_size(), detail::uses_kernels()};
 }
 
 }  // namespace memlane

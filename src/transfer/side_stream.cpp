@@ -4,8 +4,8 @@
 #include <mutex>
 #include <utility>
 
+#include "base/spin_lock.hpp"
 #include "device/access.hpp"
-#include "device/spin_lock.hpp"
 #include "transfer/per_gpu.hpp"
 
 namespace memlane::detail {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <bit>
 
-#include "device/backoff.hpp"
-#include "device/cpu/conveyor.hpp"
+#include "base/backoff.hpp"
+#include "base/ordered_chunks.hpp"
 #include "transfer/host_work.hpp"
 #include "transfer/settings.hpp"
 #include "transfer/side_stream.hpp"
@@ -14,7 +14,7 @@ namespace {
 
 /// Nothing overlaps the first or the last flight, so each is a small share of the whole.
 constexpr std::size_t kFewestFlights = 8;
-/// A flight holds its part of the ring from launch to landing, and the team needs the rest.
+/// A flight holds its part of the ring from launch to landing, and the thread pool needs the rest.
 constexpr std::size_t kFlightsPerRing = 4;
 /// A smaller flight costs the caller more to launch than to fill.
 constexpr std::size_t kSmallestFlight = 128 * kKiB;
@@ -29,10 +29,11 @@ constexpr std::size_t kBusyLink = 2;
 // lines have passed on to the shared cache by the time that the GPU reads them.
 constexpr std::size_t kSmallestCachedUpload = 128 * kMiB;
 constexpr std::size_t kSmallestCachedRing = 32 * kMiB;
-constexpr std::size_t kSmallestCachedTeam = 10;
+constexpr std::size_t kFewestCachedThreads = 10;
 /// Nothing comes after the end to push it out of the cores' own caches.
 constexpr std::size_t kStreamedTail = 16 * kMiB;
-/// Demoting does that for less. It also serves at the start, until the team is ahead of the link.
+/// Demoting does that for less. It also serves at the start, until the thread pool is ahead of the
+/// link.
 constexpr std::size_t kDemotedHead = 16 * kMiB;
 constexpr std::size_t kDemotedTail = 32 * kMiB;
 
@@ -43,15 +44,16 @@ class Pipeline {
         work_(work),
         progress_(progress),
         largest_flight_(ring.size() / kFlightsPerRing),
-        piece_(std::clamp(piece_size(work.size), ring.size() / Conveyor::kWindow, largest_flight_)),
-        conveyor_(work.size, piece_, host_piece_, work.most_threads) {}
+        piece_(std::clamp(piece_size(work.size), ring.size() / OrderedChunks::kWindow,
+                          largest_flight_)),
+        chunks_(work.size, piece_, host_piece_, work.most_threads) {}
 
   std::size_t upload() {
     const std::size_t least = flight_size(kAmpleUpload);
     ring_.restart(work_.size, piece_);
     for (std::size_t arrived = 0; queued_ != work_.size && !progress_.must_stop();) {
-      conveyor_.allow(arrived + ring_.size());
-      const std::size_t ready = conveyor_.done();
+      chunks_.allow(arrived + ring_.size());
+      const std::size_t ready = chunks_.done();
       const std::size_t room =
           std::min({largest_flight_, ring_.bytes_before_wrap(queued_), work_.size - queued_});
       const std::size_t bytes = std::min(ready - queued_, room);
@@ -74,12 +76,12 @@ class Pipeline {
       const std::size_t bytes = std::min(flight, work_.size - queued_);
       const bool due = bytes != 0 && queued_ + bytes <= done + ring_.size() && ring_.can_launch();
       if (due) launch(bytes);
-      conveyor_.allow(ring_.poll());
+      chunks_.allow(ring_.poll());
       if (!due) work_or_pause();
-      progress_.report(done = conveyor_.done());
+      progress_.report(done = chunks_.done());
     }
-    conveyor_.halt();
-    return conveyor_.done();
+    chunks_.halt();
+    return chunks_.done();
   }
 
  private:
@@ -97,7 +99,7 @@ class Pipeline {
   }
 
   void work_or_pause() noexcept {
-    if (conveyor_.step()) {
+    if (chunks_.step()) {
       backoff_.reset();
     } else {
       backoff_.pause();
@@ -111,15 +113,15 @@ class Pipeline {
   std::size_t piece_;
   std::size_t queued_ = 0;
   Backoff backoff_;
-  const Conveyor::Piece host_piece_ = [this](std::size_t offset, std::size_t bytes) {
+  const OrderedChunks::Piece host_piece_ = [this](std::size_t offset, std::size_t bytes) {
     work_.host_side(offset, ring_.slot(offset), bytes);
   };
-  Conveyor conveyor_;  // Last, so that its threads have left before the rest is destroyed.
+  OrderedChunks chunks_;  // Last, so that its threads have left before the rest is destroyed.
 };
 
 }  // namespace
 
-Staging::GpuSide contiguous_gpu_side(Direction direction, const Place& place) {
+Staging::GpuSide contiguous_gpu_side(Direction direction, const Endpoint& place) {
   return [=](std::size_t offset, std::byte* slot, std::size_t bytes, const Stream& stream) {
     Location to = place.location(offset);
     Location from{slot};
@@ -130,7 +132,7 @@ Staging::GpuSide contiguous_gpu_side(Direction direction, const Place& place) {
 
 StagingStores::StagingStores(Direction direction, std::size_t size) {
   if (direction != Direction::upload || size < kSmallestCachedUpload ||
-      ring_size() < kSmallestCachedRing || team_size() < kSmallestCachedTeam) {
+      ring_size() < kSmallestCachedRing || copy_threads() < kFewestCachedThreads) {
     return;
   }
   if (can_demote()) {

@@ -1,15 +1,15 @@
-// Moves a sequence of bytes through a ring: the team fills or empties it while the GPU does the
-// opposite. Only the calling thread talks to the driver.
+// Moves a sequence of bytes through a ring: the thread pool fills or empties it while the GPU does
+// the opposite. Only the calling thread talks to the driver.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 
+#include "base/thread_pool.hpp"
 #include "device/cpu/stores.hpp"
-#include "device/cpu/team.hpp"
+#include "transfer/endpoint.hpp"
 #include "transfer/operation.hpp"
-#include "transfer/place.hpp"
 #include "transfer/ring.hpp"
 
 namespace memlane::detail {
@@ -28,11 +28,11 @@ struct Staging {
   HostSide host_side;
   /// Queues its work on the stream.
   GpuSide gpu_side;
-  std::size_t most_threads = kMaxTeamSize;
+  std::size_t most_threads = kMostCopyThreads;
 };
 
 /// The GPU's side for one contiguous range.
-[[nodiscard]] Staging::GpuSide contiguous_gpu_side(Direction direction, const Place& place);
+[[nodiscard]] Staging::GpuSide contiguous_gpu_side(Direction direction, const Endpoint& place);
 
 /// Which stores the host's side should use, along a sequence of `size` bytes.
 class StagingStores {

@@ -5,10 +5,10 @@
 #include <stop_token>
 #include <utility>
 
+#include "base/backoff.hpp"
+#include "base/profiler_range.hpp"
 #include "device/access.hpp"
-#include "device/backoff.hpp"
 #include "device/host_lane.hpp"
-#include "device/profiler_range.hpp"
 #include "transfer/capture.hpp"
 #include "transfer/prerequisites.hpp"
 #include "transfer/side_stream.hpp"

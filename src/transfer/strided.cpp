@@ -26,7 +26,7 @@ void queue_runs(const StridedCopy& copy, const Stream& stream) {
 /// The ends do not overlap, and are not the memory of two GPUs.
 class DirectStrided final : public Operation {
  public:
-  DirectStrided(const Place& to, const Place& from, const StridedCopy& copy)
+  DirectStrided(const Endpoint& to, const Endpoint& from, const StridedCopy& copy)
       : Operation(copy.bytes), copy_(copy), uploads_(to.is_on_gpu()) {
     gpu_ = gpu_between(to, from);
     if (gpu_ != nullptr && to.is_mapped && from.is_mapped) route_ = Route::queued;
@@ -58,7 +58,7 @@ class DirectStrided final : public Operation {
                  }};
     if (is_packed(on_gpu, copy_)) {
       const Address first = (uploads_ ? copy_.to : copy_.from) + copy_.begin;
-      work.gpu_side = contiguous_gpu_side(direction, Place::of(reinterpret_cast<void*>(first)));
+      work.gpu_side = contiguous_gpu_side(direction, Endpoint::of(reinterpret_cast<void*>(first)));
     }
     return stage(*gpu_, work, progress);
   }
@@ -71,7 +71,8 @@ class DirectStrided final : public Operation {
 /// step by step between two GPUs.
 class IndirectStrided final : public Operation {
  public:
-  IndirectStrided(const Place& to, const Place& from, const StridedCopy& copy, bool overlapping)
+  IndirectStrided(const Endpoint& to, const Endpoint& from, const StridedCopy& copy,
+                  bool overlapping)
       : Operation(copy.bytes), to_(to), from_(from), copy_(copy) {
     gpu_ = gpu_between(to, from);
     if (overlapping) step_ = kIndivisible;
@@ -91,7 +92,7 @@ class IndirectStrided final : public Operation {
 
  private:
   std::size_t run_through(const Scratch& scratch, const Progress& progress) const {
-    const Place& between = scratch.place();
+    const Endpoint& between = scratch.place();
     return progress.in_steps(size_, step_, [&](std::size_t offset, std::size_t bytes) {
       const StridedCopy part = part_of(copy_, offset, bytes);
       DirectStrided(between, from_, with_packed(End::to, part, between.pointer)).run({});
@@ -99,14 +100,14 @@ class IndirectStrided final : public Operation {
     });
   }
 
-  Place to_;
-  Place from_;
+  Endpoint to_;
+  Endpoint from_;
   StridedCopy copy_;
 };
 
 }  // namespace
 
-std::unique_ptr<Operation> make_strided_copy(Place to, Place from, const StridedCopy& copy) {
+std::unique_ptr<Operation> make_strided_copy(Endpoint to, Endpoint from, const StridedCopy& copy) {
   const StridedCopy simple = simplified(copy);
   const std::size_t to_span = span_of(End::to, simple);
   const std::size_t from_span = span_of(End::from, simple);

@@ -6,9 +6,9 @@
 
 #include <memlane/error.hpp>
 
+#include "base/backoff.hpp"
+#include "base/message.hpp"
 #include "device/access.hpp"
-#include "device/backoff.hpp"
-#include "device/message.hpp"
 #include "transfer/background.hpp"
 #include "transfer/task_access.hpp"
 

@@ -4,8 +4,8 @@
 #include <mutex>
 #include <utility>
 
-#include "device/striped_lock.hpp"
-#include "transfer/place.hpp"
+#include "base/striped_lock.hpp"
+#include "transfer/endpoint.hpp"
 
 // Destroying a task calls the driver, so none is let go of under the lock.
 

@@ -7,13 +7,13 @@
 
 #include <memlane/error.hpp>
 
-#include "device/backoff.hpp"
+#include "base/backoff.hpp"
+#include "base/fork.hpp"
+#include "base/message.hpp"
+#include "base/striped_lock.hpp"
 #include "device/cpu/cpu_backend.hpp"
 #include "device/cpu/work_queue.hpp"
-#include "device/fork.hpp"
 #include "device/gpus.hpp"
-#include "device/message.hpp"
-#include "device/striped_lock.hpp"
 #include "transfer/watch.hpp"
 
 namespace memlane::detail {

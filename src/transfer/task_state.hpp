@@ -12,8 +12,8 @@
 
 #include <memlane/task.hpp>
 
+#include "base/spin_lock.hpp"
 #include "device/backend.hpp"
-#include "device/spin_lock.hpp"
 #include "device/stream_key.hpp"
 #include "transfer/background.hpp"
 

@@ -4,8 +4,8 @@
 #include <mutex>
 #include <utility>
 
-#include "device/backoff.hpp"
-#include "device/per_process.hpp"
+#include "base/backoff.hpp"
+#include "base/per_process.hpp"
 #include "transfer/background.hpp"
 #include "transfer/task_state.hpp"
 

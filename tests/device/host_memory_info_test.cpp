@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <fstream>
 
-#include "device/cpu/usable_cores.hpp"
+#include "base/usable_cores.hpp"
 #include "kit/rig.hpp"
 
 namespace memlane::testing {

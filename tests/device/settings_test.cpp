@@ -1,4 +1,4 @@
-#include "device/settings.hpp"
+#include "base/settings.hpp"
 
 #include "kit/process.hpp"
 #include "kit/rig.hpp"

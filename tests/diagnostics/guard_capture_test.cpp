@@ -6,7 +6,7 @@
 #include "device/access.hpp"
 #include "kit/graph.hpp"
 #include "kit/rig.hpp"
-#include "pool/guard/sentry.hpp"
+#include "pool/debug/guarded_blocks.hpp"
 
 namespace memlane::testing {
 namespace {
@@ -14,19 +14,19 @@ namespace {
 using GuardBesideCaptures = FakeDriverTest;
 
 TEST_F(GuardBesideCaptures, RuinsNoneAndGivesEveryBlockBack) {
-  using detail::Sentry;
+  using detail::GuardedBlocks;
   constexpr std::size_t kBlocks = 400;
-  constexpr std::size_t kPlotBytes = 4 * Sentry::kRedZone;
+  constexpr std::size_t kRegionBytes = 4 * GuardedBlocks::kRedZone;
   const Device device = Device::cuda(0);
   const ForeignStream foreign(device);
   const Pool pool(device);
-  void* memory = pool.allocate(kBlocks * kPlotBytes);
+  void* memory = pool.allocate(kBlocks * kRegionBytes);
   for (const bool is_kept : {true, false}) {
     const Stream stream =
         Stream::borrow(device, foreign.handle(), is_kept ? foreign.owner() : nullptr);
     std::size_t returned = 0;
-    Sentry sentry(detail::Access::backend(device), MemoryKind::device, "the test",
-                  [&](const detail::Plot& /*plot*/) { ++returned; });
+    GuardedBlocks guarded(detail::Access::backend(device), MemoryKind::device, "the test",
+                          [&](const detail::GuardedRegion& /*region*/) { ++returned; });
     {
       const std::jthread capturing([&](const std::stop_token& stop) {
         while (!stop.stop_requested()) {
@@ -37,18 +37,18 @@ TEST_F(GuardBesideCaptures, RuinsNoneAndGivesEveryBlockBack) {
         }
       });
       for (std::size_t index = 0; index != kBlocks; ++index) {
-        const auto plot = reinterpret_cast<detail::Address>(memory) + index * kPlotBytes;
-        const detail::Address block = plot + Sentry::kRedZone;
-        sentry.admit({block, Sentry::kRedZone}, {{plot, kPlotBytes}, nullptr}, {});
-        if (index % 2 == 0) sentry.record_use(block, detail::Access::backend(device), stream);
-        sentry.release(block, stream);
+        const auto region = reinterpret_cast<detail::Address>(memory) + index * kRegionBytes;
+        const detail::Address block = region + GuardedBlocks::kRedZone;
+        guarded.admit({block, GuardedBlocks::kRedZone}, {{region, kRegionBytes}, nullptr}, {});
+        if (index % 2 == 0) guarded.record_use(block, detail::Access::backend(device), stream);
+        guarded.release(block, stream);
       }
     }
     EXPECT_TRUE(eventually([&] {
-      sentry.drain(true);
+      guarded.drain(true);
       return returned == kBlocks;
     }));
-    EXPECT_TRUE(sentry.take_faults().empty());
+    EXPECT_TRUE(guarded.take_faults().empty());
   }
   pool.deallocate(memory);
 }

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "base/message.hpp"
 #include "device/address_space.hpp"
-#include "device/message.hpp"
 
 namespace memlane::testing::fake {
 namespace {

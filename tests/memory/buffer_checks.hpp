@@ -83,13 +83,13 @@ inline void queue_late_fill(const Stream& stream, const MemoryView& view, std::u
 }
 
 /// Every kind of memory on every device; the CPU has just one.
-struct Place {
+struct Endpoint {
   Device device;
   MemoryKind kind;
 };
 
-inline std::vector<Place> every_place() {
-  std::vector<Place> places;
+inline std::vector<Endpoint> every_place() {
+  std::vector<Endpoint> places;
   for (const Device& device : Device::all()) {
     places.push_back({device, MemoryKind::device});
     if (device.type() == DeviceType::cpu) continue;

@@ -87,7 +87,7 @@ TEST_P(Resource, HostMemoryIsSafeAtOnceDespiteWorkOnTheDefaultStream) {
 
 TEST_P(Resource, EqualExactlyWhenEitherCanFreeTheOthersMemory) {
   DynamicMemoryResource mine(device(), kind());
-  for (const Place& place : every_place()) {
+  for (const Endpoint& place : every_place()) {
     DynamicMemoryResource other(place.device, place.kind);
     void* pointer = mine.allocate(8);
     EXPECT_EQ(mine.is_equal(other), other.pool().owns(pointer));

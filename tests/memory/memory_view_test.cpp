@@ -57,7 +57,7 @@ TEST_P(View, FillWritesOnlyItsRange) {
 
 TEST_P(View, CopiesToAndFromEveryKindOnEveryDevice) {
   constexpr std::size_t kSize = 4097;
-  for (const Place& place : every_place()) {
+  for (const Endpoint& place : every_place()) {
     Bytes here = random_bytes(kSize + 2 * kGuard, 6);
     Bytes there = random_bytes(kSize + 10, 7);
     const DeviceMemory near = make(here);

@@ -7,7 +7,7 @@ namespace {
 
 const Program kStaticBuffers("static_buffers", [] {
   static std::vector<MemoryView> kept;  // Made before the library's first use.
-  for (const Place& place : every_place()) {
+  for (const Endpoint& place : every_place()) {
     const BufferOptions options = {.kind = place.kind, .stream = Stream(place.device)};
     kept.emplace_back(buffer_of(Bytes(100, 1), place.device, options));
   }

@@ -8,8 +8,8 @@
 
 #include <memlane/memlane.hpp>
 
+#include "base/control_groups.hpp"
 #include "device/address_space.hpp"
-#include "device/cpu/control_groups.hpp"
 #include "kit/rig.hpp"
 #include "kit/sanitizers.hpp"
 #include "kit/throws.hpp"

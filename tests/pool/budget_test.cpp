@@ -8,7 +8,7 @@
 
 #include <memlane/detail/dry_pool.hpp>
 
-#include "pool/block.hpp"
+#include "pool/blocks/block.hpp"
 
 namespace memlane::detail {
 namespace {
@@ -52,14 +52,14 @@ struct SourceWithRoom final : MemorySource {
 /// next.
 double slack_after(int requests, std::uint64_t pages, std::uint64_t period) {
   SourceWithRoom source;
-  Ledger ledger(source);
+  MemoryAccount account(source);
   Budget budget(std::nullopt);
   constexpr std::size_t kPeak = kRoom / 4;
   budget.note_live(kPeak);
   std::uint64_t allocations = 0;
   for (int request = 0; request < requests; ++request) {
-    ledger.page_moves += pages;
-    budget.note_activity(allocations += period, ledger);
+    account.page_moves += pages;
+    budget.note_activity(allocations += period, account);
   }
   return static_cast<double>(budget.bytes() - kPeak) / kPeak;
 }
@@ -92,11 +92,11 @@ TEST(Budget, ThrashingTakesNoMoreThanItLeavesOfTheDevice) {
   budget.note_live(left * 2);
 
   SourceWithRoom source;
-  Ledger ledger(source);
-  ledger.reserved = left * 2;
+  MemoryAccount account(source);
+  account.reserved = left * 2;
   for (std::uint64_t allocations = 1; allocations < 200; ++allocations) {
-    ledger.page_moves += 100;
-    budget.note_activity(allocations, ledger);
+    account.page_moves += 100;
+    budget.note_activity(allocations, account);
   }
   EXPECT_EQ(budget.bytes(), left * 2 + left / 2);
 

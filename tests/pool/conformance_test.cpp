@@ -187,6 +187,23 @@ TEST_P(AnyPool, TheCallbackMayFreeBlocksUntilTheRequestFits) {
   pool.deallocate(cache.at(0));
 }
 
+TEST_P(AnyPool, TheCallbackIsAskedAgainIfAnotherRequestTookWhatItFreed) {
+  const Pool pool = new_pool(8 * kMiB);
+  std::vector<void*> cache(4);
+  for (void*& block : cache) block = pool.allocate(2 * kMiB);
+  void* anothers = nullptr;
+  pool.set_out_of_memory_callback([&](std::size_t bytes) {
+    pool.deallocate(cache.back());
+    cache.pop_back();
+    if (anothers == nullptr) anothers = pool.allocate(bytes);
+    return true;
+  });
+  pool.deallocate(pool.allocate(2 * kMiB));
+  EXPECT_EQ(cache.size(), 2U);
+  cache.push_back(anothers);
+  for (void* block : cache) pool.deallocate(block);
+}
+
 TEST_P(AnyPool, ACallbackThatFreesNothingIsAskedOnce) {
   const Pool pool = new_pool(2 * kMiB);
   for (const bool answer : {false, true}) {

@@ -1,5 +1,5 @@
 // Ranges and pages with no driver: a source that only keeps books, and a stream that is a counter.
-#include "pool/paged_heap.hpp"
+#include "pool/pages/paged_heap.hpp"
 
 #include <iterator>
 #include <map>
@@ -73,17 +73,17 @@ class Books final : public MemorySource {
 /// The parameter says whether pages can be aliased.
 class PagedHeapTest : public ::testing::TestWithParam<bool> {
  protected:
-  PagedHeapTest() { heap_.ranges().reserve(0, &lane_.timeline); }
+  PagedHeapTest() { heap_.blocks().reserve(0, &context_.timeline); }
   ~PagedHeapTest() override { books_.in_use.clear(); }
 
-  Order order() { return {caller_, ++round_, waits_}; }
+  ReuseCheck reuse() { return {call_, ++round_, waits_}; }
 
   Block* take(Extent extent, std::size_t room = 0) {
-    Block* block = heap_.take_ready(extent, lane_.timeline);
-    Order search = order();
+    Block* block = heap_.take_ready(extent, context_.timeline);
+    ReuseCheck search = reuse();
     while (block == nullptr) {
-      block =
-          heap_.commit(heap_.plan(extent, room, search, Patience::none), {room, SIZE_MAX}, search);
+      block = heap_.commit(heap_.plan(extent, room, search, WaitPolicy::none), {room, SIZE_MAX},
+                           search);
     }
     live_.push_back(block);
     return block;
@@ -95,11 +95,11 @@ class PagedHeapTest : public ::testing::TestWithParam<bool> {
     for (Address at = align_down(block->address, kPage); at < block->end(); at += kPage) {
       books_.in_use.insert(at);
     }
-    heap_.free(*block, {&lane_.timeline, lane_.timeline.open_tick()});
+    heap_.free(*block, {&context_.timeline, context_.timeline.open_tick()});
   }
 
   void finish_work() {
-    lane_.timeline.settle();
+    context_.timeline.settle();
     books_.in_use.clear();
   }
 
@@ -117,7 +117,7 @@ class PagedHeapTest : public ::testing::TestWithParam<bool> {
       return std::get<0>(low) == std::get<0>(high) && std::get<2>(low) > std::get<1>(high);
     };
     ASSERT_EQ(std::adjacent_find(pieces.begin(), pieces.end(), overlaps), pieces.end());
-    ASSERT_EQ(ledger_.reserved, books_.pages.size() * kPage);
+    ASSERT_EQ(account_.reserved, books_.pages.size() * kPage);
     if (!live_.empty()) expect_tiled(*live_.back()->region);
   }
 
@@ -128,7 +128,7 @@ class PagedHeapTest : public ::testing::TestWithParam<bool> {
       at = block->end();
       for (Address in = block->address; in < at; in = align_up(in + 1, kPage)) {
         const std::size_t slot = (in - region.base) / kPage;
-        const bool active = region.page_at(slot) != nullptr && !region.is_stale(slot);
+        const bool active = region.page_at(slot) != nullptr && !region.is_inactive(slot);
         ASSERT_EQ(active, block->state != BlockState::gap);
       }
     }
@@ -136,10 +136,10 @@ class PagedHeapTest : public ::testing::TestWithParam<bool> {
   }
 
   Books books_{GetParam()};
-  Ledger ledger_{books_};
-  Lane lane_{0};
-  Caller caller_{lane_};
-  PagedHeap heap_{ledger_, kPage, 64 * kPage, true};
+  MemoryAccount account_{books_};
+  StreamContext context_{0};
+  CallContext call_{context_};
+  PagedHeap heap_{account_, kPage, 64 * kPage, true};
   std::vector<Block*> live_;
   std::uint64_t round_ = 0;
   std::uint64_t waits_ = 0;
@@ -151,8 +151,8 @@ TEST_P(PagedHeapTest, ScatteredIdlePagesServeOneLargeRequest) {
   for (std::size_t odd = 1; odd < blocks.size(); odd += 2) give(blocks[odd]);
   finish_work();
   take({4 * kPage});
-  EXPECT_EQ(ledger_.reserved, 8 * kPage);
-  EXPECT_EQ(ledger_.page_moves, 3U);  // The last idle page is where the request starts.
+  EXPECT_EQ(account_.reserved, 8 * kPage);
+  EXPECT_EQ(account_.page_moves, 3U);  // The last idle page is where the request starts.
   expect_sound();
 }
 
@@ -169,7 +169,7 @@ TEST_P(PagedHeapTest, ARepeatedPatternMapsNothingOnceItsPagesAreAliased) {
     if (repeat == 0) first_maps = books_.maps;
   }
   EXPECT_EQ(books_.maps == first_maps, GetParam());
-  EXPECT_EQ(ledger_.reserved, 5 * kPage);
+  EXPECT_EQ(account_.reserved, 5 * kPage);
 }
 
 TEST_P(PagedHeapTest, PagesMadeAmongAliasesComeToRestBesideTheOthers) {
@@ -182,9 +182,9 @@ TEST_P(PagedHeapTest, PagesMadeAmongAliasesComeToRestBesideTheOthers) {
   finish_work();
   for (int hole = 0; hole < 4; ++hole) take({kPage});
   take({2 * kPage});
-  ASSERT_EQ(ledger_.reserved, 10 * kPage);
+  ASSERT_EQ(account_.reserved, 10 * kPage);
   while (!live_.empty()) give(live_.back());
-  EXPECT_NE(heap_.take_ready({10 * kPage}, lane_.timeline), nullptr);
+  EXPECT_NE(heap_.take_ready({10 * kPage}, context_.timeline), nullptr);
 }
 
 TEST_P(PagedHeapTest, APageUnderAnotherBlockGainsNoAlias) {
@@ -200,9 +200,9 @@ TEST_P(PagedHeapTest, APageUnderAnotherBlockGainsNoAlias) {
   finish_work();
   const Region& region = *neighbour->region;
   const Page& page = *region.page_at((neighbour->address - region.base) / kPage);
-  ASSERT_EQ(page.places.size(), 1U);
+  ASSERT_EQ(page.mappings.size(), 1U);
   ASSERT_EQ(take({kPage + kPage / 2})->address, neighbour->end());
-  EXPECT_EQ(page.places.size(), 1U);
+  EXPECT_EQ(page.mappings.size(), 1U);
 }
 
 TEST_P(PagedHeapTest, TwoLayoutsThatTakeTurnsStopReplacingEachOthersPages) {
@@ -221,7 +221,7 @@ TEST_P(PagedHeapTest, TwoLayoutsThatTakeTurnsStopReplacingEachOthersPages) {
   const std::size_t maps = books_.maps;
   for (int turn = 0; turn < 40; ++turn) take_a_turn();
   EXPECT_EQ(books_.maps, maps);
-  EXPECT_EQ(ledger_.reserved, 24 * kPage);
+  EXPECT_EQ(account_.reserved, 24 * kPage);
   expect_sound();
 }
 
@@ -232,45 +232,45 @@ TEST_P(PagedHeapTest, RandomOperationsAndFailuresKeepEveryInvariant) {
     if (dice < 3) {
       finish_work();
     } else if (dice < 5) {
-      heap_.release_idle(random() % (20 * kPage), order());
+      heap_.release_idle(random() % (20 * kPage), reuse());
     } else if (!live_.empty() && (dice < 50 || live_.size() > 24)) {
       give(live_[random() % live_.size()]);
     } else {
       const std::size_t size = random() % (random() % 4 == 0 ? 12 * kPage : 2 * kPage);
       const std::size_t alignment = kDefaultAlignment << (random() % 8 == 0 ? random() % 17 : 0);
       books_.calls_until_failure = random() % 10 == 0 ? static_cast<int>(random() % 6) : -1;
-      const std::size_t before = ledger_.reserved;
+      const std::size_t before = account_.reserved;
       try {
         const Block* block =
             take({align_up(size + 1, kDefaultAlignment), alignment}, random() % 8 == 0 ? kPage : 0);
         ASSERT_EQ(block->address % alignment, 0U);
         ASSERT_GT(block->size, size);
       } catch (const OutOfMemory&) {
-        ASSERT_EQ(ledger_.reserved, before);
+        ASSERT_EQ(account_.reserved, before);
       }
     }
     expect_sound();
   }
-  EXPECT_GT(ledger_.page_moves, 100U);
+  EXPECT_GT(account_.page_moves, 100U);
 
   while (!live_.empty()) give(live_.back());
   finish_work();
-  heap_.release_idle(SIZE_MAX, order());
-  EXPECT_EQ(ledger_.reserved, 0U);
+  heap_.release_idle(SIZE_MAX, reuse());
+  EXPECT_EQ(account_.reserved, 0U);
   EXPECT_TRUE(books_.pages.empty());
   EXPECT_TRUE(books_.mappings.empty());
   EXPECT_EQ(books_.reservations, 0);
 }
 
 TEST_P(PagedHeapTest, StaleSlotsAreBoundedOnceTheirWorkIsOver) {
-  PageTable table(ledger_, kPage, AddressUse::heap);
+  PageTable table(account_, kPage, AddressUse::heap);
   Region& region = table.add_region(1000 * kPage, 0);
   std::vector<Page*> spare;
   const auto move_page_to = [&](std::size_t slot) {
     std::vector<Page*> pages(1);
     table.map_missing(region, slot, pages, spare);
-    table.settle(*pages[0], {&region, slot}, {&lane_.timeline, lane_.timeline.open_tick()});
-    table.prune(order());
+    table.settle(*pages[0], {&region, slot}, {&context_.timeline, context_.timeline.open_tick()});
+    table.prune(reuse());
     spare = pages;
   };
   for (std::size_t slot = 0; slot < 200; ++slot) move_page_to(slot);

@@ -10,7 +10,7 @@
 
 #include "kit/graph.hpp"
 #include "kit/throws.hpp"
-#include "pool/residency.hpp"
+#include "pool/paused_addresses.hpp"
 #include "pool/transfer_calls.hpp"
 #include "scenarios/scenario.hpp"
 

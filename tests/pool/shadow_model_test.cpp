@@ -12,6 +12,8 @@
 
 #include <memlane/error.hpp>
 
+#include <memlane/detail/validate.hpp>
+
 #include "kit/physical.hpp"
 #include "pool/modes.hpp"
 #include "scenarios/scenario.hpp"
@@ -204,6 +206,7 @@ class ShadowModel : public PoolTest {
     pool.set_out_of_memory_callback([&](std::size_t) { return actor.release_stall(), false; });
     for (int step = 0; step < steps && !HasFailure(); ++step) {
       actor.step();
+      detail::validate(pool);
       const PoolStats stats = pool.stats();
       ASSERT_EQ(stats.live_bytes, model.live_bytes);
       ASSERT_EQ(stats.peak_live_bytes, model.peak_bytes);

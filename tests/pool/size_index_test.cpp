@@ -1,4 +1,4 @@
-#include "pool/size_index.hpp"
+#include "pool/blocks/size_index.hpp"
 
 #include <algorithm>
 #include <deque>

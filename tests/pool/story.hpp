@@ -7,6 +7,8 @@
 
 #include <memlane/pool.hpp>
 
+#include <memlane/detail/validate.hpp>
+
 #include "kit/faults.hpp"
 #include "kit/rig.hpp"
 
@@ -112,6 +114,7 @@ class Story {
   void expect_model() const {
     std::size_t bytes = 0;
     for (const auto& [block, live] : live_) bytes += live.bytes;
+    detail::validate(pool());
     const PoolStats stats = pool().stats();
     EXPECT_EQ(stats.live_bytes, bytes);
     EXPECT_EQ(stats.live_blocks, live_.size());

@@ -1,4 +1,4 @@
-#include "pool/stream_cache.hpp"
+#include "pool/blocks/stream_cache.hpp"
 
 #include <iterator>
 #include <map>

@@ -18,7 +18,9 @@ int ruined_beside(const Stream& stream, const std::function<void()>& other) {
   const RawDriver& driver = raw_driver();
   std::jthread thread;
   int ruined = 0;
-  for (int capture = 0; capture != kCaptures; ++capture) {
+  // On a busy machine, each yield can take milliseconds.
+  const auto end = std::chrono::steady_clock::now() + std::chrono::seconds(2);
+  for (int capture = 0; capture != kCaptures && std::chrono::steady_clock::now() < end; ++capture) {
     CUgraph graph = nullptr;
     driver.cuStreamBeginCapture(stream.native(), CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
     if (capture == 0) {

@@ -2,7 +2,7 @@
 #include <memlane/memlane.hpp>
 
 #include "fake_driver/control.hpp"
-#include "framework/fixture.hpp"
+#include "integrations/fixture.hpp"
 #include "kit/cuda/raw_driver.hpp"
 #include "kit/throws.hpp"
 

@@ -8,6 +8,8 @@
 #include <string_view>
 #include <thread>
 
+#include <memlane/detail/validate.hpp>
+
 #include "device/gpus.hpp"
 #include "kit/gpu.hpp"
 #include "soak/holdings.hpp"
@@ -95,6 +97,7 @@ void wait_for_the_end(const Ground& ground, Pulse& pulse, const Options& options
   while (true) {
     pulse.beat("reading the statistics");
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    detail::validate(ground.pool);
     const PoolStats stats = ground.pool.stats();
     const char* missing = ground.tally.first_missing(ground.device.type() != DeviceType::cpu);
     if (missing == nullptr && stats.page_moves == 0) missing = "page moves";

@@ -49,7 +49,7 @@ TEST_P(Transfers, EveryOperationWritesItsRangeAndNothingElse) {
 
 TEST_P(Transfers, ReachEveryKindOnEveryDevice) {
   const Mirror source(place(), kLargeCopy + kGuardBytes, 1);
-  for (const Place& other : every_place()) {
+  for (const Endpoint& other : every_place()) {
     Mirror target(other, kLargeCopy + 3 * kGuardBytes, 2);
     for (const std::size_t bytes : kOneSizePerRoute) {
       const std::size_t from = bytes % 13;
@@ -64,7 +64,7 @@ TEST_P(Transfers, ReachEveryKindOnEveryDevice) {
 TEST_P(Transfers, RawCopiesInferEveryDirection) {
   constexpr std::size_t kBytes = 5001;
   const Mirror source(place(), 2 * kBytes, 1);
-  for (const Place& other : every_place()) {
+  for (const Endpoint& other : every_place()) {
     Mirror target(other, kBytes + 2 * kGuardBytes, 2);
     raw::memcpy(target.at(kGuardBytes), source.at(1), kBytes);
     target.expect_copy(source.model, 1, kGuardBytes, kBytes);

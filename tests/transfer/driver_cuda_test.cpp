@@ -10,7 +10,7 @@
 namespace memlane::testing {
 namespace {
 
-Place gpu(int index = 0) { return {Device::cuda(index), MemoryKind::device}; }
+Endpoint gpu(int index = 0) { return {Device::cuda(index), MemoryKind::device}; }
 
 /// The calls so far of the functions whose names start so.
 std::size_t calls_of(std::string_view prefix) {
@@ -210,7 +210,7 @@ const Program kDeviceFault("device_fault", [] {
     EXPECT_TRUE(eventually([&] { return failures == tasks.size(); }));
     EXPECT_THROW(options.stream.synchronize(), DeviceError);
     EXPECT_THROW(staged.start().wait(), DeviceError);
-    for (const Place& spared : {gpu(1), ordinary_host()}) {
+    for (const Endpoint& spared : {gpu(1), ordinary_host()}) {
       const Job job(Verb::upload, spared, kLargeCopy);
       job.start().wait();
       EXPECT_TRUE(job.wrote_exactly(kLargeCopy));
@@ -281,7 +281,7 @@ const Program kFailingCalls("failing_calls", [] {
     const fake::Census before = fake::census();
     for (const bool upload : {true, false}) {
       const Mirror& source = upload ? host : remote;
-      const Place destination = upload ? gpu() : ordinary_host();
+      const Endpoint destination = upload ? gpu() : ordinary_host();
       Mirror whole(destination, kBytes, 3);
       fail_each_call(whole, [&] { source.buffer.copy_into_async(whole.buffer).wait(); });
       EXPECT_TRUE(same_bytes(whole.model, source.model));

@@ -79,7 +79,7 @@ constexpr std::size_t kLayoutBytes = 16 * kKiB;
 
 std::vector<Mirror> mirror_in_every_place(std::size_t bytes, std::size_t seed) {
   std::vector<Mirror> mirrors;
-  for (const Place& place : every_place()) mirrors.emplace_back(place, bytes, seed++);
+  for (const Endpoint& place : every_place()) mirrors.emplace_back(place, bytes, seed++);
   return mirrors;
 }
 

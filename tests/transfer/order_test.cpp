@@ -19,7 +19,7 @@ TEST_P(TaskOrder, RandomOperationsOnAnyStreamsActInTheOrderOfTheirCalls) {
     for (const Device& other : Device::all()) streams.emplace_back(other);
     std::vector<Mirror> mirrors;
     for (const MemoryKind memory : {MemoryKind::device, MemoryKind::pinned, MemoryKind::host}) {
-      mirrors.emplace_back(Place{device(), memory}, kBytes, 10 + mirrors.size());
+      mirrors.emplace_back(Endpoint{device(), memory}, kBytes, 10 + mirrors.size());
     }
     std::vector<Task> tasks;
     Stall stall(streams[1]);

@@ -217,7 +217,7 @@ TEST_P(Tasks, OtherHandlesAreDroppedWithoutAWait) {
 }
 
 TEST_P(Tasks, KeepTheMemoryOfADroppedBuffer) {
-  for (const Place& destination : {place(), ordinary_host()}) {
+  for (const Endpoint& destination : {place(), ordinary_host()}) {
     const Pool pool(device());
     const Stream home(device());
     const Stream side(device());

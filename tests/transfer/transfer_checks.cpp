@@ -59,11 +59,11 @@ Bytes noise(std::size_t count, std::size_t seed) {
          << ", not " << +*wanted;
 }
 
-std::ostream& operator<<(std::ostream& out, const Place& place) {
+std::ostream& operator<<(std::ostream& out, const Endpoint& place) {
   return out << place.kind << " memory of " << place.device;
 }
 
-Mirror::Mirror(const Place& place, std::size_t bytes, std::size_t seed, const Stream& stream)
+Mirror::Mirror(const Endpoint& place, std::size_t bytes, std::size_t seed, const Stream& stream)
     : model(noise(bytes, seed)),
       buffer(buffer_of(
           model, place.device,
@@ -110,7 +110,7 @@ const char* operation_name(Verb verb) {
   return kNames.at(static_cast<std::size_t>(verb));
 }
 
-Job::Job(Verb verb, const Place& place, std::size_t bytes)
+Job::Job(Verb verb, const Endpoint& place, std::size_t bytes)
     : verb_(verb),
       bytes_(bytes),
       stream_(place.device),

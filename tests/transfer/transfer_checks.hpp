@@ -27,12 +27,12 @@ inline constexpr TransferSettings kWithoutKernels = {
 [[nodiscard]] ::testing::AssertionResult same_bytes(std::span<const std::uint8_t> actual,
                                                     std::span<const std::uint8_t> expected);
 
-[[nodiscard]] inline Place ordinary_host() { return {Device::cpu(), MemoryKind::device}; }
-std::ostream& operator<<(std::ostream& out, const Place& place);
+[[nodiscard]] inline Endpoint ordinary_host() { return {Device::cpu(), MemoryKind::device}; }
+std::ostream& operator<<(std::ostream& out, const Endpoint& place);
 
 /// A buffer of noise, on a new stream unless it is given one, and what it should hold.
 struct Mirror {
-  Mirror(const Place& place, std::size_t bytes, std::size_t seed, const Stream& stream = {});
+  Mirror(const Endpoint& place, std::size_t bytes, std::size_t seed, const Stream& stream = {});
 
   [[nodiscard]] std::uint8_t* at(std::size_t offset) const {
     return buffer.data<std::uint8_t>() + offset;
@@ -89,7 +89,7 @@ class Job {
   static constexpr std::size_t kRowBytes = 256;
 
   /// `bytes` is a multiple of `kRowBytes`.
-  Job(Verb verb, const Place& place, std::size_t bytes);
+  Job(Verb verb, const Endpoint& place, std::size_t bytes);
 
   /// The stream of the job's buffers at `place`.
   [[nodiscard]] const Stream& stream() const { return stream_; }
@@ -118,7 +118,7 @@ class TransferTest : public BackendTest {
  protected:
   void SetUp() override;
 
-  [[nodiscard]] static Place place() { return {device(), kind()}; }
+  [[nodiscard]] static Endpoint place() { return {device(), kind()}; }
 
  private:
   ScopedSettings settings_{kSmallRing};

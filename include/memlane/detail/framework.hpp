@@ -11,6 +11,7 @@
 #include <set>
 #include <vector>
 
+#include <memlane/detail/address_range.hpp>
 #include <memlane/export.hpp>
 #include <memlane/pool.hpp>
 #include <memlane/stream.hpp>
@@ -29,12 +30,7 @@ struct StreamRef {
   bool is_lasting = false;
 };
 
-struct AddressRange {
-  std::uintptr_t begin = 0;
-  std::uintptr_t end = 0;
-
-  bool operator==(const AddressRange&) const noexcept = default;
-};
+using detail::AddressRange;
 
 struct Gauge {
   std::size_t current = 0;
@@ -114,13 +110,17 @@ class MEMLANE_API Allocator {
   /// For a wait for the whole device that the program is about to make by itself. Call the result,
   /// if there is one, once that has succeeded: what was freed before now then serves any stream.
   [[nodiscard]] std::function<void()> begin_wait();
+  /// Returns idle memory to the device. It waits for the device only if that frees some.
+  void release_cached();
   /// Says that this thread is about to capture a graph on `stream`. While `graph` lives, what the
-  /// stream frees is taken from it only by `release_cached`, or when memory runs out.
+  /// stream frees is taken from it only by `release_cached`, or when this framework runs out.
   void hold_for_graph(NativeStream stream, const std::shared_ptr<const void>& graph);
 
-  /// Limits the pool to a share of the device, but never raises the limit that it came with.
+  /// Limits this framework, and no other, to a share of the device.
   void set_fraction(double fraction);
   [[nodiscard]] double fraction() const;
+  /// The most that the pool may reserve for its requests, as things stand.
+  [[nodiscard]] std::optional<std::size_t> limit() const;
 
   // For the memory that the framework gets by itself, as for its graphs.
 
@@ -129,7 +129,7 @@ class MEMLANE_API Allocator {
   void remove_segment(AddressRange segment);
   /// Says what is live in those segments and in `PausableSegments`.
   void set_outside(Amount small, Amount large);
-  /// What the pool's limit leaves for more segments; none if it has no limit.
+  /// What `limit` leaves for more segments; none if there is no limit.
   [[nodiscard]] std::optional<std::size_t> room() const;
   /// Frees memory step by step until `attempt` is true. False if it never is.
   bool reclaim(std::size_t bytes, const std::function<bool()>& attempt);
@@ -181,7 +181,7 @@ class MEMLANE_API PausableSegments {
   Allocator& allocator_;
 };
 
-/// Returns idle memory to the device. It waits for the device only if that frees some.
+/// As `Allocator::release_cached`, for a framework that has none.
 MEMLANE_API void release_cached(const Pool& pool);
 
 /// For a framework that does not say which streams use a block, and asks for blocks with no stream:

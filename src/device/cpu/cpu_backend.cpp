@@ -7,12 +7,12 @@
 #include <utility>
 #include <vector>
 
+#include "base/message.hpp"
+#include "base/spin_lock.hpp"
 #include "device/cpu/host_memory.hpp"
 #include "device/cpu/host_memory_info.hpp"
 #include "device/cpu/memory_files.hpp"
 #include "device/cpu/work_queue.hpp"
-#include "device/message.hpp"
-#include "device/spin_lock.hpp"
 
 namespace memlane::detail {
 namespace {

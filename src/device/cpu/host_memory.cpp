@@ -9,10 +9,10 @@
 
 #include <memlane/error.hpp>
 
+#include "base/message.hpp"
 #include "device/cpu/host_memory_info.hpp"
 #include "device/cpu/shadow.hpp"
 #include "device/cpu/sparse_ranges.hpp"
-#include "device/message.hpp"
 
 namespace memlane::detail {
 namespace {

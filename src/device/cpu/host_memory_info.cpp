@@ -10,7 +10,7 @@
 #include <string>
 #include <string_view>
 
-#include "device/cpu/control_groups.hpp"
+#include "base/control_groups.hpp"
 
 namespace memlane::detail {
 namespace {

@@ -10,8 +10,8 @@
 #include <stdexcept>
 #include <utility>
 
+#include "base/per_process.hpp"
 #include "device/cpu/host_memory.hpp"
-#include "device/per_process.hpp"
 
 namespace memlane::detail {
 namespace {

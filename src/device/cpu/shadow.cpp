@@ -6,9 +6,9 @@
 #include <mutex>
 #include <new>
 
-#include "device/fork.hpp"
-#include "device/immortal.hpp"
-#include "device/spin_lock.hpp"
+#include "base/fork.hpp"
+#include "base/immortal.hpp"
+#include "base/spin_lock.hpp"
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): the sanitizer's names
 extern "C" {

@@ -12,9 +12,9 @@
 #include <unordered_map>
 #include <utility>
 
-#include "device/backoff.hpp"
+#include "base/backoff.hpp"
+#include "base/per_process.hpp"
 #include "device/cpu/work_queue.hpp"
-#include "device/per_process.hpp"
 
 namespace memlane::detail {
 namespace {

@@ -5,9 +5,9 @@
 #include <map>
 #include <mutex>
 
+#include "base/immortal.hpp"
+#include "base/striped_lock.hpp"
 #include "device/address_space.hpp"
-#include "device/immortal.hpp"
-#include "device/striped_lock.hpp"
 
 namespace memlane::detail {
 namespace {

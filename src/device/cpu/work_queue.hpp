@@ -9,7 +9,7 @@
 #include <memory>
 #include <mutex>
 
-#include "device/fork.hpp"
+#include "base/fork.hpp"
 
 namespace memlane::detail {
 

@@ -1,6 +1,6 @@
 #include "device/cuda/capture_watch.hpp"
 
-#include "device/backoff.hpp"
+#include "base/backoff.hpp"
 
 namespace memlane::detail::cuda {
 namespace {

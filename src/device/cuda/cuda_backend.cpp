@@ -5,12 +5,12 @@
 #include <stdexcept>
 #include <utility>
 
-#include "device/at_scope_end.hpp"
+#include "base/at_scope_end.hpp"
+#include "base/message.hpp"
 #include "device/cpu/cpu_backend.hpp"
 #include "device/cpu/host_memory.hpp"
 #include "device/cpu/memory_files.hpp"
 #include "device/cuda/pinning.hpp"
-#include "device/message.hpp"
 
 namespace memlane::detail::cuda {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "device/at_scope_end.hpp"
+#include "base/at_scope_end.hpp"
 #include "device/cpu/host_memory_info.hpp"
 
 namespace memlane::detail::cuda {

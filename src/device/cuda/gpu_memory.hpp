@@ -6,9 +6,9 @@
 #include <optional>
 #include <vector>
 
+#include "base/immortal.hpp"
 #include "device/cuda/context.hpp"
 #include "device/cuda/pinned_chunks.hpp"
-#include "device/immortal.hpp"
 #include "device/memory_source.hpp"
 #include "device/page_exchange.hpp"
 

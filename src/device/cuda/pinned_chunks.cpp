@@ -6,11 +6,11 @@
 #include <memory>
 #include <string>
 
-#include "device/cpu/conveyor.hpp"
+#include "base/message.hpp"
+#include "base/ordered_chunks.hpp"
 #include "device/cpu/host_memory_info.hpp"
 #include "device/cuda/pinning.hpp"
 #include "device/gpu.hpp"
-#include "device/message.hpp"
 
 namespace memlane::detail::cuda {
 namespace {

@@ -3,10 +3,10 @@
 #include <stdexcept>
 #include <string>
 
+#include "base/message.hpp"
 #include "device/cpu/host_protection.hpp"
 #include "device/cuda/cached_answer.hpp"
 #include "device/gpus.hpp"
-#include "device/message.hpp"
 
 namespace memlane::detail::cuda {
 namespace {

@@ -11,14 +11,16 @@ LAYERS = re.findall(r"^\| `((?:src/)?\w+)/` \|", _TABLE, re.MULTILINE)[::-1]  # 
 
 # Each header of the host API belongs to the layer that implements it.
 HEADERS_OF = {
-    "src/device": "device error export stream detail/peers detail/settings detail/custody",
+    "src/base": "error export detail/address_range detail/settings",
+    "src/device": "device stream detail/peers",
+    "src/sync": "detail/custody",
     "src/origin": "scope detail/origin",
-    "src/pool": "pool recording detail/dry_pool detail/residency",
+    "src/pool": "pool recording detail/dry_pool detail/residency detail/validate",
     "src/transfer": "pattern raw scoped_pin task transfer_settings",
     "src/memory": "any_tensor batch device_memory element_type growable_memory memory_resource "
     "memory_view strided_view tensor tensor_view detail/shape",
     "src/sharing": "memlane sharing detail/sharing",
-    "src/framework": "detail/framework",
+    "src/integrations": "detail/framework",
 }
 LAYER_OF_HEADER = {
     HEADERS / f"{name}.hpp": layer for layer, names in HEADERS_OF.items() for name in names.split()

@@ -128,6 +128,17 @@ def test_reserved_less_allocated_is_what_pytorch_could_use():
 
 
 @isolated
+def test_a_graphs_tensor_may_be_freed_while_caching_is_off():
+    source, graph = empty(2).fill_(1), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        first, second = source + 1, source + 2
+    torch.cuda.caching_allocator_enable(False)
+    del first
+    graph.replay()
+    assert int(second.min()) == 3
+
+
+@isolated
 def test_a_pause_leaves_the_workspace_that_cublas_took_in_its_scope():
     def product():
         rows = torch.ones(16, 1 << 16, device="cuda")

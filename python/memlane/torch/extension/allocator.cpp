@@ -36,7 +36,7 @@ class Allocator final : public caching::CUDAAllocator {
     native_.init(device_count);
     if (device_count_.exchange(device_count) != 0) return;
     if (c10::utils::check_env("PYTORCH_NO_CUDA_MEMORY_CACHING") == true) is_caching_ = false;
-    native_deleter_ = native_.raw_deleter();
+    PrivatePools::native_deleter = native_.raw_deleter();
     native_.attachAllocatorTraceTracker([](const caching::TraceEntry& event) {
       if (Gpu* gpu = Gpu::opened(event.device_)) gpu->pools.note(event);
     });
@@ -47,7 +47,9 @@ class Allocator final : public caching::CUDAAllocator {
 
   c10::DataPtr allocate(std::size_t bytes) override {
     if (!isEnabled()) return native_.allocate(bytes);
-    const c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream();
+    // Asking the runtime for the current device takes as long as a whole allocation.
+    const bool is_alone = device_count_.load(std::memory_order_relaxed) == 1;
+    const c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream(is_alone ? 0 : -1);
     return owning(allocate_on(bytes, stream.device_index(), stream), stream.device_index());
   }
   void* raw_alloc(std::size_t bytes) override {
@@ -57,7 +59,11 @@ class Allocator final : public caching::CUDAAllocator {
     if (!isEnabled()) return native_.raw_alloc_with_stream(bytes, stream);
     return allocate_on(bytes, c10::cuda::getCurrentCUDAStream().device_index(), stream);
   }
-  void raw_delete(void* pointer) override { Blocks::deallocate(pointer); }
+  void raw_delete(void* pointer) override {
+    const auto has_it = [&](Gpu& gpu) { return gpu.allocator.find(pointer).has_value(); };
+    const bool is_uncached = !isEnabled() && Gpu::find(has_it) == nullptr;
+    is_uncached ? native_.raw_delete(pointer) : Blocks::deallocate(pointer);
+  }
   [[nodiscard]] c10::DeleterFnPtr raw_deleter() const override {
     return isEnabled() ? &Blocks::deallocate : native_.raw_deleter();
   }
@@ -70,7 +76,7 @@ class Allocator final : public caching::CUDAAllocator {
     };
     if (Gpu::find(is_in_pool) != nullptr) return;
     // It passes over a block with any deleter but its own.
-    c10::DataPtr lent(data.get(), data.get(), native_deleter_, data.device());
+    c10::DataPtr lent(data.get(), data.get(), PrivatePools::native_deleter, data.device());
     const auto let_go = c10::make_scope_exit([&] { lent.release_context(); });
     native_.recordStream(lent, stream);
   }
@@ -90,8 +96,7 @@ class Allocator final : public caching::CUDAAllocator {
     native_.emptyCache(pool);
     if (pool != MempoolId_t{}) return;
     Gpu::for_each_opened([&](Gpu& gpu) {
-      const Pool& shared = gpu.allocator.pool();
-      gpu.pools.has_routes() ? void(shared.trim()) : framework::release_cached(shared);
+      gpu.pools.has_routes() ? void(gpu.allocator.pool().trim()) : gpu.allocator.release_cached();
       if (blocks_.history.is_on()) blocks_.history.note_release(gpu);
       blocks_.registrars.note_changes(gpu);
     });
@@ -116,7 +121,8 @@ class Allocator final : public caching::CUDAAllocator {
     const Pool& pool = on(gpu).allocator.pool();
     const PoolStats stats = pool.stats();
     std::size_t most = stats.reserved_bytes + pool.device().mem_info().free;
-    most = std::min(most, pool.limit().value_or(most)) + stats.paused_bytes + stats.spilled_bytes;
+    most = std::min(most, on(gpu).allocator.limit().value_or(most)) + stats.paused_bytes +
+           stats.spilled_bytes;
     *largest = std::max(*largest, most - std::min(most, stats.live_bytes));
   }
 
@@ -296,7 +302,6 @@ class Allocator final : public caching::CUDAAllocator {
 
   CUDAAllocator& native_;
   Blocks& blocks_;
-  c10::DeleterFnPtr native_deleter_ = nullptr;
   std::atomic<int> device_count_{0};
   std::atomic<bool> is_caching_{true};
 };

@@ -36,8 +36,10 @@ class Blocks {
   /// The GPU is the current one.
   [[nodiscard]] void* allocate(std::size_t bytes, c10::DeviceIndex index, cudaStream_t stream) {
     if (bytes == 0) return nullptr;
-    // Made after PyTorch's table of current streams, and so destroyed before it.
-    static thread_local const Witness witness;
+    if (stream != nullptr) {
+      // Made after PyTorch's table of current streams, and so destroyed before it.
+      static thread_local const Witness witness;
+    }
     Gpu& gpu = on(index);
     const detail::CarriedScope scope;
     if (gpu.pools.takes(stream) || registrars.any()) [[unlikely]] {
@@ -55,7 +57,7 @@ class Blocks {
     if (pointer == nullptr) return;
     Blocks& self = *instance;
     if (Gpu::find([&](Gpu& gpu) { return self.free_in_pool(gpu, pointer); }) != nullptr) return;
-    self.native.raw_delete(pointer);
+    PrivatePools::native_deleter(pointer);
     Gpu::for_each_opened([](Gpu& gpu) { gpu.pools.count(); });
   }
 
@@ -70,11 +72,12 @@ class Blocks {
   Registrars registrars;
 
  private:
-  /// Tensors can be freed while their thread ends, when its current streams are gone.
+  /// Says that this thread has allocated on a stream that could be captured, so that its frees ask
+  /// for the current one. Tensors can be freed while it ends, when its current streams are gone.
   struct Witness {
     Witness() noexcept { has_streams = true; }
     ~Witness() { has_streams = false; }
-    static inline thread_local bool has_streams = false;
+    [[gnu::tls_model("initial-exec")]] static inline thread_local bool has_streams = false;
   };
 
   explicit Blocks(caching::CUDAAllocator& replaced) : native(replaced) {}
@@ -107,7 +110,7 @@ class Blocks {
       return (block = gpu.pools.try_allocate(bytes, stream)) != nullptr;
     };
     if (attempt() || gpu.allocator.reclaim(bytes, attempt)) return block;
-    const std::optional<std::size_t> limit = gpu.allocator.pool().limit();
+    const std::optional<std::size_t> limit = gpu.allocator.limit();
     fail(gpu, bytes, stream,
          "a graph's pool or a MemPool could not grow, with " +
              (limit ? "a limit of " + c10::CachingAllocator::format_size(*limit) : "no limit"));
@@ -155,7 +158,7 @@ class Blocks {
     gpu.allocator.note_failure();
     const framework::Stats stats = gpu.allocator.stats();
     const MemInfo device = gpu.allocator.pool().device().mem_info();
-    const std::optional<std::size_t> limit = gpu.allocator.pool().limit();
+    const std::optional<std::size_t> limit = gpu.allocator.limit();
     if (history.is_on()) history.note_failure(gpu, stream, bytes, device.free);
     c10::reportOutOfMemoryToProfiler(static_cast<std::int64_t>(bytes), stats.all.bytes.current,
                                      stats.reserved_bytes.current, gpu.device());

@@ -8,6 +8,7 @@
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGraphsC10Utils.h>
 #include <c10/cuda/CUDAGuard.h>
+#include <c10/util/ScopeExit.h>
 #include <torch/csrc/cuda/CUDAPluggableAllocator.h>
 
 #include <algorithm>
@@ -108,7 +109,7 @@ class PrivatePools {
     try {
       while (true) {
         pass_on_limit();
-        void* block = native_.raw_alloc_with_stream(bytes, stream);
+        void* block = allocate_natively(bytes, stream);
         if (pausable_.admit(block)) {
           count();
           return block;
@@ -117,12 +118,17 @@ class PrivatePools {
         set_aside_.push_back(block);
       }
     } catch (const c10::OutOfMemoryError&) {
+      count();
       return nullptr;
     }
   }
 
+  /// Frees a block of `native` into its cache, even while caching is off.
+  static inline c10::DeleterFnPtr native_deleter = nullptr;
+
   /// Tells the allocator what is live here.
   void count() {
+    if (is_under_native_lock) return;  // `try_allocate` counts afterwards.
     const std::lock_guard guard(count_mutex_);
     const caching::DeviceStats stats = native_.getDeviceStats(gpu_);
     const auto amount = [&](c10::CachingAllocator::StatType type) {
@@ -176,7 +182,7 @@ class PrivatePools {
     const std::vector<void*> blocks(back.begin(), back.end());
     set_aside_.erase(back.begin(), back.end());
     lock.unlock();
-    for (void* block : blocks) native_.raw_delete(block);
+    for (void* block : blocks) native_deleter(block);
     if (!blocks.empty()) count();
   }
 
@@ -191,6 +197,13 @@ class PrivatePools {
     std::shared_ptr<const void> life;
     std::set<cudaStream_t> captured;
   };
+
+  /// On a miss, `native` runs callbacks under its lock, and those may free tensors.
+  void* allocate_natively(std::size_t bytes, cudaStream_t stream) {
+    is_under_native_lock = true;
+    const auto leave = c10::make_scope_exit([] { is_under_native_lock = false; });
+    return native_.raw_alloc_with_stream(bytes, stream);
+  }
 
   static bool is_capturing(cudaStream_t stream) {
     cudaStreamCaptureStatus status{};
@@ -239,6 +252,8 @@ class PrivatePools {
     }
     if (fraction_.exchange(fraction) != fraction) native_.setMemoryFraction(fraction, gpu_);
   }
+
+  static inline thread_local bool is_under_native_lock = false;
 
   const c10::DeviceIndex gpu_;
   caching::CUDAAllocator& native_;

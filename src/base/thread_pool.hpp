@@ -1,0 +1,50 @@
+// The threads that help with large pieces of host work. They make no driver calls, take none of
+// the library's other locks, and sleep when idle.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <optional>
+
+namespace memlane::detail {
+
+inline constexpr std::size_t kMostCopyThreads = 256;
+
+/// The most threads that one job uses, its caller included. Throws for a bad MEMLANE_COPY_THREADS.
+[[nodiscard]] std::size_t copy_threads();
+/// With no value, it goes back to the variable, or else to the default.
+void set_copy_threads(std::optional<std::size_t> threads) noexcept;
+
+class Backoff;
+class ThreadPool;
+
+class Job {
+ public:
+  /// Does a little of the work, or pauses if none is ready. False once no more will come.
+  virtual bool help(Backoff& backoff) noexcept = 0;
+
+ protected:
+  ~Job() = default;
+};
+
+/// Invites up to `helpers` threads to a job. Jobs that run at once share the thread pool evenly, so
+/// any number may come, none included.
+class Crew {
+ public:
+  Crew(Job& job, std::size_t helpers);
+  /// Waits for the helpers to leave, so the job must have no more work to give.
+  ~Crew();
+  Crew(const Crew&) = delete;
+  Crew& operator=(const Crew&) = delete;
+
+ private:
+  friend class ThreadPool;
+
+  Job& job_;
+  ThreadPool* pool_ = nullptr;
+  std::size_t open_seats_;  // Under the thread pool's lock, as is the next.
+  bool announced_ = false;
+  std::atomic<std::size_t> inside_{0};
+};
+
+}  // namespace memlane::detail

@@ -1,0 +1,310 @@
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+#include <memlane/error.hpp>
+
+#include "base/message.hpp"
+#include "integrations/allocator_state.hpp"
+#include "integrations/external_blocks.hpp"
+#include "integrations/stream_users.hpp"
+#include "residency/pauses.hpp"
+
+namespace memlane::detail::framework {
+namespace {
+
+BlockInfo describe(const void* pointer, std::size_t requested,
+                   const StreamContext& owner) noexcept {
+  NativeStream stream = owner.exclusive_stream.native();
+  return {reinterpret_cast<Address>(pointer), align_up(requested, kGrain), requested,
+          stream != handle_of(DefaultStream::legacy) ? stream : nullptr};
+}
+
+void take_out(Usage& usage, std::size_t requested) noexcept {
+  const auto lower = [](Gauge& gauge, std::size_t by) {
+    gauge.current -= std::min(gauge.current, by);
+  };
+  lower(usage.blocks, 1);
+  lower(usage.bytes, align_up(requested, kGrain));
+  lower(usage.requested_bytes, requested);
+}
+
+}  // namespace
+
+Allocator::State::State(const Pool& shared) : pool(shared), core(PoolCore::of(pool)) {
+  registrations.push_back(core.state.reclaim_chain.add(ReclaimChain::Rank::quarantine,
+                                                       [this](const Shortage& shortage) {
+                                                         if (shortage.round == 0)
+                                                           tally.note_retry();
+                                                         return ReclaimChain::Outcome::go_on;
+                                                       }));
+}
+
+std::optional<std::size_t> Allocator::State::limit(std::size_t pool_live) const noexcept {
+  const std::size_t own = quota.load();
+  if (own == SIZE_MAX) return std::nullopt;
+  return own + (pool_live - std::min(pool_live, live_bytes()));
+}
+
+std::size_t Allocator::State::live_bytes() const noexcept {
+  return tally.own_requested_bytes() + segment_bytes;
+}
+
+void Allocator::State::record_late_users(void* pointer) {
+  std::unique_lock lock(mutex);
+  const auto entry = late_users.extract(pointer);
+  has_late_users = !late_users.empty();
+  lock.unlock();
+  if (entry.empty()) return;
+  try {
+    for (const StreamRef& user : entry.mapped()) record_use_now(pool, pointer, user);
+  } catch (const std::exception&) {
+    hold_until_barrier(core, pointer);
+  }
+}
+
+Stats Allocator::State::count() {
+  growths_seen = core.state.heaps.account.growths.get();
+  Stats stats = tally.stats();
+  const PoolStats whole = pool.stats();
+  std::size_t others = whole.live_bytes - std::min(whole.live_bytes, live_bytes());
+  const std::vector<Address> paused =
+      is_anything_paused() ? Pauses::of(core, "stats").blocks() : std::vector<Address>();
+  for (const Address address : paused) {
+    if (const std::lock_guard guard(mutex); pausable.contains(address)) continue;
+    core.state.with_block(address, [&](const Block& block) {
+      const std::size_t bytes = block.requested;
+      if (block.origin.owner != nullptr && block.origin.owner->framework == this) {
+        take_out(stats.all, bytes);
+        take_out(bytes <= kLargestSmall ? stats.small : stats.large, bytes);
+      } else {
+        others -= std::min(others, bytes);
+      }
+    });
+  }
+  const std::size_t held = whole.reserved_bytes + whole.spilled_bytes;
+  tally.note_reserved(held - std::min(held, others));
+  stats.reserved_bytes = tally.stats().reserved_bytes;
+  stats.reserved_bytes.peak = std::max(stats.reserved_bytes.peak, stats.all.bytes.peak);
+  const PoolLock lock(core.state);
+  stats.small_reserved_bytes = core.state.heaps.segments.bytes();
+  return stats;
+}
+
+Allocator::Allocator(const Pool& pool) : state_(std::make_unique<State>(pool)) {}
+
+Allocator::~Allocator() = default;
+
+const Pool& Allocator::pool() const noexcept { return state_->pool; }
+
+BlockInfo Allocator::allocate(std::size_t bytes, NativeStream stream) {
+  State& state = *state_;
+  PoolCore& core = state.core;
+  StreamContext& owner = state.streams.context_of(stream);
+  const Origin origin{.scope = current_origin().scope, .owner = &owner};
+  const bool is_usual = state.streams.is_plain() && bytes < detail::Allocator::kLargestRequest &&
+                        (stream == nullptr || core.state.backend.known_not_capturing(stream));
+  void* pointer =
+      is_usual ? core.allocator.take_ready(owner, {align_up(bytes, kGrain), kGrain}, bytes, origin)
+               : nullptr;
+  const bool was_ready = pointer != nullptr;
+  if (!was_ready) pointer = core.allocate(bytes, owner.exclusive_stream, kGrain, nullptr, origin);
+  const BlockInfo block = describe(pointer, bytes, owner);
+  state.tally.add(block);
+  if (!was_ready && core.state.heaps.account.growths.get() != state.growths_seen) [[unlikely]] {
+    try {
+      state.count();
+    } catch (const std::bad_alloc&) {
+      // The peak is noted at the next look.
+    }
+  }
+  return block;
+}
+
+std::optional<BlockInfo> Allocator::deallocate(void* pointer, StreamRef current) noexcept {
+  State& state = *state_;
+  if (state.core.state.backend.is_lost()) return BlockInfo{};
+  try {
+    if (state.has_late_users.load(std::memory_order_relaxed)) state.record_late_users(pointer);
+    const OwnedBlock freed = state.streams.deallocate(pointer, current);
+    if (freed.owner == nullptr) return std::nullopt;
+    const BlockInfo block = describe(pointer, freed.requested, *freed.owner);
+    state.tally.remove(block);
+    return block;
+  } catch (const DeviceError&) {
+    // The device has failed or shut down. The block stays out of use.
+  } catch (...) {
+    report_current_exception("freeing a framework's block");
+  }
+  return BlockInfo{};
+}
+
+std::optional<BlockInfo> Allocator::find(const void* pointer) const {
+  const OwnedBlock block = state_->streams.find(pointer);
+  if (block.owner == nullptr) return std::nullopt;
+  return describe(pointer, block.requested, *block.owner);
+}
+
+bool Allocator::record_stream(const void* pointer, StreamRef stream) {
+  State& state = *state_;
+  state.core.state.backend.require_usable("record_stream");
+  const std::optional<BlockInfo> block = find(pointer);
+  if (!block) return false;
+  const Device device = Device::cuda(stream.gpu);
+  const bool is_near = device == state.pool.device();
+  if (is_near && stream.handle == block->stream) return true;
+  if (!is_near || !can_be_kept(stream)) {
+    // The context may have changed by the free, and a capture may have ended.
+    record_use_now(state.pool, pointer, stream);
+    const std::lock_guard guard(state.mutex);
+    add_once(state.late_users[pointer], stream);
+    state.has_late_users = true;
+    return true;
+  }
+  std::unique_lock lock(state.mutex);
+  Stream& kept = state.kept_streams[stream.handle];
+  if (!kept) kept = Stream::borrow(device, stream.handle, std::make_shared<char>());
+  lock.unlock();
+  state.core.state.backend.note_user(kept.native(), kept.is_capturing());
+  state.pool.record_use(pointer, kept);
+  return true;
+}
+
+std::function<void()> Allocator::begin_wait() {
+  const Backend& backend = state_->core.state.backend;
+  if (backend.is_lost() || !backend.owns_null_stream()) return nullptr;
+  Reclaimer& reclaimer = state_->core.reclaimer;
+  return [&reclaimer, barrier = reclaimer.begin_barrier()] { reclaimer.end_barrier(barrier); };
+}
+
+void Allocator::release_cached() {
+  if (!state_->core.state.backend.is_lost()) state_->core.reclaimer.release_all(state_.get());
+}
+
+void Allocator::hold_for_graph(NativeStream stream, const std::shared_ptr<const void>& graph) {
+  PoolState& pool = state_->core.state;
+  pool.backend.note_user(native_of(stream), true);
+  StreamContext& context = state_->streams.context_of(stream);
+  const PoolLock lock(pool, "capture");
+  context.hold_for(graph);
+}
+
+void Allocator::set_fraction(double fraction) {
+  if (!(fraction >= 0 && fraction <= 1)) {
+    throw std::invalid_argument("the memory fraction " + std::to_string(fraction) +
+                                " is not between 0 and 1");
+  }
+  const auto total = static_cast<double>(state_->pool.device().mem_info().total);
+  state_->quota = fraction < 1 ? static_cast<std::size_t>(total * fraction) : SIZE_MAX;
+  state_->fraction = fraction;
+  if (const std::optional<std::size_t> most = limit()) state_->pool.trim(*most);
+}
+
+std::optional<std::size_t> Allocator::limit() const {
+  const PoolLock lock(state_->core.state, "limit");
+  return state_->core.state.limit_for(state_.get());
+}
+
+double Allocator::fraction() const { return state_->fraction; }
+
+void Allocator::add_segment(AddressRange segment) {
+  add_external(state_->core, segment, with_call_site(current_origin()));
+  state_->segment_bytes += segment.end - segment.begin;
+  state_->count();
+}
+
+void Allocator::remove_segment(AddressRange segment) {
+  state_->segment_bytes -= remove_external(state_->core, segment);
+}
+
+void Allocator::set_outside(Amount small, Amount large) { state_->tally.set_outside(small, large); }
+
+std::optional<std::size_t> Allocator::room() const {
+  const std::optional<std::size_t> most = limit();
+  if (!most) return std::nullopt;
+  return *most - std::min(*most, state_->core.reports.reservations().current);
+}
+
+bool Allocator::reclaim(std::size_t bytes, const std::function<bool()>& attempt) {
+  // The framework may have room in its own segments, which the pool takes for live.
+  return state_->core.state.reclaim_chain.run(
+      {.bytes = bytes, .attempt = attempt, .framework = state_.get(), .is_live = true});
+}
+
+void Allocator::on_shortage(std::function<void()> release) {
+  auto step = state_->core.state.reclaim_chain.add(
+      ReclaimChain::Rank::frameworks,
+      [&core = state_->core, release = std::move(release)](const Shortage& shortage) {
+        release();
+        if (core.reclaimer.release_and_attempt(shortage)) return ReclaimChain::Outcome::served;
+        // The earlier steps may have given up while those segments counted as live.
+        return shortage.round == 0 && !shortage.is_live ? ReclaimChain::Outcome::go_round
+                                                        : ReclaimChain::Outcome::go_on;
+      });
+  const std::lock_guard guard(state_->mutex);
+  state_->registrations.push_back(std::move(step));
+}
+
+void Allocator::on_pause(std::function<void(std::set<std::uintptr_t>&)> hook) {
+  const auto held = std::make_shared<const PauseHook>(std::move(hook));
+  Pauses::of(state_->core, "on_pause").add_hook(held);
+  const std::lock_guard guard(state_->mutex);
+  state_->registrations.push_back(held);
+}
+
+Stats Allocator::stats() const { return state_->count(); }
+
+void Allocator::note_failure() noexcept { state_->tally.note_failure(); }
+
+void Allocator::reset_peaks() {
+  state_->pool.reset_peaks();
+  state_->count();
+  state_->tally.reset_peaks();
+}
+
+void Allocator::reset_totals() {
+  state_->count();
+  state_->tally.reset_totals();
+}
+
+std::vector<AddressRange> Allocator::mapped() const {
+  std::vector<AddressRange> ranges = state_->core.reports.mapped();
+  std::ranges::sort(ranges, {}, &AddressRange::begin);
+  return ranges;
+}
+
+std::vector<AddressRange> Allocator::small_segments() const {
+  const PoolLock lock(state_->core.state, "snapshot");
+  return state_->core.state.heaps.segments.ranges();
+}
+
+std::vector<BlockInfo> Allocator::blocks() const {
+  std::vector<BlockInfo> blocks;
+  for (const Reports::Holding& each : state_->core.reports.holdings()) {
+    if (is_paused({each.address, each.address + 1})) continue;
+    blocks.push_back(each.owner != nullptr && each.owner->framework == state_.get()
+                         ? describe(reinterpret_cast<void*>(each.address), each.bytes, *each.owner)
+                         : BlockInfo{each.address, align_up(each.bytes, kDefaultAlignment),
+                                     each.bytes, nullptr, false});
+  }
+  std::ranges::sort(blocks, {}, &BlockInfo::address);
+  return blocks;
+}
+
+std::uint64_t Allocator::layout_version() const noexcept {
+  return state_->core.state.heaps.account.layout_changes.get();
+}
+
+void release_cached(const Pool& pool) {
+  PoolCore& core = PoolCore::of(pool);
+  if (!core.state.backend.is_lost()) core.reclaimer.release_all(nullptr);
+}
+
+void deallocate_after_device(const Pool& pool, void* pointer) {
+  hold_until_barrier(PoolCore::of(pool), pointer);
+  PoolCore::of(pool).deallocate_idle(pointer);
+}
+
+void wait_for_device(const Pool& pool) { PoolCore::of(pool).reclaimer.pass_barrier(); }
+
+}  // namespace memlane::detail::framework

@@ -1,0 +1,53 @@
+// What an `Allocator` and its `PausableSegments` share.
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include <memlane/detail/framework.hpp>
+
+#include "integrations/exclusive_streams.hpp"
+#include "integrations/tally.hpp"
+#include "pool/pool_core.hpp"
+
+namespace memlane::detail::framework {
+
+/// The pool is never called under `mutex`.
+struct Allocator::State final : Framework {
+  explicit State(const Pool& shared);
+
+  /// Its own quota, and room for what others have live.
+  [[nodiscard]] std::optional<std::size_t> limit(std::size_t pool_live) const noexcept override;
+  /// Its blocks and segments, as the pool counts them.
+  [[nodiscard]] std::size_t live_bytes() const noexcept;
+  /// Records the work of the block's `late_users`, if it has any.
+  void record_late_users(void* pointer);
+  /// Brings the reserved bytes up to date, and gives the figures without the paused blocks.
+  Stats count();
+
+  const Pool pool;
+  PoolCore& core;
+  ExclusiveStreams streams{core, *this};
+  std::atomic<std::uint64_t> growths_seen{0};
+  std::atomic<std::size_t> segment_bytes{0};  ///< From `add_segment` and `PausableSegments`.
+  std::atomic<double> fraction{1};
+  std::atomic<std::size_t> quota{SIZE_MAX};  ///< That share of the device, unless it is all.
+  std::atomic<bool> has_late_users{false};
+  std::atomic<bool> has_pausable{false};
+  Tally tally;
+
+  std::mutex mutex;  // For the rest.
+  std::unordered_map<NativeStream, Stream> kept_streams;
+  /// The users of a block that the pool cannot follow by itself. They are asked at the free.
+  std::unordered_map<const void*, std::vector<StreamRef>> late_users;
+  std::map<Address, Address> pausable;  ///< Where each of the `PausableSegments` begins and ends.
+  std::map<ScopeId, Arena> arenas;      ///< For them, so that no page serves two scopes.
+  std::vector<std::shared_ptr<const void>> registrations;
+};
+
+}  // namespace memlane::detail::framework

@@ -1,0 +1,114 @@
+#include "integrations/exclusive_streams.hpp"
+
+#include <array>
+#include <atomic>
+#include <memory>
+
+#include "integrations/stream_users.hpp"
+
+namespace memlane::detail::framework {
+namespace {
+
+constinit std::atomic<std::uint64_t> frameworks_seen{0};
+
+}  // namespace
+
+ExclusiveStreams::ExclusiveStreams(PoolCore& core, const Framework& framework) noexcept
+    : core_(core), framework_(framework), serial_(++frameworks_seen) {
+  core.state.serves_frameworks = true;
+}
+
+StreamContext& ExclusiveStreams::context_of(NativeStream stream) {
+  struct Recent {
+    std::uint64_t serial = 0;
+    NativeStream stream = nullptr;
+    StreamContext* context = nullptr;
+  };
+  [[gnu::tls_model("initial-exec")]] static constinit thread_local Recent last;
+  if (last.serial == serial_ && last.stream == stream) [[likely]] {
+    return *last.context;
+  }
+  constexpr unsigned kRecentBits = 6;
+  static constinit thread_local std::array<Recent, std::size_t{1} << kRecentBits> recent;
+  const Address key = (reinterpret_cast<Address>(stream) + serial_) * kDefaultAlignment;
+  Recent& entry = recent[scatter(key) >> (64 - kRecentBits)];
+  if (entry.serial != serial_ || entry.stream != stream) {
+    entry = {serial_, stream, &open(native_of(stream))};
+  }
+  last = entry;
+  return *entry.context;
+}
+
+StreamContext& ExclusiveStreams::open(NativeStream stream) {
+  PoolState& pool = core_.state;
+  const PoolLock lock(pool, "allocate");
+  StreamContext*& context = by_handle_[StreamContexts::handle_key(stream)];
+  if (context == nullptr) {
+    const auto state = std::make_shared<StreamState>(pool.backend, StreamState::Exclusive{});
+    context = &pool.contexts.open_owned(pool.backend, stream, *state, {});
+    context->framework = &framework_;
+    context->exclusive_stream = Access::stream(pool.backend, stream, state);
+  }
+  return *context;
+}
+
+OwnedBlock ExclusiveStreams::find(const void* pointer) const {
+  OwnedBlock found;
+  core_.reports.with_block(pointer, [&](const Origin& origin, std::size_t requested) {
+    if (origin.owner != nullptr && origin.owner->framework == &framework_) {
+      found = {origin.owner, requested};
+    }
+  });
+  return found;
+}
+
+OwnedBlock ExclusiveStreams::deallocate(void* pointer, StreamRef current) {
+  StreamContext& context = context_of(current.handle);
+  const bool is_in_capture = is_capturing(context, current);
+  if (!is_in_capture && is_plain()) [[likely]] {
+    const OwnedBlock freed = core_.deallocator.try_deallocate_exclusive(pointer, context);
+    if (freed.owner != nullptr) [[likely]] {
+      return freed;
+    }
+  }
+  const OwnedBlock block = find(pointer);
+  if (block.owner == nullptr) return block;
+  const auto address = reinterpret_cast<Address>(pointer);
+  // Such memory is about to be poisoned or released, so all that may use it ends first.
+  const bool leaves_at_once = core_.guarded || core_.state.settings.pass_through;
+  if (leaves_at_once) core_.state.backend.drain();
+  if (is_in_capture) {
+    if (block.owner != &context) {
+      core_.state.with_block(
+          address, [&](Block& live) { live.add_use(block.owner->timeline.open_stamp()); });
+    }
+    core_.deallocate(pointer, context.exclusive_stream);
+  } else if (leaves_at_once) {
+    core_.deallocate_idle(pointer);
+  } else {
+    core_.debug.recorder().note_free(address, block.owner->exclusive_stream);
+    core_.deallocator.deallocate_exclusive(pointer, *block.owner);
+  }
+  return block;
+}
+
+bool ExclusiveStreams::is_capturing(const StreamContext& context, StreamRef stream) const noexcept {
+  if (stream.handle == nullptr) return false;
+  // One that may be gone is asked only if a capture on it has allocated.
+  return (stream.is_lasting || context.was_captured.load(std::memory_order_relaxed)) &&
+         !core_.state.backend.known_not_capturing(stream.handle);
+}
+
+void hold_until_barrier(PoolCore& core, const void* pointer) {
+  PoolState& pool = core.state;
+  if (pool.backend.is_lost()) return;
+  if (core.guarded) return pool.backend.drain();  // It follows work by events alone.
+  pool.serves_frameworks = true;
+  const auto address = reinterpret_cast<Address>(pointer);
+  const auto hold = [&](Block& block) {
+    block.add_use(pool.contexts.unfenced().timeline.open_stamp());
+  };
+  if (!pool.with_block(address, hold)) pool.reject_pointer("deallocate", address);
+}
+
+}  // namespace memlane::detail::framework

@@ -1,0 +1,34 @@
+#include "integrations/stream_users.hpp"
+
+#include "device/access.hpp"
+#include "device/gpu.hpp"
+
+namespace memlane::detail::framework {
+namespace {
+
+bool is_another_contexts(StreamRef stream) {
+  return native_of(stream.handle) == handle_of(DefaultStream::legacy) &&
+         !is_primary_current(Device::cuda(stream.gpu));
+}
+
+}  // namespace
+
+bool is_primary_current(const Device& gpu) { return Access::backend(gpu).owns_null_stream(); }
+
+bool can_be_kept(StreamRef stream) {
+  return (stream.is_lasting || stream.handle == nullptr) && !is_another_contexts(stream);
+}
+
+void record_use_now(const Pool& pool, const void* pointer, StreamRef stream) {
+  const Device device = Device::cuda(stream.gpu);
+  Gpu& gpu = *Gpu::of(Access::backend(device));
+  if (is_another_contexts(stream)) {
+    const Stream follower(device);
+    gpu.follow_null_stream(follower.native());
+    return pool.record_use(pointer, follower);
+  }
+  gpu.note_user(native_of(stream.handle), false);
+  pool.record_use(pointer, Access::stream(gpu, native_of(stream.handle), nullptr));
+}
+
+}  // namespace memlane::detail::framework

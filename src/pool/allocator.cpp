@@ -1,0 +1,194 @@
+#include "pool/allocator.hpp"
+
+#include <algorithm>
+#include <cstdio>
+#include <functional>
+#include <mutex>
+#include <stdexcept>
+
+#include "base/message.hpp"
+#include "base/profiler_range.hpp"
+#include "pool/small_blocks.hpp"
+
+namespace memlane::detail {
+namespace {
+
+constexpr std::size_t kLargestUsualAlignment = 4096;
+/// Other threads can take the pages that a request has mapped, so in the end it keeps the lock.
+constexpr int kMostUnlockedMappings = 4;
+
+/// A framework's blocks all have one alignment, and keep it for each other by taking multiples.
+Extent extent_for(std::size_t bytes, std::size_t alignment, const Origin& origin) noexcept {
+  alignment = std::max(alignment, kDefaultAlignment);
+  return {align_up(bytes, origin.owner != nullptr ? alignment : kDefaultAlignment), alignment};
+}
+
+bool is_small(Extent extent) noexcept { return extent.padded() < StreamCache::kSizeBound; }
+
+void* pointer_to(const Block& block) noexcept { return reinterpret_cast<void*>(block.address); }
+
+}  // namespace
+
+[[gnu::always_inline]] inline void* Allocator::take_cached(StreamContext& context, Extent extent,
+                                                           std::size_t bytes,
+                                                           const Origin& origin) {
+  const std::lock_guard cache_lock(context.cache.lock());
+  Block* block = context.cache.allocate(extent, bytes);
+  if (block == nullptr) return nullptr;
+  block->origin = origin;
+  pool_.live.add_small(bytes);
+  return pointer_to(*block);
+}
+
+[[gnu::always_inline]] inline void* Allocator::take_large(StreamContext& context, Extent extent,
+                                                          std::size_t bytes, const Origin& origin) {
+  const PoolLock lock(pool_);
+  pool_.large_blocks.reserve_one();
+  Heap* heap = pool_.heaps.starts_a_turn(context) ? nullptr : pool_.heaps.main.large_heap();
+  Block* block = heap != nullptr ? heap->take_ready(extent, context.timeline) : nullptr;
+  if (block == nullptr) return nullptr;
+  pool_.heaps.note_user(context);
+  pool_.add_large(*block, bytes, origin);
+  return pointer_to(*block);
+}
+
+void* Allocator::take_ready(StreamContext& context, Extent extent, std::size_t bytes,
+                            const Origin& origin) {
+  return is_small(extent) ? take_cached(context, extent, bytes, origin)
+                          : take_large(context, extent, bytes, origin);
+}
+
+void* Allocator::allocate(std::size_t bytes, const Stream& stream, std::size_t alignment,
+                          ArenaState* arena, const Origin& origin) {
+  const bool is_usual = arena == nullptr && bytes - 1 < kLargestRequest - 1 &&
+                        alignment <= kLargestUsualAlignment && is_power_of_two(alignment) &&
+                        !pool_.settings.pass_through && !pool_.backend.is_lost();
+  if (StreamContext* context = is_usual ? streams_.recall(stream) : nullptr) [[likely]] {
+    const Extent extent = extent_for(bytes, alignment, origin);
+    void* pointer = is_small(extent) ? take_cached(*context, extent, bytes, origin)
+                                     : take_large(*context, extent, bytes, origin);
+    if (pointer != nullptr) [[likely]] {
+      return pointer;
+    }
+  }
+  return allocate_slowly(bytes, stream, alignment, arena, origin);
+}
+
+void* Allocator::allocate_slowly(std::size_t bytes, const Stream& stream, std::size_t alignment,
+                                 ArenaState* arena, const Origin& origin) {
+  pool_.backend.require_usable("allocate");
+  if (!is_power_of_two(alignment)) {
+    throw std::invalid_argument("allocate: alignment " + std::to_string(alignment) + " for " +
+                                describe_bytes(bytes) + " is not a power of two");
+  }
+  if ((bytes | alignment) >= kLargestRequest) return nullptr;
+  Extent extent = extent_for(std::max(bytes, std::size_t{1}), alignment, origin);
+  CallContext call;
+  streams_.for_allocation(call, stream, "allocate", arena);
+  HeapPair& heaps = call.capture_arena != nullptr ? call.capture_arena->graphs
+                    : arena != nullptr            ? arena->eager
+                                                  : pool_.heaps.main;
+  void* pointer = nullptr;
+  if (pool_.settings.pass_through) {
+    extent.size = std::max(bytes, std::size_t{1});  // A sanitizer should see the true end.
+  } else if (&heaps == &pool_.heaps.main) {
+    pointer = take_ready(*call.context, extent, bytes, origin);
+    if (pointer != nullptr) return pointer;
+  }
+
+  const Request request{bytes, extent, heaps, origin, call};
+  if (extent.padded() <= pool_.heaps.account.traits.capacity) {
+    const ProfilerRange range("allocate", bytes);
+    const auto is_served = [&] { return (pointer = attempt(request)) != nullptr; };
+    if (is_served() || pool_.reclaim_chain.run({bytes, std::ref(is_served), request.framework()})) {
+      return pointer;
+    }
+  }
+  return spill(request);
+}
+
+void* Allocator::attempt(const Request& request) {
+  Mapper mapper;
+  Heap* grown = nullptr;
+  for (int mappings = 0;; ++mappings) {
+    {
+      const PoolLock lock(pool_);
+      bool may_unlock = mappings < kMostUnlockedMappings;
+      if (mapper.has_work()) {
+        grown = &mapper.heap();
+        // After a failure, the search under the lock meets the cause again and deals with it.
+        may_unlock = mapper.heap().publish(mapper) && may_unlock;
+        --pool_.unlocked_driver_work;
+      }
+      void* pointer = search(request, grown, may_unlock ? &mapper : nullptr);
+      if (!mapper.has_work()) return pointer;
+      ++pool_.unlocked_driver_work;
+    }
+    mapper.run();
+  }
+}
+
+void* Allocator::search(const Request& request, Heap* grown, Mapper* mapper) {
+  HeapSet& heaps = pool_.heaps;
+  const CallContext& call = request.call;
+  const std::optional<std::size_t> limit = pool_.limit_for(request.framework());
+  // A request that cannot fit should leave the pool as it is, not release memory in vain.
+  if (pool_.exceeds(limit, request.bytes + pool_.live.large())) return nullptr;
+  if (call.capture_arena != nullptr) call.capture_arena->graph_scopes.insert(request.origin.scope);
+  if (call.kind != CallContext::Kind::captured) heaps.note_user(*call.context);
+  Search search{heaps.begin_search(call), limit};
+  Budget& budget = heaps.budget;
+  budget.note_activity(pool_.large_allocations, heaps.account);
+  budget.note_peak(pool_.live.peak());
+  // What an exclusive stream has freed serves no other, so the pool needs it as if it were live.
+  const std::size_t live_after = pool_.live.estimate() + request.bytes + heaps.withheld -
+                                 std::min(call.context->withheld, request.bytes);
+  budget.expect_live(live_after);
+
+  if (is_small(request.extent) && &request.heaps == &heaps.main && !pool_.settings.pass_through) {
+    Block* block = take_small(heaps, *call.context, request.extent, request.bytes, search);
+    if (block == nullptr) return nullptr;
+    budget.note_live(live_after);
+    block->origin = request.origin;  // Whoever reads another's origin holds the pool's lock.
+    pool_.live.add_small(request.bytes);
+    return pointer_to(*block);
+  }
+
+  pool_.large_blocks.reserve_one();
+  Heap& heap = grown != nullptr ? *grown
+               : is_small(request.extent)
+                   ? request.heaps.small_heap()
+                   : request.heaps.choose_large_heap(request.extent.size, limit);
+  search.mapper = mapper;
+  Block* block = heaps.take(request.heaps, heap, request.extent, search, HeapSet::Effort::utmost);
+  if (block == nullptr) return nullptr;
+  budget.note_live(live_after);
+  if (heaps.backing == Backing::pages && heaps.main.is_coarse(block->region->heap)) {
+    pool_.large_hint.offer(*block->region);
+  }
+  if (call.kind == CallContext::Kind::captured) block->stamp = call.stamp(false);
+  pool_.add_large(*block, request.bytes, request.origin);
+  return pointer_to(*block);
+}
+
+void* Allocator::spill(const Request& request) {
+  // The memory of an arena or a graph would stay slow for good.
+  if (!pool_.heaps.spill || &request.heaps != &pool_.heaps.main) return nullptr;
+  Block* block = nullptr;
+  {
+    const PoolLock lock(pool_);
+    pool_.large_blocks.reserve_one();
+    ReuseCheck reuse = pool_.heaps.begin_search(request.call);
+    block = pool_.heaps.spill->take(request.extent, reuse);
+    if (block == nullptr) return nullptr;
+    pool_.add_large(*block, request.bytes, request.origin);
+    if (pool_.heaps.spill->blocks != 1) return pointer_to(*block);
+  }
+  std::fprintf(stderr,
+               "memlane: a pool has run out of memory, and spills %zu bytes to the host. Spilled "
+               "blocks are slow; the pool's statistics count them from here on.\n",
+               request.bytes);
+  return pointer_to(*block);
+}
+
+}  // namespace memlane::detail

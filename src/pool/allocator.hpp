@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstddef>
+
+#include "pool/pool_state.hpp"
+#include "pool/stream_resolver.hpp"
+
+namespace memlane::detail {
+
+/// Hands out a pool's blocks, from the fast paths down to the last steps before failing.
+class Allocator {
+ public:
+  /// Far above any device, and low enough that sums of sizes and alignments cannot wrap.
+  static constexpr std::size_t kLargestRequest = SizeIndex::kSizeBound / 8;
+
+  Allocator(PoolState& pool, StreamResolver& streams) noexcept : pool_(pool), streams_(streams) {}
+
+  /// Null if there is no memory for it. With an `arena`, the block comes from there.
+  [[nodiscard]] void* allocate(std::size_t bytes, const Stream& stream, std::size_t alignment,
+                               ArenaState* arena, const Origin& origin);
+  /// The fast paths alone: null unless a block is ready for a stream that is not capturing.
+  [[nodiscard]] void* take_ready(StreamContext& context, Extent extent, std::size_t bytes,
+                                 const Origin& origin);
+
+ private:
+  struct Request {
+    std::size_t bytes;
+    Extent extent;
+    HeapPair& heaps;
+    const Origin& origin;
+    const CallContext& call;
+
+    [[nodiscard]] const Framework* framework() const noexcept {
+      return origin.owner != nullptr ? origin.owner->framework : nullptr;
+    }
+  };
+
+  [[nodiscard]] void* take_cached(StreamContext& context, Extent extent, std::size_t bytes,
+                                  const Origin& origin);
+  [[nodiscard]] void* take_large(StreamContext& context, Extent extent, std::size_t bytes,
+                                 const Origin& origin);
+  [[nodiscard]] void* allocate_slowly(std::size_t bytes, const Stream& stream,
+                                      std::size_t alignment, ArenaState* arena,
+                                      const Origin& origin);
+  /// Does all that needs no host wait. It maps long runs of new pages without the lock.
+  [[nodiscard]] void* attempt(const Request& request);
+  /// It needs the lock. Null with work for `mapper`, if that is given, means to come again, with
+  /// the heap that has then `grown`.
+  [[nodiscard]] void* search(const Request& request, Heap* grown, Mapper* mapper);
+  [[nodiscard]] void* spill(const Request& request);
+
+  PoolState& pool_;
+  StreamResolver& streams_;
+};
+
+}  // namespace memlane::detail

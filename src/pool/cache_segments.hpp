@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <vector>
+
+#include <memlane/detail/address_range.hpp>
+
+#include "pool/pages/heap_pair.hpp"
+#include "pool/streams/stream_contexts.hpp"
+
+namespace memlane::detail {
+
+/// The blocks of the heaps that the streams' caches carve up. Every call needs the pool's lock.
+class CacheSegments {
+ public:
+  CacheSegments(HeapPair& heaps, StreamContexts& contexts) noexcept
+      : heaps_(heaps), contexts_(contexts) {}
+
+  /// Gives a taken block to a cache whose lock is held, and returns it as that cache's one free
+  /// block there. If it throws, the heap has the block back.
+  [[nodiscard]] Block& add(StreamContext& context, Block& segment);
+  /// Returns a cache's unused segments to the heaps. `prompt` has them fenced at once.
+  void take_back(StreamContext& context, const ReuseCheck& reuse, bool prompt);
+  void take_back_all(const ReuseCheck& reuse);
+
+  /// The context whose cache has the segment around `address`, or null.
+  [[nodiscard]] StreamContext* context_at(Address address) const noexcept;
+  /// Lowest first.
+  [[nodiscard]] std::vector<AddressRange> ranges() const;
+  [[nodiscard]] std::size_t bytes() const noexcept { return bytes_; }
+  [[nodiscard]] std::size_t peak_bytes() const noexcept { return peak_bytes_; }
+  void validate() const;
+
+ private:
+  struct Segment {
+    Block* block;
+    StreamContext* context;
+  };
+
+  HeapPair& heaps_;
+  StreamContexts& contexts_;
+  std::map<Address, Segment> segments_;
+  std::size_t bytes_ = 0;
+  std::size_t peak_bytes_ = 0;
+};
+
+}  // namespace memlane::detail

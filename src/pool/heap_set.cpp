@@ -1,0 +1,259 @@
+#include "pool/heap_set.hpp"
+
+#include <algorithm>
+#include <limits>
+#include <mutex>
+
+#include <memlane/error.hpp>
+
+#include "base/invariant.hpp"
+
+namespace memlane::detail {
+namespace {
+
+/// Releasing one heap's page to grow another costs several moves, and would be undone soon after.
+/// So it starts only this far past the budget.
+constexpr std::size_t kLeastTolerance = 8 * kMiB;
+constexpr std::size_t kBudgetPerTolerance = 100;
+/// Asking how much is free takes microseconds; finding out page by page that a request of this
+/// size does not fit takes milliseconds.
+constexpr std::size_t kAskFirstFrom = 1024 * kMiB;
+
+Backing backing_for(const MemoryTraits& traits, const PoolSettings& settings) noexcept {
+  if (settings.pass_through) return Backing::pass_through;
+  const bool holds_a_page = !settings.limit || *settings.limit >= traits.granularity;
+  return traits.virtual_memory && settings.move_pages && holds_a_page ? Backing::pages
+                                                                      : Backing::chunks;
+}
+
+}  // namespace
+
+struct HeapSet::Attempt {
+  HeapPair& pair;
+  Heap& heap;
+  Extent extent;
+  Search& search;
+  Effort effort;
+  std::size_t ceiling;  ///< The most that may be reserved: the limit, or what the device has.
+};
+
+HeapSet::HeapSet(MemorySource& source, const PoolSettings& settings, StreamContexts& contexts)
+    : account(source),
+      backing(backing_for(account.traits, settings)),
+      limit(settings.limit),
+      waits_before_growing(settings.stream_waits),
+      budget(settings.slack),
+      main(account, backing, true),
+      segments(main, contexts),
+      arenas(account, backing, contexts),
+      deferred(contexts),
+      contexts_(contexts) {
+  if (MemorySource* host = settings.spill ? source.spill_source() : nullptr) spill.emplace(*host);
+}
+
+ReuseCheck HeapSet::begin_search(const CallContext& call) noexcept {
+  contexts_.release_closed(account.discards);
+  arenas.sweep();
+  deferred.retry();
+  return {call, contexts_.next_round(), stream_waits};
+}
+
+Block* HeapSet::take(HeapPair& pair, Heap& from, Extent extent, Search& search, Effort effort) {
+  if (backing != Backing::pass_through) {
+    const Timeline& timeline = search.reuse.timeline();
+    from.collect(search.reuse, &timeline);
+    if (Block* block = from.take_ready(extent, timeline)) return block;
+    // What an exclusive stream has left in the fine heap cannot be released before a barrier.
+    if (search.reuse.is_exclusive() && pair.is_coarse(&from)) {
+      if (Block* block = pair.small_heap().take_ready(extent, timeline)) return block;
+    }
+  }
+  Attempt attempt{pair, from, extent, search, effort, search.limit.value_or(SIZE_MAX)};
+  const auto lower_ceiling = [&](std::size_t room) {
+    attempt.ceiling = std::min(attempt.ceiling, account.reserved + room);
+  };
+  if (account.traits.bounded && extent.size >= kAskFirstFrom) lower_ceiling(account.available());
+  // When the source runs out, try again within what it says is left, and then without growing.
+  for (int refusals = 0; refusals < 3; ++refusals) {
+    try {
+      return escalate(attempt);
+    } catch (const OutOfMemory&) {
+      lower_ceiling(refusals == 0 ? account.available() : 0);
+    }
+  }
+  return nullptr;
+}
+
+Block* HeapSet::escalate(Attempt& attempt) {
+  Heap& heap = attempt.heap;
+  const ReuseCheck& reuse = attempt.search.reuse;
+  Block* block = nullptr;
+  const auto settles = [&](Heap& from, WaitPolicy policy, bool past_budget) {
+    block = place(attempt, from, policy, past_budget);
+    return block != nullptr || attempt.search.is_put_off();
+  };
+  const WaitPolicy policy = waits_before_growing ? WaitPolicy::prompt : WaitPolicy::none;
+  if (attempt.pair.has_leftovers_for(heap)) {
+    const std::size_t room = room_under(resident_budget());
+    if (heap.plan(attempt.extent, room, reuse, WaitPolicy::none).missing > room) {
+      attempt.pair.release_leftovers(segments.peak_bytes(), reuse);
+    }
+  }
+  // Within the budget: grow or move idle pages, else wait for another stream, which costs overlap.
+  if (settles(heap, WaitPolicy::none, false)) return block;
+  if (waits_before_growing && settles(heap, policy, false)) return block;
+
+  // Past it: grow by no more than is lacking, and give back what lies idle elsewhere.
+  segments.take_back_all(reuse);
+  const std::size_t growth = heap.plan(attempt.extent, 0, reuse, policy).growth;
+  const std::size_t bound = std::min(tolerated(), attempt.ceiling);
+  if (growth != 0 && (backing == Backing::pages || !account.traits.free_waits)) {
+    release_down_to(bound - std::min(bound, growth), reuse, Effort::ordinary,
+                    backing == Backing::pages ? &heap : nullptr);
+  }
+  if (settles(heap, policy, true) || attempt.effort == Effort::ordinary) return block;
+
+  // At the ceiling: wait for anything that a stream can wait for, and take memory of either heap.
+  if (settles(heap, WaitPolicy::late, true)) return block;
+  Heap* other = attempt.pair.other_heap(heap);
+  return other != nullptr ? place(attempt, *other, WaitPolicy::late, true) : nullptr;
+}
+
+Block* HeapSet::place(Attempt& attempt, Heap& heap, WaitPolicy policy, bool past_budget) {
+  Search& search = attempt.search;
+  const Allowance allowance{room_under(std::min(resident_budget(), attempt.ceiling)),
+                            room_under(attempt.ceiling)};
+  while (true) {
+    const Plan plan = heap.plan(attempt.extent, allowance.freely, search.reuse, policy);
+    if (plan.growth > (past_budget ? allowance.at_most : allowance.freely)) return nullptr;
+    if (search.mapper != nullptr && heap.claim(plan, allowance, *search.mapper)) return nullptr;
+    if (Block* block = heap.commit(plan, allowance, search.reuse)) return block;
+  }
+}
+
+Block* HeapSet::grow(PagedHeap& heap, Block* block, std::size_t size, const ReuseCheck& reuse) {
+  const std::size_t growth = size - std::min(size, heap.reserved());
+  std::size_t ceiling = limit.value_or(SIZE_MAX);
+  if (account.traits.bounded && growth >= kAskFirstFrom) {
+    ceiling = std::min(ceiling, account.reserved + account.available());
+  }
+  if (const std::size_t bound = std::min(tolerated(), ceiling); growth > room_under(bound)) {
+    segments.take_back_all(reuse);
+    release_down_to(bound - std::min(bound, growth), reuse, Effort::ordinary, &heap);
+  }
+  try {
+    return growth <= room_under(ceiling) ? &heap.grow(block, size) : nullptr;
+  } catch (const OutOfMemory&) {
+    return nullptr;
+  }
+}
+
+std::size_t HeapSet::tolerated() const noexcept {
+  const std::size_t tolerance = std::max(kLeastTolerance, budget.bytes() / kBudgetPerTolerance);
+  const std::size_t bytes = std::max(budget.bytes() + tolerance, account.peak_reserved);
+  return bytes - std::min(bytes, unreserved());
+}
+
+std::size_t HeapSet::resident_budget() const noexcept {
+  return budget.bytes() - std::min(budget.bytes(), unreserved());
+}
+
+bool HeapSet::could_release_after_barrier() {
+  bool could = false;
+  const auto look = [&](Heap& heap) { could = could || heap.has_unused_memory(); };
+  main.for_each_heap(look);
+  if (spill) spill->pair.for_each_heap(look);
+  for (const ArenaState& arena : arenas.all()) {
+    arena.eager.for_each_heap(look);
+    if (!arena.has_graphs()) arena.graphs.for_each_heap(look);
+  }
+  for (StreamContext& context : contexts_.all()) {
+    const std::lock_guard guard(context.cache.lock());
+    context.cache.for_each_held(
+        [&](const Block& block) { could = could || ends_with_device(block); });
+  }
+  return could;
+}
+
+void HeapSet::validate() const {
+  std::size_t bytes = 0;
+  for_each_heap([&](const Heap& heap) {
+    heap.validate();
+    bytes += heap.reserved();
+  });
+  // The account also has frameworks' own segments, strict guard mode's pages, and claimed ones.
+  require_invariant(bytes <= account.reserved + unreserved(), "the account covers every heap");
+  segments.validate();
+  std::size_t by_streams = 0;
+  for (const StreamContext& context : contexts_.all()) by_streams += context.withheld;
+  require_invariant(by_streams == withheld, "what the streams withhold adds up");
+}
+
+std::size_t HeapSet::room_under(std::size_t bound) const noexcept {
+  return bound - std::min(bound, account.reserved);
+}
+
+void HeapSet::trim(std::size_t keep_bytes, const ReuseCheck& reuse) {
+  segments.take_back_all(reuse);
+  release_down_to(keep_bytes, reuse, Effort::utmost, nullptr);
+  arenas.remove_unused();
+}
+
+void HeapSet::release_down_to(std::size_t keep_bytes, const ReuseCheck& reuse, Effort effort,
+                              const Heap* except) {
+  const auto release = [&](Heap& heap) {
+    if (&heap != except && account.reserved > keep_bytes) {
+      heap.release_idle(account.reserved - keep_bytes, reuse);
+    }
+  };
+  const auto release_arena = [&](const ArenaState& arena) {
+    arena.eager.for_each_heap(release);
+    if (!arena.has_graphs()) arena.graphs.for_each_heap(release);
+  };
+  if (effort == Effort::ordinary) {
+    arenas.visit_ownerless(release_arena);
+  } else {
+    std::ranges::for_each(arenas.all(), release_arena);
+  }
+  main.for_each_heap(release);
+}
+
+std::size_t HeapSet::largest_request(std::size_t available, std::optional<std::size_t> bound,
+                                     const ReuseCheck& reuse) {
+  segments.take_back_all(reuse);
+  std::size_t in_place = 0;
+  std::size_t idle = 0;
+  main.for_each_heap([&](Heap& heap) {
+    heap.blocks().for_each_anchor(0, [&](const Block& block) {
+      if (block.state != BlockState::free) return;
+      // A graph's work cannot be waited for.
+      if (!is_known_over(block.stamp) && block.stamp.timeline->backend() == nullptr) return;
+      in_place = std::max(in_place, block.size);
+      idle += heap.releasable(block);
+    });
+  });
+  const std::size_t ceiling = std::min(bound.value_or(SIZE_MAX), account.reserved + available);
+  const std::size_t room = ceiling - std::min(ceiling, account.reserved - idle);
+  const bool takes_pages = backing == Backing::pages || bound != ceiling;
+  // A limit may have been set below what is reserved.
+  if (account.reserved > ceiling || backing == Backing::pass_through) in_place = 0;
+  return std::max(in_place,
+                  align_down(room, takes_pages ? account.traits.granularity : kDefaultAlignment));
+}
+
+void HeapSet::for_each_pending(const ReuseCheck& reuse,
+                               const std::function<void(const Stamp&)>& visit) {
+  const auto is_over = [&](const Stamp& stamp) {
+    if (reuse.is_over(stamp)) return true;
+    visit(stamp);
+    return false;
+  };
+  for_each_heap([&](Heap& heap) { heap.collect_if(is_over); });
+  for (StreamContext& context : contexts_.all()) {
+    const std::lock_guard guard(context.cache.lock());
+    context.cache.collect(is_over);
+    is_over({&context.timeline, context.cache.tick()});
+  }
+}
+
+}  // namespace memlane::detail

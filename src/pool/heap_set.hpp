@@ -1,0 +1,159 @@
+// All the memory of a pool, and the steps that find a block in it, cheapest first.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+
+#include "pool/arenas.hpp"
+#include "pool/budget.hpp"
+#include "pool/cache_segments.hpp"
+#include "pool/pages/heap_pair.hpp"
+#include "pool/pages/paged_heap.hpp"
+#include "pool/settings.hpp"
+#include "pool/spill.hpp"
+#include "pool/streams/deferred_frees.hpp"
+#include "pool/streams/stream_contexts.hpp"
+
+namespace memlane::detail {
+
+/// The terms of one request's search for memory.
+struct Search {
+  ReuseCheck reuse;
+  std::optional<std::size_t> limit;
+  /// If given, it may be handed a long run of pages to map, and the search then finds nothing.
+  Mapper* mapper = nullptr;
+
+  [[nodiscard]] bool is_put_off() const noexcept { return mapper != nullptr && mapper->has_work(); }
+};
+
+/// Every call needs the pool's lock, and none blocks the host on a stream.
+class HeapSet {
+ public:
+  /// `utmost` is for when the alternative is to fail.
+  enum class Effort : std::uint8_t { ordinary, utmost };
+
+  HeapSet(MemorySource& source, const PoolSettings& settings, StreamContexts& contexts);
+
+  /// Starts a search: brings the contexts, arenas and deferred frees up to date.
+  [[nodiscard]] ReuseCheck begin_search(const CallContext& call) noexcept;
+  /// For no stream.
+  [[nodiscard]] ReuseCheck begin_search() noexcept { return begin_search(host_); }
+
+  /// A block from one of the heaps of `pair`, or null. `from` is the one that suits it.
+  [[nodiscard]] Block* take(HeapPair& pair, Heap& from, Extent extent, Search& search,
+                            Effort effort);
+
+  /// `PagedHeap::grow`, after making room for it. Null if there is none.
+  [[nodiscard]] Block* grow(PagedHeap& heap, Block* block, std::size_t size,
+                            const ReuseCheck& reuse);
+  /// At least the live bytes that are paused or spilled, and so not reserved.
+  [[nodiscard]] std::size_t unreserved() const noexcept {
+    return account.evicted + (spill ? spill->account.reserved : 0);
+  }
+
+  /// Releases what is idle and over until at most `keep_bytes` are reserved.
+  void trim(std::size_t keep_bytes, const ReuseCheck& reuse);
+
+  /// Whether a trim would release more once the device is idle. It follows a `trim`.
+  [[nodiscard]] bool could_release_after_barrier();
+
+  /// A size that `take` can serve, after waits and a trim, if the source has `available` bytes
+  /// left.
+  [[nodiscard]] std::size_t largest_request(std::size_t available, std::optional<std::size_t> bound,
+                                            const ReuseCheck& reuse);
+
+  /// Visits the stamps that keep unused memory out of reach.
+  void for_each_pending(const ReuseCheck& reuse, const std::function<void(const Stamp&)>& visit);
+
+  /// Notes a call that takes or frees heap memory.
+  void note_user(const StreamContext& context) noexcept {
+    if (&context != last_user_) {
+      if (last_user_ != nullptr) calls_until_alone_ = kCallsUntilAlone;
+      last_user_ = &context;
+    } else if (calls_until_alone_ != 0) {
+      --calls_until_alone_;
+    }
+  }
+  /// Whether `context` is about to follow a long turn of another stream. What that stream left is
+  /// then worth a look before the request settles for whatever else is ready.
+  [[nodiscard]] bool starts_a_turn(const StreamContext& context) const noexcept {
+    return &context != last_user_ && calls_until_alone_ + kCallsPerLongTurn <= kCallsUntilAlone;
+  }
+  void forget_user(const StreamContext* context) noexcept {
+    if (context == last_user_) last_user_ = nullptr;
+  }
+  /// Whether `context` has had the heaps to itself for so long that `note_user` has nothing to
+  /// note.
+  [[nodiscard]] bool is_alone(const StreamContext& context) const noexcept {
+    return &context == last_user_ && !is_shared();
+  }
+  /// Whether several streams use the heaps, so that frees should record their events promptly.
+  [[nodiscard]] bool is_shared() const noexcept { return calls_until_alone_ != 0; }
+
+  /// Both follow the large blocks of exclusive streams.
+  void note_taken(StreamContext& context, std::size_t bytes) noexcept {
+    const std::size_t again = std::min(context.withheld, bytes);
+    context.withheld -= again;
+    withheld -= again;
+  }
+  void note_freed(StreamContext& context, std::size_t bytes) noexcept {
+    context.withheld += bytes;
+    withheld += bytes;
+  }
+  /// Visits every heap: the main ones, those of the arenas, and those for spilling.
+  template <typename Visit>
+  void for_each_heap(Visit visit) const {
+    main.for_each_heap(visit);
+    if (spill) spill->pair.for_each_heap(visit);
+    for (const ArenaState& arena : arenas.all()) {
+      arena.eager.for_each_heap(visit);
+      arena.graphs.for_each_heap(visit);
+    }
+  }
+  [[nodiscard]] StreamContexts& contexts() const noexcept { return contexts_; }
+  void validate() const;
+
+  MemoryAccount account;
+  const Backing backing;
+  std::optional<std::size_t> limit;
+  const bool waits_before_growing;
+  Budget budget;
+  HeapPair main;
+  CacheSegments segments;
+  Arenas arenas;
+  DeferredFrees deferred;
+  std::optional<Spill> spill;
+  std::uint64_t stream_waits = 0;
+  std::size_t withheld = 0;  ///< The sum of the contexts' `withheld`.
+
+ private:
+  /// A stream that has had the heaps to itself for this many calls stops recording events.
+  static constexpr std::uint32_t kCallsUntilAlone = 4096;
+
+  /// Asking after another stream costs about as much as a few calls.
+  static constexpr std::uint32_t kCallsPerLongTurn = 16;
+
+  struct Attempt;
+
+  [[nodiscard]] Block* escalate(Attempt& attempt);
+  [[nodiscard]] Block* place(Attempt& attempt, Heap& heap, WaitPolicy policy, bool past_budget);
+  [[nodiscard]] std::size_t room_under(std::size_t bound) const noexcept;
+  /// The budget follows the live bytes, of which the paused and the spilled need no room.
+  [[nodiscard]] std::size_t resident_budget() const noexcept;
+  /// What may be reserved before growth has idle memory elsewhere released.
+  [[nodiscard]] std::size_t tolerated() const noexcept;
+  /// Releases idle memory of the heaps other than `except` until at most `keep_bytes` are reserved.
+  /// Only `Effort::utmost` touches arenas that have a handle.
+  void release_down_to(std::size_t keep_bytes, const ReuseCheck& reuse, Effort effort,
+                       const Heap* except);
+
+  StreamContexts& contexts_;
+  const CallContext host_{contexts_.host()};
+  const StreamContext* last_user_ = nullptr;
+  std::uint32_t calls_until_alone_ = 0;
+};
+
+}  // namespace memlane::detail

@@ -1,0 +1,129 @@
+// A heap: ranges, and the memory behind them.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <optional>
+#include <vector>
+
+#include <memlane/detail/address_range.hpp>
+
+#include "pool/blocks/block_map.hpp"
+#include "pool/pages/mapper.hpp"
+#include "pool/pages/memory_account.hpp"
+#include "pool/pages/placement.hpp"
+#include "pool/streams/reuse_check.hpp"
+
+namespace memlane::detail {
+
+/// How a request would be met. It holds until the heap changes or makes another plan.
+struct Plan {
+  Extent extent;
+  std::optional<Window> window;  ///< None for a new chunk.
+  std::size_t growth = 0;        ///< The fewest bytes that it must reserve.
+  std::size_t missing = 0;       ///< The bytes of pages that it maps, new or moved.
+};
+
+/// How many bytes a heap may add.
+struct Allowance {
+  std::size_t freely = 0;  ///< Rather than move pages.
+  std::size_t at_most = 0;
+};
+
+/// Whether the block is freed, and waits for no graph or pause.
+[[nodiscard]] bool ends_with_device(const Block& block) noexcept;
+
+/// Every call needs the pool's lock. Destroying a heap returns all its memory without waiting.
+class Heap {
+ public:
+  virtual ~Heap() = default;
+  Heap(const Heap&) = delete;
+  Heap& operator=(const Heap&) = delete;
+
+  [[nodiscard]] BlockMap& blocks() noexcept { return blocks_; }
+  [[nodiscard]] std::size_t page_bytes() const noexcept { return page_bytes_; }
+  /// Unlike the account's figure, it includes evicted pages.
+  [[nodiscard]] std::size_t reserved() const noexcept { return reserved_; }
+  /// How much of a free block could go back to the source.
+  [[nodiscard]] std::size_t releasable(const Block& block) const noexcept {
+    if (page_bytes_ == 0) return block.is_alone() ? block.size : 0;
+    const std::size_t offset = block.address - block.region->base;
+    const std::size_t end = align_down(offset + block.size, page_bytes_);
+    return end - std::min(end, align_up(offset, page_bytes_));
+  }
+
+  /// Whether a page or a chunk holds only blocks for which `ends_with_device`.
+  [[nodiscard]] bool has_unused_memory() const noexcept;
+  /// The runs of addresses that have memory behind them, in no order.
+  virtual void list_mapped(std::vector<AddressRange>& ranges) const = 0;
+
+  /// A block that needs no driver call and no wait, or null. Constant time.
+  [[nodiscard]] Block* take_ready(Extent extent, const Timeline& timeline) {
+    Block* block = blocks_.find(extent, timeline);
+    if (block == nullptr) return nullptr;
+    blocks_.reserve(2, nullptr);
+    return &blocks_.take(*block, extent);
+  }
+
+  /// Frees a taken block. The free list for `stamp` was reserved.
+  void free(Block& block, Stamp stamp) noexcept {
+    const Address begin = block.address;
+    const Address end = block.end();
+    Block& whole = blocks_.put(block, stamp);
+    if (whole.region->displaced_count != 0 && whole.size >= page_bytes_)
+      send_back(whole, begin, end);
+  }
+
+  /// Drops the stamps that are over, so that their memory serves anyone. Passes over the blocks of
+  /// `except`.
+  template <typename IsOver>
+  void collect_if(IsOver is_over, const Timeline* except = nullptr) {
+    blocks_.collect(
+        is_over, [&](Block& block) { free(block, {}); }, except);
+  }
+  void collect(const ReuseCheck& reuse, const Timeline* except = nullptr);
+
+  /// The cheapest way to meet a request, if the heap may grow by `room` bytes.
+  [[nodiscard]] virtual Plan plan(Extent extent, std::size_t room, const ReuseCheck& reuse,
+                                  WaitPolicy policy) = 0;
+  /// Carries out a plan whose growth is allowed. Null means that it changed the ranges instead, so
+  /// plan again. A failure takes and reserves nothing.
+  [[nodiscard]] virtual Block* commit(const Plan& plan, Allowance allowance, ReuseCheck& reuse) = 0;
+
+  /// In place of `commit`, gives `mapper` a long run of the plan's new pages. False if it has none.
+  [[nodiscard]] virtual bool claim(const Plan& /*plan*/, Allowance /*allowance*/,
+                                   Mapper& /*mapper*/) {
+    return false;
+  }
+  virtual void validate() const = 0;
+  /// Returns memory whose work is over to the source, up to about `bytes`.
+  virtual void release_idle(std::size_t bytes, const ReuseCheck& reuse) = 0;
+
+ protected:
+  Heap(MemoryAccount& account, std::size_t page_bytes)
+      : account_(account), page_bytes_(page_bytes), placement_(blocks_, page_bytes) {}
+
+  /// Returns the pages of a free block that touch a range to their lowest addresses.
+  virtual void send_back(Block& /*block*/, Address /*begin*/, Address /*end*/) noexcept {}
+
+  /// Orders the caller after the blocks that cover a range. If one of them is held, this makes it
+  /// free and returns false, as the ranges have changed.
+  [[nodiscard]] bool follow(Block& from, Address begin, Address end, ReuseCheck& reuse);
+
+  void add_reserved(std::size_t bytes) noexcept {
+    reserved_ += bytes;
+    account_.add_reserved(bytes);
+  }
+  void drop_reserved(std::size_t bytes) noexcept {
+    reserved_ -= bytes;
+    account_.drop_reserved(bytes);
+  }
+
+  MemoryAccount& account_;
+  const std::size_t page_bytes_;  ///< Zero for chunks.
+  BlockMap blocks_;
+  Placement placement_;
+  std::size_t reserved_ = 0;
+};
+
+}  // namespace memlane::detail

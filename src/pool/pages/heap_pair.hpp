@@ -1,0 +1,80 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "pool/pages/heap.hpp"
+
+namespace memlane::detail {
+
+class PagedHeap;
+
+enum class Backing : std::uint8_t { pages, chunks, pass_through };
+
+/// Two heaps. The fine one has the device's smallest pages, and holds small blocks, and everything
+/// while the program is small. The coarse one has large pages, since a move costs the same whatever
+/// the page's size. Each is made when first needed.
+class HeapPair {
+ public:
+  HeapPair(MemoryAccount& account, Backing backing, bool movable) noexcept
+      : account_(account), backing_(backing), movable_(movable) {}
+
+  /// Where large blocks are going now; null before the first.
+  [[nodiscard]] Heap* large_heap() const noexcept { return large_heap_; }
+  [[nodiscard]] Heap& small_heap() { return heap(kFine); }
+  /// The heap for a large block that `large_heap` does not have ready.
+  [[nodiscard]] Heap& choose_large_heap(std::size_t size, std::optional<std::size_t> limit);
+  /// Gives a new space its only heap, for a block that starts at `size` and grows up to `most`.
+  /// With no `most`, it gets as much of the device's size as the process can spare addresses for.
+  [[nodiscard]] PagedHeap& open_growing_heap(std::size_t size, std::optional<std::size_t> most,
+                                             std::optional<std::size_t> limit);
+  /// Null if that would be the coarse heap, and it has not been needed yet.
+  [[nodiscard]] Heap* other_heap(const Heap& one) {
+    return is_coarse(&one) ? &heap(kFine) : heaps_[kCoarse].get();
+  }
+  [[nodiscard]] bool is_coarse(const Heap* one) const noexcept {
+    return one == heaps_[kCoarse].get();
+  }
+
+  /// Notes that a large block of `one` was freed.
+  void note_large_free(const Heap& one) noexcept {
+    if (&one == heaps_[kFine].get()) leftover_searches_ = kLeftoverSearches;
+  }
+  /// Once large blocks go to the coarse heap, those freed in the fine one leave pages that nothing
+  /// will use. Releasing them makes room to grow the coarse heap instead of moving its pages.
+  [[nodiscard]] bool has_leftovers_for(const Heap& growing) const noexcept {
+    return leftover_searches_ != 0 && is_coarse(&growing);
+  }
+  /// The fine heap keeps `keep_bytes`, for small blocks.
+  void release_leftovers(std::size_t keep_bytes, const ReuseCheck& reuse);
+
+  template <typename Visit>
+  void for_each_heap(Visit visit) const {
+    for (const auto& each : heaps_) {
+      if (each) visit(*each);
+    }
+  }
+
+  [[nodiscard]] std::size_t reserved() const noexcept;
+
+ private:
+  static constexpr std::size_t kFine = 0;
+  static constexpr std::size_t kCoarse = 1;
+  /// More than one, because the work on a block is seldom over at the first search after its free.
+  static constexpr int kLeftoverSearches = 4;
+
+  [[nodiscard]] Heap& heap(std::size_t which);
+
+  MemoryAccount& account_;
+  Backing backing_;
+  bool movable_;
+  std::array<std::unique_ptr<Heap>, 2> heaps_;
+  Heap* large_heap_ = nullptr;
+  int leftover_searches_ = 0;
+  std::size_t coarse_page_ = 0;  // For when that heap is made.
+};
+
+}  // namespace memlane::detail

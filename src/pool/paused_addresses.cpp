@@ -1,0 +1,98 @@
+#include "pool/paused_addresses.hpp"
+
+#include <iterator>
+#include <map>
+#include <mutex>
+#include <stdexcept>
+#include <string>
+
+#include "base/immortal.hpp"
+#include "base/message.hpp"
+#include "base/striped_lock.hpp"
+
+namespace memlane::detail {
+namespace {
+
+using IntervalEnds = std::map<Address, Address>;
+
+/// Under `residency_lock`.
+struct PausedAddresses {
+  IntervalEnds paused;
+  std::multimap<Address, Address> forbidden;
+};
+
+PausedAddresses& paused_addresses() {
+  static constinit Immortal<PausedAddresses> instance;
+  return instance.get([] { return new PausedAddresses; });
+}
+
+auto& residency_lock() noexcept { return striped_lock(&paused_interval_count); }
+
+bool meets(const IntervalEnds& intervals, AddressRange wanted) noexcept {
+  const auto above = intervals.lower_bound(wanted.end);
+  return wanted.begin < wanted.end && above != intervals.begin() &&
+         std::prev(above)->second > wanted.begin;
+}
+
+AddressRange interval_at(const void* pointer, std::size_t bytes) noexcept {
+  const auto begin = reinterpret_cast<Address>(pointer);
+  return {begin, begin + bytes};
+}
+
+std::string memory_at(AddressRange interval) {
+  return "the memory at " + describe_pointer(reinterpret_cast<const void*>(interval.begin)) +
+         ", of " + describe_bytes(interval.end - interval.begin) + ",";
+}
+
+[[noreturn]] void reject_paused(AddressRange interval) {
+  throw std::logic_error(memory_at(interval) + " is paused; resume it first");
+}
+
+}  // namespace
+
+bool is_paused(AddressRange interval) noexcept {
+  if (!is_anything_paused()) return false;
+  const std::lock_guard guard(residency_lock());
+  return meets(paused_addresses().paused, interval);
+}
+
+void require_unpaused(const void* pointer, std::size_t bytes) {
+  if (is_paused(interval_at(pointer, bytes))) reject_paused(interval_at(pointer, bytes));
+}
+
+std::shared_ptr<const void> forbid_pausing(const void* pointer, std::size_t bytes) {
+  const AddressRange interval = interval_at(pointer, bytes);
+  PausedAddresses& all = paused_addresses();
+  std::unique_lock guard(residency_lock());
+  if (meets(all.paused, interval)) reject_paused(interval);
+  const auto entry = all.forbidden.emplace(interval.begin, interval.end);
+  guard.unlock();
+  return {&all, [entry](PausedAddresses* owner) {
+            const std::lock_guard erasing(residency_lock());
+            owner->forbidden.erase(entry);
+          }};
+}
+
+void mark_paused(const std::vector<AddressRange>& intervals) {
+  IntervalEnds fresh;
+  for (const AddressRange& interval : intervals) fresh.emplace(interval.begin, interval.end);
+  PausedAddresses& all = paused_addresses();
+  const std::lock_guard guard(residency_lock());
+  for (const auto& [begin, end] : all.forbidden) {
+    if (meets(fresh, {begin, end})) {
+      throw std::logic_error(memory_at({begin, end}) +
+                             " is shared with another process, or pinned");
+    }
+  }
+  all.paused.merge(fresh);
+  paused_interval_count.store(all.paused.size());
+}
+
+void unmark_paused(AddressRange interval) noexcept {
+  if (!is_anything_paused()) return;  // The table may not even have been made.
+  const std::lock_guard guard(residency_lock());
+  paused_addresses().paused.erase(interval.begin);
+  paused_interval_count.store(paused_addresses().paused.size());
+}
+
+}  // namespace memlane::detail

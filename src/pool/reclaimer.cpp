@@ -1,0 +1,235 @@
+#include "pool/reclaimer.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <thread>
+#include <unordered_map>
+#include <utility>
+
+#include "base/at_scope_end.hpp"
+#include "base/backoff.hpp"
+#include "base/profiler_range.hpp"
+#include "device/cpu/work_queue.hpp"
+#include "pool/registry.hpp"
+#include "pool/transfer_calls.hpp"
+#include "sync/custody.hpp"
+
+namespace memlane::detail {
+namespace {
+
+using Outcome = ReclaimChain::Outcome;
+
+constexpr std::chrono::microseconds kPollInterval{50};
+/// Other threads can take what a barrier has freed, and free it again, before the request's turn.
+constexpr int kMostBarriers = 32;
+/// They can take what the callback has freed, too. But it may also be freeing only its own scratch.
+constexpr int kMostFruitlessCalls = 256;
+/// Bounded, since a drop may be waiting for the capture that the request is made in.
+constexpr std::chrono::milliseconds kLongestDropAwaited{500};
+
+Outcome outcome_of(bool is_served) noexcept { return is_served ? Outcome::served : Outcome::go_on; }
+
+PoolStats count(PoolState& pool) {
+  const PoolLock lock(pool);
+  return pool.count();
+}
+
+}  // namespace
+
+Reclaimer::Reclaimer(PoolState& pool, EmptyQuarantine empty_quarantine)
+    : pool_(pool), empty_quarantine_(std::move(empty_quarantine)) {
+  using Rank = ReclaimChain::Rank;
+  const auto add = [&](Rank rank, auto is_served) {
+    steps_.push_back(pool_.reclaim_chain.add(
+        rank, [is_served](const Shortage& shortage) { return outcome_of(is_served(shortage)); }));
+  };
+  add(Rank::quarantine,
+      [this](const Shortage& shortage) { return empty_quarantine_(true) && shortage.attempt(); });
+  add(Rank::withheld, [this](const Shortage& shortage) {
+    return pool_.serves_frameworks.load() && wait_for_device(shortage);
+  });
+  steps_.push_back(pool_.reclaim_chain.add(
+      Rank::callback, [this](Shortage& shortage) { return ask_callback(shortage); }));
+  add(Rank::pending_frees, [this](const Shortage& shortage) { return wait_for_frees(shortage); });
+  add(Rank::barrier, [this](const Shortage& shortage) {
+    return wait_for_device(shortage) || wait_for_drops(shortage);
+  });
+}
+
+std::size_t Reclaimer::trim(std::size_t keep_bytes) { return trim(keep_bytes, Spilled::release); }
+
+std::size_t Reclaimer::trim(std::size_t keep_bytes, Spilled spilled) {
+  pool_.backend.require_usable("trim");
+  const ProfilerRange range("trim", keep_bytes);
+  empty_quarantine_(false);
+  const PoolLock lock(pool_);
+  HeapSet& heaps = pool_.heaps;
+  const std::size_t before = heaps.account.reserved;
+  const ReuseCheck reuse = heaps.begin_search();
+  heaps.trim(keep_bytes, reuse);
+  if (spilled == Spilled::release && heaps.spill) heaps.spill->trim(reuse);
+  heaps.budget.note_peak(pool_.live.peak());
+  heaps.budget.forget_above(std::max(keep_bytes, heaps.account.reserved));
+  // An empty heap's addresses went back too, and small blocks may come to have them.
+  const Heap* large = heaps.main.large_heap();
+  if (large != nullptr && large->reserved() == 0) pool_.large_hint.clear();
+  return before - heaps.account.reserved;
+}
+
+std::size_t Reclaimer::release_all(const Framework* emptier) {
+  std::size_t bytes = trim(0);
+  const bool has_more = [&] {
+    const PoolLock lock(pool_);
+    return pool_.heaps.could_release_after_barrier();
+  }();
+  if (has_more && pass_barrier(emptier)) bytes += trim(0);
+  return bytes;
+}
+
+bool Reclaimer::release_and_attempt(const Shortage& shortage) {
+  if (shortage.attempt()) return true;
+  trim(0, Spilled::keep);
+  // The device lacks what another thread has taken off the books, and is still giving back.
+  poll_until([&] { return pool_.unlocked_driver_work.load() == 0; });
+  return shortage.attempt();
+}
+
+void Reclaimer::set_callback(OutOfMemoryCallback callback) {
+  auto held = callback ? std::make_shared<const OutOfMemoryCallback>(std::move(callback)) : nullptr;
+  const PoolLock lock(pool_, "set_out_of_memory_callback");
+  callback_.swap(held);
+}
+
+Reclaimer::Pending Reclaimer::find_pending() {
+  const PoolLock lock(pool_);
+  HeapSet& heaps = pool_.heaps;
+  // The first and the last of each stream: the first may be enough, and the last is all there is.
+  std::unordered_map<Timeline*, std::pair<std::uint64_t, std::uint64_t>> spans;
+  heaps.for_each_pending(heaps.begin_search(), [&](const Stamp& stamp) {
+    auto& [first, last] = spans.try_emplace(stamp.timeline, stamp.tick, stamp.tick).first->second;
+    first = std::min(first, stamp.tick);
+    last = std::max(last, stamp.tick);
+  });
+  Pending pending{.events = {}, .is_endless = !heaps.deferred.empty()};
+  for (const auto& [timeline, span] : spans) {
+    for (const std::uint64_t tick : {span.first, span.second}) {
+      auto event = timeline->lend_fence(tick).event;
+      if (event && !event->backend().is_lost() && event->can_be_awaited()) {
+        pending.events.push_back(std::move(event));
+      } else if (!timeline->is_known_over(tick)) {
+        const bool is_on_device = !event && timeline->backend() == &pool_.backend;
+        (is_on_device ? pending.needs_barrier : pending.is_endless) = true;
+      }
+    }
+  }
+  return pending;
+}
+
+Barrier Reclaimer::begin_barrier(const Framework* emptier) {
+  Barrier barrier;
+  const PoolLock lock(pool_, "synchronize");
+  barrier.begin(pool_.contexts, pool_.backend, emptier);
+  return barrier;
+}
+
+void Reclaimer::end_barrier(const Barrier& barrier) noexcept {
+  const PoolLock lock(pool_);
+  barrier.end(pool_.heaps);
+}
+
+bool Reclaimer::pass_barrier(const Framework* emptier) {
+  if (WorkQueue::on_a_worker()) return false;  // The device may be waiting for this very work.
+  const Barrier barrier = begin_barrier(emptier);
+  pool_.backend.drain();
+  end_barrier(barrier);
+  return true;
+}
+
+bool Reclaimer::could_fit(const Shortage& shortage) {
+  if (shortage.is_live) return true;
+  const PoolLock lock(pool_);
+  return !pool_.exceeds(pool_.limit_for(shortage.framework),
+                        pool_.count().live_bytes + shortage.bytes);
+}
+
+bool Reclaimer::is_device_full(const Shortage& shortage) {
+  const PoolLock lock(pool_);
+  return !pool_.limit_for(shortage.framework) || pool_.heaps.account.available() < shortage.bytes;
+}
+
+void Reclaimer::count_host_wait() noexcept {
+  const PoolLock lock(pool_);
+  ++pool_.host_waits;
+}
+
+Outcome Reclaimer::ask_callback(Shortage& shortage) {
+  // A request that fails inside a callback fails for good, or the two would recurse.
+  static constinit thread_local bool in_callback = false;
+  std::shared_ptr<const OutOfMemoryCallback> callback;
+  // A pause waits for transfers, so one must not wait for a callback that may be pausing.
+  if (shortage.may_call_back && !in_callback && !TransferCall::is_on_this_thread()) {
+    const PoolLock lock(pool_);
+    callback = callback_;
+  }
+  if (!callback) return Outcome::go_on;
+  const PoolStats before = count(pool_);
+  const bool has_freed = [&] {
+    in_callback = true;
+    const AtScopeEnd leave([] { in_callback = false; });
+    return (*callback)(shortage.bytes);
+  }();
+  if (has_freed) empty_quarantine_(true);
+  // A callback that says it freed something, and did not, is not asked again.
+  const PoolStats after = count(pool_);
+  const auto frees = [](const PoolStats& stats) { return stats.allocations - stats.live_blocks; };
+  shortage.may_call_back =
+      has_freed && (after.live_bytes < before.live_bytes ||
+                    (frees(after) != frees(before) && ++shortage.fruitless < kMostFruitlessCalls));
+  if (has_freed && shortage.attempt()) return Outcome::served;
+  return shortage.may_call_back ? Outcome::go_round : Outcome::go_on;
+}
+
+bool Reclaimer::wait_for_frees(const Shortage& shortage) {
+  if (!could_fit(shortage)) return false;
+  const ProfilerRange range("wait for memory", shortage.bytes);
+  Events pending = find_pending().events;
+  if (is_device_full(shortage)) {
+    for_each_pool_beside(pool_, [](Reclaimer& other) { other.trim(0); });
+  }
+  // Polling, unlike waiting for one event, goes on as soon as any stream has freed enough.
+  for (bool counted = false;;) {
+    if (release_and_attempt(shortage)) return true;
+    if (pending.empty()) return false;
+    if (!std::exchange(counted, true)) count_host_wait();
+    while (std::erase_if(pending, [](const auto& event) { return event->ready(); }) == 0) {
+      std::this_thread::sleep_for(kPollInterval);
+    }
+  }
+}
+
+bool Reclaimer::wait_for_device(const Shortage& shortage) {
+  if (!could_fit(shortage)) return false;
+  if (is_device_full(shortage)) {
+    for_each_pool_beside(pool_, [](Reclaimer& other) {
+      if (other.find_pending().needs_barrier && other.pass_barrier()) other.trim(0);
+    });
+  }
+  for (int barriers = 0; barriers != kMostBarriers; ++barriers) {
+    // Another thread's barrier may have served just now.
+    const bool has_waited = find_pending().needs_barrier && pass_barrier(shortage.framework);
+    if (has_waited && barriers == 0) count_host_wait();
+    if (release_and_attempt(shortage)) return true;
+    if (!has_waited || !could_fit(shortage)) break;
+  }
+  return false;
+}
+
+bool Reclaimer::wait_for_drops(const Shortage& shortage) {
+  // What was dropped beside a capture stays live until another thread has drained the device.
+  if (!is_draining_elsewhere() || !pass_barrier()) return false;
+  const auto end = std::chrono::steady_clock::now() + kLongestDropAwaited;
+  poll_until([&] { return !is_draining_elsewhere() || std::chrono::steady_clock::now() > end; });
+  return wait_for_frees(shortage);
+}
+
+}  // namespace memlane::detail

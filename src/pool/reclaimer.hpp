@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "pool/barrier.hpp"
+#include "pool/pool_state.hpp"
+
+namespace memlane::detail {
+
+/// Gets back the memory that a pool holds and no live block needs: for a trim, and as the pool's
+/// own steps in its `ReclaimChain`. No lock may be held.
+///
+/// An `emptier` is the framework that is emptying its cache or running out, as for `Barrier`.
+class Reclaimer {
+ public:
+  using Events = std::vector<std::shared_ptr<NativeEvent>>;
+  /// The work that keeps unused memory out of reach.
+  struct Pending {
+    Events events;
+    bool needs_barrier = false;  ///< Some has no event.
+    bool is_endless = false;     ///< Some cannot be waited for at all, as a graph's.
+  };
+  /// Frees what guard mode holds back, and is true if there was any.
+  using EmptyQuarantine = std::function<bool(bool may_wait)>;
+
+  Reclaimer(PoolState& pool, EmptyQuarantine empty_quarantine);
+
+  /// Both return the bytes released. The second waits for the device if that releases more.
+  std::size_t trim(std::size_t keep_bytes);
+  std::size_t release_all(const Framework* emptier);
+  /// For a step that has freed memory: tries the request, and again with all idle memory released.
+  [[nodiscard]] bool release_and_attempt(const Shortage& shortage);
+  void set_callback(OutOfMemoryCallback callback);
+
+  [[nodiscard]] Pending find_pending();
+  /// For a wait for the whole device that the caller makes between the two.
+  [[nodiscard]] Barrier begin_barrier(const Framework* emptier = nullptr);
+  void end_barrier(const Barrier& barrier) noexcept;
+  /// Makes the wait too. False, with nothing done, on a thread that must not wait for the device.
+  bool pass_barrier(const Framework* emptier = nullptr);
+
+ private:
+  enum class Spilled : bool { keep, release };
+
+  std::size_t trim(std::size_t keep_bytes, Spilled spilled);
+  [[nodiscard]] bool could_fit(const Shortage& shortage);
+  /// Whether it is the device that lacks the memory, and not just the room under a limit.
+  [[nodiscard]] bool is_device_full(const Shortage& shortage);
+  void count_host_wait() noexcept;
+
+  // The steps.
+  [[nodiscard]] ReclaimChain::Outcome ask_callback(Shortage& shortage);
+  [[nodiscard]] bool wait_for_frees(const Shortage& shortage);
+  [[nodiscard]] bool wait_for_device(const Shortage& shortage);
+  [[nodiscard]] bool wait_for_drops(const Shortage& shortage);
+
+  PoolState& pool_;
+  const EmptyQuarantine empty_quarantine_;
+  std::shared_ptr<const OutOfMemoryCallback> callback_;  // Under the pool's lock.
+  std::vector<std::shared_ptr<const ReclaimChain::Step>> steps_;
+};
+
+}  // namespace memlane::detail

@@ -1,0 +1,179 @@
+#include "pool/stream_resolver.hpp"
+
+#include <stdexcept>
+
+#include <memlane/error.hpp>
+
+#include "device/cpu/cpu_backend.hpp"
+#include "device/cpu/work_queue.hpp"
+
+namespace memlane::detail {
+namespace {
+
+using Kind = CallContext::Kind;
+
+/// A free tries again only if a capture has ended within a microsecond or so of its look.
+constexpr int kMostAttempts = 16;
+
+[[noreturn]] void reject_stream(const char* operation, const Backend& theirs, const Backend& ours) {
+  throw std::invalid_argument(std::string(operation) + ": the stream is on " + theirs.name() +
+                              " but the pool is on " + ours.name());
+}
+
+bool can_wait_for(Backend& backend, const Stream& stream) {
+  const Backend* named = Access::backend(stream);
+  if (named != nullptr && named != &backend) return false;
+  backend.check_stream(stream.native());
+  return backend.approach(stream.native(), Joining::no) == CaptureStatus::none &&
+         !WorkQueue::on_a_worker();
+}
+
+Kind kind_of(const StreamState* state) noexcept {
+  if (state == nullptr) return Kind::bare;
+  return state->is_exclusive() ? Kind::exclusive : Kind::owned;
+}
+
+}  // namespace
+
+void StreamResolver::for_allocation(CallContext& call, const Stream& stream, const char* operation,
+                                    ArenaState* arena) {
+  StreamContext* known = recall(stream);
+  if (known == nullptr) {
+    return resolve(pool_.backend, call, stream, operation, Purpose::allocate, arena);
+  }
+  call.set_owned(*known, stream, pool_.is_cpu);
+  pool_.backend.note_user(call.stream, false);
+}
+
+void StreamResolver::for_free(CallContext& call, const Stream& given) {
+  const Stream& stream = given ? given : pool_.default_stream;
+  if (StreamContext* known = recall(stream)) return call.set_owned(*known, stream, pool_.is_cpu);
+  for (int attempt = 1;; ++attempt) {
+    try {
+      return resolve(pool_.backend, call, stream, "deallocate", Purpose::release);
+    } catch (const CaptureError&) {
+      // Another thread has just ended the stream's capture, or invalidated it.
+      if (attempt == kMostAttempts) throw;
+      call.before_capture = nullptr;
+    } catch (const std::bad_alloc&) {
+      if (call.context != nullptr || !can_wait_for(pool_.backend, stream)) throw;
+      return resolve_without_memory(call, stream);
+    } catch (const DeviceError& error) {
+      if (!pool_.backend.is_fatal(error.code())) throw;
+      const PoolLock lock(pool_);
+      if (failed_ == nullptr) failed_ = &pool_.contexts.open_manual();
+      call.kind = Kind::captured;
+      call.context = failed_;
+      return;
+    }
+  }
+}
+
+Backend& StreamResolver::for_use(CallContext& call, const Stream& stream) {
+  Backend& backend = backend_of(stream);
+  backend.require_usable("record_use");
+  resolve(backend, call, stream, "record_use", Purpose::release);
+  return backend;
+}
+
+void StreamResolver::resolve(Backend& backend, CallContext& call, const Stream& stream,
+                             const char* operation, Purpose purpose, ArenaState* arena) {
+  StreamContexts& contexts = pool_.contexts;
+  if (!stream) {
+    call.context = &contexts.host();
+    return;
+  }
+  const Backend* named = Access::backend(stream);
+  if (named != nullptr && named != &backend) reject_stream(operation, *named, backend);
+  StreamState* state = Access::state(stream);
+  call.stream = stream.native();
+  call.knows_when_idle = backend.type() == DeviceType::cpu;
+  call.unfenced = &contexts.unfenced();
+  if (named == nullptr && is_default_handle(call.stream)) backend.require_null_stream();
+  if (state == nullptr && backend.is_default(call.stream)) {
+    state = &StreamState::of_default_stream(backend);
+  }
+
+  // This comes first: asking a capturing stream for its id invalidates the capture.
+  std::optional<CaptureStatus> status = backend.capture_status(call.stream);
+  if (purpose == Purpose::allocate) {
+    backend.note_user(call.stream, status != CaptureStatus::none);
+  } else if (state == nullptr || status != CaptureStatus::none) {
+    status = backend.approach(call.stream, Joining::yes);
+  }
+  if (state == nullptr && status == CaptureStatus::none) {
+    return resolve_bare(backend, call, operation);
+  }
+  // The driver will not name the context of a stream whose capture is invalidated.
+  if (state == nullptr && status == CaptureStatus::active) backend.check_stream(call.stream);
+
+  const PoolLock lock(pool_);
+  StreamContext& own = state != nullptr ? contexts.open_owned(backend, call.stream, *state, self_)
+                                        : contexts.park(backend, call.stream);
+  if (status.value_or(CaptureStatus::none) == CaptureStatus::none) {
+    // A bare stream comes here only if it must not be touched.
+    call.kind = kind_of(state) == Kind::owned ? Kind::owned : Kind::exclusive;
+    call.context = &own;
+    return;
+  }
+  call.before_capture = &own;
+  if (status == CaptureStatus::invalidated) {
+    call.context = &contexts.host();  // Nothing that it queues will ever run.
+    return;
+  }
+  const std::uint64_t key =
+      state != nullptr ? StreamContexts::key_of(*state) : StreamContexts::handle_key(call.stream);
+  pool_.heaps.arenas.join(call, kind_of(state), backend, key, arena);
+}
+
+void StreamResolver::resolve_bare(Backend& backend, CallContext& call, const char* operation) {
+  StreamContexts& contexts = pool_.contexts;
+  const std::uint64_t key = StreamContexts::key_of(backend, backend.stream_id(call.stream));
+  call.context = contexts.recall_pinned(key);
+  if (call.context == nullptr) {
+    const PoolLock lock(pool_);
+    try {
+      call.context = &contexts.open_bare(backend, call.stream, key);
+    } catch (const std::invalid_argument& error) {
+      throw std::invalid_argument(std::string(operation) + ": " + error.what());
+    }
+  }
+  call.kind = Kind::bare;
+  // `record_use` may have opened the context, for a stream of another device.
+  const Backend& theirs = *call.context->timeline.backend();
+  if (&theirs != &backend) reject_stream(operation, theirs, backend);
+  if (contexts.has_parked()) {
+    const PoolLock lock(pool_);
+    contexts.unpark(call.stream);
+  }
+}
+
+void StreamResolver::resolve_without_memory(CallContext& call, const Stream& stream) {
+  if (kind_of(Access::state(stream)) == Kind::exclusive) {
+    call.kind = Kind::exclusive;
+    call.context = &pool_.contexts.unfenced();
+    return;
+  }
+  pool_.backend.synchronize(stream.native());
+  call.context = &pool_.contexts.host();
+}
+
+Backend& StreamResolver::backend_of(const Stream& stream) const {
+  if (Backend* named = Access::backend(stream)) return *named;
+  if (is_cpu_stream(stream.native())) return cpu_backend();
+  const bool tells_its_device =
+      stream.native() != handle_of(DefaultStream::legacy) &&
+      stream.native() != handle_of(DefaultStream::per_thread) &&
+      pool_.backend.capture_status(stream.native()) != CaptureStatus::invalidated;
+  return tells_its_device ? Access::backend(stream.device()) : pool_.backend;
+}
+
+void StreamResolver::stream_closing(std::uint64_t serial) noexcept {
+  if (pool_.backend.is_lost()) return;
+  const PoolLock lock(pool_);
+  const StreamContext* context = pool_.contexts.close(serial);
+  pool_.heaps.forget_user(context);
+  pool_.contexts.release_closed(pool_.heaps.account.discards, context);
+}
+
+}  // namespace memlane::detail

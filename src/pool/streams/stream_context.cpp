@@ -1,0 +1,35 @@
+#include "pool/streams/stream_context.hpp"
+
+namespace memlane::detail {
+
+void StreamContext::hold_for(const std::weak_ptr<const void>& graph) {
+  const bool is_known = has_graphs() && graphs.back().lock() == graph.lock();
+  if (!is_known) graphs.push_back(graph);
+  was_captured.store(true, std::memory_order_relaxed);
+}
+
+bool StreamContext::has_graphs() noexcept {
+  std::erase_if(graphs, [](const auto& graph) { return graph.expired(); });
+  return !graphs.empty();
+}
+
+Stamp CallContext::make_stamp(bool prompt) const noexcept {
+  if (kind == Kind::host) return {};
+  Timeline& timeline = context->timeline;
+  if (kind == Kind::captured || kind == Kind::exclusive) return {&timeline, timeline.open_tick()};
+  try {
+    if (knows_when_idle && timeline.backend()->known_idle(stream)) return {};
+    if (kind == Kind::owned) return {&timeline, timeline.latest_tick(prompt)};
+    if (const auto tick = timeline.record(stream)) return {&timeline, *tick};
+    // With no event and no later chance to record one, only waiting proves the work over.
+    if (timeline.backend()->capture_status(stream) == CaptureStatus::none) {
+      timeline.backend()->synchronize(stream);
+      return {};
+    }
+  } catch (...) {
+    // The device has failed.
+  }
+  return {&unfenced->timeline, unfenced->timeline.open_tick()};
+}
+
+}  // namespace memlane::detail

@@ -1,0 +1,111 @@
+// What the pool keeps for one stream, and how one call sees it.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "device/access.hpp"
+#include "device/stream_state.hpp"
+#include "pool/blocks/stream_cache.hpp"
+#include "pool/streams/framework.hpp"
+#include "sync/timeline.hpp"
+
+namespace memlane::detail {
+
+class ArenaState;
+
+inline constexpr std::size_t kCacheLine = 64;
+
+/// A context lives as long as its pool, and passes to another stream when its work is over.
+struct alignas(kCacheLine) StreamContext {
+  explicit StreamContext(std::size_t index) : timeline(index) {}
+
+  /// Both need the pool's lock.
+  void hold_for(const std::weak_ptr<const void>& graph);
+  [[nodiscard]] bool has_graphs() noexcept;
+
+  std::atomic<std::uint64_t> key{0};      ///< The stream that it serves; zero for none.
+  std::atomic<int> pins{0};               ///< Calls under way on a bare handle.
+  std::atomic<bool> was_captured{false};  ///< `graphs` has had an entry.
+  // Both are set once, for an exclusive stream, whose context is never closed.
+  const Framework* framework = nullptr;
+  Stream exclusive_stream;
+  Timeline timeline;
+  StreamCache cache;
+
+  // Under the pool's lock.
+  /// Of an exclusive stream: the large bytes that it has freed since the last barrier, less those
+  /// that it has taken again.
+  std::size_t withheld = 0;
+  std::vector<std::weak_ptr<const void>> graphs;  ///< Captured on an exclusive stream.
+  std::shared_ptr<const void> keeper;             ///< Keeps the timeline's owned handle valid.
+  std::vector<std::uint64_t> waited;  ///< By timeline: the tick that this stream has waited for.
+  // For `DeferredFrees`: its blocks, linked by `bin_next`, and the latest of its stamps here.
+  Block* deferred = nullptr;
+  std::uint64_t deferred_tick = 0;
+};
+
+/// The stream of one call.
+struct CallContext {
+  enum class Kind : std::uint8_t {
+    owned,  ///< The pool can record on it later, so a free needs no event.
+    bare,   ///< The pool may use it only during this call.
+    /// The pool never uses it. What it frees is its own until a barrier, and it waits for no one.
+    exclusive,
+    captured,  ///< Its work runs whenever the graph does.
+    host,      ///< No stream: it takes only memory whose work is over.
+  };
+
+  CallContext() noexcept = default;
+  explicit CallContext(StreamContext& host_context) noexcept : context(&host_context) {}
+  ~CallContext() {
+    if (kind == Kind::bare) context->pins.fetch_sub(1);
+  }
+  CallContext(const CallContext&) = delete;
+  CallContext& operator=(const CallContext&) = delete;
+
+  /// For a stream that has a state, and is not capturing.
+  void set_owned(StreamContext& owned_context, const Stream& owned, bool is_cpu) noexcept {
+    kind = Access::state(owned)->is_exclusive() ? Kind::exclusive : Kind::owned;
+    knows_when_idle = is_cpu;
+    context = &owned_context;
+    stream = owned.native();
+  }
+
+  /// Stands for the work queued on the stream so far. `prompt` asks for a fence even where one
+  /// could be recorded later. Needs no lock.
+  [[nodiscard]] Stamp stamp(bool prompt) const noexcept {
+    if (kind == Kind::owned && !prompt && !knows_when_idle) {
+      return {&context->timeline, context->timeline.open_tick()};
+    }
+    return make_stamp(prompt);
+  }
+
+  /// Also true if the capture has been invalidated.
+  [[nodiscard]] bool is_in_capture() const noexcept {
+    return kind == Kind::captured || before_capture != nullptr;
+  }
+  /// Whether the block was handed out to this stream in the capture under way.
+  [[nodiscard]] bool has_captured(const Block& block) const noexcept {
+    return kind == Kind::captured && block.stamp.timeline == &context->timeline &&
+           block.stamp.tick == context->timeline.open_tick();
+  }
+
+  Kind kind = Kind::host;
+  bool knows_when_idle = false;
+  StreamContext* context = nullptr;
+  NativeStream stream = nullptr;
+  /// In a capture: the context for the work that the stream queued before it, if any.
+  StreamContext* before_capture = nullptr;
+  ArenaState* capture_arena = nullptr;
+  StreamContext* unfenced =
+      nullptr;  ///< For a bare stream: the context for work that gets no fence.
+
+ private:
+  [[nodiscard]] Stamp make_stamp(bool prompt) const noexcept;
+};
+
+}  // namespace memlane::detail

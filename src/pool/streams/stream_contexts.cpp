@@ -1,0 +1,172 @@
+#include "pool/streams/stream_contexts.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace memlane::detail {
+namespace {
+
+/// The pool never learns that a bare stream was destroyed. Past this many, idle ones give up their
+/// contexts; a live stream that loses its context just gets another.
+constexpr std::size_t kBareLanesKept = 64;
+/// Contexts looked at for reuse before a new one is made, which keeps that constant time.
+constexpr std::size_t kReclaimProbes = 4;
+
+}  // namespace
+
+StreamContexts::StreamContexts(Backend& backend)
+    : host_(&contexts_.emplace_back(0)), unfenced_(&contexts_.emplace_back(1)) {
+  unfenced_->timeline.follow(&backend, nullptr);
+}
+
+std::uint64_t StreamContexts::handle_key(NativeStream stream) noexcept {
+  // Threads share the per-thread handle, but not the address of a thread-local.
+  static constinit thread_local char this_thread = 0;
+  const void* identity = stream;
+  if (stream == handle_of(DefaultStream::per_thread)) identity = &this_thread;
+  return reinterpret_cast<Address>(identity) << 1 | 1;
+}
+
+StreamContext* StreamContexts::recall_pinned(std::uint64_t key) const noexcept {
+  StreamContext* context = recall(key);
+  if (context == nullptr) return nullptr;
+  // `reclaim_one` clears the key and then reads the pins, so one of the two sees the other.
+  context->pins.fetch_add(1);
+  if (context->key.load() == key) return context;
+  context->pins.fetch_sub(1);
+  return nullptr;
+}
+
+StreamContext& StreamContexts::open_owned(Backend& backend, NativeStream stream, StreamState& state,
+                                          const std::weak_ptr<StreamObserver>& observer) {
+  if (StreamContext* known = find(key_of(state))) return *known;
+  StreamContext& context = prepare_unused();
+  state.add_observer(observer);
+  bind(key_of(state), &backend, state.is_exclusive() ? nullptr : stream);
+  context.keeper = state.keeper();
+  return context;
+}
+
+StreamContext& StreamContexts::open_bare(Backend& backend, NativeStream stream, std::uint64_t key) {
+  StreamContext* context = find(key);
+  if (context == nullptr) {
+    backend.check_stream(stream);
+    context = &prepare_unused();
+    bind(key, &backend, nullptr);
+    bare_.push_back(context);
+  }
+  context->pins.fetch_add(1);
+  return *context;
+}
+
+StreamContext& StreamContexts::open_manual() {
+  StreamContext& context = prepare_unused();
+  bind(0, nullptr, nullptr);
+  return context;
+}
+
+StreamContext& StreamContexts::park(Backend& backend, NativeStream stream) {
+  Parked& parked = parked_[handle_key(stream)];
+  if (parked.context == nullptr) parked.context = &open_manual();
+  parked.context->timeline.follow(&backend, nullptr);
+  parked.is_waiting = true;
+  has_parked_.store(true, std::memory_order_relaxed);
+  return *parked.context;
+}
+
+void StreamContexts::unpark(NativeStream stream) noexcept {
+  const auto found = parked_.find(handle_key(stream));
+  if (found == parked_.end() || !found->second.is_waiting) return;
+  // The context stays the handle's, as a call that has just parked may not have read its clock yet.
+  found->second.is_waiting = !found->second.context->timeline.record(stream);
+  has_parked_.store(std::ranges::any_of(parked_, [](auto& each) { return each.second.is_waiting; }),
+                    std::memory_order_relaxed);
+}
+
+StreamContext* StreamContexts::close(std::uint64_t serial) noexcept {
+  const auto found = by_key_.find(owned_key(serial));
+  if (found == by_key_.end()) return nullptr;
+  StreamContext* context = found->second;
+  by_key_.erase(found);
+  context->key.store(0);
+  closing_.push_back(context);
+  return context;
+}
+
+void StreamContexts::release_closed(Discards& discards, const StreamContext* just_closed) noexcept {
+  if (closing_.empty()) return;
+  try {
+    discards.reserve(discards.size() + closing_.size());
+  } catch (const std::bad_alloc&) {
+    return;
+  }
+  std::erase_if(closing_, [&](StreamContext* context) {
+    const int own_references = context == just_closed ? 2 : 1;  // Its state still has one.
+    if (!context->timeline.let_go(context->keeper.use_count() <= own_references)) return false;
+    discards.push_back(std::move(context->keeper));
+    draining_.push_back(context);
+    return true;
+  });
+}
+
+void StreamContexts::close_manual(StreamContext& context) noexcept {
+  context.timeline.settle();
+  unused_.push_back(&context);
+}
+
+StreamContext* StreamContexts::find(std::uint64_t key) noexcept {
+  const auto found = by_key_.find(key);
+  if (found == by_key_.end()) return nullptr;
+  recent_[place_of(key)].store(found->second, std::memory_order_release);
+  return found->second;
+}
+
+StreamContext& StreamContexts::prepare_unused() {
+  if (unused_.empty()) reclaim_one();
+  if (unused_.empty()) {
+    for (auto* list : {&bare_, &closing_, &draining_, &unused_}) {
+      if (list->capacity() < contexts_.size()) list->reserve(2 * contexts_.size());
+    }
+    unused_.push_back(&contexts_.emplace_back(contexts_.size()));
+  }
+  return *unused_.back();
+}
+
+void StreamContexts::bind(std::uint64_t key, Backend* backend, NativeStream owned) {
+  StreamContext& context = *unused_.back();
+  if (key != 0) by_key_.emplace(key, &context);
+  unused_.pop_back();
+  context.waited.clear();
+  context.timeline.follow(backend, owned);
+  context.key.store(key);
+  if (key != 0) recent_[place_of(key)].store(&context, std::memory_order_release);
+}
+
+bool StreamContexts::has_settled(StreamContext& context) noexcept {
+  if (!context.timeline.is_over(context.timeline.latest_tick(false), next_round())) return false;
+  context.timeline.settle();
+  return true;
+}
+
+void StreamContexts::reclaim_one() {
+  const auto reclaim_from = [&](std::vector<StreamContext*>& list, auto is_reusable) {
+    for (std::size_t probes = std::min(kReclaimProbes, list.size()); probes > 0; --probes) {
+      StreamContext*& context = list[cursor_++ % list.size()];
+      if (!is_reusable(*context)) continue;
+      unused_.push_back(std::exchange(context, list.back()));
+      list.pop_back();
+      return true;
+    }
+    return false;
+  };
+  if (reclaim_from(draining_, [&](StreamContext& context) { return has_settled(context); })) return;
+  if (bare_.size() < kBareLanesKept) return;
+  reclaim_from(bare_, [&](StreamContext& context) {
+    const std::uint64_t key = context.key.exchange(0);
+    if (context.pins.load() == 0 && has_settled(context)) return by_key_.erase(key) == 1;
+    context.key.store(key);
+    return false;
+  });
+}
+
+}  // namespace memlane::detail

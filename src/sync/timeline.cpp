@@ -1,0 +1,153 @@
+#include "sync/timeline.hpp"
+
+#include <algorithm>
+#include <mutex>
+#include <utility>
+
+namespace memlane::detail {
+
+bool has_passed(const NativeEvent& event) noexcept {
+  try {
+    return event.ready();
+  } catch (...) {
+    return false;
+  }
+}
+
+void Timeline::follow(Backend* backend, NativeStream owned) noexcept {
+  const std::lock_guard guard(lock_);
+  if (backend != backend_) spare_events_.clear();
+  backend_ = backend;
+  owned_ = owned;
+}
+
+bool Timeline::let_go(bool is_last_holder) noexcept {
+  if (is_last_holder) backend_->note_user(owned_, false);
+  if (!record_owned()) return false;
+  owned_ = nullptr;
+  return true;
+}
+
+void Timeline::settle() noexcept {
+  const std::lock_guard guard(lock_);
+  for (Fence& fence : fences_) recycle(fence);
+  fences_.clear();
+  const std::uint64_t tick = clock_.fetch_add(2) + 2;
+  last_fence_.store(tick, std::memory_order_relaxed);
+  completed_.store(tick, std::memory_order_release);
+}
+
+std::uint64_t Timeline::begin_barrier() noexcept {
+  const std::lock_guard guard(lock_);
+  return clock_.fetch_add(2) + 2;
+}
+
+void Timeline::end_barrier(std::uint64_t tick) noexcept {
+  const std::lock_guard guard(lock_);
+  if (is_known_over(tick)) return;
+  if (!is_covered(tick)) last_fence_.store(tick, std::memory_order_relaxed);
+  pass(std::ranges::upper_bound(fences_, tick, {}, &Fence::tick), tick);
+}
+
+std::optional<std::uint64_t> Timeline::record_owned() noexcept {
+  try {
+    if (backend_->is_lost() || backend_->approach(owned_, Joining::no) != CaptureStatus::none) {
+      return std::nullopt;
+    }
+  } catch (...) {
+    return std::nullopt;
+  }
+  return record(owned_);
+}
+
+std::optional<std::uint64_t> Timeline::record(NativeStream stream) noexcept {
+  if (backend_->is_lost()) return std::nullopt;
+  const std::lock_guard guard(lock_);
+  try {
+    if (fences_.size() == kMostFences) poll();
+    if (fences_.size() == kMostFences) thin_out();
+    fences_.reserve(kMostFences);
+    spare_events_.reserve(kMostFences);
+    if (spare_events_.empty()) spare_events_.push_back(backend_->create_event());
+    std::shared_ptr<NativeEvent> event = std::move(spare_events_.back());
+    spare_events_.pop_back();
+
+    // The clock moves first: whoever read the old open tick had queued their work before that.
+    const std::uint64_t tick = clock_.load(std::memory_order_relaxed) + 2;
+    clock_.store(tick);
+    event->record(stream);
+    // An event recorded into a capture is harmless there, but says nothing about the stream.
+    if (backend_->capture_status(stream) != CaptureStatus::none) return std::nullopt;
+    fences_.push_back({tick, std::move(event)});
+    last_fence_.store(tick, std::memory_order_relaxed);
+    events_recorded_.store(events_recorded() + 1, std::memory_order_relaxed);
+    return tick;
+  } catch (...) {
+    return std::nullopt;
+  }
+}
+
+std::uint64_t Timeline::latest_tick(bool prompt) noexcept {
+  if (owned_ == nullptr) return last_fence_.load(std::memory_order_relaxed);
+  // An event on the legacy stream can ruin another thread's capture, so it is left until needed.
+  const bool is_legacy = backend_->type() != DeviceType::cpu && backend_->is_default(owned_);
+  const auto fence = prompt && !is_legacy ? record_owned() : std::nullopt;
+  return fence ? *fence : open_tick();
+}
+
+bool Timeline::is_over(std::uint64_t tick, std::uint64_t round) noexcept {
+  if (is_known_over(tick)) return true;
+  const bool fenced = !is_covered(tick) && owned_ != nullptr &&
+                      std::exchange(fenced_in_round_, round) != round && record_owned();
+  if (std::exchange(polled_in_round_, round) != round || fenced) {
+    const std::lock_guard guard(lock_);
+    poll();
+  }
+  return is_known_over(tick);
+}
+
+Timeline::Fence Timeline::lend_fence(std::uint64_t tick) noexcept {
+  const std::lock_guard guard(lock_);
+  const auto fence = std::partition_point(fences_.begin(), fences_.end(),
+                                          [&](const Fence& each) { return each.tick < tick; });
+  if (is_known_over(tick) || fence == fences_.end()) return {};
+  fence->lent = true;
+  return *fence;
+}
+
+void Timeline::poll() noexcept {
+  if (fences_.empty() || backend_->is_lost()) return;
+  // Most often the stream has passed every fence or none.
+  const auto is_past = [](const Fence& fence) { return has_passed(*fence.event); };
+  auto pending = fences_.end();
+  if (!is_past(fences_.back())) {
+    if (fences_.size() == 1 || !is_past(fences_.front())) return;
+    pending = std::partition_point(fences_.begin() + 1, fences_.end() - 1, is_past);
+  }
+  pass(pending, (pending - 1)->tick);
+}
+
+void Timeline::pass(std::vector<Fence>::iterator pending, std::uint64_t tick) noexcept {
+  completed_.store(tick, std::memory_order_release);
+  std::for_each(fences_.begin(), pending, [&](Fence& fence) { recycle(fence); });
+  fences_.erase(fences_.begin(), pending);
+}
+
+void Timeline::thin_out() noexcept {
+  // Each dropped fence is covered by the one after it.
+  for (std::size_t owned = 0; owned < kMostFences / 2; ++owned) {
+    recycle(fences_[2 * owned]);
+  }
+  for (std::size_t owned = 0; owned < kMostFences / 2; ++owned) {
+    fences_[owned] = std::move(fences_[2 * owned + 1]);
+  }
+  fences_.resize(kMostFences / 2);
+}
+
+void Timeline::recycle(Fence& fence) noexcept {
+  if (!fence.lent && spare_events_.size() < spare_events_.capacity()) {
+    spare_events_.push_back(std::move(fence.event));
+  }
+}
+
+}  // namespace memlane::detail

@@ -1,0 +1,109 @@
+// Long runs of new pages are mapped while the pool's lock is free.
+#include <gtest/gtest.h>
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <utility>
+
+#include <memlane/detail/validate.hpp>
+#include <memlane/error.hpp>
+
+#include "pool/pool_core.hpp"
+#include "pool/registry.hpp"
+
+namespace memlane::testing {
+namespace {
+
+using detail::Address;
+using detail::PageHandle;
+
+constexpr std::size_t kMebibyte = std::size_t{1} << 20;
+
+/// Addresses with nothing behind them. It calls the test from within its fourth `map` from now.
+class InterruptedMemory final : public detail::MemorySource {
+ public:
+  void interrupt(std::function<void()> call) {
+    call_ = std::move(call);
+    maps_left_ = 4;
+  }
+  [[nodiscard]] std::size_t held() const { return held_; }
+
+  [[nodiscard]] detail::MemoryTraits traits() const override {
+    return {.virtual_memory = true, .aliasing = true, .capacity = kCapacity};
+  }
+  [[nodiscard]] std::size_t available() const override { return kCapacity - held_; }
+  Address allocate_chunk(std::size_t /*bytes*/) override { throw OutOfMemory("it has no chunks"); }
+  void free_chunk(Address /*address*/, std::size_t /*bytes*/) noexcept override {}
+  Address reserve(std::size_t /*bytes*/, std::size_t /*alignment*/) override {
+    return next_ += 64 * kCapacity;
+  }
+  void unreserve(Address /*address*/, std::size_t /*bytes*/) noexcept override {}
+  PageHandle create_page(std::size_t bytes) override {
+    held_ += bytes;
+    return bytes;
+  }
+  void release_page(PageHandle page) noexcept override { held_ -= page; }
+  void map(Address /*address*/, std::size_t /*bytes*/, PageHandle /*page*/) override {
+    if (--maps_left_ == 0) call_();
+  }
+  bool unmap(Address /*address*/, std::size_t /*bytes*/) noexcept override { return true; }
+
+ private:
+  static constexpr std::size_t kCapacity = std::size_t{16} << 30;
+
+  std::function<void()> call_;
+  int maps_left_ = 0;
+  std::size_t held_ = 0;
+  Address next_ = Address{1} << 60;
+};
+
+class UnlockedMapping : public ::testing::Test {
+ protected:
+  /// Were it not, the calls that follow would hang.
+  [[nodiscard]] bool is_unlocked() const {
+    detail::SpinLock& mutex = detail::PoolCore::of(pool_).state.mutex;
+    const bool is_free = mutex.try_lock();
+    if (is_free) mutex.unlock();
+    return is_free;
+  }
+
+  const std::shared_ptr<InterruptedMemory> memory_ = std::make_shared<InterruptedMemory>();
+  const Pool pool_ = detail::PoolCore::handle_to(
+      detail::open_pool(Device::cpu(), {.limit = 1024 * kMebibyte}, memory_));
+};
+
+TEST_F(UnlockedMapping, LetsOtherCallsRunAndKeepsTheLimit) {
+  void* older = pool_.allocate(8 * kMebibyte);
+  Address meanwhile = 0;
+  memory_->interrupt([&] {
+    ASSERT_TRUE(is_unlocked());
+    pool_.deallocate(older);
+    pool_.trim();
+    meanwhile = reinterpret_cast<Address>(pool_.allocate(64 * kMebibyte));
+    EXPECT_GE(pool_.stats().reserved_bytes, (512 + 64) * kMebibyte);
+    detail::validate(pool_);
+  });
+  const auto large = reinterpret_cast<Address>(pool_.allocate(512 * kMebibyte));
+  ASSERT_NE(meanwhile, 0U);
+  EXPECT_TRUE(meanwhile + 64 * kMebibyte <= large || large + 512 * kMebibyte <= meanwhile);
+  EXPECT_EQ(pool_.stats().reserved_bytes, memory_->held());
+  detail::validate(pool_);
+}
+
+TEST_F(UnlockedMapping, ThatFailsIsUndoneAndTriedAgain) {
+  bool has_failed = false;
+  memory_->interrupt([&] {
+    has_failed = is_unlocked();
+    throw OutOfMemory("another process has taken it");
+  });
+  pool_.deallocate(pool_.allocate(512 * kMebibyte));
+  EXPECT_TRUE(has_failed);
+  EXPECT_EQ(pool_.stats().peak_reserved_bytes, 512 * kMebibyte);
+  detail::validate(pool_);
+  pool_.trim();
+  EXPECT_EQ(memory_->held(), 0U);
+}
+
+}  // namespace
+}  // namespace memlane::testing
