@@ -53,7 +53,7 @@ help:
 	@echo "make clean            remove the build folders"
 
 run:
-	@scripts/setup.sh build
+	@scripts/setup.sh build benchmarks
 	cmake --preset bench $(CMAKE_FLAGS)
 	cmake --build --preset bench --parallel $(JOBS)
 	build/bench/examples/memlane_tour
@@ -62,7 +62,7 @@ run:
 test: test-cpp $(python_checks)
 
 configure-tests:
-	@scripts/setup.sh build test $(if $(with_python),python)
+	@scripts/setup.sh build benchmarks test $(if $(with_python),python)
 	cmake --preset $(PRESET) $(with_python) $(CMAKE_FLAGS)
 
 test-cpp: configure-tests
@@ -79,14 +79,14 @@ test-install:
 	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) scripts/check_install.sh
 
 bench:
-	@scripts/setup.sh build
+	@scripts/setup.sh build benchmarks
 	benchmarks/install_peers.sh
 	cmake --preset bench $(CMAKE_FLAGS)
 	cmake --build --preset bench --parallel $(JOBS)
 	$(replay) --verify --json build/bench/replay.json benchmarks/traces/*.csv.gz
 
 bench-transfers:
-	@scripts/setup.sh build
+	@scripts/setup.sh build benchmarks
 	cmake --preset bench $(CMAKE_FLAGS)
 	cmake --build --preset bench --parallel $(JOBS) --target memlane_transfers
 	$(transfers) --json build/bench/transfers.json $(TRANSFER_FLAGS)
@@ -98,7 +98,7 @@ bench-smem:
 	build/bench/examples/smem/memlane_smem
 
 bench-frameworks:
-	@scripts/setup.sh build python frameworks
+	@scripts/setup.sh build benchmarks python frameworks
 	$(install_models)
 	cmake --preset bench $(with_python) $(CMAKE_FLAGS)
 	cmake --build --preset bench --parallel $(JOBS) --target memlane_python memlane_replay
@@ -106,7 +106,7 @@ bench-frameworks:
 
 # The frameworks are several GB, and of use only with a GPU.
 bench-all:
-	@scripts/setup.sh build python
+	@scripts/setup.sh build benchmarks python
 	if nvidia-smi -L >/dev/null 2>&1; then scripts/setup.sh frameworks && $(install_models); fi
 	benchmarks/install_peers.sh
 	cmake --preset bench $(with_python) $(CMAKE_FLAGS)
@@ -118,7 +118,7 @@ bench-publish:
 	.venv/bin/python benchmarks/publish.py "$(RESULTS)"
 
 lint:
-	@scripts/setup.sh build test python frameworks format lint
+	@scripts/setup.sh build benchmarks test python frameworks format lint
 	cmake --preset lint $(CMAKE_FLAGS)
 	JOBS=$(JOBS) scripts/lint.sh check
 

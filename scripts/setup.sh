@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Installs what is missing for the named jobs, and nothing else.
 #
-#   build       a C++ compiler, CMake, Ninja and zlib; with an NVIDIA GPU, the CUDA toolkit
+#   build       a C++ compiler, CMake and Ninja; with an NVIDIA GPU, the CUDA toolkit
+#   benchmarks  CLI11, nlohmann/json and zlib
 #   test        GoogleTest
 #   cuda        the CUDA toolkit even without a GPU, for the tests on the fake driver
 #   python      what builds, tests, lints and installs the Python package
@@ -16,7 +17,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 readonly cuda_folder=.cache/cuda/nvidia/cu13  # CMakePresets.json adds its bin/ to PATH.
-readonly jobs='build|test|cuda|python|frameworks|format|lint|clang|plot'
+readonly jobs='build|benchmarks|test|cuda|python|frameworks|format|lint|clang|plot'
 
 say() { echo "setup: $*" >&2; }
 fail() { say "$*"; exit 1; }
@@ -113,8 +114,10 @@ apt_install "${missing[@]}"
 
 # Looking for a header takes the compiler, so libraries come second.
 missing=()
-if wants build; then
-  check_versions
+if wants build; then check_versions; fi
+if wants benchmarks; then
+  has_header CLI/Version.hpp || missing+=(libcli11-dev)
+  has_header nlohmann/json_fwd.hpp || missing+=(nlohmann-json3-dev)
   has_header zlib.h || missing+=(zlib1g-dev)
 fi
 if wants test; then has_header gtest/gtest.h || missing+=(libgtest-dev); fi

@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include <CLI/CLI.hpp>
 #include <memlane/memlane.hpp>
 
 #include "writers/json.hpp"
@@ -69,9 +70,9 @@ void measure(const std::filesystem::path& file, bool as_json) {
     }
   }
   if (as_json) {
-    memlane::bench::Json::Members times;
-    for (const Case& each : cases) times.emplace_back(each.name, each.best_ns);
-    std::puts(memlane::bench::Json::object(times).text().c_str());
+    memlane::bench::Json times;
+    for (const Case& each : cases) times[each.name] = each.best_ns;
+    std::puts(memlane::bench::to_text(times).c_str());
     return;
   }
   std::printf("%-22s%12s%12s\n", to_string(device).c_str(), "ns a call", "added");
@@ -83,12 +84,15 @@ void measure(const std::filesystem::path& file, bool as_json) {
 }  // namespace
 
 int main(int count, char** arguments) {
-  const bool as_json = count == 2 && std::string(arguments[1]) == "--json";
-  if (count > 1 && !as_json) {
-    std::fputs("usage: memlane_diagnostics [--json]\n", stderr);
-    return 2;
-  }
   try {
+    bool as_json = false;
+    CLI::App app("Times what each kind of diagnosis adds to a call of the pool.");
+    app.add_flag("--json", as_json, "Print JSON");
+    try {
+      app.parse(count, arguments);
+    } catch (const CLI::ParseError& error) {
+      return app.exit(error) == 0 ? 0 : 2;
+    }
     const auto file = std::filesystem::temp_directory_path() /
                       ("memlane-benchmark-" + std::to_string(getpid()) + ".trace");
     measure(file, as_json);

@@ -14,8 +14,7 @@ from torch_contenders import Contenders
 
 GIB = 1 << 30
 NAMES = ("memlane", "default")
-#: Each case, and how many times faster than PyTorch it aims to be.
-CASES = {"tensor_to_gpu": 4.0, "model_to_gpu": 2.5, "tensor_to_cpu": None, "pin_memory": None}
+CASES = ("tensor_to_gpu", "model_to_gpu", "tensor_to_cpu", "pin_memory")
 
 
 def _seconds(work: Callable[[], object]) -> float:
@@ -73,14 +72,11 @@ def main() -> None:
         model_bytes = copies.together("model_bytes")["memlane"]
         print(f"Median ms for 1 GiB, or for a model of {model_bytes / GIB:.2f} GiB")
         print(f"{'':<16}", *(f"{name:>9}" for name in NAMES))
-        for case, aim in CASES.items():
+        for case in CASES:
             runs = [copies.in_turn(turn, case) for turn in range(max(1, options.repeats))]
             results[case] = {name: [run[name] for run in runs] for name in NAMES}
             ours, theirs = (statistics.median(results[case][name]) for name in NAMES)
-            verdict = "" if aim is None else "met" if theirs / ours >= aim else "MISSED"
-            print(
-                f"{case:<16} {1e3 * ours:9.1f} {1e3 * theirs:9.1f} {theirs / ours:6.1f} x", verdict
-            )
+            print(f"{case:<16} {1e3 * ours:9.1f} {1e3 * theirs:9.1f} {theirs / ours:6.1f} x")
     if options.json:
         options.json.write_text(json.dumps(results, indent=1))
 

@@ -172,6 +172,9 @@ def main() -> None:
             print(name, json.dumps(results[name], indent=2), flush=True)
     if arguments.json:
         arguments.json.write_text(json.dumps(results, indent=2) + "\n")
+    for name, check in (("pause", "graph_gives_same_bits"), ("spill", "same_result")):
+        if name in results and not results[name][check]:
+            raise SystemExit(f"{name}: the result is not the same as without it")
 
 
 if __name__ == "__main__":

@@ -19,14 +19,14 @@ from torch_contenders import NAMES, PEERS, Contenders
 
 import memlane
 
-#: Each workload's class in `torch_models`, and how far memlane's time may be over the better peer's.
+#: Each workload's class in `torch_models`.
 KINDS = {
-    "gpt2_train": ("Gpt2Training", 0.01),
-    "llama_lora": ("LoraTuning", 0.01),
-    "resnet50_train": ("ResnetTraining", 0.01),
-    "gat_train": ("GraphTraining", 0.01),
-    "llama_generate": ("Generation", 0.01),
-    "bert_serve": ("Server", 0.03),
+    "gpt2_train": "Gpt2Training",
+    "llama_lora": "LoraTuning",
+    "resnet50_train": "ResnetTraining",
+    "gat_train": "GraphTraining",
+    "llama_generate": "Generation",
+    "bert_serve": "Server",
 }
 MIB = 1 << 20
 WARM_ROUNDS = 4
@@ -54,7 +54,7 @@ class Trial:
     def __init__(self, kind: str) -> None:
         # cuDNN would build an attention kernel for every new length.
         torch.backends.cuda.enable_cudnn_sdp(False)
-        self._make = getattr(importlib.import_module("torch_models"), KINDS[kind][0])
+        self._make = getattr(importlib.import_module("torch_models"), KINDS[kind])
         self._workload = self._fresh()
 
     def _fresh(self) -> Any:
@@ -150,15 +150,7 @@ def _row(label: str, values: dict[str, Any], form: str, remark: str) -> None:
     print(f"  {label:<16}", *(f"{values[name]:>12{form}}" for name in NAMES), f"  {remark}")
 
 
-def report(kind: str, result: dict[str, Any]) -> list[str]:
-    """Prints the figures, and gives the targets that were missed."""
-    missed = []
-
-    def verdict(target: str, is_met: bool) -> str:
-        if not is_met:
-            missed.append(target)
-        return "met" if is_met else "MISSED"
-
+def report(kind: str, result: dict[str, Any]) -> None:
     print(f"{kind:<18}", *(f"{name:>12}" for name in NAMES))
     steps = result["step_s"]
     # A round has the same sizes for all, so its ratio is free of them and of slow drifts.
@@ -169,8 +161,7 @@ def report(kind: str, result: dict[str, Any]) -> list[str]:
     means = {name: 1e3 * statistics.mean(steps[name]) for name in NAMES}
     # The median would hide rare stalls, which the total shows.
     total = means["memlane"] / min(means[peer] for peer in PEERS)
-    remark = verdict("time", max(ratio, total) <= 1 + KINDS[kind][1])
-    _row("ms a step", means, ".2f", f"ratio {total:.4f}, median {ratio:.4f}: {remark}")
+    _row("ms a step", means, ".2f", f"ratio {total:.4f}, median {ratio:.4f}")
 
     peaks = result["peaks"]
     live = peaks["memlane"]["live"]
@@ -178,19 +169,20 @@ def report(kind: str, result: dict[str, Any]) -> list[str]:
     excess = (reserved["memlane"] - min(reserved[peer] for peer in PEERS)) * MIB / live
     _row("peak live, MiB", {name: peaks[name]["live"] / MIB for name in NAMES}, ".0f", "")
     moves = f"{peaks['memlane']['page_moves']} page moves"
-    remark = verdict("reserved", excess <= 0.01)
-    _row("reserved, MiB", reserved, ".0f", f"{excess:+.1%}, {moves}: {remark}")
+    _row("reserved, MiB", reserved, ".0f", f"{excess:+.1%}, {moves}")
     _row("unconfirmed, MiB", {name: peaks[name]["unconfirmed"] / MIB for name in NAMES}, ".0f", "")
 
     if batches := result.get("largest_batch"):
-        remark = verdict("largest batch", batches["memlane"] == max(batches.values()))
-        _row("largest batch", batches, "d", f"in {result['limit'] // MIB} MiB: {remark}")
+        _row("largest batch", batches, "d", f"in {result['limit'] // MIB} MiB")
     for mode in ("eager", "graph") if "digests" in result else ():
         digests = {name: result["digests"][name][mode] for name in NAMES}
-        label = f"bits, {mode}"
-        _row(label, digests, ".8", verdict(label, len(set(digests.values())) == 1))
+        _row(f"bits, {mode}", digests, ".8", "")
     sys.stdout.flush()
-    return missed
+
+
+def has_same_bits(result: dict[str, Any]) -> bool:
+    digests = result.get("digests", {})
+    return all(each == digests["memlane"] for each in digests.values())
 
 
 def main() -> int:
@@ -210,10 +202,12 @@ def main() -> int:
         except (RuntimeError, EOFError) as error:
             print(f"{kind}: {error or 'a process died'}", file=sys.stderr)
             continue
-        results[kind]["missed"] = report(kind, results[kind])
+        report(kind, results[kind])
+        if not has_same_bits(results[kind]):
+            print(f"{kind}: the allocators' results differ", file=sys.stderr)
         if options.json:
             options.json.write_text(json.dumps(results, indent=1))
-    return 0 if len(results) == len(trials) else 1
+    return 0 if len(results) == len(trials) and all(map(has_same_bits, results.values())) else 1
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@
 #include <stdexcept>
 #include <string_view>
 #include <system_error>
-#include <vector>
 
 #include "replay/program/benchmark.hpp"
 #include "replay/program/child.hpp"
@@ -25,7 +24,8 @@ void check_written(const std::ostream& out, const std::filesystem::path& file) {
 
 /// Finds a bad path before the run, and leaves an earlier result in place until there is a new one.
 void check_writable(const std::filesystem::path& file, const Results& results) {
-  // What "--json traces/*" gives when the file's name is left out.
+  // What "--json --verify" and "--json traces/*" give when the file's name is left out.
+  if (file.string().starts_with("--")) throw std::invalid_argument("--json needs a file's name");
   if (file.extension() == ".gz" || file.extension() == ".csv") {
     throw std::invalid_argument("--json " + file.string() + " is named like a trace");
   }
@@ -37,19 +37,17 @@ void check_writable(const std::filesystem::path& file, const Results& results) {
   check_written(std::ofstream(file, std::ios::app), file);
 }
 
-ExitStatus run(const std::vector<std::string_view>& arguments) {
-  if (arguments.size() == 2 && arguments[0] == kChildFlag) {
-    serve_parent(arguments[1]);
+ExitStatus run(int count, const char* const* arguments) {
+  if (count == 3 && std::string_view(arguments[1]) == kChildFlag) {
+    serve_parent(arguments[2]);
     return kSuccess;
   }
-  const Options options = parse_options(arguments);
-  if (options.help) {
-    std::cout << usage_text();
-    return kSuccess;
-  }
+  const std::optional<Options> parsed = parse_options(count, arguments);
+  if (!parsed) return kSuccess;
+  const Options& options = *parsed;
   Results results = plan_benchmark(options);
   if (options.describe) {
-    std::cout << machine_json(describe_machine(results.device)).text() << '\n';
+    std::cout << to_text(object_of(describe_machine(results.device))) << '\n';
     return kSuccess;
   }
   if (options.json) check_writable(*options.json, results);
@@ -58,7 +56,7 @@ ExitStatus run(const std::vector<std::string_view>& arguments) {
   write_text_report(results, std::cout);
   if (options.json) {
     std::ofstream out(*options.json);
-    write_json_report(results, out);
+    out << to_text(json_report(results)) << '\n';
     check_written(out.flush(), *options.json);
   }
   return results.failures().empty() ? kSuccess : kReplayFailed;
@@ -69,7 +67,7 @@ ExitStatus run(const std::vector<std::string_view>& arguments) {
 
 int main(int count, char** arguments) {
   try {
-    return memlane::bench::run({arguments + 1, arguments + count});
+    return memlane::bench::run(count, arguments);
   } catch (const std::exception& error) {
     std::cerr << "memlane_replay: " << error.what() << '\n';
     return memlane::bench::kBadInput;

@@ -10,7 +10,7 @@
 
 #include "transfers/cases.hpp"
 #include "transfers/report.hpp"
-#include "writers/table.hpp"
+#include "writers/figures.hpp"
 
 namespace memlane::bench::transfers {
 namespace {
@@ -25,7 +25,7 @@ constexpr MemoryKind kManaged = MemoryKind::managed;
 constexpr Direction kUp = {kPageable, kDevice};
 constexpr Direction kDown = {kDevice, kPageable};
 
-/// For the cases whose rate is a target of its own, or the ceiling for one.
+/// For the cases that give the headline rates, and their ceiling.
 constexpr double kHeadlineSecondsPerRoute = 0.2;
 
 bool involves(Direction direction, MemoryKind kind) {
@@ -187,7 +187,8 @@ class GroupRun {
   }
 
   void file() {
-    const auto folder = options_.folder ? *options_.folder : std::filesystem::temp_directory_path();
+    const std::filesystem::path folder =
+        options_.folder ? *options_.folder : std::filesystem::temp_directory_path().string();
     add(file_case(space_, folder, space_.max_size()));
   }
 

@@ -1,4 +1,5 @@
 // memlane_transfers: times copies and fills on memlane and on its peer.
+#include <filesystem>
 #include <fstream>
 #include <iostream>
 
@@ -33,12 +34,10 @@ void run_two_cores(const Options& options, Results& results) {
   }
 }
 
-ExitStatus run(const std::vector<std::string_view>& arguments) {
-  const Options options = parse_options(arguments);
-  if (options.help) {
-    std::cout << kUsage;
-    return kSuccess;
-  }
+ExitStatus run(int count, const char* const* arguments) {
+  const std::optional<Options> parsed = parse_options(count, arguments);
+  if (!parsed) return kSuccess;
+  const Options& options = *parsed;
   if (options.json) check_written(std::ofstream(*options.json, std::ios::app), *options.json);
 
   Results results;
@@ -61,7 +60,7 @@ ExitStatus run(const std::vector<std::string_view>& arguments) {
     write_json(results, out);
     check_written(out.flush(), *options.json);
   }
-  write_summary(results, std::cout);
+  for (const std::string& failure : results.failures) std::cout << "FAILED " << failure << '\n';
   return results.failures.empty() ? kSuccess : kCaseFailed;
 }
 
@@ -70,7 +69,7 @@ ExitStatus run(const std::vector<std::string_view>& arguments) {
 
 int main(int count, char** arguments) {
   try {
-    return memlane::bench::transfers::run({arguments + 1, arguments + count});
+    return memlane::bench::transfers::run(count, arguments);
   } catch (const std::exception& error) {
     std::cerr << "memlane_transfers: " << error.what() << '\n';
     return memlane::bench::transfers::kBadInput;

@@ -14,7 +14,6 @@ inline constexpr std::size_t kKiB = 1024;
 inline constexpr std::size_t kMiB = 1024 * kKiB;
 inline constexpr std::size_t kGiB = 1024 * kMiB;
 
-// The sizes for which the targets are stated.
 inline constexpr std::size_t kLargestSize = 4 * kGiB;
 inline constexpr std::size_t kBatchCopies = 10'000;
 inline constexpr std::size_t kBatchCopyBytes = 4 * kKiB;
@@ -52,7 +51,7 @@ struct Point {
     return best;
   }
 
-  /// The time of memlane's slowest route, which is the one that a target is judged by.
+  /// The time of memlane's slowest route.
   [[nodiscard]] std::optional<double> memlane_seconds() const {
     std::optional<double> worst;
     for (const RouteTime& route : routes) {
@@ -69,7 +68,7 @@ struct Point {
     return peer && own ? std::optional(*peer / *own) : std::nullopt;
   }
 
-  /// Whether memlane is both more than 5% and more than 0.3 us slower than the peer.
+  /// Whether memlane is both more than 5% and more than 0.3 us slower than the peer. Less is noise.
   [[nodiscard]] bool is_behind() const {
     const auto peer = peer_seconds();
     const auto own = memlane_seconds();

@@ -1,52 +1,33 @@
-// A JSON value that is only ever written.
+// JSON whose members keep their order.
 #pragma once
 
-#include <concepts>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include <nlohmann/json.hpp>
+
 namespace memlane::bench {
 
-class Json {
- public:
-  using Members = std::vector<std::pair<std::string, Json>>;
+using Json = nlohmann::ordered_json;
 
-  /// Null.
-  Json() = default;
-  // NOLINTBEGIN(google-explicit-constructor): so that a document reads like the JSON it makes.
-  Json(const std::string& text);
-  Json(double number);
-  template <std::integral Integer>
-  Json(Integer number) {
-    if constexpr (std::same_as<Integer, bool>) {
-      text_ = number ? "true" : "false";
-    } else {
-      text_ = std::to_string(number);
-    }
-  }
-  template <class Value>
-  Json(const std::optional<Value>& value) : Json(value ? Json(*value) : Json()) {}
-  // NOLINTEND(google-explicit-constructor)
+template <class Value>
+[[nodiscard]] Json or_null(const std::optional<Value>& value) {
+  return value ? Json(*value) : Json();
+}
 
-  [[nodiscard]] static Json object(const Members& members);
-  [[nodiscard]] static Json array(const std::vector<Json>& items);
+[[nodiscard]] inline Json or_null(const std::string& text) {
+  return text.empty() ? Json() : Json(text);
+}
 
-  [[nodiscard]] const std::string& text() const noexcept { return text_; }
+[[nodiscard]] inline Json object_of(const std::vector<std::pair<std::string, std::string>>& pairs) {
+  return Json::object_t(pairs.begin(), pairs.end());
+}
 
- private:
-  static Json enclose(char open, const std::vector<std::string>& items, char close);
-
-  std::string text_ = "null";
-};
-
-template <class Item, class Convert>
-[[nodiscard]] Json array_of(const std::vector<Item>& items, const Convert& convert) {
-  std::vector<Json> converted;
-  converted.reserve(items.size());
-  for (const Item& item : items) converted.push_back(convert(item));
-  return Json::array(converted);
+/// Indented. A file's name or a variable's value need not be UTF-8, so bad bytes are replaced.
+[[nodiscard]] inline std::string to_text(const Json& value) {
+  return value.dump(2, ' ', false, Json::error_handler_t::replace);
 }
 
 }  // namespace memlane::bench

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <fstream>
+#include <ostream>
 #include <string_view>
 
 namespace memlane::bench {
@@ -54,8 +55,8 @@ MachineFacts describe_machine(const Device& device) {
   return facts;
 }
 
-Json machine_json(const MachineFacts& facts) {
-  return Json::object(Json::Members(facts.begin(), facts.end()));
+void write_machine(const MachineFacts& facts, std::ostream& out) {
+  for (const auto& [name, value] : facts) out << "  " << name << ": " << value << '\n';
 }
 
 }  // namespace memlane::bench

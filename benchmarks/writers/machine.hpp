@@ -1,13 +1,12 @@
 // The hardware and software that a run's figures belong to.
 #pragma once
 
+#include <iosfwd>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include <memlane/device.hpp>
-
-#include "writers/json.hpp"
 
 namespace memlane::bench {
 
@@ -15,6 +14,7 @@ namespace memlane::bench {
 using MachineFacts = std::vector<std::pair<std::string, std::string>>;
 
 [[nodiscard]] MachineFacts describe_machine(const Device& device);
-[[nodiscard]] Json machine_json(const MachineFacts& facts);
+/// A line for each.
+void write_machine(const MachineFacts& facts, std::ostream& out);
 
 }  // namespace memlane::bench

@@ -6,7 +6,7 @@
 #include <stdexcept>
 
 #include "replay/program/child.hpp"
-#include "writers/table.hpp"
+#include "writers/figures.hpp"
 
 namespace memlane::bench {
 namespace {
@@ -77,9 +77,9 @@ void run_allocator(const Results& results, AllocatorResults& allocator) {
 Results plan_benchmark(const Options& options) {
   Results results{.device = options.device ? Device::parse(*options.device) : Device::best(),
                   .settings = options.settings};
-  for (const std::filesystem::path& file : options.traces) {
+  for (const std::string& file : options.traces) {
     const Trace trace = read_trace(file);
-    for (const std::string& note : trace.notes) std::cerr << file.string() << ": " << note << '\n';
+    for (const std::string& note : trace.notes) std::cerr << file << ": " << note << '\n';
     results.traces.push_back({.name = trace.name,
                               .file = file,
                               .events = trace.events,

@@ -2,11 +2,8 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <optional>
-#include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "replay/allocators/catalog.hpp"
@@ -27,17 +24,15 @@ struct Settings {
 };
 
 struct Options {
-  std::vector<std::filesystem::path> traces;
+  std::vector<std::string> traces;
   std::optional<std::string> device;
   std::vector<const AllocatorKind*> allocators;  ///< Empty for all that run on the device.
-  std::optional<std::filesystem::path> json;
+  std::optional<std::string> json;
   Settings settings;
   bool describe = false;
-  bool help = false;
 };
 
-/// Throws `std::invalid_argument`.
-[[nodiscard]] Options parse_options(std::span<const std::string_view> arguments);
-[[nodiscard]] std::string usage_text();
+/// Nothing if it has printed the help. Throws for bad arguments.
+[[nodiscard]] std::optional<Options> parse_options(int count, const char* const* arguments);
 
 }  // namespace memlane::bench

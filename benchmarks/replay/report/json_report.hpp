@@ -1,12 +1,11 @@
 // The results as JSON; docs/benchmarks.md describes the fields.
 #pragma once
 
-#include <iosfwd>
-
 #include "replay/report/results.hpp"
+#include "writers/json.hpp"
 
 namespace memlane::bench {
 
-void write_json_report(const Results& results, std::ostream& out);
+[[nodiscard]] Json json_report(const Results& results);
 
 }  // namespace memlane::bench

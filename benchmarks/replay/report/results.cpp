@@ -28,27 +28,10 @@ std::optional<double> AllocatorResults::geometric_mean(Figure which) const {
   return std::exp(logarithms / static_cast<double>(traces.size()));
 }
 
-std::optional<double> AllocatorResults::live_block_ns(std::size_t place) const {
-  const std::optional<LiveBlockCost>& cost = live_blocks[place].live_blocks;
-  return cost ? std::optional(cost->timed.ns_per_call) : std::nullopt;
-}
-
-std::optional<double> AllocatorResults::random_ns(std::size_t place) const {
-  const std::optional<RandomCost>& cost = random.random_sizes[place];
-  return cost ? std::optional(cost->timed.ns_per_call) : std::nullopt;
-}
-
 std::optional<double> AllocatorResults::random_reserved_over_live(std::size_t place) const {
   const std::optional<RandomCost>& cost = random.random_sizes[place];
   if (!cost || !cost->first.complete || kind->peak != PeakSource::counted) return std::nullopt;
   return static_cast<double>(cost->usage.peak_reserved) / static_cast<double>(cost->peak_live);
-}
-
-const AllocatorResults* Results::find(std::string_view allocator) const {
-  for (const AllocatorResults& candidate : allocators) {
-    if (candidate.kind->name == allocator) return &candidate;
-  }
-  return nullptr;
 }
 
 std::vector<std::string> Results::failures() const {

@@ -4,7 +4,6 @@
 #include <filesystem>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "replay/program/job.hpp"
@@ -37,8 +36,6 @@ struct AllocatorResults {
   /// Nothing unless every trace has the figure, since means over different traces don't compare.
   [[nodiscard]] std::optional<double> geometric_mean(Figure which) const;
 
-  [[nodiscard]] std::optional<double> live_block_ns(std::size_t place) const;
-  [[nodiscard]] std::optional<double> random_ns(std::size_t place) const;
   /// Nothing for a case that was cut short, or an allocator that keeps no peak.
   [[nodiscard]] std::optional<double> random_reserved_over_live(std::size_t place) const;
 };
@@ -51,13 +48,11 @@ struct Results {
   std::vector<RandomCase> random_cases = {};
   std::vector<AllocatorResults> allocators = {};
 
-  /// Null if the allocator is not part of the run.
-  [[nodiscard]] const AllocatorResults* find(std::string_view allocator) const;
   /// An allocator that knows nothing of streams cannot be given busy ones.
   [[nodiscard]] bool verifies(const AllocatorResults& allocator) const {
     return settings.verify && allocator.kind->order != FreeOrder::none;
   }
-  /// What makes the program exit with a failure. A missed target does not.
+  /// What makes the program exit with a failure.
   [[nodiscard]] std::vector<std::string> failures() const;
 };
 

@@ -1,4 +1,4 @@
-// The results as tables for a terminal.
+// The results for a terminal: a table for each trace, and a line for each other measurement.
 #pragma once
 
 #include <iosfwd>

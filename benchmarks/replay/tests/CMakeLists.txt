@@ -2,7 +2,7 @@ find_package(GTest REQUIRED)
 include(GoogleTest)
 
 add_executable(memlane_replay_tests program_test.cpp replay_test.cpp synthetic_test.cpp
-               targets_test.cpp trace_test.cpp)
+               trace_test.cpp)
 memlane_compile_options(memlane_replay_tests)
 target_link_libraries(memlane_replay_tests PRIVATE memlane_replay_parts GTest::gtest_main)
 target_compile_definitions(memlane_replay_tests PRIVATE

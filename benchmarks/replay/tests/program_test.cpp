@@ -30,11 +30,12 @@ class Program : public testing::Test {
 
 TEST_F(Program, MeasuresAndVerifiesOnTheCpu) {
   ASSERT_EQ(run("--verify --passes=1 --json out.json sample.csv"), 0) << output_;
-  for (const char* part : {"sample: 600 events on 3 streams", "8 threads", "1 of 1, verified"}) {
+  for (const char* part :
+       {"sample: 600 events on 3 streams", "by threads: 1=", "verified: tags_checked="}) {
     EXPECT_CONTAINS(output_, part);
   }
   const std::string json = contents_of(scratch_.path("out.json"));
-  for (const char* part : {R"("version": 1)", R"("name": "malloc")", R"("name": "pmr")",
+  for (const char* part : {R"("version": 2)", R"("name": "malloc")", R"("name": "pmr")",
                            R"("completes": true)", R"("failures": [])"}) {
     EXPECT_CONTAINS(json, part);
   }
@@ -45,13 +46,11 @@ TEST_F(Program, HoldsLiveBlocksWithNoTraceAndNoValgrind) {
       run("--live-blocks --max-blocks 1000 --allocators memlane --json out.json", "PATH=/nowhere"),
       0)
       << output_;
-  EXPECT_CONTAINS(output_, "a million live blocks: - [not measured]");
+  EXPECT_CONTAINS(output_, "memlane: blocks=1000 ns_per_call=");
   const std::string json = contents_of(scratch_.path("out.json"));
   EXPECT_CONTAINS(json, R"("blocks": 1000,)");
   EXPECT_EQ(json.find(R"("ns_per_call": null)"), std::string::npos) << json;
-  if (json.find(R"("instructions_per_call": null)") != std::string::npos) {
-    EXPECT_CONTAINS(output_, "No instructions: ");
-  }
+  EXPECT_CONTAINS(output_, "instructions_from=");
 }
 
 TEST_F(Program, CountsInstructions) {
@@ -59,9 +58,8 @@ TEST_F(Program, CountsInstructions) {
   for (const char* obstacle : {"valgrind: No such file", "valgrind was not", "too slow"}) {
     if (output_.find(obstacle) != std::string::npos) GTEST_SKIP() << output_;
   }
-  const std::string json = contents_of(scratch_.path("out.json"));
-  const std::string key = R"("instructions_per_call": )";
-  const double count = std::strtod(json.c_str() + json.find(key) + key.size(), nullptr);
+  const Json json = Json::parse(contents_of(scratch_.path("out.json")));
+  const double count = json["allocators"][0]["live_blocks"][0]["instructions_per_call"];
   EXPECT_GT(count, 30) << output_;
   EXPECT_LT(count, 2000) << output_;
 }
@@ -75,11 +73,12 @@ TEST_F(Program, RejectsBadArguments) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"", "name at least one trace"},
       {"absent.csv", "absent.csv: No such file"},
-      {"--fast sample.csv", "unknown option '--fast'"},
+      {"--fast sample.csv", "not expected: --fast"},
       {"--live-blocks --verify", "--verify needs a trace"},
-      {"--live-blocks --max-blocks 999", "--max-blocks takes a whole number from 1000 to"},
-      {"--passes 0 sample.csv", "--passes takes a whole number from 1"},
-      {"sample.csv --json", "--json needs a value"},
+      {"--live-blocks --max-blocks 999", "--max-blocks: Value 999 not in range"},
+      {"--passes 0 sample.csv", "--passes: Value 0 not in range"},
+      {"sample.csv --json", "--json: 1 required"},
+      {"--json --verify sample.csv", "--json needs a file's name"},
       {"--json sample.csv sample.csv", "named like a trace"},
       {"--json absent/out.json sample.csv", "absent/out.json: No such file"},
       {"--allocators jemalloc sample.csv", "no allocator is called 'jemalloc'"},
@@ -101,11 +100,6 @@ TEST(Report, GivesTheReasonForAMissingPeer) {
   EXPECT_TRUE(results.failures().empty());
   results.allocators[0].required = true;
   EXPECT_EQ(results.failures().size(), 1);
-}
-
-TEST(Json, EscapesTextAndWritesNullForNoValue) {
-  const Json list = Json::array({std::string("a\"\\\n"), std::optional<double>(), 0.5, true});
-  EXPECT_EQ(list.text(), "[\n  \"a\\\"\\\\\\u000a\",\n  null,\n  0.5,\n  true\n]");
 }
 
 }  // namespace

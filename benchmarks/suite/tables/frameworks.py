@@ -22,7 +22,6 @@ COPIES = {
     "pin_memory": "`tensor.pin_memory()`, 1 GiB",
 }
 PHASES = {"models": "ResNet-50 training, and statistics on tables", "random": "Random arrays"}
-MOST_OVER_LARGER_PHASE = 1.1
 
 
 def _three(figures: Iterable[float], decimals: int = 0) -> str:
@@ -35,7 +34,7 @@ def _span(figures: list[float], decimals: int = 0) -> str:
 
 
 def torch_workloads(results: Node) -> list[str]:
-    rows, misses = [], []
+    rows = []
     for kind in results.names():
         result, title = results[kind], WORKLOADS.get(kind, kind)
         times = [1e3 * statistics.mean(result["step_s"][name].positives()) for name in CONTENDERS]
@@ -50,13 +49,8 @@ def torch_workloads(results: Node) -> list[str]:
                 _three(result["largest_batch"][name].number() for name in CONTENDERS),
             ]
         )
-        if missed := [target.text() for target in result["missed"]]:
-            misses.append(f"{title} ({'; '.join(missed)})")
     head = ["Workload", "ms a step", "Against the better peer", "Peak live, MiB"]
-    return [
-        table([*head, "Peak reserved, MiB", "Largest batch"], rows),
-        f"**Missed:** {', '.join(misses)}." if misses else "All meet their targets.",
-    ]
+    return [table([*head, "Peak reserved, MiB", "Largest batch"], rows)]
 
 
 def torch_copies(results: Node) -> list[str]:
@@ -91,9 +85,8 @@ def cupy_phases(results: Node) -> list[str]:
                 "peak_reserved",
             )
         )
-        verdict = "met" if reserved <= MOST_OVER_LARGER_PHASE * larger else "**missed**"
         sizes = (fixed(each, 2) for each in (larger, own, emptied, reserved))
-        rows.append([title, *sizes, f"{reserved / larger:.3f} ×, {verdict}"])
+        rows.append([title, *sizes, f"{reserved / larger:.3f} ×"])
     head = ["Phases; GiB", "Peak live", "Their own pools", "Emptied", "memlane", "Over peak live"]
     return [table(head, rows)]
 
@@ -103,7 +96,7 @@ def _pausing_row(pause: Node, case: str, verb: str, way: str) -> list[str]:
     shares = " and ".join(f"{each:.0%}" for each in pause[f"{verb}_over_pinned"].positives()[1:])
     times = " and ".join(f"{each:.2f}" for each in pause[f"{verb}_s"].positives()[1:])
     rate = pause[f"pinned_{way}_gb_s"].positive()
-    return [case, f"70% of the pinned rate ({rate:.1f} GB/s)", f"{shares}: {times} s"]
+    return [case, f"{times} s: {shares} of the pinned rate ({rate:.1f} GB/s)"]
 
 
 def pages(results: Node) -> list[str]:
@@ -118,25 +111,21 @@ def pages(results: Node) -> list[str]:
     paused = f"Pausing {pause['paused_gib'].positive():.0f} GiB with contents, after the first time"
     rows = [
         [
-            "Growing from 64 MiB to 32 GiB, in 64 MiB steps",
-            "peak reserved within 1% of the final size",
+            "Growing from 64 MiB to 32 GiB, in 64 MiB steps: peak reserved over the final size, and time",
             f"{growth('in_place')}; doubling with a copy takes {growth('by_doubling')}",
         ],
         _pausing_row(pause, paused, "pause", "down"),
         _pausing_row(pause, "Resuming it", "resume", "up"),
         [
             "Meanwhile, free to another process",
-            "95%",
             f"{pause['share_free_to_another_process'].number():.0%}",
         ],
         [
-            "A graph from before the pause",
-            "the same bits",
+            "The bits from a graph captured before the pause",
             sameness(pause["graph_gives_same_bits"]),
         ],
         [
-            "A workload that peaks 10% over its limit, with spill",
-            "the same result",
+            "The result of a workload that peaks 10% over its limit, with spill",
             (
                 f"{sameness(spill['same_result'])}, in {spill['spilling_s'].positive():.2f} s "
                 f"against {spill['unlimited_s'].positive():.2f} with no limit"
@@ -144,4 +133,4 @@ def pages(results: Node) -> list[str]:
         ],
     ]
     first = f"The first pause also pins its host memory, and takes {pause['pause_s'].positives()[0]:.1f} s."
-    return [table(["Case", "Target", "Measured"], rows, 3), first]
+    return [table(["Case", "Measured"], rows, 2), first]

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 
-from suite.reading import Node
-
 MIB = 1 << 20
 GIB = 1 << 30
 
@@ -28,17 +26,3 @@ def size_text(size: float) -> str:
         if size >= unit:
             return f"{size / unit:g} {name}"
     return f"{size:g} B"
-
-
-def targets(report: Node) -> str:
-    """As the program judged them, without those that do not apply to the CPU."""
-    rows = []
-    for target in report["targets"]:
-        figure, goal, measured, verdict = (
-            target[name].text().replace(" x", " ×")
-            for name in ("figure", "goal", "measured", "verdict")
-        )
-        if "GPU" not in verdict:
-            verdict = "**missed**" if verdict == "missed" else verdict
-            rows.append([figure[:1].upper() + figure[1:], goal, measured, verdict])
-    return table(["Figure", "Target", "Measured", "Verdict"], rows, 4)

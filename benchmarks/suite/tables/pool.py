@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from suite.reading import Node
-from suite.tables.markdown import MIB, fixed, size_text, table, targets
+from suite.tables.markdown import MIB, fixed, size_text, table
 
 #: Each figure's field, title and decimals.
 FIGURES = (
@@ -16,7 +16,7 @@ CUT_SHORT = "† A time limit cut this short, so it covers fewer calls."
 
 def allocators(report: Node) -> dict[str, Node]:
     """Those that ran, memlane among them."""
-    report.check_format("memlane_replay", 1)
+    report.check_format("memlane_replay", 2)
     found = {
         each["name"].text(): each for each in report["allocators"] if each["missing"].is_null()
     }
@@ -60,8 +60,14 @@ def _threads(report: Node) -> str:
     return table(["Threads, on their own streams", *rates], rows)
 
 
+def _under_limit(report: Node) -> str:
+    runs = [each["under_limit"] for each in allocators(report)["memlane"]["replays"]]
+    done = sum(not run.is_null() and run["completes"].flag() for run in runs)
+    return f"Under a limit of 1.01 × peak live + 96 MiB, memlane completes {done} of {len(runs)}."
+
+
 def replay(report: Node) -> list[str]:
-    blocks = [_peers(report), targets(report)]
+    blocks = [_peers(report)]
     for field, title, decimals in FIGURES:
         blocks += [f"### {title}", _by_trace(report, field, decimals)]
     own = list(allocators(report)["memlane"]["replays"])
@@ -74,7 +80,7 @@ def replay(report: Node) -> list[str]:
         if not each["details"]["reserved_check"]["agrees"].flag()
     ]:
         blocks.append(f"**Reserved differs from the system's figure** for {', '.join(mismatches)}.")
-    return [*blocks, "### Million calls a second", _threads(report)]
+    return [*blocks, _under_limit(report), "### Million calls a second", _threads(report)]
 
 
 def means(report: Node) -> list[str]:
@@ -86,7 +92,7 @@ def means(report: Node) -> list[str]:
         ]
         for field, title, decimals in FIGURES
     ]
-    return [_peers(report), table(["Geometric mean", *ran], rows), targets(report)]
+    return [_peers(report), table(["Geometric mean", *ran], rows), _under_limit(report)]
 
 
 def least_limit(report: Node) -> list[str]:
@@ -129,7 +135,7 @@ def live_blocks(report: Node) -> list[str]:
             elif not source.is_null():
                 sources.add(f"Instructions are missing where {source.text()}.")
     times = table(["Live blocks; ns per call", *allocators(report)], rows)
-    return [*_with_footnote(times), " ".join(sorted(sources)), targets(report)]
+    return [*_with_footnote(times), " ".join(sorted(sources))]
 
 
 def random_sizes(report: Node) -> list[str]:
@@ -144,4 +150,4 @@ def random_sizes(report: Node) -> list[str]:
     most = fixed(shape["most_live_bytes"].positive() / MIB)
     times = table(["Allocations", "Largest", *allocators(report)], rows, 0)
     caption = f"ns per call, and in brackets reserved / live, with up to {most} MiB live:"
-    return [caption, *_with_footnote(times), targets(report)]
+    return [caption, *_with_footnote(times)]

@@ -28,7 +28,7 @@ def smem(figures: Node) -> list[str]:
         table(["Kernel", "ms", "By hand, ms", "Registers", "By hand"], rows),
         (
             f"The transpose moves {figures['transpose_gb_s'].positive():.0f} GB/s, which is "
-            f"{figures['percent_of_copy'].positive():.1f}% of a device copy's rate; the target is 85%."
+            f"{figures['percent_of_copy'].positive():.1f}% of a device copy's rate."
         ),
     ]
 

@@ -1,7 +1,7 @@
 """From the JSON of memlane_transfers."""
 
 from suite.reading import Node
-from suite.tables.markdown import GIB, MIB, fixed, size_text, table, targets
+from suite.tables.markdown import GIB, MIB, fixed, size_text, table
 
 SIZES = (64 << 10, MIB, 16 * MIB, 256 * MIB, GIB, 4 * GIB)
 #: Each column's title, group and host memory, and whether it is the peer's.
@@ -22,7 +22,7 @@ BATCH_ROUTES = {
 
 
 def _points(report: Node, group: str) -> list[Node]:
-    report.check_format("memlane_transfers", 1)
+    report.check_format("memlane_transfers", 2)
     return [point for point in report["points"] if point["group"].text() == group]
 
 
@@ -90,6 +90,13 @@ def _side_by_side(points: list[Node]) -> str:
     return table(["Case", "Size", "Driver", "memlane"], rows)
 
 
+def _idle(report: Node) -> str:
+    cores = report["idle_cores"]
+    return (
+        "" if cores.is_null() else f"While idle, the process uses {cores.number():.2%} of a core."
+    )
+
+
 def _losses(report: Node) -> str:
     """A row for each case that is behind at some size."""
     behind: dict[str, list[Node]] = {}
@@ -108,13 +115,13 @@ def _losses(report: Node) -> str:
 def blocks(report: Node) -> list[str]:
     others = ("strided", "fill", "idle", "pinned", "file")
     return [
-        targets(report),
         "### GB/s, up / down",
         _bandwidth(report),
         "### 10,000 copies of 4 KiB, ms",
         _batches(report),
         "### Pitched rows, fills, pinning and files, GB/s",
         _side_by_side([point for group in others for point in _points(report, group)]),
+        _idle(report),
         "### Where transfers lose",
         _losses(report) or "No point of the sweep is behind.",
     ]

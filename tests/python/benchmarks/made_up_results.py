@@ -13,7 +13,6 @@ H100 = {
 }
 H200 = H100 | {"model": "NVIDIA H200"}
 CPU = {"device": "cpu", "model": "Host of an H100", "cores": "2", "build": "GNU 12, Release"}
-TARGETS = [{"figure": "speed", "goal": "2 x the peer", "measured": "1 x", "verdict": "missed"}]
 
 
 def allocator(name, ns, ratio, missing=None):
@@ -25,6 +24,7 @@ def allocator(name, ns, ratio, missing=None):
     }
     details = {"page_moves_per_warm_pass": 0, "reserved_check": {"agrees": name == "memlane"}}
     runs = {
+        "under_limit": {"completes": False},
         "verified": {"tags_checked": 5, "peak_reserved_bytes": 2 * GIB},
         "verified_under_limit": {"tags_checked": 6, "peak_reserved_bytes": GIB},
     }
@@ -60,14 +60,13 @@ def contenders(*figures):
 
 REPLAY = {
     "format": "memlane_replay",
-    "version": 1,
+    "version": 2,
     "machine": H100,
     "allocators": [
         allocator("memlane", 100, 1.5),
         allocator("rmm", 200, None),
         allocator("torch", 1, 1, "not built"),
     ],
-    "targets": TARGETS,
 }
 KERNEL = {"ms": 0.25, "by_hand_ms": 0.5, "registers": 32, "by_hand_registers": 40}
 REPLAY_PARTS = ("replay", "held-out", "least-limit", "verify", "live-blocks", "random-sizes")
@@ -75,9 +74,9 @@ COPIES = ("tensor_to_gpu", "model_to_gpu", "tensor_to_cpu", "pin_memory")
 DATA = dict.fromkeys(REPLAY_PARTS, REPLAY) | {
     "transfers": {
         "format": "memlane_transfers",
-        "version": 1,
+        "version": 2,
         "machine": H100,
-        "targets": TARGETS,
+        "idle_cores": 0.0025,
         "points": [
             transfer("sweep", "pageable->device", 0.1, 0.02),
             transfer("sweep", "device->pageable", 0.05, 0.1),
@@ -101,7 +100,6 @@ DATA = dict.fromkeys(REPLAY_PARTS, REPLAY) | {
             "step_s": contenders([0.01, 0.03], [0.05], [0.01]),
             "peaks": contenders(*({"live": GIB, "reserved": n * GIB} for n in (1, 2, 3))),
             "largest_batch": contenders(9, 0, 8),
-            "missed": ["time"],
         }
     },
     "torch-copies": dict.fromkeys(COPIES, contenders([0.1, 0.2, 9], [0.8])),
