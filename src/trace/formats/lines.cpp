@@ -1,6 +1,7 @@
 #include "trace/formats/lines.hpp"
 
-#include <algorithm>
+#include <iconv.h>
+
 #include <limits>
 
 #include "trace/limits.hpp"
@@ -8,35 +9,37 @@
 namespace memlane::trace {
 namespace {
 
-/// Surrogates are kept as they come: no column that is read can hold one.
 class FromUtf16 final : public ByteSource {
  public:
-  FromUtf16(Input& input, bool big_endian) : input_(&input), high_(big_endian ? 0 : 1) {}
+  FromUtf16(Input& input, const char* encoding) : input_(&input) {
+    const iconv_t opened = iconv_open("UTF-8", encoding);
+    if (reinterpret_cast<std::intptr_t>(opened) == -1) {
+      throw Flaw("this system cannot decode UTF-16; save the file as UTF-8");
+    }
+    converter_.reset(opened);
+  }
 
   std::size_t read(std::span<char> into) override {
-    const std::string_view bytes = input_->peek(2);
+    const std::string_view bytes = input_->peek(4);  // The longest character.
+    if (bytes.empty()) return 0;
     if (bytes.size() == 1) throw Flaw("the UTF-16 text is truncated");
-    const std::size_t units = std::min(bytes.size() / 2, into.size() / 3);
+    char* in = const_cast<char*>(bytes.data());
     char* out = into.data();
-    for (std::size_t at = 0; at < 2 * units; at += 2) {
-      const unsigned unit = static_cast<unsigned char>(bytes[at + high_]) << 8 |
-                            static_cast<unsigned char>(bytes[at + 1 - high_]);
-      if (unit >= 0x800) {
-        *out++ = static_cast<char>(0xE0 | unit >> 12);
-        *out++ = static_cast<char>(0x80 | (unit >> 6 & 0x3F));
-      } else if (unit >= 0x80) {
-        *out++ = static_cast<char>(0xC0 | unit >> 6);
-      }
-      *out++ = static_cast<char>(unit < 0x80 ? unit : 0x80 | (unit & 0x3F));
+    std::size_t unread = bytes.size();
+    std::size_t room = into.size();
+    iconv(converter_.get(), &in, &unread, &out, &room);
+    if (unread == bytes.size()) {  // Half of a surrogate pair, which no column that is read holds.
+      *out++ = '?';
+      unread -= 2;
     }
-    input_->skip(2 * units);
+    input_->skip(bytes.size() - unread);
     return out - into.data();
   }
   [[nodiscard]] std::uint64_t stored_bytes() const override { return input_->offset(); }
 
  private:
   Input* input_;
-  std::size_t high_;
+  std::unique_ptr<void, int (*)(iconv_t)> converter_{nullptr, iconv_close};
 };
 
 }  // namespace
@@ -47,7 +50,7 @@ LineReader::LineReader(Input& input) : input_(&input) {
   const bool little = start.starts_with("\xFF\xFE") || (start[0] != '\0' && start[1] == '\0');
   const bool big = start.starts_with("\xFE\xFF") || (start[0] == '\0' && start[1] != '\0');
   if (!little && !big) return;
-  decoder_ = std::make_unique<FromUtf16>(input, big);
+  decoder_ = std::make_unique<FromUtf16>(input, big ? "UTF-16BE" : "UTF-16LE");
   input_ = &decoded_.emplace(*decoder_);
 }
 

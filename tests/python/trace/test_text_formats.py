@@ -24,6 +24,9 @@ FORMS = {
     "byte-order mark": lambda text: text.encode("utf-8-sig"),
     "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "utf-16 without a mark": lambda text: text.encode("utf-16-be"),
+    "utf-16 with pairs and a half": lambda text: (
+        "a" + "\U0001f600" * 50_000 + "\ud83d\n" + text + "# \ud83d"
+    ).encode("utf-16", "surrogatepass"),
     "returns": lambda text: text.replace("\n", "\r"),
     "no last line end": str.rstrip,
     "semicolons": lambda text: "sep=;\n" + text.replace(",", ";"),
