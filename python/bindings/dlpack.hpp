@@ -1,59 +1,46 @@
-// DLPack's binary interface, version 1.1.
+// DLPack's binary interface, version 1.1. nanobind defines the tensor, but keeps private the two
+// structs that own one.
 #pragma once
 
 #include <cstdint>
 
+#include <nanobind/ndarray.h>
+
 namespace memlane::python::dlpack {
+
+using nanobind::dlpack::device;
+using nanobind::dlpack::dltensor;
 
 inline constexpr std::uint32_t kMajor = 1;
 inline constexpr std::uint32_t kMinor = 1;
 
-inline constexpr std::int32_t kCpu = 1;
-inline constexpr std::int32_t kCuda = 2;
+inline constexpr std::int32_t kCpu = nanobind::device::cpu::value;
+inline constexpr std::int32_t kCuda = nanobind::device::cuda::value;
 inline constexpr std::int32_t kCudaHost = 3;
-inline constexpr std::int32_t kCudaManaged = 13;
+inline constexpr std::int32_t kCudaManaged = nanobind::device::cuda_managed::value;
 
 inline constexpr std::uint64_t kReadOnly = 1;
 inline constexpr std::uint64_t kIsCopied = 2;
 
-struct Place {
-  std::int32_t type;
-  std::int32_t index;
-
-  bool operator==(const Place&) const = default;
-};
-
-struct Elements {
-  void* data;
-  Place place;
-  std::int32_t rank;
-  std::uint8_t code;
-  std::uint8_t bits;
-  std::uint16_t lanes;
-  std::int64_t* shape;
-  std::int64_t* strides;  ///< In elements.
-  std::uint64_t byte_offset;
-};
-
-struct Legacy {
+struct DLManagedTensor {
   static constexpr const char* kName = "dltensor";
   static constexpr const char* kUsedName = "used_dltensor";
 
-  Elements elements;
-  void* context;
-  void (*deleter)(Legacy*);
+  dltensor dl_tensor;
+  void* manager_ctx;
+  void (*deleter)(DLManagedTensor*);
 };
 
-struct Versioned {
+struct DLManagedTensorVersioned {
   static constexpr const char* kName = "dltensor_versioned";
   static constexpr const char* kUsedName = "used_dltensor_versioned";
 
   std::uint32_t major;
   std::uint32_t minor;
-  void* context;
-  void (*deleter)(Versioned*);
+  void* manager_ctx;
+  void (*deleter)(DLManagedTensorVersioned*);
   std::uint64_t flags;
-  Elements elements;
+  dltensor dl_tensor;
 };
 
 }  // namespace memlane::python::dlpack

@@ -25,38 +25,38 @@ struct Export {
   Stream consumer;
   std::vector<std::int64_t> shape;
   std::vector<std::int64_t> strides;
-  dlpack::Legacy legacy{};
-  dlpack::Versioned versioned{};
+  dlpack::DLManagedTensor legacy{};
+  dlpack::DLManagedTensorVersioned versioned{};
 };
 
 /// Pinned memory passes as the CPU's, and managed memory as a GPU's: every consumer knows those.
-dlpack::Place usual_place(const MemoryView& memory) {
+dlpack::device usual_place(const MemoryView& memory) {
   if (!memory.is_device_accessible() || memory.kind() == MemoryKind::pinned) {
     return {dlpack::kCpu, 0};
   }
   return {dlpack::kCuda, memory.device().index()};
 }
 
-bool is_at(const MemoryView& memory, dlpack::Place place) {
+bool is_at(const MemoryView& memory, dlpack::device place) {
   const MemoryKind kind = memory.kind();
-  const bool same_gpu = place.index == memory.device().index();
-  switch (place.type) {
+  const bool same_gpu = place.device_id == memory.device().index();
+  switch (place.device_type) {
     case dlpack::kCpu: return memory.is_host_accessible();
     case dlpack::kCuda: return memory.is_device_accessible() && same_gpu;
     case dlpack::kCudaHost: return kind == MemoryKind::pinned;
     case dlpack::kCudaManaged: return kind == MemoryKind::managed && same_gpu;
     default:
-      fail(PyExc_BufferError, "dl_device has type " + std::to_string(place.type) +
+      fail(PyExc_BufferError, "dl_device has type " + std::to_string(place.device_type) +
                                   ", which is neither the CPU nor CUDA");
   }
 }
 
-Array copy_at(const Array& array, dlpack::Place place) {
-  if (place.type == dlpack::kCpu) return duplicate("__dlpack__", array, Device::cpu(), {});
+Array copy_at(const Array& array, dlpack::device place) {
+  if (place.device_type == dlpack::kCpu) return duplicate("__dlpack__", array, Device::cpu(), {});
   BufferOptions options;
-  if (place.type == dlpack::kCudaHost) options.kind = MemoryKind::pinned;
-  if (place.type == dlpack::kCudaManaged) options.kind = MemoryKind::managed;
-  const Device gpu = unlocked([&] { return Device::cuda(place.index); });
+  if (place.device_type == dlpack::kCudaHost) options.kind = MemoryKind::pinned;
+  if (place.device_type == dlpack::kCudaManaged) options.kind = MemoryKind::managed;
+  const Device gpu = unlocked([&] { return Device::cuda(place.device_id); });
   return duplicate("__dlpack__", array, gpu, std::move(options));
 }
 
@@ -95,8 +95,8 @@ void order(Export& held, nb::handle stream) {
 
 template <typename Managed>
 nb::object capsule_of(Managed& managed, std::unique_ptr<Export> held) {
-  managed.context = held.get();
-  managed.deleter = [](Managed* self) { delete_unlocked(static_cast<Export*>(self->context)); };
+  managed.manager_ctx = held.get();
+  managed.deleter = [](Managed* self) { delete_unlocked(static_cast<Export*>(self->manager_ctx)); };
   PyObject* capsule = PyCapsule_New(&managed, Managed::kName, [](PyObject* self) {
     // A consumer renames the capsule, and calls the deleter itself.
     if (PyCapsule_IsValid(self, Managed::kName) == 0) return;
@@ -108,18 +108,18 @@ nb::object capsule_of(Managed& managed, std::unique_ptr<Export> held) {
   return nb::steal(capsule);
 }
 
-dlpack::Elements describe(const Array& array, dlpack::Place place, Export& held) {
+dlpack::dltensor describe(const Array& array, dlpack::device place, Export& held) {
   const Layout& layout = array.layout;
   held.shape.assign(layout.shape.begin(), layout.shape.end());
   for (const std::size_t stride : layout.strides) {
     held.strides.push_back(static_cast<std::int64_t>(stride / layout.element_bytes));
   }
   return {.data = array.range.size == 0 ? nullptr : array.range.view().data(),
-          .place = place,
-          .rank = static_cast<std::int32_t>(layout.shape.size()),
-          .code = spelling_of(array.type).dlpack_code,
-          .bits = static_cast<std::uint8_t>(layout.element_bytes * CHAR_BIT),
-          .lanes = 1,
+          .device = place,
+          .ndim = static_cast<std::int32_t>(layout.shape.size()),
+          .dtype = {.code = spelling_of(array.type).dlpack_code,
+                    .bits = static_cast<std::uint8_t>(layout.element_bytes * CHAR_BIT),
+                    .lanes = 1},
           .shape = held.shape.data(),
           .strides = held.strides.data(),
           .byte_offset = 0};
@@ -128,8 +128,8 @@ dlpack::Elements describe(const Array& array, dlpack::Place place, Export& held)
 }  // namespace
 
 nb::tuple dlpack_device(nb::handle self) {
-  const dlpack::Place place = usual_place(nb::cast<const MemoryObject&>(self).range.view());
-  return nb::make_tuple(place.type, place.index);
+  const dlpack::device place = usual_place(nb::cast<const MemoryObject&>(self).range.view());
+  return nb::make_tuple(place.device_type, place.device_id);
 }
 
 nb::object export_dlpack(nb::handle self, nb::handle stream, nb::handle max_version,
@@ -139,10 +139,11 @@ nb::object export_dlpack(nb::handle self, nb::handle stream, nb::handle max_vers
   const bool versioned = !max_version.is_none() && to_pair(max_version, "max_version").first >= 1;
   if (!stream.is_none() && !PyLong_Check(stream.ptr())) fail_type("stream", "an integer", stream);
   const bool ordered = !stream.equal(nb::int_(-1));
-  dlpack::Place place = usual_place(array.range.view());
-  if (!dl_device.is_none()) std::tie(place.type, place.index) = to_pair(dl_device, "dl_device");
-  const bool for_host = place.type == dlpack::kCpu || place.type == dlpack::kCudaHost;
-  if (place.type == dlpack::kCpu && ordered && !stream.is_none()) {
+  dlpack::device place = usual_place(array.range.view());
+  if (!dl_device.is_none())
+    std::tie(place.device_type, place.device_id) = to_pair(dl_device, "dl_device");
+  const bool for_host = place.device_type == dlpack::kCpu || place.device_type == dlpack::kCudaHost;
+  if (place.device_type == dlpack::kCpu && ordered && !stream.is_none()) {
     fail(PyExc_ValueError, "stream must be None for memory that is exported to the CPU");
   }
 
@@ -167,15 +168,15 @@ nb::object export_dlpack(nb::handle self, nb::handle stream, nb::handle max_vers
   if (held->backing && !for_host && ordered) order(*held, stream);
 
   Export& filled = *held;
-  const dlpack::Elements elements = describe(array, place, filled);
+  const dlpack::dltensor tensor = describe(array, place, filled);
   if (!versioned) {
-    filled.legacy.elements = elements;
+    filled.legacy.dl_tensor = tensor;
     return capsule_of(filled.legacy, std::move(held));
   }
   filled.versioned.major = dlpack::kMajor;
   filled.versioned.minor = dlpack::kMinor;
   filled.versioned.flags = (read_only ? dlpack::kReadOnly : 0) | (copied ? dlpack::kIsCopied : 0);
-  filled.versioned.elements = elements;
+  filled.versioned.dl_tensor = tensor;
   return capsule_of(filled.versioned, std::move(held));
 }
 

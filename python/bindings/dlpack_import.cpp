@@ -11,45 +11,46 @@ namespace {
 
 bool is_on_gpu(std::int32_t type) { return type == dlpack::kCuda || type == dlpack::kCudaManaged; }
 
-Device device_at(dlpack::Place place) {
-  if (is_on_gpu(place.type)) return unlocked([&] { return Device::cuda(place.index); });
-  if (place.type == dlpack::kCpu || place.type == dlpack::kCudaHost) return Device::cpu();
-  fail(PyExc_BufferError,
-       "DLPack's device type " + std::to_string(place.type) + " is neither the CPU nor CUDA");
+Device device_at(dlpack::device place) {
+  if (is_on_gpu(place.device_type)) return unlocked([&] { return Device::cuda(place.device_id); });
+  if (place.device_type == dlpack::kCpu || place.device_type == dlpack::kCudaHost)
+    return Device::cpu();
+  fail(PyExc_BufferError, "DLPack's device type " + std::to_string(place.device_type) +
+                              " is neither the CPU nor CUDA");
 }
 
-Layout layout_of(const dlpack::Elements& elements, std::size_t element_bytes) {
-  if (elements.rank < 0 || (elements.rank > 0 && elements.shape == nullptr)) {
+Layout layout_of(const dlpack::dltensor& tensor, std::size_t element_bytes) {
+  if (tensor.ndim < 0 || (tensor.ndim > 0 && tensor.shape == nullptr)) {
     fail(PyExc_BufferError, "the DLPack tensor has no valid shape");
   }
   // A negative extent becomes too large, and is refused as that.
-  Layout packed = Layout::packed(element_bytes, {elements.shape, elements.shape + elements.rank});
-  if (elements.strides == nullptr) return packed;
-  std::vector<std::int64_t> strides(elements.strides, elements.strides + elements.rank);
+  Layout packed = Layout::packed(element_bytes, {tensor.shape, tensor.shape + tensor.ndim});
+  if (tensor.strides == nullptr) return packed;
+  std::vector<std::int64_t> strides(tensor.strides, tensor.strides + tensor.ndim);
   for (std::int64_t& stride : strides) {
     if (__builtin_mul_overflow(stride, element_bytes, &stride)) stride = INT64_MAX;
   }
   return Layout::strided(element_bytes, std::move(packed.shape), strides);
 }
 
-ForeignArray describe(const dlpack::Elements& elements, std::shared_ptr<void> owner) {
-  const std::string name = "of DLPack code " + std::to_string(elements.code) + " with " +
-                           std::to_string(elements.lanes) + " x " + std::to_string(elements.bits) +
-                           " bits";
-  const std::size_t bits = std::size_t{elements.bits} * elements.lanes;
+ForeignArray describe(const dlpack::dltensor& tensor, std::shared_ptr<void> owner) {
+  const std::string name = "of DLPack code " + std::to_string(tensor.dtype.code) + " with " +
+                           std::to_string(tensor.dtype.lanes) + " x " +
+                           std::to_string(tensor.dtype.bits) + " bits";
+  const std::size_t bits = std::size_t{tensor.dtype.bits} * tensor.dtype.lanes;
   if (bits == 0 || bits % CHAR_BIT != 0) {
     fail(PyExc_BufferError, "elements " + name + " are not whole bytes");
   }
   const std::size_t bytes = bits / CHAR_BIT;
   ForeignArray array{
-      .data = reinterpret_cast<void*>(address_of(elements.data) + elements.byte_offset),
-      .layout = layout_of(elements, bytes),
-      .type = elements.lanes == 1 ? type_of_dlpack(elements.code, bytes) : std::nullopt,
+      .data = reinterpret_cast<void*>(address_of(tensor.data) + tensor.byte_offset),
+      .layout = layout_of(tensor, bytes),
+      .type = tensor.dtype.lanes == 1 ? type_of_dlpack(tensor.dtype.code, bytes) : std::nullopt,
       .type_name = name,
-      .device = device_at(elements.place),
+      .device = device_at(tensor.device),
       .owner = std::move(owner)};
-  if (elements.place.type == dlpack::kCuda) array.kind = MemoryKind::device;
-  if (elements.place.type == dlpack::kCudaManaged) array.kind = MemoryKind::managed;
+  if (tensor.device.device_type == dlpack::kCuda) array.kind = MemoryKind::device;
+  if (tensor.device.device_type == dlpack::kCudaManaged) array.kind = MemoryKind::managed;
   return array;
 }
 
@@ -68,18 +69,20 @@ std::shared_ptr<Managed> take(nb::handle capsule) {
 ForeignArray consume(nb::handle capsule) {
   if (!PyCapsule_CheckExact(capsule.ptr()))
     fail_type("what __dlpack__ gives", "a capsule", capsule);
-  if (const auto legacy = take<dlpack::Legacy>(capsule)) return describe(legacy->elements, legacy);
-  if (const auto versioned = take<dlpack::Versioned>(capsule)) {
+  if (const auto legacy = take<dlpack::DLManagedTensor>(capsule))
+    return describe(legacy->dl_tensor, legacy);
+  if (const auto versioned = take<dlpack::DLManagedTensorVersioned>(capsule)) {
     if (versioned->major != dlpack::kMajor) {
       fail(PyExc_BufferError, "the capsule is of DLPack " + std::to_string(versioned->major) +
                                   ", and memlane reads version " + std::to_string(dlpack::kMajor));
     }
-    ForeignArray array = describe(versioned->elements, versioned);
+    ForeignArray array = describe(versioned->dl_tensor, versioned);
     array.traits.read_only = (versioned->flags & dlpack::kReadOnly) != 0;
     return array;
   }
-  const bool is_used = PyCapsule_IsValid(capsule.ptr(), dlpack::Legacy::kUsedName) != 0 ||
-                       PyCapsule_IsValid(capsule.ptr(), dlpack::Versioned::kUsedName) != 0;
+  const bool is_used =
+      PyCapsule_IsValid(capsule.ptr(), dlpack::DLManagedTensor::kUsedName) != 0 ||
+      PyCapsule_IsValid(capsule.ptr(), dlpack::DLManagedTensorVersioned::kUsedName) != 0;
   fail(PyExc_ValueError, is_used ? "the DLPack capsule has been consumed already"
                                  : "the capsule does not hold a DLPack tensor");
 }
