@@ -1,11 +1,13 @@
 """Describes the public API as lines of text, which `frozen/` keeps.
 
-Nothing in those files may be removed or changed. After adding to the API, run this file with the
-built package on PYTHONPATH: it adds the new lines, and removes none. The one exception is a call
-that gains an optional last parameter, whose old line is then deleted by hand.
+Only what the manual documents is frozen, and nothing in those files may be removed or changed.
+After documenting a new name, run this file with the built package on PYTHONPATH: it adds the new
+lines, and removes none. The one exception is a call that gains an optional last parameter, whose
+old line is then deleted by hand.
 """
 
 import enum
+import functools
 import importlib
 import inspect
 import re
@@ -22,7 +24,7 @@ ROOT = Path(__file__).parents[3]
 FROZEN = Path(__file__).with_name("frozen")
 PLUGINS = ("cupy", "dask", "numba", "rmm", "torch")
 
-_UNPROMISED = {"__new__", "__repr__"}
+_PAGES_FOR_CONTRIBUTORS = {"architecture", "benchmarks", "contributing", "performance"}
 _SHORT_SPELLINGS = {
     r"\[abi:cxx11\]|__cxx11::|memlane::": "",
     r"std::basic_string<char, std::char_traits<char>, std::allocator<char> >": "std::string",
@@ -54,7 +56,7 @@ def _describe_class(path, kind):
     for name, member in members.items():
         is_private = name.startswith("_") and not name.endswith("__")
         # Python makes those wrappers of a type's slots, and which depends on its version.
-        if is_private or name in _UNPROMISED or isinstance(member, types.WrapperDescriptorType):
+        if is_private or name == "__new__" or isinstance(member, types.WrapperDescriptorType):
             continue
         if isinstance(member, property):
             yield f"{path}.{name}: property"
@@ -103,6 +105,22 @@ def command_and_variables():
         yield from re.findall(r'"(MEMLANE_[A-Z_]+)"', source.read_text())
 
 
+@functools.cache
+def _words_of_the_manual():
+    """Those in its code spans and blocks."""
+    pages = [each for each in ROOT.glob("docs/*.md") if each.stem not in _PAGES_FOR_CONTRIBUTORS]
+    text = "\n".join(each.read_text() for each in (ROOT / "README.md", *pages))
+    return set(re.findall(r"\w+", " ".join(re.findall(r"```.*?```|`[^`]+`", text, re.DOTALL))))
+
+
+def documented(lines):
+    """Those whose own name the manual spells out, and that take no type of `detail`."""
+    for line in lines:
+        name, *rest = re.split(r"\(|: | = ", line, maxsplit=1)
+        if re.findall(r"\w+", name)[-1] in _words_of_the_manual() and "detail::" not in str(rest):
+            yield line
+
+
 def frozen(name):
     return set((FROZEN / name).read_text().splitlines())
 
@@ -114,4 +132,5 @@ if __name__ == "__main__":
         "library.txt": library_functions(),
         "command.txt": command_and_variables(),
     }.items():
-        (FROZEN / file).write_text("".join(f"{line}\n" for line in sorted(frozen(file) | {*lines})))
+        promised = frozen(file) | {*documented(lines)}
+        (FROZEN / file).write_text("".join(f"{line}\n" for line in sorted(promised)))

@@ -1,4 +1,4 @@
-"""The public API only grows. `public_api.py` says how to add to it."""
+"""The documented API only grows. `public_api.py` says how to add to it."""
 
 import os
 import shlex
@@ -14,8 +14,8 @@ import memlane
 def check(present, promised):
     present = set(present)
     assert sorted(promised - present) == [], "these are frozen, and were removed or changed"
-    assert sorted(present - promised) == [], (
-        "these are new: hide them, or freeze them by running tests/python/structure/public_api.py"
+    assert sorted(set(public_api.documented(present)) - promised) == [], (
+        "these are new in the manual: freeze them by running tests/python/structure/public_api.py"
     )
 
 
