@@ -72,7 +72,7 @@ std::string_view nearest_setting(std::string_view name) {
 bool was_reported(const std::string& name) {
   const char* names = std::getenv("_MEMLANE_RUN_REPORTED");
   return names != nullptr &&
-         ("," + std::string(names) + ",").find("," + name + ",") != std::string::npos;
+         (std::string(",") + names + ",").find(std::string(",") + name + ",") != std::string::npos;
 }
 
 }  // namespace

@@ -44,7 +44,8 @@ void* pointer_to(const Block& block) noexcept { return reinterpret_cast<void*>(b
                                                           std::size_t bytes, const Origin& origin) {
   const PoolLock lock(pool_);
   pool_.large_blocks.reserve_one();
-  Heap* heap = pool_.heaps.starts_a_turn(context) ? nullptr : pool_.heaps.main.large_heap();
+  Heap* heap =
+      pool_.heaps.starts_a_turn(context) ? nullptr : pool_.heaps.main.large_heap(extent.size);
   Block* block = heap != nullptr ? heap->take_ready(extent, context.timeline) : nullptr;
   if (block == nullptr) return nullptr;
   pool_.heaps.note_user(context);
@@ -160,7 +161,10 @@ void* Allocator::search(const Request& request, Heap* grown, Mapper* mapper) {
                    ? request.heaps.small_heap()
                    : request.heaps.choose_large_heap(request.extent.size, limit);
   search.mapper = mapper;
+  const std::size_t before = heaps.account.reserved;
   Block* block = heaps.take(request.heaps, heap, request.extent, search, HeapSet::Effort::utmost);
+  request.heaps.note_growth(request.extent.size,
+                            heaps.account.reserved - std::min(before, heaps.account.reserved));
   if (block == nullptr) return nullptr;
   budget.note_live(live_after);
   if (heaps.backing == Backing::pages && heaps.main.is_coarse(block->region->heap)) {

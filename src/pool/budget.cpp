@@ -26,6 +26,9 @@ constexpr double kRequestsPastLightShare = 512;
 constexpr std::size_t kPeakPerRise = 16;
 constexpr double kMostThrashingSlack = 1;
 constexpr double kThrashingStep = 0.08;
+/// A trim that leaves so little has ended a phase of the program, and its need of slack with it.
+constexpr std::size_t kPeakPerRemnant = 8;
+
 /// Lets a pool that holds next to nothing give its streams a page each without moving any.
 constexpr std::size_t kLeastSpare = 4 * kMiB;
 
@@ -51,6 +54,7 @@ void Budget::note_peak(std::size_t bytes) noexcept {
 }
 
 void Budget::forget_above(std::size_t bytes) noexcept {
+  if (adapts_ && bytes < peak_live_ / kPeakPerRemnant) slack_ = kLeastSlack;
   peak_live_ = std::min(peak_live_, bytes);
   thrashing_ = {peak_live_};
   loosened_to_ = 0;

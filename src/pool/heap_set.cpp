@@ -63,9 +63,13 @@ Block* HeapSet::take(HeapPair& pair, Heap& from, Extent extent, Search& search, 
     const Timeline& timeline = search.reuse.timeline();
     from.collect(search.reuse, &timeline);
     if (Block* block = from.take_ready(extent, timeline)) return block;
-    // What an exclusive stream has left in the fine heap cannot be released before a barrier.
-    if (search.reuse.is_exclusive() && pair.is_coarse(&from)) {
-      if (Block* block = pair.small_heap().take_ready(extent, timeline)) return block;
+    // A medium block may take what is ready among the large ones. And what an exclusive stream has
+    // left in the fine heap cannot be released before a barrier.
+    const bool may_cross = pair.is_coarse(&from) ? search.reuse.is_exclusive()
+                                                 : extent.padded() >= StreamCache::kSizeBound &&
+                                                       effort == Effort::utmost;
+    if (Heap* other = may_cross ? pair.other_heap(from) : nullptr) {
+      if (Block* block = other->take_ready(extent, timeline)) return block;
     }
   }
   Attempt attempt{pair, from, extent, search, effort, search.limit.value_or(SIZE_MAX)};

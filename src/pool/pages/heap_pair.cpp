@@ -10,11 +10,15 @@
 namespace memlane::detail {
 namespace {
 
-constexpr std::size_t kCoarsePage = 16 * kMiB;
+constexpr std::size_t kCoarsePage = HeapPair::kCoarsePage;
 /// From this size on, the pages that are only partly used are a small share of the whole.
 constexpr std::size_t kCoarseFrom = 32 * kCoarsePage;
 /// A large block seldom comes alone, and the sooner the change, the fewer small pages it strands.
 constexpr std::size_t kBlocksForeseen = 8;
+/// One surviving block holds a whole page, so where blocks smaller than a large page make up nearly
+/// all of the growth, few such pages would ever be idle. Among larger blocks they fill the gaps.
+constexpr std::size_t kMediumRun = 384 * kMiB;
+constexpr std::size_t kMediumPerLargeByte = 8;
 /// Under a limit, a partly used page can make a request fail, so pages are smaller still.
 constexpr std::size_t kPagesPerLimit = 512;
 /// Every spare address is a place where a moved page can stay mapped.
@@ -27,6 +31,7 @@ constexpr std::size_t kPagesPerFirstSize = 4;
 
 Heap& HeapPair::choose_large_heap(std::size_t size, std::optional<std::size_t> limit) {
   bool coarse = backing_ != Backing::pages || (heaps_[kCoarse] && heaps_[kCoarse]->reserved() != 0);
+  bool keeps_medium_apart = false;
   if (limit && movable_) {
     // Pages cannot pass between the heaps while work is pending on them, so a pool with a limit
     // keeps all its large blocks in one.
@@ -35,9 +40,20 @@ Heap& HeapPair::choose_large_heap(std::size_t size, std::optional<std::size_t> l
   } else {
     coarse_page_ = kCoarsePage;
     coarse = coarse || reserved() + size * kBlocksForeseen > kCoarseFrom;
+    keeps_medium_apart = backing_ == Backing::pages && medium_run_ >= kMediumRun;
   }
-  large_heap_ = &heap(coarse ? kCoarse : kFine);
-  return *large_heap_;
+  if (coarse && keeps_medium_apart) {
+    large_heaps_ = {&heap(kFine), &heap(kCoarse)};
+  } else {
+    large_heaps_.fill(&heap(coarse ? kCoarse : kFine));
+  }
+  return *large_heap(size);
+}
+
+void HeapPair::note_growth(std::size_t size, std::size_t bytes) noexcept {
+  medium_run_ = size < kCoarsePage
+                    ? std::min(medium_run_ + bytes, 2 * kMediumRun)
+                    : medium_run_ - std::min(medium_run_, bytes * kMediumPerLargeByte);
 }
 
 PagedHeap& HeapPair::open_growing_heap(std::size_t size, std::optional<std::size_t> most,

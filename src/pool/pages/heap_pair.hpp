@@ -16,14 +16,21 @@ enum class Backing : std::uint8_t { pages, chunks, pass_through };
 
 /// Two heaps. The fine one has the device's smallest pages, and holds small blocks, and everything
 /// while the program is small. The coarse one has large pages, since a move costs the same whatever
-/// the page's size. Each is made when first needed.
+/// the page's size. Medium blocks, those smaller than a large page, go back to the fine heap when
+/// there are few others. Each heap is made when first needed.
 class HeapPair {
  public:
+  static constexpr std::size_t kCoarsePage = 16 * kMiB;
+
   HeapPair(MemoryAccount& account, Backing backing, bool movable) noexcept
       : account_(account), backing_(backing), movable_(movable) {}
 
-  /// Where large blocks are going now; null before the first.
-  [[nodiscard]] Heap* large_heap() const noexcept { return large_heap_; }
+  /// Where large blocks of this size are going now; null before the first.
+  [[nodiscard]] Heap* large_heap(std::size_t size = kCoarsePage) const noexcept {
+    return large_heaps_[size < kCoarsePage ? 0 : 1];
+  }
+  /// Notes that the heaps have grown by `bytes` for a large block of `size`.
+  void note_growth(std::size_t size, std::size_t bytes) noexcept;
   [[nodiscard]] Heap& small_heap() { return heap(kFine); }
   /// The heap for a large block that `large_heap` does not have ready.
   [[nodiscard]] Heap& choose_large_heap(std::size_t size, std::optional<std::size_t> limit);
@@ -72,7 +79,8 @@ class HeapPair {
   Backing backing_;
   bool movable_;
   std::array<std::unique_ptr<Heap>, 2> heaps_;
-  Heap* large_heap_ = nullptr;
+  std::array<Heap*, 2> large_heaps_{};  // For medium blocks, and for the rest.
+  std::size_t medium_run_ = 0;          // The growth for medium blocks, which any other wears down.
   int leftover_searches_ = 0;
   std::size_t coarse_page_ = 0;  // For when that heap is made.
 };
