@@ -20,7 +20,7 @@ def find_stale_entries() -> list[str]:
 
 def require_fresh_table() -> None:
     if problems := find_stale_entries():
-        advice = "Mend the table in tests/guards, then run mutate.py on those scenarios."
+        advice = "Mend the table in tests/mutation/table, then run mutate.py on those scenarios."
         sys.exit("\n".join([*problems, advice]))
 
 

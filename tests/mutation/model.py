@@ -85,8 +85,8 @@ Test = GoogleTest | PythonTest | Soak
 
 @dataclass(frozen=True)
 class Guard:
-    """Each of `tests` fails once `edits` are made. Several edits mean that the guards which they
-    take out cover for each other."""
+    """Code that upholds `rule`; it has nothing to do with guard mode. Each of `tests` fails once
+    `edits` are made. Several edits mean that the lines which they take out cover for each other."""
 
     rule: str
     edits: list[Edit]

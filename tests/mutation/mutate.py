@@ -1,6 +1,6 @@
-"""Takes each guard out in turn, and expects its tests to pass before that and to fail after.
+"""Mutation tests: takes each guard out and expects its tests to pass before and fail after.
 
-It works in build/guards, on the CPU and the fake driver. Run it with .venv/bin/python.
+It works in build/mutation, on the CPU and the fake driver. Run it with .venv/bin/python.
 """
 
 import argparse
@@ -52,7 +52,7 @@ def main() -> None:
     guards = [guard for scenario in chosen for guard in scenario.guards]
     tests = list(dict.fromkeys(test for guard in guards for test in guard.tests))
 
-    scratch = Scratch(ROOT / "build/guards")
+    scratch = Scratch(ROOT / "build/mutation")
     scratch.copy_sources()
     try:
         scratch.configure(tests)

@@ -20,7 +20,13 @@ SCENARIOS = [
             ),
             Guard(
                 "A free succeeds after the driver's shutdown.",
-                [Edit("src/pool/pool_callers.cpp", "!backend_.is_fatal(error.code())", "true")],
+                [
+                    Edit(
+                        "src/pool/stream_resolver.cpp",
+                        "!pool_.backend.is_fatal(error.code())",
+                        "true || @",
+                    )
+                ],
                 [GoogleTest("DriverShutdown.BeforeTheLastBuffersAreFreedIsSilent")],
             ),
         ],
@@ -55,9 +61,9 @@ SCENARIOS = [
                 "A free on a lost GPU does nothing.",
                 [
                     Edit(
-                        "src/pool/pool_deallocate.cpp",
-                        "pointer == nullptr || backend_.is_lost()",
-                        "pointer == nullptr",
+                        "src/pool/deallocator.cpp",
+                        "|| pool_.backend.is_lost()) return; StreamContext* context",
+                        ") return; StreamContext* context",
                     )
                 ],
                 [GoogleTest("ForkedChild.DropsWhatItInheritedAndLeavesTheParentsBytes")],
@@ -99,7 +105,7 @@ SCENARIOS = [
                 "A view that goes during a capture is held for the work from before it.",
                 [
                     Edit(
-                        "src/device",
+                        "src/sync",
                         "release_after_drain(std::unique_ptr<Custody>(cell), backend);",
                         "static_cast<void>(backend); delete cell;",
                     )
@@ -193,7 +199,13 @@ SCENARIOS = [
         [
             Guard(
                 "The out-of-memory callback runs with no lock held.",
-                [Edit("src/pool", "return (*callback)(bytes);", "const Guard held(*this); @")],
+                [
+                    Edit(
+                        "src/pool",
+                        "return (*callback)(shortage.bytes);",
+                        "const PoolLock held(pool_); @",
+                    )
+                ],
                 [PythonTest("test_the_collector_may_free_buffers_inside_an_allocation")],
             ),
         ],

@@ -12,7 +12,7 @@ SCENARIOS = [
                 [
                     Edit(
                         "src/pool",
-                        "status = backend.capture_status(caller.stream);",
+                        "status = backend.capture_status(call.stream);",
                         "status = CaptureStatus::none;",
                     )
                 ],
@@ -24,7 +24,18 @@ SCENARIOS = [
             ),
             Guard(
                 "A late event is not kept if its stream was capturing, just before or just after.",
-                [Edit("src/pool", "may_be_capturing &&", "false &&")],
+                [
+                    Edit(
+                        "src/sync/timeline.cpp",
+                        "backend_->approach(owned_, Joining::no) != CaptureStatus::none",
+                        "false",
+                    ),
+                    Edit(
+                        "src/sync/timeline.cpp",
+                        "backend_->capture_status(stream) != CaptureStatus::none",
+                        "false",
+                    ),
+                ],
                 [GoogleTest("DuringACapture.AnotherThreadMayNeedWhatTheStreamFreedBefore")],
             ),
         ],

@@ -4,6 +4,9 @@ from model import Edit, GoogleTest, Guard, Scenario
 
 _PASSED_CHECK = GoogleTest("Pausing.WaitsForACallThatHasPassedItsCheckAndLetsItResumeAnotherTag")
 _OTHER_THREAD = GoogleTest("Pausing.AnotherThreadsTransferEndsFirstOrIsRefused")
+_SHARED_SEGMENT = GoogleTest(
+    "FrameworkShortage.APauseLeavesWhatALibraryKeepsAndWhatAnotherScopeHasUsed"
+)
 
 SCENARIOS = [
     Scenario(
@@ -12,7 +15,7 @@ SCENARIOS = [
         [
             Guard(
                 "A pause waits for the calls that have passed their check.",
-                [Edit("src/pool/pauses.cpp", "finish_transfer_calls();")],
+                [Edit("src/residency/pauses.cpp", "finish_transfer_calls();")],
                 [_PASSED_CHECK],
             ),
             Guard(
@@ -22,28 +25,31 @@ SCENARIOS = [
             ),
             Guard(
                 "A growth checks again under the pool's lock.",
-                [
-                    Edit(
-                        "src/pool",
-                        "if (const Block* grown = request.grown)",
-                        "if (const Block* grown = nullptr)",
-                    )
-                ],
+                [Edit("src/pool", "if (growth.block != nullptr)", "if (false)")],
                 [GoogleTest("Pausing.ABufferThatIsPausedWhileItGrowsStaysAsItWas")],
             ),
             Guard(
-                "A pause looks at the framework's segments again after marking them.",
-                [Edit("src/pool", "std::ranges::all_of(pause->blocks, is_unchanged)", "true")],
-                [GoogleTest("FrameworkShortage.APauseLeavesASegmentThatAnotherScopeHasJustUsed")],
+                "A framework's segment counts for the scope that holds all its users.",
+                [
+                    Edit(
+                        "src/integrations",
+                        "if (is_admitted) whole.origin",
+                        "if (false) whole.origin",
+                    )
+                ],
+                [_SHARED_SEGMENT],
             ),
             Guard(
-                "A lingering block that a pause has taken is not handed out.",
-                [Edit("src/framework", "!is_paused({address, address + block.size})", "true")],
-                [GoogleTest("FrameworkShortage.APauseLeavesALingeringBlockThatAnotherScopeTakes")],
+                "No block is handed out from a segment that a pause has taken.",
+                [Edit("src/integrations", "!is_paused(*segment)", "true")],
+                [_SHARED_SEGMENT],
             ),
             Guard(
-                "A resume forgets the paused blocks that a framework had cached.",
-                [Edit("src/pool", "forget_freed(*pause); pool_.trim(0);", "pool_.trim(0);")],
+                "A resume forgets the paused blocks that were freed.",
+                [
+                    Edit("src/residency", "forget_freed(*pause);"),
+                    Edit("src/residency", "forget_freed(*current);"),
+                ],
                 [GoogleTest("FrameworkShortage.AResumeNeedsNoRoomForAPausedBlockThatWasFreed")],
             ),
         ],

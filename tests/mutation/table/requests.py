@@ -2,6 +2,9 @@
 
 from model import Edit, GoogleTest, Guard, Scenario
 
+_OTHERS_RUN = GoogleTest("UnlockedMapping.LetsOtherCallsRunAndKeepsTheLimit")
+_ROLLED_BACK = GoogleTest("UnlockedMapping.ThatFailsIsUndoneAndTriedAgain")
+
 SCENARIOS = [
     Scenario(
         "size-wraps",
@@ -35,7 +38,13 @@ SCENARIOS = [
         [
             Guard(
                 "An empty block takes room of its own.",
-                [Edit("src/pool", "align_up(std::max(bytes, std::size_t{1}),", "align_up(bytes,")],
+                [
+                    Edit(
+                        "src/pool",
+                        "extent_for(std::max(bytes, std::size_t{1}),",
+                        "extent_for(bytes,",
+                    )
+                ],
                 [GoogleTest("OddRequests.EmptyBlocksHeldByManyThreadsAreDistinct")],
             ),
         ],
@@ -59,7 +68,7 @@ SCENARIOS = [
                 "The pool gives the alignment asked for.",
                 [
                     Edit(
-                        "src/pool/pool_allocate.cpp",
+                        "src/pool/allocator.cpp",
                         "std::max(alignment, kDefaultAlignment)",
                         "kDefaultAlignment",
                     )
@@ -97,7 +106,11 @@ SCENARIOS = [
             Guard(
                 "It is refused on its size, or on what is free, or as the driver's lack of memory.",
                 [
-                    Edit("src/pool", "padded() > stock_.ledger.traits.capacity", "padded() == 0"),
+                    Edit(
+                        "src/pool",
+                        "padded() <= pool_.heaps.account.traits.capacity",
+                        "padded() != 0",
+                    ),
                     Edit("src/pool", "extent.size >= kAskFirstFrom", "false"),
                     Edit(
                         "src/device/cuda/context.cpp", "result == CUDA_ERROR_OUT_OF_MEMORY", "false"
@@ -146,6 +159,44 @@ SCENARIOS = [
                     )
                 ],
                 [GoogleTest("FailingDriver.AnyCallOfAGrowthCanFail/cuda_pages_owned")],
+            ),
+        ],
+    ),
+    Scenario(
+        "unlocked-mapping",
+        "Other calls come, or the driver fails, while a long run of pages is being mapped.",
+        [
+            Guard(
+                "A long run is mapped without the pool's lock.",
+                [Edit("src/pool/pages", "count < kFewestClaimed", "true || @")],
+                [_OTHERS_RUN],
+            ),
+            Guard(
+                "The run counts as reserved meanwhile.",
+                [
+                    Edit("src/pool/pages", "account_.reserved += run.size;"),
+                    Edit("src/pool/pages", "account_.reserved -= run.size;"),
+                ],
+                [_OTHERS_RUN],
+            ),
+            Guard(
+                "The page that could not be mapped is released.",
+                [Edit("src/pool/pages/mapper.cpp", "source_->release_page(page->handle);")],
+                [_ROLLED_BACK],
+            ),
+            Guard(
+                "The pages before it are released.",
+                [
+                    Edit(
+                        "src/pool/pages/mapper.cpp", "source_->release_page(pages_.back()->handle);"
+                    )
+                ],
+                [_ROLLED_BACK],
+            ),
+            Guard(
+                "The run's addresses become a gap again.",
+                [Edit("src/pool/pages", "blocks_.put_gap(run);")],
+                [_ROLLED_BACK],
             ),
         ],
     ),

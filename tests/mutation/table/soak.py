@@ -9,12 +9,18 @@ SCENARIOS = [
         [
             Guard(
                 "A stream waits for the work on memory that it takes over.",
-                [Edit("src/pool/order.cpp", "timeline().backend()->wait(", "if (false) @")],
+                [
+                    Edit(
+                        "src/pool/streams/reuse_check.cpp",
+                        "timeline().backend()->wait(",
+                        "if (false) @",
+                    )
+                ],
                 [Soak("cpu"), Soak("fake")],
             ),
             Guard(
                 "A recorded use holds a block back.",
-                [Edit("src/pool", "use.timeline == &caller.lane->timeline", "true")],
+                [Edit("src/pool", "use.timeline == &call.context->timeline", "true")],
                 [Soak("cpu"), Soak("fake")],
             ),
             Guard(
@@ -29,7 +35,7 @@ SCENARIOS = [
             ),
             Guard(
                 "A resume brings the contents back.",
-                [Edit("src/pool", "copier.start_restoring(", "if (false) @")],
+                [Edit("src/residency", "copier.start_restoring(", "if (false) @")],
                 [Soak("cpu"), Soak("fake")],
             ),
             Guard(
@@ -37,8 +43,8 @@ SCENARIOS = [
                 [
                     Edit(
                         "src/pool",
-                        "ledger_.call().release_page(page.handle); page.is_absent = true;",
-                        "page.is_absent = true;",
+                        "account_.call().release_page(page.handle); page.is_evicted = true;",
+                        "page.is_evicted = true;",
                     )
                 ],
                 [Soak("fake")],
@@ -61,7 +67,7 @@ SCENARIOS = [
             ),
             Guard(
                 "A resume takes its lock once. The watchdog ends this one.",
-                [Edit("src/pool", "auto pause = find_settled(tag);", "changing_.lock(); @")],
+                [Edit("src/residency", "auto pause = find_settled(tag);", "changing_.lock(); @")],
                 [Soak("fake")],
             ),
         ],

@@ -14,7 +14,13 @@ SCENARIOS = [
             ),
             Guard(
                 "A cache's segments go back with the stamp of its frees.",
-                [Edit("src/pool", "Stamp stamp{&lane.timeline, cache.tick()};", "Stamp stamp{};")],
+                [
+                    Edit(
+                        "src/pool",
+                        "Stamp stamp{&context.timeline, cache.tick()};",
+                        "Stamp stamp{};",
+                    )
+                ],
                 [GoogleTest("HandOver.TheWaitFollowsSmallBlocksThroughAMergeAndASplit")],
             ),
             Guard(
@@ -22,8 +28,8 @@ SCENARIOS = [
                 [
                     Edit(
                         "src/pool",
-                        "!follow(*page->holder, home, home + page_bytes_, order)",
-                        "false",
+                        "!follow(*page->holder, active, active + page_bytes_, reuse)",
+                        "false && @",
                     )
                 ],
                 [GoogleTest("MovedPages.CarryTheWaitToTheirNewAddress")],
@@ -41,7 +47,7 @@ SCENARIOS = [
         [
             Guard(
                 "A page is idle only once its work is over.",
-                [Edit("src/pool/heap.cpp", "order.is_over(stamp)", "true")],
+                [Edit("src/pool/pages/heap.cpp", "reuse.is_over(stamp)", "true || @")],
                 [
                     GoogleTest(
                         "HandOver.ATrimRightAfterAFreeLeavesTheQueuedWriteItsMemory/cuda_pages_owned"
@@ -50,7 +56,7 @@ SCENARIOS = [
             ),
             Guard(
                 "A chunk with pending work stays.",
-                [Edit("src/pool/chunk_heap.cpp", "block.stamp.timeline != nullptr", "false")],
+                [Edit("src/pool/pages/chunk_heap.cpp", "block.stamp.timeline != nullptr", "false")],
                 [
                     GoogleTest(
                         "HandOver.ATrimNeitherWaitsForAStalledWriteNorTakesItsMemory/cuda_chunks_owned"
@@ -66,13 +72,11 @@ SCENARIOS = [
             Guard(
                 "A request tries without waiting first, and again before it waits.",
                 [
-                    Edit(
-                        "src/pool", "if (void* pointer = attempt()) return pointer; for (", "for ("
-                    ),
+                    Edit("src/pool", "is_served() || pool_.reclaim_chain", "pool_.reclaim_chain"),
                     Edit(
                         "src/pool",
-                        "if (device_is_full)",
-                        "for (const auto& event : pending) event->synchronize(); @",
+                        "Events pending = find_pending().events;",
+                        "@ for (const auto& event : pending) event->synchronize();",
                     ),
                 ],
                 [GoogleTest("HandOver.AReclaimDoesNotWaitForAStreamThatItDoesNotNeed")],
@@ -115,15 +119,15 @@ SCENARIOS = [
         "Destroyed streams keep their memory, or their handles are used.",
         [
             Guard(
-                "Every lane's cache gives its segments back.",
-                [Edit("src/pool", "take_back_segments(lane, order, false);", ";")],
+                "Every stream's cache gives its segments back.",
+                [Edit("src/pool", "take_back(context, reuse, false);", "if (false) @")],
                 [GoogleTest("DeadStreams.LeaveTheirBlocksToTheDefaultStream")],
             ),
             Guard(
                 "The pool is told of a stream's end, and keeps its handle alive until then.",
                 [
                     Edit("src/pool", "state.add_observer(observer);"),
-                    Edit("src/pool", "lane.keeper = state.keeper();"),
+                    Edit("src/pool", "context.keeper = state.keeper();"),
                 ],
                 [GoogleTest("DeadStreams.LeaveTheirBlocksToTheDefaultStream/cuda_pages_owned")],
             ),
@@ -138,8 +142,8 @@ SCENARIOS = [
                 [
                     Edit(
                         "src/pool",
-                        "backend.stream_id(caller.stream)",
-                        "reinterpret_cast<Address>(caller.stream)",
+                        "backend.stream_id(call.stream)",
+                        "reinterpret_cast<Address>(call.stream)",
                     )
                 ],
                 [GoogleTest("DeadStreams.AreNotMistakenForTheNextStreamWithTheirHandle")],
@@ -152,7 +156,13 @@ SCENARIOS = [
         [
             Guard(
                 "A free finds the cache that the block came from.",
-                [Edit("src/pool", "owner = stock_.lane_at(address);", "owner = caller.lane;")],
+                [
+                    Edit(
+                        "src/pool",
+                        "holder = pool_.heaps.segments.context_at(address);",
+                        "holder = call.context;",
+                    )
+                ],
                 [GoogleTest("PerThreadStreams.ExchangeBlocksWithSharedStreamsAcrossACleanUp")],
             ),
             Guard(

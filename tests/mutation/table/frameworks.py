@@ -1,0 +1,92 @@
+"""Frameworks, whose streams and graphs the pool cannot follow."""
+
+from model import Edit, GoogleTest, Guard, Scenario
+
+_SPARES_GRAPHS = "context.has_graphs() && context.framework != emptier"
+_OWN_FRAMEWORK = GoogleTest("FrameworkBlocks.ThatAGraphMayUseAreReleasedOnlyByTheirOwnFramework")
+
+SCENARIOS = [
+    Scenario(
+        "unseen-user",
+        "A framework's freed block is still in use on a stream that the pool never saw.",
+        [
+            Guard(
+                "No event is recorded on an exclusive stream.",
+                [Edit("src/pool/streams", "state.is_exclusive() ? nullptr : stream", "stream")],
+                [
+                    GoogleTest(
+                        "FrameworkBlocks.StayWithTheirStreamWhileAStreamThatThePoolNeverSawUsesThem"
+                    )
+                ],
+            ),
+            Guard(
+                "An exclusive stream is never made to wait.",
+                [
+                    Edit(
+                        "src/pool/streams",
+                        "if (call_.kind == CallContext::Kind::exclusive) return false;",
+                    )
+                ],
+                [GoogleTest("FrameworkBlocks.NeverMakeAStreamWaitForAnother")],
+            ),
+            Guard(
+                "A barrier covers only the frees from before its wait.",
+                [
+                    Edit(
+                        "src/pool/barrier.cpp",
+                        "end_barrier(tick)",
+                        "end_barrier(context->timeline.begin_barrier())",
+                    )
+                ],
+                [GoogleTest("FrameworkBlocks.FreedDuringAWaitAreNotCoveredByIt")],
+            ),
+        ],
+    ),
+    Scenario(
+        "graph-uses-freed",
+        "A graph goes on using a block that its stream has freed.",
+        [
+            Guard(
+                "A barrier leaves out a stream that has graphs.",
+                [Edit("src/pool/barrier.cpp", _SPARES_GRAPHS, "false && @")],
+                [
+                    GoogleTest(
+                        "FrameworkBlocks.ServeAnyStreamAfterTheProgramHasWaitedUnlessAGraphLives"
+                    )
+                ],
+            ),
+            Guard(
+                "It does so even when another framework empties its cache.",
+                [Edit("src/pool/barrier.cpp", _SPARES_GRAPHS, "@ && emptier == nullptr")],
+                [_OWN_FRAMEWORK],
+            ),
+            Guard(
+                "The stream's own framework gets the memory back.",
+                [Edit("src/pool/barrier.cpp", _SPARES_GRAPHS, "(@) || context.has_graphs()")],
+                [_OWN_FRAMEWORK],
+            ),
+        ],
+    ),
+    Scenario(
+        "two-frameworks",
+        "Two frameworks share a pool and a stream.",
+        [
+            Guard(
+                "Each has its own context for the stream.",
+                [
+                    Edit(
+                        "src/integrations",
+                        "std::unordered_map<std::uint64_t, StreamContext*> by_handle_;",
+                        "static inline @",
+                    )
+                ],
+                [GoogleTest("FrameworkBlocks.PassToAnotherFrameworkOnTheSameStreamOnlyAfterAWait")],
+            ),
+            Guard(
+                "One's memory fraction leaves room for the other's live blocks.",
+                [Edit("src/integrations", "return own + (", "return own + 0 * (")],
+                [GoogleTest("FrameworkBlocks.AFractionBindsOneFrameworkAndLeavesThePoolsLimit")],
+            ),
+        ],
+    ),
+]
