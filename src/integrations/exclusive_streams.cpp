@@ -74,7 +74,7 @@ OwnedBlock ExclusiveStreams::deallocate(void* pointer, StreamRef current) {
   const OwnedBlock block = find(pointer);
   if (block.owner == nullptr) return block;
   const auto address = reinterpret_cast<Address>(pointer);
-  // Such memory is about to be poisoned or released, so all that may use it ends first.
+  // Guard mode poisons a freed block and pass-through releases it, so all its work must end first.
   const bool leaves_at_once = core_.guarded || core_.state.settings.pass_through;
   if (leaves_at_once) core_.state.backend.drain();
   if (is_in_capture) {
@@ -94,7 +94,7 @@ OwnedBlock ExclusiveStreams::deallocate(void* pointer, StreamRef current) {
 
 bool ExclusiveStreams::is_capturing(const StreamContext& context, StreamRef stream) const noexcept {
   if (stream.handle == nullptr) return false;
-  // One that may be gone is asked only if a capture on it has allocated.
+  // A stream that may have been destroyed is asked only if a capture has been seen on it.
   return (stream.is_lasting || context.was_captured.load(std::memory_order_relaxed)) &&
          !core_.state.backend.known_not_capturing(stream.handle);
 }
@@ -102,7 +102,7 @@ bool ExclusiveStreams::is_capturing(const StreamContext& context, StreamRef stre
 void hold_until_barrier(PoolCore& core, const void* pointer) {
   PoolState& pool = core.state;
   if (pool.backend.is_lost()) return;
-  if (core.guarded) return pool.backend.drain();  // It follows work by events alone.
+  if (core.guarded) return pool.backend.drain();  // Guard mode does not see barriers.
   pool.serves_frameworks = true;
   const auto address = reinterpret_cast<Address>(pointer);
   const auto hold = [&](Block& block) {

@@ -15,8 +15,8 @@ class ExclusiveStreams {
  public:
   ExclusiveStreams(PoolCore& core, const Framework& framework) noexcept;
 
-  /// It lasts as long as the pool, whatever becomes of the stream. This is quick for the last few
-  /// streams that the thread has used.
+  /// This framework's context for the stream. It lasts as long as the pool, even if the stream is
+  /// destroyed. The pool's lock is taken unless this thread has used the stream lately.
   [[nodiscard]] StreamContext& context_of(NativeStream stream);
   /// Whether calls may take the fast paths, which know nothing of debugging or pass-through.
   [[nodiscard]] bool is_plain() const noexcept {
@@ -26,7 +26,8 @@ class ExclusiveStreams {
 
   // Both give nothing for a pointer that is not the start of one of the framework's blocks.
   [[nodiscard]] OwnedBlock find(const void* pointer) const;
-  /// Frees it on its own stream. A graph that is being captured on `current` keeps it too.
+  /// Frees the block on the stream that allocated it. If `current` is capturing, the block is also
+  /// held for that graph.
   OwnedBlock deallocate(void* pointer, StreamRef current);
 
  private:
@@ -35,7 +36,7 @@ class ExclusiveStreams {
 
   PoolCore& core_;
   const Framework& framework_;
-  const std::uint64_t serial_;
+  const std::uint64_t serial_;  // Keys the threads' caches. Unlike `this`, it is never reused.
   std::unordered_map<std::uint64_t, StreamContext*> by_handle_;  // Under the pool's lock.
 };
 

@@ -72,7 +72,7 @@ class Arenas {
 
   /// Gives a caller whose stream is capturing its context and arena. A capture that is new to the
   /// pool joins `wanted`, or else gets an arena of its own. `stream_key` tells its streams apart,
-  /// and `sort` is what the caller would be outside a capture.
+  /// and `sort` is the kind that the call would have outside a capture.
   void join(CallContext& call, CallContext::Kind sort, Backend& backend, std::uint64_t stream_key,
             ArenaState* wanted);
 

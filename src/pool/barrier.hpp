@@ -1,4 +1,4 @@
-// Proving work over that no event stands for, by a wait for the whole device.
+// A wait for the whole device, which also ends the stamps that have no event.
 #pragma once
 
 #include <cstdint>
@@ -13,9 +13,9 @@ namespace memlane::detail {
 /// between them the caller waits for the device without it.
 class Barrier {
  public:
-  /// A graph may go on using what its stream has freed. A framework's own allocator takes that from
-  /// the stream only when it empties its cache or runs out. So a stream with graphs is left out,
-  /// unless it belongs to `emptier`.
+  /// `emptier` is the framework that is emptying its cache or running out; null for none. A stream
+  /// with live graphs is left out unless it is the emptier's. A graph may go on using what its
+  /// stream has freed, and a framework's own allocator would release that only at those two times.
   void begin(StreamContexts& contexts, const Backend& device, const Framework* emptier);
   void end(HeapSet& heaps) const noexcept;
 

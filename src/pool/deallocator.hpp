@@ -7,7 +7,7 @@
 
 namespace memlane::detail {
 
-/// A framework's block; with no owner, none.
+/// A framework's block, by its stream's context and its size. A null `owner` means no block.
 struct OwnedBlock {
   StreamContext* owner = nullptr;
   std::size_t requested = 0;
@@ -24,8 +24,9 @@ class Deallocator {
   void deallocate_idle(void* pointer);
   /// For a block of `owner`, on its stream and with no call of the driver.
   void deallocate_exclusive(void* pointer, StreamContext& owner);
-  /// The fast paths of that, for a block of the framework of `likely`, which should be its owner.
-  /// It does nothing, and gives nothing, for any other case.
+  /// The fast paths of `deallocate_exclusive`. They free a small block of `likely`, or a large one
+  /// of any stream of its framework, that has no other users. Otherwise nothing is done, and the
+  /// result has no owner.
   [[nodiscard]] OwnedBlock try_deallocate_exclusive(void* pointer, StreamContext& likely);
 
   void record_use(const void* pointer, const Stream& stream);

@@ -11,7 +11,7 @@
 namespace memlane::detail {
 namespace {
 
-/// Serves one pool, under its lock.
+/// Serves one pool. Addresses are reserved under its lock, but pages also come and go without it.
 class DryMemory final : public MemorySource {
  public:
   [[nodiscard]] MemoryTraits traits() const override {

@@ -27,7 +27,7 @@ class Residency {
   virtual void forget_other_threads() noexcept = 0;
 };
 
-/// One pool: its parts, and its life. A `Pool` is a handle to it.
+/// Owns one pool's parts, and handles its teardown and forks. A `Pool` is a handle to it.
 class PoolCore final : private ForkParticipant {
  public:
   PoolCore(const Device& device, PoolOptions options, std::shared_ptr<MemorySource> source);
@@ -74,7 +74,7 @@ class PoolCore final : private ForkParticipant {
   DebugAllocator debug;
   std::unique_ptr<Residency> residency;  ///< Made at its first use, under the pool's lock.
 
-  PoolCore* next_ownerless = nullptr;  ///< The registry's.
+  PoolCore* next_ownerless = nullptr;  ///< Links the registry's list of pools with no handle.
 
  private:
   void before_fork() noexcept override;

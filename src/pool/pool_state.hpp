@@ -62,7 +62,8 @@ struct PoolState {
 
   // These need the lock.
   [[nodiscard]] PoolStats count();
-  /// The pool's limit, or that of the framework if there is one and it is lower.
+  /// The most that may be reserved for a request of `framework`, which may be null: the lower of
+  /// the pool's limit and the framework's.
   [[nodiscard]] std::optional<std::size_t> limit_for(const Framework* framework);
   /// Whether `wanted` live bytes cannot fit under a limit, whatever is done.
   [[nodiscard]] bool exceeds(std::optional<std::size_t> limit, std::size_t wanted) const noexcept {
@@ -78,7 +79,7 @@ struct PoolState {
     if (origin.owner != nullptr) heaps.note_taken(*origin.owner, block.size);
     ++large_allocations;
   }
-  /// Ends its life, and leaves it taken.
+  /// Takes a large block off the live ones. It stays taken, for the caller to free.
   [[gnu::always_inline]] void remove_large(BlockTable::Entry& entry) noexcept {
     const Block& block = *entry.block;
     live.remove_large(block.requested);

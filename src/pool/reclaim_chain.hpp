@@ -20,7 +20,7 @@ struct Shortage {
   const Framework* framework = nullptr;  ///< Whose request it is, if any.
   bool may_call_back = true;  ///< Cleared once the program's callback has nothing more to give.
   bool is_live = false;  ///< The bytes are for blocks that exist, and which may be freed meanwhile.
-  int fruitless = 0;     ///< Calls of the callback after which no less was live.
+  int fruitless = 0;     ///< Callback calls that freed blocks but did not lower the live bytes.
   int round = 0;         ///< How often the whole chain has been gone through.
 };
 
@@ -30,7 +30,7 @@ class ReclaimChain {
  public:
   enum class Rank : std::uint8_t {
     quarantine,     ///< Guard mode's freed blocks.
-    withheld,       ///< What frameworks have freed: without memlane it would be theirs to release.
+    withheld,       ///< What frameworks have freed, which their own allocators would release first.
     callback,       ///< The program's own caches.
     pending_frees,  ///< Idle memory, and memory whose work has an event.
     barrier,        ///< Memory whose work has none.

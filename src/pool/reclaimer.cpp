@@ -22,7 +22,8 @@ using Outcome = ReclaimChain::Outcome;
 constexpr std::chrono::microseconds kPollInterval{50};
 /// Other threads can take what a barrier has freed, and free it again, before the request's turn.
 constexpr int kMostBarriers = 32;
-/// They can take what the callback has freed, too. But it may also be freeing only its own scratch.
+/// Other threads can take what the callback has freed, so it is asked again. The bound is for a
+/// callback that only frees what it has just allocated.
 constexpr int kMostFruitlessCalls = 256;
 /// Bounded, since a drop may be waiting for the capture that the request is made in.
 constexpr std::chrono::milliseconds kLongestDropAwaited{500};
@@ -89,7 +90,8 @@ std::size_t Reclaimer::release_all(const Framework* emptier) {
 bool Reclaimer::release_and_attempt(const Shortage& shortage) {
   if (shortage.attempt()) return true;
   trim(0, Spilled::keep);
-  // The device lacks what another thread has taken off the books, and is still giving back.
+  // Another thread may still be returning memory to the device, or mapping a run that it has
+  // claimed.
   poll_until([&] { return pool_.unlocked_driver_work.load() == 0; });
   return shortage.attempt();
 }

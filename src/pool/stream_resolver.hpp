@@ -12,12 +12,13 @@ class StreamResolver final : public StreamObserver {
  public:
   explicit StreamResolver(PoolState& pool) noexcept : pool_(pool) {}
 
-  /// Streams tell it of their end for as long as `pool` has an owner.
+  /// Has streams report their destruction to this resolver, for as long as `pool` has an owner.
   void observe_during(const std::shared_ptr<void>& pool) noexcept {
     self_ = std::shared_ptr<StreamObserver>(pool, this);
   }
 
-  /// The usual case: an owned stream that the pool has seen, and that is not capturing. Else null.
+  /// The usual case: an owned or exclusive stream that the pool has seen lately, and that is not
+  /// capturing. Else null. It takes no lock.
   [[nodiscard]] StreamContext* recall(const Stream& stream) const noexcept {
     const StreamState* state = Access::state(stream);
     if (state == nullptr || Access::backend(stream) != &pool_.backend) return nullptr;

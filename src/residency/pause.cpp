@@ -61,7 +61,8 @@ class PauseChooser {
     }
   }
 
-  /// Follows the two above. `with_scratch` takes the free blocks too, which graphs may use.
+  /// Call it after `choose_large` and `choose_small`. `with_scratch` takes the free blocks too,
+  /// which graphs may use.
   void choose_pages(const HeapPair& pair, bool with_scratch) {
     pair.for_each_heap([&](Heap& each) {
       auto& heap = static_cast<PagedHeap&>(each);

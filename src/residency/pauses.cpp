@@ -198,7 +198,8 @@ void Pauses::finish_device() {
 
 void Pauses::settle(Pause& pause, const PageCopier* copier,
                     std::unique_lock<std::mutex>& changing) {
-  // That work may resume another tag, and so may the callback of the pool that has the copies.
+  // The work that is awaited here may resume another tag, and so may the out-of-memory callback of
+  // the pool that the host copies come from.
   changing.unlock();
   finish_transfer_calls();
   finish_device();

@@ -32,12 +32,12 @@ class Pauses final : public Residency {
   std::size_t pause(const PauseOptions& options);
   void resume(std::string_view tag);
   [[nodiscard]] bool has(std::string_view tag);
-  /// `pause` calls it for as long as it lives.
+  /// Every `pause` calls the hook, until it expires.
   void add_hook(std::weak_ptr<const PauseHook> hook);
   /// Where the blocks were that are paused. Some may have been freed since.
   [[nodiscard]] std::vector<Address> blocks();
 
-  /// The pages stay evicted.
+  /// Ends every pause without restoring its pages, for a pool that is being destroyed.
   void end_all() noexcept override;
   void forget_other_threads() noexcept override;
 
@@ -60,6 +60,7 @@ class Pauses final : public Residency {
   /// Waits for the work on freed memory, so that the pool knows it to be over.
   void finish_frees();
   [[nodiscard]] std::set<Address> call_hooks();
+  /// Drops the blocks that were freed while paused, and their pages, so that a resume skips them.
   void forget_freed(Pause& pause);
   /// None if there is room for its pages.
   [[nodiscard]] std::optional<OutOfMemory::Figures> shortage_for(const Pause& pause);

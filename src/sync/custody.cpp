@@ -52,7 +52,7 @@ bool is_capturing(const Backend& backend, const Stream& stream) noexcept {
 }
 
 /// Drains one device, once for all the cells that came meanwhile. It has a thread only while it has
-/// cells. That is no CPU stream's, since a wait for those must not become a wait for a whole GPU.
+/// cells. It uses no CPU stream, or waiting for the CPU streams would wait for a whole GPU.
 class Drainer {
  public:
   [[nodiscard]] bool has_thread() const noexcept { return has_thread_.load(); }
@@ -187,7 +187,8 @@ std::shared_ptr<NativeEvent> try_fence(Backend& backend, NativeStream stream) {
   std::shared_ptr<NativeEvent> event = backend.create_event();
   if (backend.approach(stream, Joining::no) != CaptureStatus::none) return nullptr;
   event->record(stream);
-  // An event that fell into a capture says nothing, and asking about it would ruin that capture.
+  // An event that fell into a capture says nothing, and asking about it would invalidate that
+  // capture.
   return backend.capture_status(stream) == CaptureStatus::none ? event : nullptr;
 }
 

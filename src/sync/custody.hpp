@@ -19,11 +19,12 @@ class LateDrop {
   LateDrop(const LateDrop&) = delete;
   LateDrop& operator=(const LateDrop&) = delete;
 
-  /// Whether the stream, which names its device, is one that must not be touched for that reason.
+  /// True during a late drop for a bare stream, which may be gone and so must not be touched.
+  /// `stream` names its device.
   [[nodiscard]] static bool may_have_outlived(const Stream& stream) noexcept;
 };
 
-/// An owner in a cell of its own, which can be kept with no more memory.
+/// An owner in a list node (a "cell"), so that queuing it later needs no allocation.
 struct Custody {
   explicit Custody(std::shared_ptr<const void> held) noexcept : owner(std::move(held)) {}
   ~Custody() {

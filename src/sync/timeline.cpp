@@ -89,7 +89,7 @@ std::optional<std::uint64_t> Timeline::record(NativeStream stream) noexcept {
 
 std::uint64_t Timeline::latest_tick(bool prompt) noexcept {
   if (owned_ == nullptr) return last_fence_.load(std::memory_order_relaxed);
-  // An event on the legacy stream can ruin another thread's capture, so it is left until needed.
+  // An event on the legacy stream can invalidate another thread's capture, so it is put off.
   const bool is_legacy = backend_->type() != DeviceType::cpu && backend_->is_default(owned_);
   const auto fence = prompt && !is_legacy ? record_owned() : std::nullopt;
   return fence ? *fence : open_tick();

@@ -37,7 +37,7 @@ class Timeline {
 
   /// Small and dense, to look things up by.
   [[nodiscard]] std::size_t index() const noexcept { return index_; }
-  /// Null for a stream in a capture, whose work is over only when `settle` says so.
+  /// Null for the host, a capture or a pause, whose work is over only when `settle` says so.
   [[nodiscard]] Backend* backend() const noexcept { return backend_; }
 
   /// Whether it follows an owned stream, and that is being captured.

@@ -47,7 +47,7 @@ struct Extent {
 };
 
 enum class BlockState : std::uint8_t {
-  taken,   ///< In no index: live, or in the middle of a change.
+  taken,   ///< In no index: live, a cache's segment, claimed for mapping, or being changed.
   free,    ///< Backed by memory, with at most one stream's work pending.
   recent,  ///< Freed to a stream's cache, and kept whole for the next request of its size.
   held,    ///< Freed, with the work of the streams in `uses` pending.

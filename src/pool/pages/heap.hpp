@@ -1,4 +1,4 @@
-// A heap: ranges, and the memory behind them.
+// A heap: blocks, and the memory behind them.
 #pragma once
 
 #include <algorithm>
@@ -86,11 +86,13 @@ class Heap {
   /// The cheapest way to meet a request, if the heap may grow by `room` bytes.
   [[nodiscard]] virtual Plan plan(Extent extent, std::size_t room, const ReuseCheck& reuse,
                                   WaitPolicy policy) = 0;
-  /// Carries out a plan whose growth is allowed. Null means that it changed the ranges instead, so
+  /// Carries out a plan whose growth is allowed. Null means that it changed the blocks instead, so
   /// plan again. A failure takes and reserves nothing.
   [[nodiscard]] virtual Block* commit(const Plan& plan, Allowance allowance, ReuseCheck& reuse) = 0;
 
-  /// In place of `commit`, gives `mapper` a long run of the plan's new pages. False if it has none.
+  /// In place of `commit`, sets aside a long run of the plan's new pages for `mapper` to map
+  /// without the lock. They count as reserved in the account from now on. False if there is no such
+  /// run.
   [[nodiscard]] virtual bool claim(const Plan& /*plan*/, Allowance /*allowance*/,
                                    Mapper& /*mapper*/) {
     return false;
@@ -107,7 +109,7 @@ class Heap {
   virtual void send_back(Block& /*block*/, Address /*begin*/, Address /*end*/) noexcept {}
 
   /// Orders the caller after the blocks that cover a range. If one of them is held, this makes it
-  /// free and returns false, as the ranges have changed.
+  /// free and returns false, as the plan's blocks have changed.
   [[nodiscard]] bool follow(Block& from, Address begin, Address end, ReuseCheck& reuse);
 
   void add_reserved(std::size_t bytes) noexcept {

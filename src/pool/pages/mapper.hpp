@@ -18,10 +18,11 @@ class Mapper {
   /// `claimed` is a taken block of whole slots, at which nothing is mapped.
   void begin(PagedHeap& heap, MemorySource& source, Block& claimed,
              std::size_t page_bytes) noexcept;
-  /// Maps all of the pages, or if any call fails, none.
+  /// Maps all of the pages, or if any call fails, none. It needs no lock.
   void run() noexcept;
   /// Unmaps and releases the pages.
   void undo() noexcept;
+  /// Forgets the claim, once the heap has adopted the pages or `undo` has released them.
   void end() noexcept;
 
   [[nodiscard]] bool has_work() const noexcept { return claimed_ != nullptr; }

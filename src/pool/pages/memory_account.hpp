@@ -40,7 +40,7 @@ class MemoryAccount {
   [[nodiscard]] std::size_t available() const { return source_.available(); }
 
   const MemoryTraits traits;
-  std::size_t reserved = 0;
+  std::size_t reserved = 0;  ///< Includes the runs that a `Mapper` is still mapping.
   std::size_t peak_reserved = 0;
   std::size_t ever_reserved = 0;
   std::size_t evicted = 0;  ///< Bytes of paused pages, which are not reserved.
@@ -48,7 +48,7 @@ class MemoryAccount {
   std::uint64_t driver_calls = 0;
   /// Rises whenever memory comes, goes or changes its address. It may be read without the lock.
   ChangeCount layout_changes;
-  ChangeCount growths;  ///< Rises only when it comes.
+  ChangeCount growths;  ///< Rises only when memory is added.
   Discards discards;
   bool has_discarded_memory = false;  ///< Among the `discards`.
   recording::Subject subject;         ///< Needs no lock.

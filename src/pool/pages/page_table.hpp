@@ -59,7 +59,8 @@ class PageTable {
                         const ReuseCheck& reuse) noexcept;
   /// Unmaps the oldest inactive aliases if there are too many.
   void prune(const ReuseCheck& reuse) noexcept;
-  /// Whether so many could not be unmapped that no page should move, and add to them.
+  /// Whether so many inactive slots still have work pending that no page should move, since each
+  /// move adds one.
   [[nodiscard]] bool is_overgrown() const noexcept;
   /// Unmaps an idle page at all its places, to be given to `release`. False if it stays mapped,
   /// because that is not yet possible.
@@ -73,7 +74,7 @@ class PageTable {
   /// Gives an evicted page new memory. A failure changes nothing.
   void restore(Page& page);
 
-  /// Returns the number of pages.
+  /// Checks the table's invariants, and returns the number of pages.
   [[nodiscard]] std::size_t validate() const;
 
  private:

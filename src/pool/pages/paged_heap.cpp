@@ -8,7 +8,8 @@
 namespace memlane::detail {
 namespace {
 
-/// Fewer pages hold the lock for a fraction of a millisecond, and are not worth a second search.
+/// A shorter run is mapped under the lock: that takes a fraction of a millisecond, and saves the
+/// second search that follows a claim.
 constexpr std::size_t kFewestClaimed = 8;
 
 bool holds_no_block(const Region& region) noexcept {
@@ -41,7 +42,7 @@ Plan PagedHeap::plan(Extent extent, std::size_t room, const ReuseCheck& reuse, W
     if (const auto window = placement_.choose(extent, room / page_bytes_, reuse)) {
       return {extent, window, window->growth * page_bytes_, window->missing * page_bytes_};
     }
-    // Only pages that may move may go unasked: a graph can use the idle ones of its heap again.
+    // A fixed heap keeps its idle pages until a trim, since a graph may use them again.
     if (mobility_ != Mobility::fixed && are_addresses_rationed(account_.traits)) {
       release_unused_regions(reuse);
     }

@@ -24,7 +24,8 @@ class PagedHeap final : public Heap {
   Block* commit(const Plan& plan, Allowance allowance, ReuseCheck& reuse) override;
   void release_idle(std::size_t bytes, const ReuseCheck& reuse) override;
   bool claim(const Plan& plan, Allowance allowance, Mapper& mapper) override;
-  /// Ends a claim. Its pages are then idle, or if they could not be had, this is false.
+  /// Ends a claim, after `Mapper::run`: the run becomes an idle block. If the mapping failed, it
+  /// becomes a gap again and this returns false.
   bool publish(Mapper& mapper) noexcept;
   void validate() const override;
   void list_mapped(std::vector<AddressRange>& ranges) const override;
@@ -58,13 +59,13 @@ class PagedHeap final : public Heap {
   void add_region(std::size_t needed);
   /// Gives back the regions that hold no block, with their idle pages.
   void release_unused_regions(const ReuseCheck& reuse);
-  /// Gives back those in which no slot is active.
+  /// Gives back the regions in which no slot is active.
   void remove_empty_regions(const ReuseCheck& reuse) noexcept;
   /// The window's pages that no other block can lie on. One under a paused block must get no alias.
   [[nodiscard]] std::span<Page* const> without_shared_ends(const Window& window,
                                                            Extent extent) const noexcept;
   [[nodiscard]] Block& take_window(const Window& window, Extent extent, Stamp history) noexcept;
-  /// Cuts the ranges at both ends of each leaving page's active slot, and points its holder at the
+  /// Cuts the blocks at both ends of each leaving page's active slot, and points its holder at the
   /// first block.
   void cut_leaving_slots() noexcept;
   /// Turns those active slots into gaps.

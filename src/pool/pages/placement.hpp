@@ -36,7 +36,7 @@ class Placement {
   Placement(const BlockMap& blocks, std::size_t page_bytes) noexcept;
 
   /// Finds the runs of addresses that the caller may use, and the idle pages in them. What follows
-  /// holds until the ranges change.
+  /// holds until the heap's blocks change.
   void survey(std::size_t size, Mobility mobility, const ReuseCheck& reuse, WaitPolicy policy);
 
   /// The window that grows the heap least beyond `room` pages, and then needs the fewest calls.

@@ -43,7 +43,7 @@ struct Slot {
   Stamp last_use{};  ///< Of an inactive slot: work that may still use this address.
   std::uint64_t inactive_since = 0;
   bool is_displaced = false;      ///< Of an active slot: it is not its page's primary slot.
-  FadingCount<4> replacements{};  ///< Of one page by another. It outlasts them.
+  FadingCount<4> replacements{};  ///< How often its page was replaced. `reset` keeps it.
 
   /// Leaves the slot with `next`, active or unmapped.
   void reset(Page* next) noexcept { *this = {.page = next, .replacements = replacements}; }
@@ -55,7 +55,7 @@ struct Region {
   Heap* heap = nullptr;
   /// Stays the first: splitting and joining both keep the lower block.
   Block* first = nullptr;
-  /// Up to the highest that was ever mapped. A chunk has none.
+  /// Up to the highest that was ever mapped or claimed. A chunk has none.
   std::vector<Slot> slots;
   std::size_t displaced_count = 0;  ///< Slots that are `is_displaced`.
 

@@ -23,8 +23,9 @@ inline constexpr std::size_t kCacheLine = 64;
 struct alignas(kCacheLine) StreamContext {
   explicit StreamContext(std::size_t index) : timeline(index) {}
 
-  /// Both need the pool's lock.
+  /// Notes a graph that was captured on this exclusive stream. Needs the pool's lock.
   void hold_for(const std::weak_ptr<const void>& graph);
+  /// Whether any of those graphs is alive. Needs the pool's lock.
   [[nodiscard]] bool has_graphs() noexcept;
 
   std::atomic<std::uint64_t> key{0};      ///< The stream that it serves; zero for none.
@@ -43,7 +44,8 @@ struct alignas(kCacheLine) StreamContext {
   std::vector<std::weak_ptr<const void>> graphs;  ///< Captured on an exclusive stream.
   std::shared_ptr<const void> keeper;             ///< Keeps the timeline's owned handle valid.
   std::vector<std::uint64_t> waited;  ///< By timeline: the tick that this stream has waited for.
-  // For `DeferredFrees`: its blocks, linked by `bin_next`, and the latest of its stamps here.
+  // For `DeferredFrees`: this context's deferred blocks, linked by `bin_next`, and the latest tick
+  // of this timeline that any deferred block must follow.
   Block* deferred = nullptr;
   std::uint64_t deferred_tick = 0;
 };
@@ -53,7 +55,7 @@ struct CallContext {
   enum class Kind : std::uint8_t {
     owned,  ///< The pool can record on it later, so a free needs no event.
     bare,   ///< The pool may use it only during this call.
-    /// The pool never uses it. What it frees is its own until a barrier, and it waits for no one.
+    /// The pool never records on it or makes it wait. What it frees serves only it until a barrier.
     exclusive,
     captured,  ///< Its work runs whenever the graph does.
     host,      ///< No stream: it takes only memory whose work is over.
@@ -67,7 +69,7 @@ struct CallContext {
   CallContext(const CallContext&) = delete;
   CallContext& operator=(const CallContext&) = delete;
 
-  /// For a stream that has a state, and is not capturing.
+  /// For an owned or exclusive stream that is not capturing.
   void set_owned(StreamContext& owned_context, const Stream& owned, bool is_cpu) noexcept {
     kind = Access::state(owned)->is_exclusive() ? Kind::exclusive : Kind::owned;
     knows_when_idle = is_cpu;
@@ -101,8 +103,8 @@ struct CallContext {
   /// In a capture: the context for the work that the stream queued before it, if any.
   StreamContext* before_capture = nullptr;
   ArenaState* capture_arena = nullptr;
-  StreamContext* unfenced =
-      nullptr;  ///< For a bare stream: the context for work that gets no fence.
+  /// For a bare stream: the context for work that gets no fence.
+  StreamContext* unfenced = nullptr;
 
  private:
   [[nodiscard]] Stamp make_stamp(bool prompt) const noexcept;

@@ -82,7 +82,7 @@ class StreamContexts {
   [[nodiscard]] static std::uint64_t owned_key(std::uint64_t serial) noexcept {
     return serial << kTagBits;
   }
-  /// Serials and ids both count up from near zero, so each sort starts at its own end.
+  /// Serials and ids both count up from near zero, so ids start half way through the table.
   [[nodiscard]] static std::size_t place_of(std::uint64_t key) noexcept {
     return ((key >> kTagBits) + (key & 1) * (kRecent / 2)) % kRecent;
   }
