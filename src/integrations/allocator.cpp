@@ -40,12 +40,6 @@ Allocator::State::State(const Pool& shared) : pool(shared), core(PoolCore::of(po
                                                        }));
 }
 
-std::optional<std::size_t> Allocator::State::limit(std::size_t pool_live) const noexcept {
-  const std::size_t own = quota.load();
-  if (own == SIZE_MAX) return std::nullopt;
-  return own + (pool_live - std::min(pool_live, live_bytes()));
-}
-
 std::size_t Allocator::State::live_bytes() const noexcept {
   return tally.own_requested_bytes() + segment_bytes;
 }

@@ -21,10 +21,7 @@ namespace memlane::detail::framework {
 struct Allocator::State final : Framework {
   explicit State(const Pool& shared);
 
-  /// `quota`, plus the bytes that the pool's other users have live. None without a quota.
-  [[nodiscard]] std::optional<std::size_t> limit(std::size_t pool_live) const noexcept override;
-  /// Its blocks and segments, as the pool counts them.
-  [[nodiscard]] std::size_t live_bytes() const noexcept;
+  [[nodiscard]] std::size_t live_bytes() const noexcept override;
   /// Records the work of the block's `late_users`, if it has any.
   void record_late_users(void* pointer);
   /// Brings the reserved bytes up to date, and gives the figures without the paused blocks.
@@ -36,7 +33,6 @@ struct Allocator::State final : Framework {
   std::atomic<std::uint64_t> growths_seen{0};
   std::atomic<std::size_t> segment_bytes{0};  ///< From `add_segment` and `PausableSegments`.
   std::atomic<double> fraction{1};
-  std::atomic<std::size_t> quota{SIZE_MAX};  ///< `fraction` in bytes; `SIZE_MAX` if that is 1.
   std::atomic<bool> has_late_users{false};
   std::atomic<bool> has_pausable{false};
   Tally tally;

@@ -43,6 +43,11 @@ void* pointer_to(const Block& block) noexcept { return reinterpret_cast<void*>(b
 [[gnu::always_inline]] inline void* Allocator::take_large(StreamContext& context, Extent extent,
                                                           std::size_t bytes, const Origin& origin) {
   const PoolLock lock(pool_);
+  // What lies ready may be more than a framework's quota.
+  if (origin.owner != nullptr && origin.owner->framework->has_quota() &&
+      pool_.exceeds(pool_.limit_for(origin.owner->framework), bytes + pool_.live.large())) {
+    return nullptr;
+  }
   pool_.large_blocks.reserve_one();
   Heap* heap =
       pool_.heaps.starts_a_turn(context) ? nullptr : pool_.heaps.main.large_heap(extent.size);

@@ -6,7 +6,7 @@ void Barrier::begin(StreamContexts& contexts, const Backend& device, const Frame
   ticks_.reserve(contexts.all().size());
   for (StreamContext& context : contexts.all()) {
     if (context.timeline.backend() != &device) continue;
-    if (context.has_graphs() && context.framework != emptier) continue;
+    if (context.is_spared(emptier)) continue;
     ticks_.emplace_back(&context, context.timeline.begin_barrier());
   }
 }

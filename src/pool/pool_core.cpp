@@ -4,6 +4,7 @@
 #include <mutex>
 #include <utility>
 
+#include "base/backoff.hpp"
 #include "pool/debug/diagnostics.hpp"
 
 namespace memlane::detail {
@@ -88,7 +89,13 @@ bool PoolCore::wind_down(bool may_wait) noexcept {
 
 void PoolCore::before_fork() noexcept {
   state.reclaim_chain.lock().lock();
-  state.mutex.lock();
+  // A child would have no thread to finish a mapping.
+  poll_until([&] {
+    state.mutex.lock();
+    if (state.unlocked_driver_work == 0) return true;
+    state.mutex.unlock();
+    return false;
+  });
   for (StreamContext& context : state.contexts.all()) context.cache.lock().lock();
   for (StreamContext& context : state.contexts.all()) context.timeline.lock().lock();
 }
@@ -96,7 +103,6 @@ void PoolCore::before_fork() noexcept {
 void PoolCore::after_fork(bool in_child) noexcept {
   if (in_child) {
     debug.note_fork();
-    state.unlocked_driver_work = 0;
     if (residency) residency->forget_other_threads();
   }
   for (StreamContext& context : state.contexts.all()) {

@@ -36,7 +36,7 @@ void PoolState::reject_pointer(const char* operation, Address address) const {
 PoolStats PoolState::count() {
   const MemoryAccount& account = heaps.account;
   PoolStats stats{.live_bytes = live.large(),
-                  .reserved_bytes = account.reserved,
+                  .reserved_bytes = account.held(),
                   .peak_reserved_bytes = account.peak_reserved,
                   .page_moves = account.page_moves,
                   .driver_calls = account.driver_calls,
@@ -63,8 +63,11 @@ PoolStats PoolState::count() {
 }
 
 std::optional<std::size_t> PoolState::limit_for(const Framework* framework) {
-  const auto own = framework != nullptr ? framework->limit(live.estimate()) : std::nullopt;
-  return own ? std::min(*own, heaps.limit.value_or(SIZE_MAX)) : heaps.limit;
+  if (framework == nullptr || !framework->has_quota()) return heaps.limit;
+  const std::size_t all = live.estimate();
+  const std::size_t others = all - std::min(all, framework->live_bytes());
+  const std::size_t quota = std::min(framework->quota.load(), SIZE_MAX - others);
+  return std::min(quota + others, heaps.limit.value_or(SIZE_MAX));
 }
 
 void PoolState::validate() {

@@ -102,7 +102,7 @@ void Reclaimer::set_callback(OutOfMemoryCallback callback) {
   callback_.swap(held);
 }
 
-Reclaimer::Pending Reclaimer::find_pending() {
+Reclaimer::Pending Reclaimer::find_pending(const Framework* emptier) {
   const PoolLock lock(pool_);
   HeapSet& heaps = pool_.heaps;
   // The first and the last of each stream: the first may be enough, and the last is all there is.
@@ -119,8 +119,9 @@ Reclaimer::Pending Reclaimer::find_pending() {
       if (event && !event->backend().is_lost() && event->can_be_awaited()) {
         pending.events.push_back(std::move(event));
       } else if (!timeline->is_known_over(tick)) {
-        const bool is_on_device = !event && timeline->backend() == &pool_.backend;
-        (is_on_device ? pending.needs_barrier : pending.is_endless) = true;
+        const bool ends_with_barrier = !event && timeline->backend() == &pool_.backend &&
+                                       !pool_.contexts.all()[timeline->index()].is_spared(emptier);
+        (ends_with_barrier ? pending.needs_barrier : pending.is_endless) = true;
       }
     }
   }
@@ -218,7 +219,8 @@ bool Reclaimer::wait_for_device(const Shortage& shortage) {
   }
   for (int barriers = 0; barriers != kMostBarriers; ++barriers) {
     // Another thread's barrier may have served just now.
-    const bool has_waited = find_pending().needs_barrier && pass_barrier(shortage.framework);
+    const bool has_waited =
+        find_pending(shortage.framework).needs_barrier && pass_barrier(shortage.framework);
     if (has_waited && barriers == 0) count_host_wait();
     if (release_and_attempt(shortage)) return true;
     if (!has_waited || !could_fit(shortage)) break;

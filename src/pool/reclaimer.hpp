@@ -35,7 +35,7 @@ class Reclaimer {
   [[nodiscard]] bool release_and_attempt(const Shortage& shortage);
   void set_callback(OutOfMemoryCallback callback);
 
-  [[nodiscard]] Pending find_pending();
+  [[nodiscard]] Pending find_pending(const Framework* emptier = nullptr);
   /// For a wait for the whole device that the caller makes between the two.
   [[nodiscard]] Barrier begin_barrier(const Framework* emptier = nullptr);
   void end_barrier(const Barrier& barrier) noexcept;

@@ -14,8 +14,10 @@ namespace {
 
 class PauseChooser {
  public:
-  PauseChooser(Pause& pause, const std::set<Address>& kept, const ReuseCheck& reuse)
+  PauseChooser(Pause& pause, StreamContexts& contexts, const std::set<Address>& kept,
+               const ReuseCheck& reuse)
       : pause_(pause),
+        contexts_(contexts),
         stamp_{&pause.context->timeline, pause.context->timeline.open_tick()},
         kept_(kept),
         reuse_(reuse) {}
@@ -106,6 +108,14 @@ class PauseChooser {
     return block.state == BlockState::held || block.stamp.timeline != nullptr ? kOthers : 0;
   }
 
+  /// After the pause's barrier, only a graph can still use an old address of a page.
+  [[nodiscard]] bool has_alias_in_use(const Page& page) const noexcept {
+    return std::ranges::any_of(page.mappings, [&](SlotRef at) {
+      const Timeline* timeline = at.region->slots[at.slot].last_use.timeline;
+      return timeline != nullptr && contexts_.all()[timeline->index()].is_spared(nullptr);
+    });
+  }
+
   void choose_pages(PagedHeap& heap, Region& region, bool with_scratch) {
     std::vector<unsigned> sorts(region.slots.size());
     const auto for_each_block = [&](auto visit) {
@@ -123,7 +133,8 @@ class PauseChooser {
       if ((sorts[slot] & kOwn) == 0) continue;
       Page& page = *region.page_at(slot);
       // Even a page that stays must not leave for an old address, and free a paused one for reuse.
-      if (page.is_evicted || !heap.table().unmap_aliases(page)) sorts[slot] |= kOthers;
+      if (page.is_evicted || has_alias_in_use(page) || !heap.table().unmap_aliases(page))
+        sorts[slot] |= kOthers;
       if (sorts[slot] == kOwn) pause_.pages[heap.table().address_of(page)] = {&heap, &page};
     }
     for_each_block([&](Block& block, std::span<unsigned> under) {
@@ -134,6 +145,7 @@ class PauseChooser {
   }
 
   Pause& pause_;
+  StreamContexts& contexts_;
   const Stamp stamp_;
   const std::set<Address>& kept_;
   const ReuseCheck& reuse_;
@@ -145,7 +157,7 @@ class PauseChooser {
 
 void choose_paused(Pause& pause, HeapSet& heaps, StreamContexts& contexts, BlockTable& large_blocks,
                    const std::set<Address>& kept, const ReuseCheck& reuse) {
-  PauseChooser chooser(pause, kept, reuse);
+  PauseChooser chooser(pause, contexts, kept, reuse);
   large_blocks.for_each([&](Block& block) { chooser.choose_large(block); });
   for (StreamContext& context : contexts.all()) {
     const std::lock_guard guard(context.cache.lock());

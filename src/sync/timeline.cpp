@@ -135,11 +135,11 @@ void Timeline::pass(std::vector<Fence>::iterator pending, std::uint64_t tick) no
 
 void Timeline::thin_out() noexcept {
   // Each dropped fence is covered by the one after it.
-  for (std::size_t owned = 0; owned < kMostFences / 2; ++owned) {
-    recycle(fences_[2 * owned]);
+  for (std::size_t kept = 0; kept < kMostFences / 2; ++kept) {
+    recycle(fences_[2 * kept]);
   }
-  for (std::size_t owned = 0; owned < kMostFences / 2; ++owned) {
-    fences_[owned] = std::move(fences_[2 * owned + 1]);
+  for (std::size_t kept = 0; kept < kMostFences / 2; ++kept) {
+    fences_[kept] = std::move(fences_[2 * kept + 1]);
   }
   fences_.resize(kMostFences / 2);
 }

@@ -266,6 +266,10 @@ TEST_P(FrameworkBlocks, AFractionBindsOneFrameworkAndLeavesThePoolsLimit) {
   EXPECT_NO_THROW(static_cast<void>(theirs.allocate(128 * kMiB, nullptr)));
   EXPECT_NO_THROW(static_cast<void>(ours.allocate(48 * kMiB, nullptr)));
   EXPECT_TRUE(throws<OutOfMemory>([&] { return ours.allocate(48 * kMiB, nullptr); }));
+  pool.deallocate(pool.allocate(64 * kMiB));
+  device().default_stream().synchronize();
+  static_cast<void>(ours.allocate(2 * kMiB, nullptr));
+  EXPECT_TRUE(throws<OutOfMemory>([&] { return ours.allocate(48 * kMiB, nullptr); }));
   ours.set_fraction(1);
   EXPECT_EQ(pool.limit(), 256 * kMiB);
   EXPECT_TRUE(throws<OutOfMemory>([&] { return ours.allocate(128 * kMiB, nullptr); }));

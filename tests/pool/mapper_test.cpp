@@ -81,7 +81,8 @@ TEST_F(UnlockedMapping, LetsOtherCallsRunAndKeepsTheLimit) {
     pool_.deallocate(older);
     pool_.trim();
     meanwhile = reinterpret_cast<Address>(pool_.allocate(64 * kMebibyte));
-    EXPECT_GE(pool_.stats().reserved_bytes, (512 + 64) * kMebibyte);
+    EXPECT_EQ(pool_.stats().peak_reserved_bytes, 64 * kMebibyte);
+    EXPECT_EQ(detail::PoolCore::of(pool_).state.heaps.account.reserved, (512 + 64) * kMebibyte);
     detail::validate(pool_);
   });
   const auto large = reinterpret_cast<Address>(pool_.allocate(512 * kMebibyte));

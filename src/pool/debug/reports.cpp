@@ -35,7 +35,7 @@ PoolStats Reports::stats() {
 Reservations Reports::reservations() {
   const PoolLock lock(pool_, "stats");
   const MemoryAccount& account = pool_.heaps.account;
-  return {account.reserved, account.peak_reserved, account.ever_reserved};
+  return {account.held(), account.peak_reserved, account.ever_reserved};
 }
 
 std::optional<std::size_t> Reports::limit() {
@@ -57,7 +57,7 @@ void Reports::reset_peaks() {
   const PoolLock lock(pool_, "reset_peaks");
   pool_.heaps.budget.note_peak(pool_.live.peak());
   pool_.live.reset_peak();
-  pool_.heaps.account.peak_reserved = pool_.heaps.account.reserved;
+  pool_.heaps.account.peak_reserved = pool_.heaps.account.held();
 }
 
 bool Reports::with_block(const void* pointer,

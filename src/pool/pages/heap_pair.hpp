@@ -34,7 +34,7 @@ class HeapPair {
   [[nodiscard]] Heap& small_heap() { return heap(kFine); }
   /// The heap for a large block that `large_heap` does not have ready.
   [[nodiscard]] Heap& choose_large_heap(std::size_t size, std::optional<std::size_t> limit);
-  /// Gives a new space its only heap, for a block that starts at `size` and grows up to `most`.
+  /// Gives a new pair its only heap, for a block that starts at `size` and grows up to `most`.
   /// With no `most`, it gets as much of the device's size as the process can spare addresses for.
   [[nodiscard]] PagedHeap& open_growing_heap(std::size_t size, std::optional<std::size_t> most,
                                              std::optional<std::size_t> limit);

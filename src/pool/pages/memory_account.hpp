@@ -41,6 +41,7 @@ class MemoryAccount {
 
   const MemoryTraits traits;
   std::size_t reserved = 0;  ///< Includes the runs that a `Mapper` is still mapping.
+  std::size_t claimed = 0;   ///< The part of `reserved` that is still being mapped, and may fail.
   std::size_t peak_reserved = 0;
   std::size_t ever_reserved = 0;
   std::size_t evicted = 0;  ///< Bytes of paused pages, which are not reserved.
@@ -53,18 +54,19 @@ class MemoryAccount {
   bool has_discarded_memory = false;  ///< Among the `discards`.
   recording::Subject subject;         ///< Needs no lock.
 
+  [[nodiscard]] std::size_t held() const noexcept { return reserved - claimed; }
   void add_reserved(std::size_t bytes) noexcept {
     ++layout_changes;
     if (bytes != 0) ++growths;
     reserved += bytes;
     ever_reserved += bytes;
-    if (reserved > peak_reserved) peak_reserved = reserved;
-    if (bytes != 0) recording::note_reserved(subject, reserved);
+    if (held() > peak_reserved) peak_reserved = held();
+    if (bytes != 0) recording::note_reserved(subject, held());
   }
   void drop_reserved(std::size_t bytes) noexcept {
     ++layout_changes;
     reserved -= bytes;
-    if (bytes != 0) recording::note_reserved(subject, reserved);
+    if (bytes != 0) recording::note_reserved(subject, held());
   }
 
  private:

@@ -146,13 +146,14 @@ bool PagedHeap::claim(const Plan& plan, Allowance allowance, Mapper& mapper) {
   mapper.begin(*this, account_.source(), blocks_.fuse(run, begin + count * page_bytes_),
                page_bytes_);
   claimed_slots_ += count;
-  account_.reserved += run.size;  // So that the limit holds meanwhile. It is no peak yet.
+  // So that the limit holds meanwhile, and the heap does not seem unused.
+  for (std::size_t* bytes : {&account_.reserved, &account_.claimed, &reserved_}) *bytes += run.size;
   return true;
 }
 
 bool PagedHeap::publish(Mapper& mapper) noexcept {
   Block& run = mapper.claimed();
-  account_.reserved -= run.size;
+  for (std::size_t* bytes : {&account_.reserved, &account_.claimed, &reserved_}) *bytes -= run.size;
   claimed_slots_ -= run.size / page_bytes_;
   account_.driver_calls += 2 * mapper.pages().size();
   const SlotRef first{run.region, placement_.slot_of(*run.region, run.address)};
@@ -189,7 +190,7 @@ void PagedHeap::validate() const {
   }
   require_invariant(unbacked == claimed_slots_, "a taken block has its pages, or is getting them");
   blocks_.validate(listed);
-  require_invariant(table_.validate() * page_bytes_ == reserved(),
+  require_invariant((table_.validate() + claimed_slots_) * page_bytes_ == reserved(),
                     "a heap's pages add up to what it has reserved");
 }
 

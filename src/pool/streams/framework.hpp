@@ -1,16 +1,22 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
-#include <optional>
+#include <cstdint>
 
 namespace memlane::detail {
 
 /// PyTorch or CuPy, as the pool sees it. Each has exclusive streams of its own.
 class Framework {
  public:
-  /// The most that the pool may reserve for one of its requests, if it has a bound of its own.
-  /// `pool_live` is everyone's live bytes. The pool's lock is held.
-  [[nodiscard]] virtual std::optional<std::size_t> limit(std::size_t pool_live) const noexcept = 0;
+  /// Its blocks and segments, as the pool counts them. The pool's lock may be held.
+  [[nodiscard]] virtual std::size_t live_bytes() const noexcept = 0;
+  [[nodiscard]] bool has_quota() const noexcept {
+    return quota.load(std::memory_order_relaxed) != SIZE_MAX;
+  }
+
+  /// The most that its own blocks may take.
+  std::atomic<std::size_t> quota{SIZE_MAX};
 
  protected:
   ~Framework() = default;

@@ -26,6 +26,11 @@ struct alignas(kCacheLine) StreamContext {
   /// Notes a graph that was captured on this exclusive stream. Needs the pool's lock.
   void hold_for(const std::weak_ptr<const void>& graph);
   /// Whether any of those graphs is alive. Needs the pool's lock.
+  /// Whether a barrier leaves it out: a graph may go on using what its stream has freed, which the
+  /// framework's own allocator gives up only when it is the `emptier`.
+  [[nodiscard]] bool is_spared(const Framework* emptier) noexcept {
+    return has_graphs() && framework != emptier;
+  }
   [[nodiscard]] bool has_graphs() noexcept;
 
   std::atomic<std::uint64_t> key{0};      ///< The stream that it serves; zero for none.

@@ -8,7 +8,7 @@ namespace {
 
 /// The pool never learns that a bare stream was destroyed. Past this many, idle ones give up their
 /// contexts; a live stream that loses its context just gets another.
-constexpr std::size_t kBareLanesKept = 64;
+constexpr std::size_t kBareContextsKept = 64;
 /// Contexts looked at for reuse before a new one is made, which keeps that constant time.
 constexpr std::size_t kReclaimProbes = 4;
 
@@ -160,7 +160,7 @@ void StreamContexts::reclaim_one() {
     return false;
   };
   if (reclaim_from(draining_, [&](StreamContext& context) { return has_settled(context); })) return;
-  if (bare_.size() < kBareLanesKept) return;
+  if (bare_.size() < kBareContextsKept) return;
   reclaim_from(bare_, [&](StreamContext& context) {
     const std::uint64_t key = context.key.exchange(0);
     if (context.pins.load() == 0 && has_settled(context)) return by_key_.erase(key) == 1;
