@@ -1,5 +1,7 @@
 #include "device/cuda/capture_watch.hpp"
 
+#include <utility>
+
 #include "base/backoff.hpp"
 
 namespace memlane::detail::cuda {
@@ -10,6 +12,7 @@ using std::chrono_literals::operator""ms;
 
 /// Shows a thread that captures again and again, and is no delay to speak of.
 constexpr auto kGlance = 200us;
+constexpr auto kUnbrokenLook = 40us;
 /// Most captures are over by then. One that is not may well be waiting for this very call.
 constexpr auto kLongestCaptureAwaited = 20ms;
 /// A thread that has waited in vain does not do so again for every block that it frees.
@@ -89,14 +92,13 @@ bool CaptureWatch::can_join(CUstream stream, History& history) const {
   static constinit thread_local Finding last;
   if (is_this_thread(history.capturer)) return true;
   // The legacy stream is asked about under a pool's lock, and is never joined.
-  if (stream == CU_STREAM_LEGACY || is_this_thread(history.user)) {
-    return stays(stream, true, kGlance);
-  }
+  if (stream == CU_STREAM_LEGACY) return stays(stream, true, kGlance);
   // A thread under whose call a capture has ended is not one that the next capture waits for.
   const bool is_known = last.stream == stream && Clock::now() < last.until;
   if (is_known && last.has_ended) return false;
-  const bool has_ended = !stays(stream, true, is_known ? kGlance : kLongestCaptureAwaited);
-  if (has_ended || !is_known) {
+  const bool is_likely = is_known || is_this_thread(history.user);
+  const bool has_ended = !stays(stream, true, is_likely ? kGlance : kLongestCaptureAwaited);
+  if (has_ended || !is_likely) {
     last = {stream, has_ended, Clock::now() + (has_ended ? kContestLasts : kJoinLasts)};
   }
   return !has_ended;
@@ -119,11 +121,22 @@ CaptureStatus CaptureWatch::status_of(CUstream stream) const {
 
 bool CaptureWatch::stays(CUstream stream, bool is_capturing, Clock::duration duration) const {
   const Clock::time_point end = Clock::now() + duration;
-  for (Backoff backoff;; backoff.pause()) {
-    const bool is_last = Clock::now() >= end;
-    if ((status_of(stream) != CaptureStatus::none) != is_capturing) return false;
-    if (is_last) return true;
+  const auto has_changed = [&] {
+    return (status_of(stream) != CaptureStatus::none) != is_capturing;
+  };
+  for (Backoff backoff; Clock::now() < end; backoff.pause()) {
+    if (has_changed()) return false;
   }
+  // One capture can give way to the next while this thread is not running, so it ends with a
+  // stretch in which it has looked all the time.
+  Clock::time_point last = Clock::now();
+  const Clock::time_point latest = last + kLongestCaptureAwaited;
+  for (Clock::time_point since = last; last - since < kUnbrokenLook && last < latest;) {
+    if (has_changed()) return false;
+    const Clock::time_point now = Clock::now();
+    if (now - std::exchange(last, now) > kUnbrokenLook / 2) since = now;
+  }
+  return true;
 }
 
 }  // namespace memlane::detail::cuda
