@@ -1,55 +1,40 @@
 #include "integrations/exclusive_streams.hpp"
 
-#include <array>
-#include <atomic>
 #include <memory>
 
 #include "integrations/stream_users.hpp"
 
 namespace memlane::detail::framework {
-namespace {
-
-constinit std::atomic<std::uint64_t> frameworks_seen{0};
-
-}  // namespace
 
 ExclusiveStreams::ExclusiveStreams(PoolCore& core, const Framework& framework) noexcept
-    : core_(core), framework_(framework), serial_(++frameworks_seen) {
+    : core_(core), framework_(framework) {
   core.state.serves_frameworks = true;
 }
 
 StreamContext& ExclusiveStreams::context_of(NativeStream stream) {
-  struct Recent {
-    std::uint64_t serial = 0;
-    NativeStream stream = nullptr;
-    StreamContext* context = nullptr;
-  };
-  [[gnu::tls_model("initial-exec")]] static constinit thread_local Recent last;
-  if (last.serial == serial_ && last.stream == stream) [[likely]] {
-    return *last.context;
+  stream = native_of(stream);
+  const std::uint64_t key = StreamContexts::handle_key(stream);
+  std::atomic<const Entry*>& place =
+      recent_[scatter(key * kDefaultAlignment) >> (64 - kRecentBits)];
+  const Entry* entry = place.load(std::memory_order_acquire);
+  if (entry == nullptr || entry->first != key) [[unlikely]] {
+    entry = &open(stream, key);
+    place.store(entry, std::memory_order_release);
   }
-  constexpr unsigned kRecentBits = 6;
-  static constinit thread_local std::array<Recent, std::size_t{1} << kRecentBits> recent;
-  const Address key = (reinterpret_cast<Address>(stream) + serial_) * kDefaultAlignment;
-  Recent& entry = recent[scatter(key) >> (64 - kRecentBits)];
-  if (entry.serial != serial_ || entry.stream != stream) {
-    entry = {serial_, stream, &open(native_of(stream))};
-  }
-  last = entry;
-  return *entry.context;
+  return *entry->second;
 }
 
-StreamContext& ExclusiveStreams::open(NativeStream stream) {
+const ExclusiveStreams::Entry& ExclusiveStreams::open(NativeStream stream, std::uint64_t key) {
   PoolState& pool = core_.state;
   const PoolLock lock(pool, "allocate");
-  StreamContext*& context = by_handle_[StreamContexts::handle_key(stream)];
-  if (context == nullptr) {
+  Entry& entry = *by_handle_.try_emplace(key).first;
+  if (entry.second == nullptr) {
     const auto state = std::make_shared<StreamState>(pool.backend, StreamState::Exclusive{});
-    context = &pool.contexts.open_owned(pool.backend, stream, *state, {});
-    context->framework = &framework_;
-    context->exclusive_stream = Access::stream(pool.backend, stream, state);
+    entry.second = &pool.contexts.open_owned(pool.backend, stream, *state, {});
+    entry.second->framework = &framework_;
+    entry.second->exclusive_stream = Access::stream(pool.backend, stream, state);
   }
-  return *context;
+  return entry;
 }
 
 OwnedBlock ExclusiveStreams::find(const void* pointer) const {

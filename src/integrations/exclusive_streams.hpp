@@ -1,8 +1,11 @@
 #pragma once
 
+#include <array>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <unordered_map>
+#include <utility>
 
 #include <memlane/detail/framework.hpp>
 
@@ -15,8 +18,7 @@ class ExclusiveStreams {
  public:
   ExclusiveStreams(PoolCore& core, const Framework& framework) noexcept;
 
-  /// This framework's context for the stream. It lasts as long as the pool, even if the stream is
-  /// destroyed. The pool's lock is taken unless this thread has used the stream lately.
+  /// It lasts as long as the pool, whatever becomes of the stream. Usually this takes no lock.
   [[nodiscard]] StreamContext& context_of(NativeStream stream);
   /// Whether calls may take the fast paths, which know nothing of debugging or pass-through.
   [[nodiscard]] bool is_plain() const noexcept {
@@ -31,12 +33,15 @@ class ExclusiveStreams {
   OwnedBlock deallocate(void* pointer, StreamRef current);
 
  private:
-  [[nodiscard]] StreamContext& open(NativeStream stream);
+  using Entry = std::pair<const std::uint64_t, StreamContext*>;
+  static constexpr unsigned kRecentBits = 10;
+
+  [[nodiscard]] const Entry& open(NativeStream stream, std::uint64_t key);
   [[nodiscard]] bool is_capturing(const StreamContext& context, StreamRef stream) const noexcept;
 
   PoolCore& core_;
   const Framework& framework_;
-  const std::uint64_t serial_;  // Keys the threads' caches. Unlike `this`, it is never reused.
+  std::array<std::atomic<const Entry*>, std::size_t{1} << kRecentBits> recent_{};
   std::unordered_map<std::uint64_t, StreamContext*> by_handle_;  // Under the pool's lock.
 };
 

@@ -141,6 +141,14 @@ def test_a_project_with_the_clone_inside_is_configured(run, tmp_path, project):
     assert "libmemlane.so" in run("ninja -C build -t commands app | tail -n 1").stdout
 
 
+@covers(diagram="architecture/the-parts-of-a-pool.text")
+def test_the_diagram_names_classes_and_folders_that_exist(diagram):
+    headers = "".join(map(Path.read_text, ROOT.glob("src/**/*.hpp")))
+    names = set(re.findall(r"\b[A-Z][a-z]+[A-Za-z]*", diagram))
+    assert names and names <= set(re.findall(r"^(?:class|struct) (\w+)", headers, re.MULTILINE))
+    assert all((ROOT / "src" / each).is_dir() for each in re.findall(r"pool/\S*", diagram))
+
+
 def test_every_block_is_tested():
     sources = [*ROOT.glob("tests/docs/*.cpp"), *ROOT.glob("tests/docs/*.cu")]
     included = re.findall(

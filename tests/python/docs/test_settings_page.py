@@ -53,7 +53,7 @@ def test_it_lists_the_variables_that_the_code_reads():
 
 
 def test_it_lists_the_variables_that_the_library_does_not_warn_of():
-    source = (ROOT / "src/device/setting_names.cpp").read_text()
+    source = (ROOT / "src/base/setting_names.cpp").read_text()
     names = re.findall(r'"(\w+)"', source.split("kSettingNames = ")[1].split(";")[0])
     for_the_tests = {"MEMLANE_EVERY_FAULT"}
     assert {f"MEMLANE_{name}" for name in names} == listed(is_for_the_build=False) | for_the_tests

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import warnings
+from types import SimpleNamespace
 
 import pytest
 
@@ -31,7 +32,8 @@ def parts(monkeypatch, tmp_path):
 
 @pytest.fixture
 def compiled(monkeypatch):
-    monkeypatch.setattr(plugin, "_load", lambda: None)
+    monkeypatch.setattr(plugin, "_load", lambda: SimpleNamespace(_name="the plug-in"))
+    monkeypatch.setattr(plugin._waits, "observe", lambda _: None)
 
 
 def check_steps_aside(parts, words):

@@ -77,7 +77,7 @@ class Blocks {
   struct Witness {
     Witness() noexcept { has_streams = true; }
     ~Witness() { has_streams = false; }
-    [[gnu::tls_model("initial-exec")]] static inline thread_local bool has_streams = false;
+    static inline thread_local bool has_streams = false;
   };
 
   explicit Blocks(caching::CUDAAllocator& replaced) : native(replaced) {}

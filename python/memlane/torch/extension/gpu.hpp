@@ -25,7 +25,7 @@ class Gpu {
     static auto* const opening = new std::mutex;
     const std::lock_guard guard(*opening);
     if (opened(index) == nullptr) {
-      all[static_cast<std::size_t>(index)] = new Gpu(index, native, loans);
+      all[static_cast<unsigned char>(index)] = new Gpu(index, native, loans);
       bound = std::max<int>(bound, index + 1);
     }
     return *opened(index);
@@ -34,7 +34,7 @@ class Gpu {
   /// Null if it has not been, for questions that must not cost a GPU its first context.
   [[nodiscard]] static Gpu* opened(c10::DeviceIndex index) noexcept {
     return index >= 0 && index < kMostGpus
-               ? all[static_cast<std::size_t>(index)].load(std::memory_order_acquire)
+               ? all[static_cast<unsigned char>(index)].load(std::memory_order_acquire)
                : nullptr;
   }
 
