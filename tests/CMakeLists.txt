@@ -49,7 +49,7 @@ set(shards 8)
 math(EXPR last_shard "${shards} - 1")
 if(MEMLANE_SANITIZE STREQUAL thread)
   # These are slow there, and test algorithms that no two threads share.
-  set(filter --gtest_filter=-SizeIndex.*:Shelf.*:PagedHeapTest.*:Budget.*:Kernel.*)
+  set(filter --gtest_filter=-SizeIndex.*:FreeList.*:PagedHeapTest.*:Budget.*:Kernel.*)
 endif()
 foreach(shard RANGE ${last_shard})
   add_test(NAME cpu_and_fake_driver_${shard}
