@@ -122,6 +122,8 @@ class Backend {
   [[nodiscard]] virtual CaptureStatus capture_status(NativeStream stream) const = 0;
   /// `capture_status` for the fast paths: false also if asking fails. Not for a per-thread stream.
   [[nodiscard]] virtual bool known_not_capturing(NativeStream stream) const noexcept = 0;
+  /// Says that this thread has just made the stream, whose handle may have been another's.
+  virtual void note_new(NativeStream /*stream*/) noexcept {}
   /// Says that this thread queues work on the stream, so that no other may capture it just now.
   virtual void note_user(NativeStream /*stream*/, bool /*is_capturing*/) noexcept {}
   /// `capture_status` for a free or a poll, which may come from any thread at any time. None if

@@ -129,6 +129,8 @@ ForeignStream::ForeignStream(const Device& device, bool blocking) {
   const Spared spared;
   if (is_gpu(device)) {
     handle_ = gpu::create_stream(device, blocking);
+    // Or an earlier test's captures would keep other threads off this handle for a second.
+    detail::Access::backend(device).note_new(handle_.get());
     return;
   }
   detail::Backend& backend = detail::Access::backend(device);

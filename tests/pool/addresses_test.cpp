@@ -80,7 +80,7 @@ class AddressLimit : public Addresses {
     Addresses::SetUp();
     if (IsSkipped()) return;
     if (device().mem_info().free < kRoom + kGiB) GTEST_SKIP() << "needs 3 GiB";
-    static_cast<void>(Pool(device()));  // Making one ends those that earlier tests left behind.
+    device().pool().trim();  // Its addresses would go back when the test runs short.
     const rlimit limited{addresses_in_use() + kRoom, before_.rlim_max};
     ASSERT_EQ(setrlimit(RLIMIT_AS, &limited), 0);
   }

@@ -17,24 +17,24 @@ TEST(FreeList, AgreesWithASetWhileItFillsAndEmpties) {
   std::mt19937_64 random(2);
   FreeList free_list;
   std::deque<Block> blocks(kBlocks);
-  std::set<std::size_t> shelved;  // By address.
+  std::set<std::size_t> listed;  // By address.
   for (int step = 0; step < 12'000; ++step) {
     const bool fills = step / 1500 % 2 == 0;
     const std::size_t number = random() % kBlocks;
     Block& block = blocks[number];
-    if (shelved.erase(number) == 1) {
+    if (listed.erase(number) == 1) {
       free_list.remove(block);
     } else if (fills || random() % 32 == 0) {
       block.address = (number + 1) * 1024 * kMiB;
       block.size = (1 + random() % 4000) * kDefaultAlignment;
       free_list.insert(block);
-      shelved.insert(number);
+      listed.insert(number);
     }
-    ASSERT_EQ(free_list.empty(), shelved.empty());
+    ASSERT_EQ(free_list.empty(), listed.empty());
 
     const std::size_t wanted = (1 + random() % 4200) * kDefaultAlignment;
     std::vector<Block*> fitting;
-    for (const std::size_t each : shelved) {
+    for (const std::size_t each : listed) {
       if (blocks[each].size >= wanted) fitting.push_back(&blocks[each]);
     }
     std::multiset<Block*> visited;
@@ -42,7 +42,7 @@ TEST(FreeList, AgreesWithASetWhileItFillsAndEmpties) {
     ASSERT_EQ(visited, std::multiset<Block*>(fitting.begin(), fitting.end())) << "step " << step;
 
     Block* found = free_list.find_low(wanted, nullptr);
-    if (shelved.size() <= kSurelyListed) {
+    if (listed.size() <= kSurelyListed) {
       ASSERT_EQ(found, fitting.empty() ? nullptr : fitting.front()) << "step " << step;
     } else {
       const bool has_clear_fit = std::ranges::any_of(
@@ -52,7 +52,7 @@ TEST(FreeList, AgreesWithASetWhileItFillsAndEmpties) {
   }
 }
 
-TEST(FreeList, KeepsAnotherShelfsBlockUnlessItHasALowerOne) {
+TEST(FreeList, KeepsAnotherListsBlockUnlessItHasALowerOne) {
   FreeList free_list;
   Block lower;
   Block own;

@@ -24,6 +24,11 @@ bool is_this_thread(const std::atomic<std::thread::id>& thread) noexcept {
   return thread.load(std::memory_order_relaxed) == std::this_thread::get_id();
 }
 
+bool is_past(std::chrono::steady_clock::time_point time) noexcept {
+  return time == std::chrono::steady_clock::time_point() ||
+         std::chrono::steady_clock::now() >= time;
+}
+
 }  // namespace
 
 void CaptureWatch::note_new(CUstream stream) noexcept {
@@ -32,7 +37,7 @@ void CaptureWatch::note_new(CUstream stream) noexcept {
   History& history = history_of(stream);
   if (history.newest.exchange(stream) != stream) return;
   history.capturer = std::thread::id();
-  history.was_captured = false;
+  history.captured_until = Clock::time_point();
   history.contested_until = Clock::time_point();
 }
 
@@ -44,7 +49,7 @@ void CaptureWatch::note_user(CUstream stream, bool is_capturing) noexcept {
   }
   if (!is_capturing) return;
   history.capturer = std::this_thread::get_id();
-  history.was_captured = true;
+  history.captured_until = Clock::now() + kContestLasts;
 }
 
 std::optional<CaptureStatus> CaptureWatch::approach(CUstream stream, Joining joining) {
@@ -61,7 +66,7 @@ std::optional<CaptureStatus> CaptureWatch::approach(CUstream stream, Joining joi
     }
   }
   if (is_capturing) {
-    history.was_captured = true;
+    history.captured_until = Clock::now() + kContestLasts;
     if (joining == Joining::no && !is_legacy) return std::nullopt;
     if (!can_join(stream, history)) {
       history.user = history.capturer = std::thread::id();
@@ -78,7 +83,7 @@ std::optional<CaptureStatus> CaptureWatch::approach(CUstream stream, Joining joi
     history.user.compare_exchange_strong(nobody, std::this_thread::get_id());
   }
   if (is_capturing) return status_of(stream);
-  const bool is_safe = is_legacy || !history.was_captured || is_this_thread(history.user);
+  const bool is_safe = is_legacy || is_this_thread(history.user) || is_past(history.captured_until);
   return is_safe ? std::optional(status) : std::nullopt;
 }
 

@@ -36,7 +36,8 @@ class CaptureWatch {
     /// Made the stream, or last allocated on it. No thread, once another has been seen to capture.
     std::atomic<std::thread::id> user;
     std::atomic<std::thread::id> capturer;  ///< Last allocated on it during a capture.
-    std::atomic<bool> was_captured{false};
+    /// Set for a while by any capture, since another is then likely.
+    std::atomic<Clock::time_point> captured_until{};
     /// Set for a while when another thread is seen to end a capture.
     std::atomic<Clock::time_point> contested_until{};
     std::atomic<bool> needs_glance{true};

@@ -109,7 +109,7 @@ NativeStream CudaBackend::create_stream() {
   const CallScope scope(context_);
   CUstream stream = nullptr;
   context_.check(driver_.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "cuStreamCreate");
-  capture_watch_.note_new(stream);
+  note_new(stream);
   return stream;
 }
 

@@ -38,6 +38,7 @@ class CudaBackend final : public Gpu {
 
   [[nodiscard]] CaptureStatus capture_status(NativeStream stream) const override;
   [[nodiscard]] bool known_not_capturing(NativeStream stream) const noexcept override;
+  void note_new(NativeStream stream) noexcept override { capture_watch_.note_new(stream); }
   void note_user(NativeStream stream, bool is_capturing) noexcept override {
     capture_watch_.note_user(stream, is_capturing);
   }
