@@ -57,7 +57,29 @@ Reclaimer::Reclaimer(PoolState& pool, EmptyQuarantine empty_quarantine)
   });
 }
 
-std::size_t Reclaimer::trim(std::size_t keep_bytes) { return trim(keep_bytes, Spilled::release); }
+std::size_t Reclaimer::trim(std::size_t keep_bytes) {
+  if (pool_.contexts.has_parked()) drain_for_parked();
+  return trim(keep_bytes, Spilled::release);
+}
+
+void Reclaimer::drain_for_parked() {
+  std::unique_ptr<Custody> custody;
+  {
+    const PoolLock lock(pool_, "trim");
+    if (!background_drain_.expired()) return;
+    HeapSet& heaps = pool_.heaps;
+    std::exchange(background_barrier_, {}).end(heaps);
+    bool is_needed = false;
+    heaps.for_each_pending(heaps.begin_search(), [&](const Stamp& stamp) {
+      is_needed = is_needed || pool_.contexts.is_parked(*stamp.timeline);
+    });
+    if (!is_needed) return;
+    custody = std::make_unique<Custody>(std::make_shared<char>());
+    background_barrier_.begin(pool_.contexts, pool_.backend, nullptr);
+    background_drain_ = custody->owner;
+  }
+  release_after_drain(std::move(custody), pool_.backend);
+}
 
 std::size_t Reclaimer::trim(std::size_t keep_bytes, Spilled spilled) {
   pool_.backend.require_usable("trim");

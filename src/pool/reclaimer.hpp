@@ -46,6 +46,9 @@ class Reclaimer {
   enum class Spilled : bool { keep, release };
 
   std::size_t trim(std::size_t keep_bytes, Spilled spilled);
+  /// A bare stream whose work is parked may never come again, and a trim must not wait. So this
+  /// starts a barrier on another thread, for a later trim to end.
+  void drain_for_parked();
   [[nodiscard]] bool could_fit(const Shortage& shortage);
   /// Whether it is the device that lacks the memory, and not just the room under a limit.
   [[nodiscard]] bool is_device_full(const Shortage& shortage);
@@ -59,8 +62,12 @@ class Reclaimer {
 
   PoolState& pool_;
   const EmptyQuarantine empty_quarantine_;
-  std::shared_ptr<const OutOfMemoryCallback> callback_;  // Under the pool's lock.
   std::vector<std::shared_ptr<const ReclaimChain::Step>> steps_;
+
+  // Under the pool's lock.
+  std::shared_ptr<const OutOfMemoryCallback> callback_;
+  Barrier background_barrier_;
+  std::weak_ptr<const void> background_drain_;  // Expires when the device has drained for it.
 };
 
 }  // namespace memlane::detail

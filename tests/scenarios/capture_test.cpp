@@ -43,13 +43,10 @@ TEST_P(DuringACapture, ABlockThatTheGraphUsesIsNeitherPolledNorReused) {
     pool.deallocate(elsewhere, other);
     pool.deallocate(at_home, home);
     graph.destroy();
-    // A bare stream's work before the capture can be fenced only once the stream comes again.
-    pool.deallocate(pool.allocate(1, captured), captured);
-    captured->synchronize();
     other->synchronize();
     home->synchronize();
-    pool.trim();
-    EXPECT_EQ(pool.stats().reserved_bytes, 0U);
+    // The pool is not given `captured` again, so for a bare one only a barrier can tell.
+    EXPECT_TRUE(eventually([&] { return pool.trim(), pool.stats().reserved_bytes == 0; }));
   }
 }
 

@@ -83,6 +83,12 @@ void StreamContexts::unpark(NativeStream stream) noexcept {
                     std::memory_order_relaxed);
 }
 
+bool StreamContexts::is_parked(const Timeline& timeline) const noexcept {
+  return std::ranges::any_of(parked_, [&](const auto& each) {
+    return each.second.context != nullptr && &each.second.context->timeline == &timeline;
+  });
+}
+
 StreamContext* StreamContexts::close(std::uint64_t serial) noexcept {
   const auto found = by_key_.find(owned_key(serial));
   if (found == by_key_.end()) return nullptr;

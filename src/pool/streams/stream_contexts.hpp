@@ -57,6 +57,7 @@ class StreamContexts {
   /// capture. That work is pending until a barrier, or until the handle comes again, to `unpark`.
   [[nodiscard]] StreamContext& park(Backend& backend, NativeStream stream);
   void unpark(NativeStream stream) noexcept;
+  [[nodiscard]] bool is_parked(const Timeline& timeline) const noexcept;
   /// Needs no lock.
   [[nodiscard]] bool has_parked() const noexcept {
     return has_parked_.load(std::memory_order_relaxed);
