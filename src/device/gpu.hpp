@@ -61,8 +61,6 @@ class Gpu : public Backend {
 
   /// Whether the library has used its context.
   [[nodiscard]] virtual bool is_in_use() const noexcept = 0;
-  /// Waits for all its streams. It ruins any capture that is under way.
-  virtual void synchronize_device() = 0;
   /// Makes `stream` wait for the null stream of whichever context is current on this thread.
   virtual void follow_null_stream(NativeStream stream) = 0;
   /// Lets another GPU's kernels reach this one's pages, those mapped later too. False if the

@@ -190,7 +190,7 @@ void Pauses::finish_device() {
     require_no_capture();  // One may have begun during that wait.
     // Another GPU may be copying from this one's memory, or reading it as a peer.
     for (int index = 0; index != count_gpus().count; ++index) {
-      if (Gpu* gpu = Gpu::of(gpu_backend(index)); gpu->is_in_use()) gpu->synchronize_device();
+      if (Gpu* gpu = Gpu::of(gpu_backend(index)); gpu->is_in_use()) gpu->drain();
     }
   }
   core_.reclaimer.end_barrier(barrier);

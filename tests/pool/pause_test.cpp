@@ -252,6 +252,20 @@ TEST_P(Pausing, RandomTurnsLoseNoByte) {
   EXPECT_EQ(pool.stats().paused_bytes, 0U);
 }
 
+TEST_P(PausingGraphs, LeavesACaptureThatThePoolDoesNotKnowValid) {
+  const Pool pool(device());
+  const Stream unknown(device());
+  const Stream reader(device());
+  void* block = pool.allocate(4 * kMiB);
+  queue_fill(reader, block, 3, 4 * kMiB);
+  Graph graph(unknown);
+  EXPECT_EQ(pool.pause(), 4 * kMiB);
+  pool.resume();
+  EXPECT_TRUE(graph.end());
+  EXPECT_TRUE(holds(reader, block, 3, 4 * kMiB));
+  pool.deallocate(block);
+}
+
 TEST_P(PausingGraphs, TakesTheirScratchTooAndTheyRunAfterwards) {
   const Pool pool(device());
   const Stream stream(device());

@@ -67,8 +67,8 @@ void check_registers(const std::string& name, Kernel* planned, Kernel* by_hand) 
 
 /// Times are reported and fail nothing, because they depend on what else the GPU is doing.
 inline void print_times(const std::vector<float>& milliseconds) {
-  std::printf("time   %.4f ms, and by hand %.4f ms: a ratio of %.4f (the aim is at most 1.01)\n",
-              milliseconds[0], milliseconds[1], milliseconds[0] / milliseconds[1]);
+  std::printf("time   %.4f ms, and by hand %.4f ms: a ratio of %.4f\n", milliseconds[0],
+              milliseconds[1], milliseconds[0] / milliseconds[1]);
 }
 
 inline void check_transpose(int rows, int columns, bool is_timed) {
@@ -96,7 +96,7 @@ inline void check_transpose(int rows, int columns, bool is_timed) {
   };
   const std::vector<float> times = median_milliseconds({run, run_twin, copy});
   print_times(times);
-  std::printf("time   %.0f GB/s read and written: %.1f%% of a device copy (the aim is 85%%)\n",
+  std::printf("time   %.0f GB/s read and written: %.1f%% of a device copy\n",
               2e-6 * input.bytes() / times[0], 100 * times[2] / times[0]);
 }
 

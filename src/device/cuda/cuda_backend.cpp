@@ -172,11 +172,6 @@ void CudaBackend::synchronize(NativeStream stream) {
   host_calls_.sweep();
 }
 
-void CudaBackend::synchronize_device() {
-  const CallScope scope(context_);
-  context_.check(driver_.cuCtxSynchronize(), "cuCtxSynchronize");
-}
-
 void CudaBackend::drain() {
   // Freeing a plain allocation waits for every stream, and unlike `cuCtxSynchronize` it ruins no
   // capture. The frameworks' own allocators rest on the same wait.
@@ -188,7 +183,7 @@ void CudaBackend::drain() {
   } else if (driver_.cuMemHostAlloc(&on_host, 1, 0) == CUDA_SUCCESS) {
     context_.check(driver_.cuMemFreeHost(on_host), "cuMemFreeHost");
   } else {
-    synchronize_device();
+    context_.check(driver_.cuCtxSynchronize(), "cuCtxSynchronize");
   }
 }
 

@@ -54,7 +54,6 @@ class CudaBackend final : public Gpu {
   [[nodiscard]] const Kernels* kernels() override;
 
   [[nodiscard]] bool is_in_use() const noexcept override { return context_.is_open(); }
-  void synchronize_device() override;
   void follow_null_stream(NativeStream stream) override;
   bool open_pages_to(int peer) override { return device_memory_.open_to(peer); }
   [[nodiscard]] PageExchange& page_exchange() noexcept override { return exchange_; }

@@ -2,7 +2,7 @@
 
 from model import Edit, GoogleTest, Guard, Scenario
 
-_SPARES_GRAPHS = "context.has_graphs() && context.framework != emptier"
+_SPARES_GRAPHS = "context.is_spared(emptier)"
 _OWN_FRAMEWORK = GoogleTest("FrameworkBlocks.ThatAGraphMayUseAreReleasedOnlyByTheirOwnFramework")
 
 SCENARIOS = [
@@ -84,7 +84,7 @@ SCENARIOS = [
             ),
             Guard(
                 "One's memory fraction leaves room for the other's live blocks.",
-                [Edit("src/integrations", "return own + (", "return own + 0 * (")],
+                [Edit("src/pool", "std::min(quota + others,", "std::min(quota,")],
                 [GoogleTest("FrameworkBlocks.AFractionBindsOneFrameworkAndLeavesThePoolsLimit")],
             ),
         ],

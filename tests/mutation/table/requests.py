@@ -174,8 +174,8 @@ SCENARIOS = [
             Guard(
                 "The run counts as reserved meanwhile.",
                 [
-                    Edit("src/pool/pages", "account_.reserved += run.size;"),
-                    Edit("src/pool/pages", "account_.reserved -= run.size;"),
+                    Edit("src/pool/pages", "*bytes += run.size;", "*bytes += 0;"),
+                    Edit("src/pool/pages", "*bytes -= run.size;", "*bytes -= 0;"),
                 ],
                 [_OTHERS_RUN],
             ),

@@ -13,7 +13,8 @@ from suite.results import read_records, write_records
 
 import memlane
 
-PAGE = (FOLDER.parent / "docs/performance.md").read_text()
+# The made-up results all come from one GPU.
+PAGE = (FOLDER.parent / "docs/performance.md").read_text().replace("on H200 -->", "on H100 -->")
 SECTION = re.compile(r"<!-- generated: (\S+ on \S+) -->\n(.*?)<!-- end -->", re.DOTALL)
 
 
