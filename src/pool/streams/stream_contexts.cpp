@@ -155,6 +155,12 @@ bool StreamContexts::has_settled(StreamContext& context) noexcept {
 }
 
 void StreamContexts::reclaim_one() {
+  // The latest comes first, so that streams which come and go keep to a few contexts and events.
+  if (!draining_.empty() && has_settled(*draining_.back())) {
+    unused_.push_back(draining_.back());
+    draining_.pop_back();
+    return;
+  }
   const auto reclaim_from = [&](std::vector<StreamContext*>& list, auto is_reusable) {
     for (std::size_t probes = std::min(kReclaimProbes, list.size()); probes > 0; --probes) {
       StreamContext*& context = list[cursor_++ % list.size()];
