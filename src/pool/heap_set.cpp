@@ -185,7 +185,7 @@ void HeapSet::validate() const {
     heap.validate();
     bytes += heap.reserved();
   });
-  // The account also has frameworks' own segments, strict guard mode's pages, and claimed ones.
+  // The account also has frameworks' own segments, and strict guard mode's pages.
   require_invariant(bytes <= account.reserved + unreserved(), "the account covers every heap");
   segments.validate();
   std::size_t by_streams = 0;

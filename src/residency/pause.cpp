@@ -18,7 +18,7 @@ class PauseChooser {
                const ReuseCheck& reuse)
       : pause_(pause),
         contexts_(contexts),
-        stamp_{&pause.context->timeline, pause.context->timeline.open_tick()},
+        stamp_(pause.context->timeline.open_stamp()),
         kept_(kept),
         reuse_(reuse) {}
 

@@ -12,6 +12,11 @@ namespace {
 /// second search that follows a claim.
 constexpr std::size_t kFewestClaimed = 8;
 
+/// How many of the slots that the plan lacks get new pages. The rest get idle ones from elsewhere.
+std::size_t new_pages_for(const Plan& plan, Allowance allowance, std::size_t page_bytes) noexcept {
+  return std::min(plan.missing, std::max(allowance.freely, plan.growth)) / page_bytes;
+}
+
 bool holds_no_block(const Region& region) noexcept {
   const Block* block = region.first;
   while (block != nullptr && block->state != BlockState::taken) block = block->after;
@@ -84,8 +89,7 @@ Block* PagedHeap::commit(const Plan& plan, Allowance allowance, ReuseCheck& reus
   const Window& window = *plan.window;
   Region& region = *window.from->region;
   const std::size_t first_slot = placement_.slot_of(region, window.address);
-  const std::size_t created =
-      std::min(window.missing, std::max(allowance.freely, plan.growth) / page_bytes_);
+  const std::size_t created = new_pages_for(plan, allowance, page_bytes_);
   placement_.claim(window, plan.extent, window_pages_);
   const std::vector<Page*>& spare = placement_.spare_pages(window.missing - created);
 
@@ -128,8 +132,7 @@ Block* PagedHeap::commit(const Plan& plan, Allowance allowance, ReuseCheck& reus
 bool PagedHeap::claim(const Plan& plan, Allowance allowance, Mapper& mapper) {
   const Window& window = *plan.window;
   Region& region = *window.from->region;
-  const std::size_t most =
-      std::min(window.missing, std::max(allowance.freely, plan.growth) / page_bytes_);
+  const std::size_t most = new_pages_for(plan, allowance, page_bytes_);
   // The run of unmapped slots at the window's end, which is where a heap grows.
   const std::size_t lowest = placement_.slot_of(region, window.address);
   const std::size_t end = placement_.slot_of(region, window.address + plan.extent.size - 1) + 1;

@@ -16,7 +16,7 @@ bool StreamContext::has_graphs() noexcept {
 Stamp CallContext::make_stamp(bool prompt) const noexcept {
   if (kind == Kind::host) return {};
   Timeline& timeline = context->timeline;
-  if (kind == Kind::captured || kind == Kind::exclusive) return {&timeline, timeline.open_tick()};
+  if (kind == Kind::captured || kind == Kind::exclusive) return timeline.open_stamp();
   try {
     if (knows_when_idle && timeline.backend()->known_idle(stream)) return {};
     if (kind == Kind::owned) return {&timeline, timeline.latest_tick(prompt)};
@@ -29,7 +29,7 @@ Stamp CallContext::make_stamp(bool prompt) const noexcept {
   } catch (...) {
     // The device has failed.
   }
-  return {&unfenced->timeline, unfenced->timeline.open_tick()};
+  return unfenced->timeline.open_stamp();
 }
 
 }  // namespace memlane::detail

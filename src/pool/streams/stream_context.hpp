@@ -86,7 +86,7 @@ struct CallContext {
   /// could be recorded later. Needs no lock.
   [[nodiscard]] Stamp stamp(bool prompt) const noexcept {
     if (kind == Kind::owned && !prompt && !knows_when_idle) {
-      return {&context->timeline, context->timeline.open_tick()};
+      return context->timeline.open_stamp();
     }
     return make_stamp(prompt);
   }
