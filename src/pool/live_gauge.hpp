@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "base/thread_number.hpp"
 #include "pool/streams/stream_context.hpp"
 
 namespace memlane::detail {
@@ -59,15 +60,6 @@ class LiveGauge {
       return bytes.load(std::memory_order_relaxed) - published.load(std::memory_order_relaxed);
     }
   };
-
-  [[nodiscard]] static std::size_t thread_number() noexcept {
-    static constinit std::atomic<std::size_t> threads_seen{0};
-    [[gnu::tls_model("initial-exec")]] static constinit thread_local std::size_t number = 0;
-    if (number == 0) [[unlikely]] {
-      number = threads_seen.fetch_add(1, std::memory_order_relaxed) + 1;
-    }
-    return number;
-  }
 
   [[nodiscard]] Counter& counter(std::size_t thread) noexcept {
     return counters_[thread < kOwnCounters ? thread : kOwnCounters + thread % kSharedCounters];
