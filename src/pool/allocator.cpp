@@ -91,9 +91,9 @@ void* Allocator::allocate_slowly(std::size_t bytes, const Stream& stream, std::s
   Extent extent = extent_for(std::max(bytes, std::size_t{1}), alignment, origin);
   CallContext call;
   streams_.for_allocation(call, stream, "allocate", arena);
-  HeapPair& heaps = call.capture_arena != nullptr ? call.capture_arena->graphs
-                    : arena != nullptr            ? arena->eager
-                                                  : pool_.heaps.main;
+  HeapGroup& heaps = call.capture_arena != nullptr ? call.capture_arena->graphs
+                     : arena != nullptr            ? arena->eager
+                                                   : pool_.heaps.main;
   void* pointer = nullptr;
   if (pool_.settings.pass_through) {
     extent.size = std::max(bytes, std::size_t{1});  // A sanitizer should see the true end.
@@ -144,11 +144,10 @@ void* Allocator::search(const Request& request, Heap* grown, Mapper* mapper) {
   if (call.kind != CallContext::Kind::captured) heaps.note_user(*call.context);
   Search search{heaps.begin_search(call), limit};
   Budget& budget = heaps.budget;
-  budget.note_activity(pool_.large_allocations, heaps.account);
+  budget.note_activity(pool_.large_allocations, heaps.account, search.reuse.is_exclusive());
   budget.note_peak(pool_.live.peak());
-  // What an exclusive stream has freed serves no other, so the pool needs it as if it were live.
-  const std::size_t live_after = pool_.live.estimate() + request.bytes + heaps.withheld -
-                                 std::min(call.context->withheld, request.bytes);
+  const std::size_t live_after =
+      pool_.live.estimate() + request.bytes + heaps.withheld_beside(*call.context, request.bytes);
   budget.expect_live(live_after);
 
   if (is_small(request.extent) && &request.heaps == &heaps.main && !pool_.settings.pass_through) {
@@ -161,6 +160,8 @@ void* Allocator::search(const Request& request, Heap* grown, Mapper* mapper) {
   }
 
   pool_.large_blocks.reserve_one();
+  // A pause frees only the pages that hold nothing but its scope's blocks.
+  if (request.origin.scope != 0) heaps.main.forgo_huge_pages();
   Heap& heap = grown != nullptr ? *grown
                : is_small(request.extent)
                    ? request.heaps.small_heap()

@@ -26,7 +26,7 @@ class Allocator {
   struct Request {
     std::size_t bytes;
     Extent extent;
-    HeapPair& heaps;
+    HeapGroup& heaps;
     const Origin& origin;
     const CallContext& call;
 

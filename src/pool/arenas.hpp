@@ -9,7 +9,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "pool/pages/heap_pair.hpp"
+#include "pool/pages/heap_group.hpp"
 #include "pool/streams/stream_contexts.hpp"
 
 namespace memlane::detail {
@@ -24,8 +24,8 @@ class ArenaState {
   /// As of the last sweep.
   [[nodiscard]] bool has_handle() const noexcept { return has_handle_; }
 
-  HeapPair eager;   ///< For streams that are not capturing.
-  HeapPair graphs;  ///< For captures alone: a graph uses its memory again at every launch.
+  HeapGroup eager;   ///< For streams that are not capturing.
+  HeapGroup graphs;  ///< For captures alone: a graph uses its memory again at every launch.
   std::set<ScopeId> graph_scopes;  ///< Of all that was ever allocated from `graphs`.
 
  private:

@@ -10,6 +10,9 @@ namespace {
 
 constexpr double kLeastSlack = 0.01;
 constexpr double kMostSlack = 0.09;
+/// An exclusive stream can replace no mapping before a barrier. Its moves come from that, and more
+/// slack saves next to none of them.
+constexpr double kMostExclusiveSlack = 0.02;
 constexpr double kSlackStep = 0.005;
 /// At this rate moves cost about as much time as the calls themselves.
 constexpr double kMovesPerAllocation = 1.0 / 256;
@@ -60,7 +63,8 @@ void Budget::forget_above(std::size_t bytes) noexcept {
   loosened_to_ = 0;
 }
 
-void Budget::note_activity(std::uint64_t allocations, const MemoryAccount& account) {
+void Budget::note_activity(std::uint64_t allocations, const MemoryAccount& account,
+                           bool is_exclusive) {
   if (!adapts_) return;
   const auto calls = static_cast<double>(allocations - std::exchange(allocations_, allocations));
   const auto moves =
@@ -70,7 +74,8 @@ void Budget::note_activity(std::uint64_t allocations, const MemoryAccount& accou
   if (account.traits.aliasing) watch_for_thrashing(calls, moves != 0 && calls != 0);
   if (add_excess(frequent_moves_, moves, calls * kMovesPerAllocation) < kMovesPerStep) return;
   frequent_moves_ = 0;
-  slack_ = std::min(slack_ + kSlackStep, kMostSlack);
+  const double most = is_exclusive ? kMostExclusiveSlack : kMostSlack;
+  slack_ = std::max(slack_, std::min(slack_ + kSlackStep, most));
   if (thrashing_.is_proven) loosen(account.reserved + account.available());
 }
 

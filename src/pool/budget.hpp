@@ -22,8 +22,9 @@ class Budget {
   void forget_above(std::size_t bytes) noexcept;
   /// What will be live if the request at hand succeeds. Unlike a peak, it is not remembered.
   void expect_live(std::size_t bytes) noexcept { expected_live_ = bytes; }
-  /// `allocations` is the pool's total so far. It may ask the source how much memory is left.
-  void note_activity(std::uint64_t allocations, const MemoryAccount& account);
+  /// `allocations` is the pool's total so far, and `is_exclusive` describes the caller's stream. It
+  /// may ask the source how much memory is left.
+  void note_activity(std::uint64_t allocations, const MemoryAccount& account, bool is_exclusive);
 
   [[nodiscard]] std::size_t bytes() const noexcept;
 

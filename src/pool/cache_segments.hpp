@@ -6,7 +6,7 @@
 
 #include <memlane/detail/address_range.hpp>
 
-#include "pool/pages/heap_pair.hpp"
+#include "pool/pages/heap_group.hpp"
 #include "pool/streams/stream_contexts.hpp"
 
 namespace memlane::detail {
@@ -14,7 +14,7 @@ namespace memlane::detail {
 /// The blocks of the heaps that the streams' caches carve up. Every call needs the pool's lock.
 class CacheSegments {
  public:
-  CacheSegments(HeapPair& heaps, StreamContexts& contexts) noexcept
+  CacheSegments(HeapGroup& heaps, StreamContexts& contexts) noexcept
       : heaps_(heaps), contexts_(contexts) {}
 
   /// Gives a taken block to a cache whose lock is held, and returns it as that cache's one free
@@ -29,6 +29,8 @@ class CacheSegments {
   /// Lowest first.
   [[nodiscard]] std::vector<AddressRange> ranges() const;
   [[nodiscard]] std::size_t bytes() const noexcept { return bytes_; }
+  /// Of the segments that lie outside the fine heap.
+  [[nodiscard]] std::size_t borrowed_bytes() const noexcept { return borrowed_bytes_; }
   [[nodiscard]] std::size_t peak_bytes() const noexcept { return peak_bytes_; }
   void validate() const;
 
@@ -38,10 +40,11 @@ class CacheSegments {
     StreamContext* context;
   };
 
-  HeapPair& heaps_;
+  HeapGroup& heaps_;
   StreamContexts& contexts_;
   std::map<Address, Segment> segments_;
   std::size_t bytes_ = 0;
+  std::size_t borrowed_bytes_ = 0;
   std::size_t peak_bytes_ = 0;
 };
 

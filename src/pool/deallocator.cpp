@@ -121,29 +121,41 @@ void Deallocator::deallocate_exclusive(void* pointer, StreamContext& owner) {
   free_under_lock(reinterpret_cast<Address>(pointer), call, call.stamp(false));
 }
 
-OwnedBlock Deallocator::try_deallocate_exclusive(void* pointer, StreamContext& likely) {
-  const auto address = reinterpret_cast<Address>(pointer);
-  OwnedBlock freed;
-  if (!pool_.large_hint.covers(address)) {
-    std::unique_lock cache_lock(likely.cache.lock());
-    if (Block* block = likely.cache.find(address)) {
-      if (block->uses || block->origin.owner != &likely) return {};
-      freed = {&likely, block->requested};
-      pool_.live.remove_small(block->requested);
-      likely.cache.free(*block, likely.timeline.open_tick());
-      const bool has_surplus = likely.cache.has_surplus();
-      cache_lock.unlock();
-      if (has_surplus) take_back_surplus(likely);
-      return freed;
-    }
-  }
+[[gnu::always_inline]] inline OwnedBlock Deallocator::free_owned_in_cache(StreamContext& owner,
+                                                                          Address address) {
+  std::unique_lock cache_lock(owner.cache.lock());
+  Block* block = owner.cache.find(address);
+  if (block == nullptr || block->uses || block->origin.owner != &owner) return {};
+  const OwnedBlock freed{&owner, block->requested};
+  pool_.live.remove_small(block->requested);
+  owner.cache.free(*block, owner.timeline.open_tick());
+  const bool has_surplus = owner.cache.has_surplus();
+  cache_lock.unlock();
+  if (has_surplus) take_back_surplus(owner);
+  return freed;
+}
+
+[[gnu::always_inline]] inline OwnedBlock Deallocator::free_owned_large(const Framework* framework,
+                                                                       Address address) {
   const PoolLock lock(pool_);
   BlockTable::Entry& entry = pool_.large_blocks.find(address);
   if (entry.block == nullptr) return {};
-  freed = {entry.block->origin.owner, entry.block->requested};
-  const bool is_freed = freed.owner != nullptr && freed.owner->framework == likely.framework &&
+  const OwnedBlock freed{entry.block->origin.owner, entry.block->requested};
+  const bool is_freed = freed.owner != nullptr && freed.owner->framework == framework &&
                         try_free_large(pool_, entry, freed.owner->timeline.open_stamp());
   return is_freed ? freed : OwnedBlock{};
+}
+
+OwnedBlock Deallocator::try_deallocate_exclusive(void* pointer, StreamContext& likely) {
+  const auto address = reinterpret_cast<Address>(pointer);
+  const bool seems_large = pool_.large_hint.covers(address);
+  if (!seems_large) {
+    if (const OwnedBlock freed = free_owned_in_cache(likely, address); freed.owner != nullptr) {
+      return freed;
+    }
+  }
+  const OwnedBlock freed = free_owned_large(likely.framework, address);
+  return freed.owner == nullptr && seems_large ? free_owned_in_cache(likely, address) : freed;
 }
 
 void Deallocator::take_back_surplus(StreamContext& holder) noexcept {

@@ -36,6 +36,8 @@ class Deallocator {
   [[nodiscard]] bool free_in_cache(StreamContext& holder, Address address, Stamp stamp);
   /// False unless the stream has had the heaps to itself, and the block has no other users.
   [[nodiscard]] bool free_unshared(StreamContext& context, Address address, Stamp stamp);
+  [[nodiscard]] OwnedBlock free_owned_in_cache(StreamContext& owner, Address address);
+  [[nodiscard]] OwnedBlock free_owned_large(const Framework* framework, Address address);
   void take_back_surplus(StreamContext& holder) noexcept;
   void free_under_lock(Address address, const CallContext& call, Stamp stamp);
   void free_small(Address address, const CallContext& call, Stamp stamp);

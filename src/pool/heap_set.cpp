@@ -18,6 +18,8 @@ constexpr std::size_t kBudgetPerTolerance = 100;
 /// Asking how much is free takes microseconds; finding out page by page that a request of this
 /// size does not fit takes milliseconds.
 constexpr std::size_t kAskFirstFrom = 1024 * kMiB;
+/// One small block that survives in a large page keeps all of it.
+constexpr std::size_t kMostBorrowed = 384 * kMiB;
 
 Backing backing_for(const MemoryTraits& traits, const PoolSettings& settings) noexcept {
   if (settings.pass_through) return Backing::pass_through;
@@ -29,7 +31,7 @@ Backing backing_for(const MemoryTraits& traits, const PoolSettings& settings) no
 }  // namespace
 
 struct HeapSet::Attempt {
-  HeapPair& pair;
+  HeapGroup& group;
   Heap& heap;
   Extent extent;
   Search& search;
@@ -58,21 +60,19 @@ ReuseCheck HeapSet::begin_search(const CallContext& call) noexcept {
   return {call, contexts_.next_round(), stream_waits};
 }
 
-Block* HeapSet::take(HeapPair& pair, Heap& from, Extent extent, Search& search, Effort effort) {
+Block* HeapSet::take(HeapGroup& group, Heap& from, Extent extent, Search& search, Effort effort) {
   if (backing != Backing::pass_through) {
     const Timeline& timeline = search.reuse.timeline();
     from.collect(search.reuse, &timeline);
     if (Block* block = from.take_ready(extent, timeline)) return block;
     // A medium block may take what is ready among the large ones. And what an exclusive stream has
-    // left in the fine heap cannot be released before a barrier.
-    const bool may_cross = pair.is_coarse(&from) ? search.reuse.is_exclusive()
-                                                 : extent.padded() >= StreamCache::kSizeBound &&
-                                                       effort == Effort::utmost;
-    if (Heap* other = may_cross ? pair.other_heap(from) : nullptr) {
-      if (Block* block = other->take_ready(extent, timeline)) return block;
+    // left in another heap cannot be released before a barrier.
+    const bool is_large = extent.padded() >= StreamCache::kSizeBound && effort == Effort::utmost;
+    if (group.is_coarse(&from) ? search.reuse.is_exclusive() : is_large) {
+      if (Block* block = group.take_ready_elsewhere(from, extent, timeline)) return block;
     }
   }
-  Attempt attempt{pair, from, extent, search, effort, search.limit.value_or(SIZE_MAX)};
+  Attempt attempt{group, from, extent, search, effort, search.limit.value_or(SIZE_MAX)};
   const auto lower_ceiling = [&](std::size_t room) {
     attempt.ceiling = std::min(attempt.ceiling, account.reserved + room);
   };
@@ -97,10 +97,10 @@ Block* HeapSet::escalate(Attempt& attempt) {
     return block != nullptr || attempt.search.is_put_off();
   };
   const WaitPolicy policy = waits_before_growing ? WaitPolicy::prompt : WaitPolicy::none;
-  if (attempt.pair.has_leftovers_for(heap)) {
+  if (attempt.group.has_leftovers_for(heap)) {
     const std::size_t room = room_under(resident_budget());
     if (heap.plan(attempt.extent, room, reuse, WaitPolicy::none).missing > room) {
-      attempt.pair.release_leftovers(segments.peak_bytes(), reuse);
+      attempt.group.release_leftovers(segments.peak_bytes(), reuse);
     }
   }
   // Within the budget: grow or move idle pages, else wait for another stream, which costs overlap.
@@ -110,6 +110,9 @@ Block* HeapSet::escalate(Attempt& attempt) {
   // Past it: grow by no more than is lacking, and give back what lies idle elsewhere.
   segments.take_back_all(reuse);
   const std::size_t growth = heap.plan(attempt.extent, 0, reuse, policy).growth;
+  if (growth != 0 && reuse.is_exclusive()) {
+    if ((block = borrow(attempt)) != nullptr || attempt.search.is_put_off()) return block;
+  }
   const std::size_t bound = std::min(tolerated(), attempt.ceiling);
   if (growth != 0 && (backing == Backing::pages || !account.traits.free_waits)) {
     release_down_to(bound - std::min(bound, growth), reuse, Effort::ordinary,
@@ -119,8 +122,24 @@ Block* HeapSet::escalate(Attempt& attempt) {
 
   // At the ceiling: wait for anything that a stream can wait for, and take memory of either heap.
   if (settles(heap, WaitPolicy::late, true)) return block;
-  Heap* other = attempt.pair.other_heap(heap);
+  Heap* other = attempt.group.other_heap(heap);
   return other != nullptr ? place(attempt, *other, WaitPolicy::late, true) : nullptr;
+}
+
+Block* HeapSet::borrow(Attempt& attempt) {
+  HeapGroup& group = attempt.group;
+  const ReuseCheck& reuse = attempt.search.reuse;
+  if (group.is_coarse(&attempt.heap)) {
+    Heap& fine = group.small_heap();
+    const bool has_enough = fine.reserved() >= attempt.extent.size &&
+                            fine.plan(attempt.extent, 0, reuse, WaitPolicy::none).growth == 0;
+    return has_enough ? place(attempt, fine, WaitPolicy::none, false) : nullptr;
+  }
+  // Beside other streams a segment would keep a large page from them, to save a small one.
+  const bool is_worth_it = attempt.effort == Effort::ordinary && !is_shared() &&
+                           segments.borrowed_bytes() < kMostBorrowed;
+  return is_worth_it ? group.take_ready_elsewhere(attempt.heap, attempt.extent, reuse.timeline())
+                     : nullptr;
 }
 
 Block* HeapSet::place(Attempt& attempt, Heap& heap, WaitPolicy policy, bool past_budget) {
@@ -166,7 +185,7 @@ bool HeapSet::could_release_after_barrier() {
   bool could = false;
   const auto look = [&](Heap& heap) { could = could || heap.has_unused_memory(); };
   main.for_each_heap(look);
-  if (spill) spill->pair.for_each_heap(look);
+  if (spill) spill->group.for_each_heap(look);
   for (const ArenaState& arena : arenas.all()) {
     arena.eager.for_each_heap(look);
     if (!arena.has_graphs()) arena.graphs.for_each_heap(look);

@@ -10,7 +10,7 @@
 #include "pool/arenas.hpp"
 #include "pool/budget.hpp"
 #include "pool/cache_segments.hpp"
-#include "pool/pages/heap_pair.hpp"
+#include "pool/pages/heap_group.hpp"
 #include "pool/pages/paged_heap.hpp"
 #include "pool/settings.hpp"
 #include "pool/spill.hpp"
@@ -32,7 +32,8 @@ struct Search {
 /// Every call needs the pool's lock, and none blocks the host on a stream.
 class HeapSet {
  public:
-  /// `utmost` is for when the alternative is to fail.
+  /// `utmost` is for when the alternative is to fail. A cache's segment, which could be smaller, is
+  /// first sought with `ordinary`.
   enum class Effort : std::uint8_t { ordinary, utmost };
 
   HeapSet(MemorySource& source, const PoolSettings& settings, StreamContexts& contexts);
@@ -42,8 +43,8 @@ class HeapSet {
   /// For no stream.
   [[nodiscard]] ReuseCheck begin_search() noexcept { return begin_search(host_); }
 
-  /// A block from one of the heaps of `pair`, or null. `from` is the one that suits it.
-  [[nodiscard]] Block* take(HeapPair& pair, Heap& from, Extent extent, Search& search,
+  /// A block from one of the heaps of `group`, or null. `from` is the one that suits it.
+  [[nodiscard]] Block* take(HeapGroup& group, Heap& from, Extent extent, Search& search,
                             Effort effort);
 
   /// `PagedHeap::grow`, after making room for it. Null if there is none.
@@ -103,11 +104,17 @@ class HeapSet {
     context.withheld += bytes;
     withheld += bytes;
   }
+  /// What an exclusive stream has freed serves no other, so beside others the pool needs it as if
+  /// it were live. This is how much, once `context` has taken `bytes` more.
+  [[nodiscard]] std::size_t withheld_beside(const StreamContext& context,
+                                            std::size_t bytes) const noexcept {
+    return withheld == context.withheld ? 0 : withheld - std::min(context.withheld, bytes);
+  }
   /// Visits every heap: the main ones, those of the arenas, and those for spilling.
   template <typename Visit>
   void for_each_heap(Visit visit) const {
     main.for_each_heap(visit);
-    if (spill) spill->pair.for_each_heap(visit);
+    if (spill) spill->group.for_each_heap(visit);
     for (const ArenaState& arena : arenas.all()) {
       arena.eager.for_each_heap(visit);
       arena.graphs.for_each_heap(visit);
@@ -121,7 +128,7 @@ class HeapSet {
   std::optional<std::size_t> limit;
   const bool waits_before_growing;
   Budget budget;
-  HeapPair main;
+  HeapGroup main;
   CacheSegments segments;
   Arenas arenas;
   DeferredFrees deferred;
@@ -139,6 +146,9 @@ class HeapSet {
   struct Attempt;
 
   [[nodiscard]] Block* escalate(Attempt& attempt);
+  /// A block in the other size of page, or null. What an exclusive stream has left there cannot be
+  /// released to make room, so it is used as it is.
+  [[nodiscard]] Block* borrow(Attempt& attempt);
   [[nodiscard]] Block* place(Attempt& attempt, Heap& heap, WaitPolicy policy, bool past_budget);
   [[nodiscard]] std::size_t room_under(std::size_t bound) const noexcept;
   /// The budget follows the live bytes, of which the paused and the spilled need no room.

@@ -59,7 +59,7 @@ Reclaimer::Reclaimer(PoolState& pool, EmptyQuarantine empty_quarantine)
 
 std::size_t Reclaimer::trim(std::size_t keep_bytes) {
   if (pool_.contexts.has_parked()) drain_for_parked();
-  return trim(keep_bytes, Spilled::release);
+  return trim(keep_bytes, Cause::request);
 }
 
 void Reclaimer::drain_for_parked() {
@@ -81,7 +81,7 @@ void Reclaimer::drain_for_parked() {
   release_after_drain(std::move(custody), pool_.backend);
 }
 
-std::size_t Reclaimer::trim(std::size_t keep_bytes, Spilled spilled) {
+std::size_t Reclaimer::trim(std::size_t keep_bytes, Cause cause) {
   pool_.backend.require_usable("trim");
   const ProfilerRange range("trim", keep_bytes);
   empty_quarantine_(false);
@@ -90,7 +90,12 @@ std::size_t Reclaimer::trim(std::size_t keep_bytes, Spilled spilled) {
   const std::size_t before = heaps.account.reserved;
   const ReuseCheck reuse = heaps.begin_search();
   heaps.trim(keep_bytes, reuse);
-  if (spilled == Spilled::release && heaps.spill) heaps.spill->trim(reuse);
+  if (cause == Cause::shortage) {
+    heaps.main.forgo_huge_pages();
+  } else {
+    if (heaps.spill) heaps.spill->trim(reuse);
+    heaps.main.note_trim(before - heaps.account.reserved, pool_.large_allocations);
+  }
   heaps.budget.note_peak(pool_.live.peak());
   heaps.budget.forget_above(std::max(keep_bytes, heaps.account.reserved));
   // An empty heap's addresses went back too, and small blocks may come to have them.
@@ -111,7 +116,7 @@ std::size_t Reclaimer::release_all(const Framework* emptier) {
 
 bool Reclaimer::release_and_attempt(const Shortage& shortage) {
   if (shortage.attempt()) return true;
-  trim(0, Spilled::keep);
+  trim(0, Cause::shortage);
   // Another thread may still be returning memory to the device, or mapping a run that it has
   // claimed.
   poll_until([&] { return pool_.unlocked_driver_work.load() == 0; });

@@ -43,9 +43,10 @@ class Reclaimer {
   bool pass_barrier(const Framework* emptier = nullptr);
 
  private:
-  enum class Spilled : bool { keep, release };
+  /// A `shortage` on the device leaves idle spilled memory alone.
+  enum class Cause : bool { shortage, request };
 
-  std::size_t trim(std::size_t keep_bytes, Spilled spilled);
+  std::size_t trim(std::size_t keep_bytes, Cause cause);
   /// A bare stream whose work is parked may never come again, and a trim must not wait. So this
   /// starts a barrier on another thread, for a later trim to end.
   void drain_for_parked();

@@ -6,7 +6,7 @@ namespace memlane::detail {
 
 Block* Spill::take(Extent extent, ReuseCheck& reuse) {
   extent.size = align_up(extent.size, kDefaultAlignment);
-  Heap& heap = pair.choose_large_heap(extent.size, std::nullopt);
+  Heap& heap = group.choose_large_heap(extent.size, std::nullopt);
   heap.collect(reuse, &reuse.timeline());
   Block* block = heap.take_ready(extent, reuse.timeline());
   try {
@@ -25,7 +25,7 @@ Block* Spill::take(Extent extent, ReuseCheck& reuse) {
 }
 
 void Spill::trim(const ReuseCheck& reuse) const {
-  pair.for_each_heap([&](Heap& heap) { heap.release_idle(heap.reserved(), reuse); });
+  group.for_each_heap([&](Heap& heap) { heap.release_idle(heap.reserved(), reuse); });
 }
 
 }  // namespace memlane::detail

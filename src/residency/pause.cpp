@@ -65,8 +65,8 @@ class PauseChooser {
 
   /// Call it after `choose_large` and `choose_small`. `with_scratch` takes the free blocks too,
   /// which graphs may use.
-  void choose_pages(const HeapPair& pair, bool with_scratch) {
-    pair.for_each_heap([&](Heap& each) {
+  void choose_pages(const HeapGroup& group, bool with_scratch) {
+    group.for_each_heap([&](Heap& each) {
       auto& heap = static_cast<PagedHeap&>(each);
       heap.collect(reuse_);
       for (const auto& region : heap.table().regions()) {

@@ -199,7 +199,7 @@ TEST_P(FrameworkBlocks, ReservedLessAllocatedIsWhatTheFrameworkCanUse) {
     const Scope scope("weights");
     static_cast<void>(ours.allocate(8 * kMiB, stream.native()));
   }
-  const BlockInfo others = theirs.allocate(40 * kMiB, stream.native());
+  const BlockInfo others = theirs.allocate(48 * kMiB, stream.native());
   EXPECT_FALSE(ours.deallocate(pointer_of(others)));
   EXPECT_EQ(unused(), 0U);
   pool.pause({"weights"});
@@ -207,7 +207,7 @@ TEST_P(FrameworkBlocks, ReservedLessAllocatedIsWhatTheFrameworkCanUse) {
   EXPECT_EQ(unused(), 0U);
   pool.resume("weights");
   theirs.deallocate(pointer_of(others));
-  EXPECT_EQ(unused(), 40 * kMiB);
+  EXPECT_EQ(unused(), 48 * kMiB);
 }
 
 TEST_P(FrameworkBlocks, PassToAnotherFrameworkOnTheSameStreamOnlyAfterAWait) {

@@ -59,7 +59,7 @@ double slack_after(int requests, std::uint64_t pages, std::uint64_t period) {
   std::uint64_t allocations = 0;
   for (int request = 0; request < requests; ++request) {
     account.page_moves += pages;
-    budget.note_activity(allocations += period, account);
+    budget.note_activity(allocations += period, account, false);
   }
   return static_cast<double>(budget.bytes() - kPeak) / kPeak;
 }
@@ -96,7 +96,7 @@ TEST(Budget, ThrashingTakesNoMoreThanItLeavesOfTheDevice) {
   account.reserved = left * 2;
   for (std::uint64_t allocations = 1; allocations < 200; ++allocations) {
     account.page_moves += 100;
-    budget.note_activity(allocations, account);
+    budget.note_activity(allocations, account, false);
   }
   EXPECT_EQ(budget.bytes(), left * 2 + left / 2);
 

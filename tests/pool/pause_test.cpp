@@ -359,7 +359,7 @@ TEST_F(PausingBeside, PausedMemoryIsNoRoomToGrowInto) {
   const Pool pool(Device::cuda(0));
   const Stream stream(Device::cuda(0));
   std::optional<Scope> scope(std::in_place, "weights");
-  static_cast<void>(pool.allocate(40 * kMiB, stream));
+  for (int count = 0; count != 5; ++count) static_cast<void>(pool.allocate(8 * kMiB, stream));
   scope.reset();
   pool.pause({.tag = "weights", .keep_contents = false});
   std::array<void*, 8> blocks{};

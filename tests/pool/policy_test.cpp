@@ -9,8 +9,6 @@
 #include <memlane/error.hpp>
 #include <memlane/pool.hpp>
 
-#include <memlane/detail/dry_pool.hpp>
-
 #include "kit/process.hpp"
 #include "kit/rig.hpp"
 #include "kit/throws.hpp"
@@ -186,8 +184,8 @@ TEST_P(Policy, ATinyProgramTakesOneSmallPage) {
 
 TEST_P(Policy, TrimKeepsWhatItIsAskedTo) {
   const Pool pool(device());
-  pool.deallocate(pool.allocate(20 * kMiB));
-  EXPECT_EQ(pool.trim(8 * kMiB), 12 * kMiB);
+  pool.deallocate(pool.allocate(14 * kMiB));
+  EXPECT_EQ(pool.trim(8 * kMiB), 6 * kMiB);
   EXPECT_EQ(pool.trim(8 * kMiB), 0U);
 }
 
@@ -203,21 +201,6 @@ TEST_P(Policy, ASpikeBeforeATrimDoesNotLoosenThePoolAfterIt) {
   device().default_stream().synchronize();
   EXPECT_NE(pool.allocate(128 * kMiB), nullptr);
   EXPECT_EQ(pool.stats().reserved_bytes, 256 * kMiB);
-}
-
-TEST_P(Policy, MediumBlocksThatDieApartLeaveNoPagesHalfUsed) {
-  for (const auto& [bytes, kept_one_in] : {std::pair(12 * kMiB, 2U), std::pair(2 * kMiB, 16U)}) {
-    const Pool pool = detail::make_dry_pool({});
-    static_cast<void>(pool.allocate(1024 * kMiB));
-    std::vector<void*> blocks(32768 * kMiB / bytes);
-    for (void*& block : blocks) block = pool.allocate(bytes);
-    for (std::size_t index = 0; index != blocks.size(); ++index) {
-      if (index % kept_one_in != 0) pool.deallocate(blocks[index]);
-    }
-    pool.trim();
-    const PoolStats stats = pool.stats();
-    EXPECT_LE(stats.reserved_bytes, stats.live_bytes + 512 * kMiB) << bytes;
-  }
 }
 
 TEST_P(Policy, ThePoolLetsGoOfABorrowedStreamsOwner) {

@@ -47,8 +47,8 @@ std::size_t Reports::reserved_by(const ArenaState& arena) {
   const PoolLock lock(pool_, "Arena::reserved_bytes");
   std::size_t bytes = arena.eager.reserved() + arena.graphs.reserved();
   if (pool_.heaps.account.evicted == 0) return bytes;
-  for (const HeapPair* pair : {&arena.eager, &arena.graphs}) {
-    pair->for_each_heap([&](Heap& heap) { bytes -= static_cast<PagedHeap&>(heap).evicted(); });
+  for (const HeapGroup* group : {&arena.eager, &arena.graphs}) {
+    group->for_each_heap([&](Heap& heap) { bytes -= static_cast<PagedHeap&>(heap).evicted(); });
   }
   return bytes;
 }
