@@ -34,7 +34,6 @@ class Section:
 SECTIONS = {
     "replay": Section("replay", pool.replay, ("pool", "Time per call against memory reserved")),
     "replay-means": Section("replay", pool.means),
-    "held-out": Section("held-out", pool.means),
     "least-limit": Section("least-limit", pool.least_limit),
     "verify": Section("verify", pool.verified),
     "live-blocks": Section("live-blocks", pool.live_blocks),

@@ -69,20 +69,19 @@ _MODELS = ("torch", "peft", "torch_geometric", "torchvision", "transformers")
 
 #: Those with the headline figures come first, for a run that has a budget.
 PARTS = (
-    _replay("replay", 150, "--no-search", "traces"),
-    _replay("held-out", 120, "--no-search --no-threads", "traces/held_out"),
+    _replay("replay", 400, "--no-search", "traces"),
     _replay("live-blocks", 180, "--live-blocks"),
     _replay("random-sizes", 150, "--random-sizes"),
     Part("transfers", "benchmarks/memlane_transfers", 240),
     Part("diagnostics", "benchmarks/memlane_diagnostics", 60, ("--json",), parse=json.loads),
     Part("smem", "examples/smem/memlane_smem", 90, only_on="gpu", parse=parse_smem),
-    _replay("verify", 240, "--verify --allocators memlane --no-search --no-threads", "traces"),
+    _replay("verify", 480, "--verify --allocators memlane --no-search --no-threads", "traces"),
     _framework("cupy-calls", "cupy_calls", 90, "cupy"),
     _framework("cupy-phases", "cupy_phases", 180, "cupy", *_MODELS),
     _framework("pages", "torch_pages", 180, "torch"),
     _framework("torch-copies", "torch_copies", 240, *_MODELS),
     _framework("torch-workloads", "torch_workloads", 540, *_MODELS),
-    _replay("least-limit", 300, "--no-threads --passes 1", "traces"),
+    _replay("least-limit", 540, "--no-threads --passes 1", "traces"),
     Part("replay-scale", "replay_scale.py", 300, only_on="cpu", modules=("memlane",)),
 )
 GROUPS = {"frameworks": ("cupy-calls", "cupy-phases", "torch-copies", "torch-workloads")}

@@ -20,6 +20,7 @@ BLUE, SKY, RED, ORANGE, GREEN, GREY = (
 #: Each allocator's label, colour and marker.
 STYLES = {
     "memlane": ("memlane", BLUE, "o"),
+    "torch-memlane": ("PyTorch on memlane", SKY, "P"),
     "cuda-async": ("cudaMallocAsync", GREEN, "s"),
     "torch": ("PyTorch", RED, "D"),
     "torch-expandable": ("PyTorch, expandable", ORANGE, "^"),

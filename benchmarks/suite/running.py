@@ -1,6 +1,7 @@
 """Runs one part, and makes a record of it however it ends."""
 
 import contextlib
+import functools
 import json
 import os
 import signal
@@ -16,6 +17,7 @@ from suite.parts import REPLAY, Part
 from suite.reading import BadInput, Node
 
 DESCRIBE_TIMEOUT_S = 60
+BUILD_TIMEOUT_S = 300
 _caught: list[int] = []
 
 
@@ -96,6 +98,15 @@ class Runner:
         ]
         return f"this Python lacks {', '.join(absent)}" if absent else ""
 
+    @functools.cached_property
+    def _plugin_option(self) -> list[str]:
+        """Has the plug-in for PyTorch built, if there is a use for it and it can be."""
+        if self._machine["device"] == "cpu":
+            return []
+        command = [sys.executable, "-m", "memlane", "build"]
+        output, problem = _execute(command, self._environment, BUILD_TIMEOUT_S)
+        return [] if problem else ["--torch-plugin", _last_line(output)]
+
     def _measure(self, part: Part, limit_s: float) -> dict[str, Any]:
         output, data = "", None
         with tempfile.TemporaryDirectory() as folder:
@@ -103,6 +114,8 @@ class Runner:
             problem = ""
             try:
                 command = part.command(self._build, file)
+                if part.program == REPLAY:
+                    command += self._plugin_option
                 output, problem = _execute(command, self._environment, limit_s)
                 # A part that failed may have left figures too.
                 data = part.parse(output) if part.parse else json.loads(file.read_bytes())

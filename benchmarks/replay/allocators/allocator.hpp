@@ -53,3 +53,5 @@ std::unique_ptr<Allocator> create_allocator(const AllocatorSetup& setup) {
 
 extern "C" [[gnu::visibility("default")]] void memlane_replay_open(
     int device, memlane::bench::AllocatorLibrary& library);
+/// Of the module for PyTorch: loads memlane's plug-in and installs it. Null, or else why not.
+extern "C" [[gnu::visibility("default")]] const char* memlane_replay_install(const char* plugin);

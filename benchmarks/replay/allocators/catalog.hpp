@@ -10,6 +10,8 @@
 namespace memlane::bench {
 
 inline constexpr std::string_view kMemlane = "memlane";
+/// Names the file of memlane's plug-in for PyTorch, in the environment of each replay's process.
+inline constexpr const char* kTorchPluginVariable = "REPLAY_TORCH_PLUGIN";
 inline constexpr std::string_view kMallocAsync = "cuda-async";
 inline constexpr std::string_view kTorchExpandable = "torch-expandable";
 
@@ -32,6 +34,8 @@ struct AllocatorKind {
   PeakSource peak = PeakSource::counted;
   FreeOrder order = FreeOrder::freeing_stream;
   bool takes_limit = true;
+  /// Whether a trace's first stream is the default one, as it is for most of its programs.
+  bool has_default_stream = false;
 
   [[nodiscard]] bool runs_on(DeviceType device) const { return !only_on || *only_on == device; }
 };

@@ -112,7 +112,8 @@ void run(const Job& job, const std::filesystem::path& file, Findings& findings) 
   }
 
   const Trace trace = read_trace(file);
-  const std::vector<Stream> streams = make_streams(device, trace.streams);
+  std::vector<Stream> streams = make_streams(device, trace.streams);
+  if (kind.has_default_stream && !streams.empty()) streams.front() = device.default_stream();
   Subject subject{
       kind, library, {device, streams}, Passes(trace, job.settings.warm_passes, job.settings.seed)};
   if (job.kind == JobKind::measure) {

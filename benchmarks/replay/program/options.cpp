@@ -1,6 +1,7 @@
 #include "replay/program/options.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 #include <iomanip>
 #include <iostream>
 #include <sstream>
@@ -55,6 +56,12 @@ std::optional<Options> parse_options(int count, const char* const* arguments) {
       ->delimiter(',')
       ->allow_extra_args(false);
   add_settings(app, options.settings);
+  app.add_option_function<std::string>(
+         "--torch-plugin",
+         // NOLINTNEXTLINE(concurrency-mt-unsafe): there is no other thread yet.
+         [](const std::string& file) { setenv(kTorchPluginVariable, file.c_str(), 1); },
+         "What `memlane build` prints, for torch-memlane")
+      ->check(CLI::ExistingFile);
   app.add_flag("--describe", options.describe, "Only print the machine, as JSON");
   app.add_option("--json", options.json, "Also write the results to this file");
   try {

@@ -1,6 +1,7 @@
 """From the JSON of memlane_replay."""
 
 from collections.abc import Iterator
+from statistics import geometric_mean
 
 from suite.reading import Node
 from suite.tables.markdown import MIB, fixed, size_text, table
@@ -51,6 +52,18 @@ def _by_trace(report: Node, field: str, decimals: int) -> str:
     return table(["Trace", *ran], rows)
 
 
+def _on_one_stream(report: Node) -> str:
+    """Under PyTorch's rules several streams hold the sum of their peaks, which swamps the mean."""
+    is_alone = [each["streams"].number() == 1 for each in report["traces"]]
+    means = []
+    for name, allocator in allocators(report).items():
+        ratios = [each["reserved_over_live"].measured() for each in allocator["replays"]]
+        known = [ratio for ratio, keeps in zip(ratios, is_alone, strict=False) if keeps and ratio]
+        if known and len(known) == sum(is_alone):
+            means.append(f"{name} {geometric_mean(known):.3f}")
+    return f"Over the traces with one stream: {', '.join(means)}." if means else ""
+
+
 def _threads(report: Node) -> str:
     rates = {name: each["million_calls_per_second"] for name, each in allocators(report).items()}
     rows = [
@@ -70,6 +83,7 @@ def replay(report: Node) -> list[str]:
     blocks = [_peers(report)]
     for field, title, decimals in FIGURES:
         blocks += [f"### {title}", _by_trace(report, field, decimals)]
+    blocks.append(_on_one_stream(report))
     own = list(allocators(report)["memlane"]["replays"])
     moves = ", ".join(fixed(each["details"]["page_moves_per_warm_pass"].number()) for each in own)
     blocks.append(f"memlane's page moves in a warm pass, in the same order: {moves}.")
@@ -81,18 +95,6 @@ def replay(report: Node) -> list[str]:
     ]:
         blocks.append(f"**Reserved differs from the system's figure** for {', '.join(mismatches)}.")
     return [*blocks, _under_limit(report), "### Million calls a second", _threads(report)]
-
-
-def means(report: Node) -> list[str]:
-    ran = allocators(report)
-    rows = [
-        [
-            title,
-            *(fixed(each["geometric_means"][field].measured(), decimals) for each in ran.values()),
-        ]
-        for field, title, decimals in FIGURES
-    ]
-    return [_peers(report), table(["Geometric mean", *ran], rows), _under_limit(report)]
 
 
 def least_limit(report: Node) -> list[str]:

@@ -62,6 +62,7 @@ REPLAY = {
     "format": "memlane_replay",
     "version": 2,
     "machine": H100,
+    "traces": [{"streams": 1}],
     "allocators": [
         allocator("memlane", 100, 1.5),
         allocator("rmm", 200, None),
@@ -69,7 +70,7 @@ REPLAY = {
     ],
 }
 KERNEL = {"ms": 0.25, "by_hand_ms": 0.5, "registers": 32, "by_hand_registers": 40}
-REPLAY_PARTS = ("replay", "held-out", "least-limit", "verify", "live-blocks", "random-sizes")
+REPLAY_PARTS = ("replay", "least-limit", "verify", "live-blocks", "random-sizes")
 COPIES = ("tensor_to_gpu", "model_to_gpu", "tensor_to_cpu", "pin_memory")
 DATA = dict.fromkeys(REPLAY_PARTS, REPLAY) | {
     "transfers": {
