@@ -118,8 +118,8 @@ if wants build; then check_versions; fi
 if wants benchmarks; then
   has_header CLI/Version.hpp || missing+=(libcli11-dev)
   has_header nlohmann/json_fwd.hpp || missing+=(nlohmann-json3-dev)
-  has_header zlib.h || missing+=(zlib1g-dev)
 fi
+if wants python || wants benchmarks; then has_header zlib.h || missing+=(zlib1g-dev); fi
 if wants test; then has_header gtest/gtest.h || missing+=(libgtest-dev); fi
 apt_install "${missing[@]}"
 

@@ -28,6 +28,7 @@ NB_MODULE(_core, module) {
   bind_buffers(module);
   bind_growable(module);
   bind_byte_copies(module);
+  bind_file_ranges(module);
   bind_tensors(module);
   bind_pins(module);
   bind_sharing(module);

@@ -1,45 +1,16 @@
 #include <memlane/batch.hpp>
 
-#include <algorithm>
 #include <string>
-#include <unordered_map>
 #include <vector>
 
 #include "memory/dispatch.hpp"
 #include "memory/range_copy.hpp"
+#include "memory/side_uses.hpp"
 #include "transfer/batch.hpp"
 
 namespace memlane {
 namespace detail {
 namespace {
-
-/// One use for each buffer that one side of a batch touches, over the hull of its ranges.
-class SideUses {
- public:
-  SideUses(std::vector<Use>& uses, bool writes) : uses_(uses), writes_(writes) {}
-
-  void add(const MemoryView& view) {
-    Storage* storage = RangeAccess::storage(view);
-    if (storage != last_storage_) {
-      const auto [entry, is_new] = indices_.try_emplace(storage, uses_.size());
-      if (is_new) uses_.push_back(storage->use(view.data(), view.size_bytes(), writes_));
-      last_storage_ = storage;
-      last_index_ = entry->second;
-    }
-    Reach& hull = uses_[last_index_].reach;
-    const auto begin = reinterpret_cast<Address>(view.data());
-    const Address end = std::max(hull.begin + hull.bytes, begin + view.size_bytes());
-    hull.begin = std::min(hull.begin, begin);
-    hull.bytes = end - hull.begin;
-  }
-
- private:
-  std::vector<Use>& uses_;
-  bool writes_;
-  std::unordered_map<const Storage*, std::size_t> indices_;
-  const Storage* last_storage_ = nullptr;
-  std::size_t last_index_ = 0;
-};
 
 Batch plan_batch(std::span<const Copy> copies) {
   Batch batch(copies.size());

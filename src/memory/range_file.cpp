@@ -5,7 +5,7 @@
 
 #include "memory/dispatch.hpp"
 #include "memory/range_copy.hpp"
-#include "transfer/file_copy.hpp"
+#include "transfer/file_batch.hpp"
 
 namespace memlane::detail {
 namespace {
@@ -26,7 +26,11 @@ Task copy_with_file(Call call, const MemoryRange& range, File::Mode mode, const 
   }
   return dispatch(
       call.blocks, {call.name, uses, options, !reads},
-      [&] { return FileCopy(file, mode, file_offset, memory, bytes); },
+      [&] {
+        FileBatch batch(mode);
+        batch.add(batch.add_file(file), file_offset, memory, bytes);
+        return batch;
+      },
       [&] { return count_bytes(bytes) + (reads ? " to " : " from ") + describe(range); });
 }
 

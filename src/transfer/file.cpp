@@ -24,17 +24,22 @@ using Identity = std::tuple<dev_t, ino_t, File::Mode>;
 
 constexpr mode_t kNewFileRights = 0666;  // Less the umask.
 
+std::filesystem::path link_to(int descriptor) {
+  return "/proc/self/fd/" + std::to_string(descriptor);
+}
+
+std::string name_of_file(const std::filesystem::path& path, std::optional<int> descriptor) {
+  if (!descriptor || !path.empty()) return quote(path.native());
+  std::error_code failure;
+  const std::filesystem::path target = std::filesystem::read_symlink(link_to(*descriptor), failure);
+  return failure ? "descriptor " + std::to_string(*descriptor) : quote(target.native());
+}
+
 }  // namespace
 
-File::File(const std::filesystem::path& path, Mode mode) : name_(quote(path.native())) {
-  if (path.native().find('\0') != std::string::npos) {
-    throw std::invalid_argument("the path " + name_ + " holds a null character");
-  }
-  // Without O_NONBLOCK, opening a named pipe would wait for its other end.
-  const int flags =
-      (mode == Mode::read ? O_RDONLY : O_WRONLY | O_CREAT) | O_CLOEXEC | O_NOCTTY | O_NONBLOCK;
-  Descriptor opened(despite_signals([&] { return open(path.c_str(), flags, kNewFileRights); }));
-  if (!opened) fail("open", errno);
+File::File(const std::filesystem::path& path, std::optional<int> descriptor, Mode mode)
+    : name_(name_of_file(path, descriptor)) {
+  Descriptor opened = descriptor ? duplicate(*descriptor, mode) : open_path(path, mode);
   struct stat status {};
   if (fstat(opened.number(), &status) != 0) fail("measure", errno);
   if (S_ISDIR(status.st_mode)) fail("copy by offset with", EISDIR);
@@ -44,6 +49,35 @@ File::File(const std::filesystem::path& path, Mode mode) : name_(quote(path.nati
     return std::make_shared<const Descriptor>(std::move(opened));
   });
   descriptor_ = shared_->number();
+}
+
+Descriptor File::open_path(const std::filesystem::path& path, Mode mode) const {
+  if (path.native().find('\0') != std::string::npos) {
+    throw std::invalid_argument("the path " + name_ + " holds a null character");
+  }
+  // Without O_NONBLOCK, opening a named pipe would wait for its other end.
+  const int flags =
+      (mode == Mode::read ? O_RDONLY : O_WRONLY | O_CREAT) | O_CLOEXEC | O_NOCTTY | O_NONBLOCK;
+  Descriptor opened(despite_signals([&] { return open(path.c_str(), flags, kNewFileRights); }));
+  if (!opened) fail("open", errno);
+  return opened;
+}
+
+Descriptor File::duplicate(int descriptor, Mode mode) const {
+  const char* action = mode == Mode::read ? "read" : "write";
+  const int flags = fcntl(descriptor, F_GETFL);
+  if (flags < 0) fail(action, errno);
+  if ((flags & O_ACCMODE) == (mode == Mode::read ? O_WRONLY : O_RDONLY) || (flags & O_PATH) != 0) {
+    fail(action, EBADF);
+  }
+  if (mode == Mode::write && (flags & O_APPEND) != 0) {
+    throw std::invalid_argument(name_ + " is open for appending, which ignores offsets");
+  }
+  // With that flag, it would refuse what is not aligned.
+  if ((flags & O_DIRECT) != 0) return open_path(link_to(descriptor), mode);
+  Descriptor twin(fcntl(descriptor, F_DUPFD_CLOEXEC, 0));
+  if (!twin) fail("open", errno);
+  return twin;
 }
 
 std::optional<std::uint64_t> File::size() const {

@@ -18,8 +18,15 @@ class File {
  public:
   enum class Mode { read, write };
 
-  /// For writing, it is created if need be, and never cut.
-  File(const std::filesystem::path& path, Mode mode);
+  /// What direct I/O is aligned to. Disks have sectors of this size or less.
+  static constexpr std::size_t kBlock = 4096;
+  [[nodiscard]] static constexpr std::uint64_t block_end(std::uint64_t offset) noexcept {
+    return (offset + kBlock - 1) / kBlock * kBlock;
+  }
+
+  /// For writing, it is created if need be, and never cut. With a `descriptor`, which stays the
+  /// caller's, the path is only a name and may be empty.
+  File(const std::filesystem::path& path, std::optional<int> descriptor, Mode mode);
 
   /// The path, in quotes.
   [[nodiscard]] const std::string& name() const noexcept { return name_; }
@@ -36,6 +43,8 @@ class File {
   void confirm_writes() const;
 
  private:
+  [[nodiscard]] Descriptor open_path(const std::filesystem::path& path, Mode mode) const;
+  [[nodiscard]] Descriptor duplicate(int descriptor, Mode mode) const;
   [[noreturn]] void fail(const char* action, int code) const;
 
   std::string name_;

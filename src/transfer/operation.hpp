@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <stop_token>
 
 #include <memlane/stream.hpp>
@@ -17,6 +18,8 @@ namespace memlane::detail {
 /// A running operation's link to whoever watches it. By default no one does.
 class Progress {
  public:
+  using Scale = std::function<std::size_t(std::size_t)>;
+
   Progress() noexcept = default;
   Progress(std::stop_token stop, std::atomic<std::size_t>& done) noexcept
       : stop_(std::move(stop)), done_(&done) {}
@@ -25,7 +28,14 @@ class Progress {
   [[nodiscard]] bool must_stop() const noexcept { return stop_.stop_requested(); }
   /// The first `bytes` have arrived.
   void report(std::size_t bytes) const noexcept {
-    if (done_ != nullptr) done_->store(bytes, std::memory_order_release);
+    if (done_ == nullptr) return;
+    done_->store(scale_ != nullptr ? (*scale_)(bytes) : bytes, std::memory_order_release);
+  }
+  /// For a part that counts in its own way. `scale` outlives the result, and does not throw.
+  [[nodiscard]] Progress scaled(const Scale& scale) const noexcept {
+    Progress part = *this;
+    part.scale_ = &scale;
+    return part;
   }
 
   /// Calls `part(offset, bytes)` for each step of `total` until it is told to stop, and reports
@@ -44,6 +54,7 @@ class Progress {
  private:
   std::stop_token stop_;
   std::atomic<std::size_t>* done_ = nullptr;
+  const Scale* scale_ = nullptr;
 };
 
 /// What `Operation::queue` is good for, from most to least.

@@ -51,11 +51,16 @@ class Pipeline {
   std::size_t upload() {
     const std::size_t least = flight_size(kAmpleUpload);
     ring_.restart(work_.size, piece_);
-    for (std::size_t arrived = 0; queued_ != work_.size && !progress_.must_stop();) {
+    for (std::size_t arrived = 0, end = work_.size; queued_ != end;) {
+      if (progress_.must_stop()) {
+        chunks_.halt();
+        end = work_.host_side_writes ? chunks_.done() : queued_;
+        if (queued_ == end) break;
+      }
       chunks_.allow(arrived + ring_.size());
       const std::size_t ready = chunks_.done();
       const std::size_t room =
-          std::min({largest_flight_, ring_.bytes_before_wrap(queued_), work_.size - queued_});
+          std::min({largest_flight_, ring_.bytes_before_wrap(queued_), end - queued_});
       const std::size_t bytes = std::min(ready - queued_, room);
       // While the link has work, what is ready gathers into fewer and larger flights.
       const bool due = bytes == room || (bytes >= least && ring_.flights() < kBusyLink);

@@ -29,6 +29,9 @@ struct Staging {
   /// Queues its work on the stream.
   GpuSide gpu_side;
   std::size_t most_threads = kMostCopyThreads;
+  /// Whether an upload's host side writes some bytes to their destination itself. One that is
+  /// stopped then sends all that the host has begun, so that what is written stays a prefix.
+  bool host_side_writes = false;
 };
 
 /// The GPU's side for one contiguous range.

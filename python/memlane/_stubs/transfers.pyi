@@ -1,5 +1,5 @@
 import enum
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import Any, final
 
 from typing_extensions import Self
@@ -56,3 +56,17 @@ class ScopedPin:
     def __bool__(self) -> bool: ...
     def __enter__(self) -> Self: ...
     def __exit__(self, *exception: object) -> None: ...
+
+def _read_ranges(
+    ranges: Sequence[tuple[int, int, int, int]], stream: int | None = None, gpu: int | None = None
+) -> None:
+    """Reads each (descriptor, file offset, pointer, bytes), after the work on a raw stream."""
+
+def _write_ranges(
+    ranges: Sequence[tuple[int, int, int, int]],
+    stream: int | None = None,
+    gpu: int | None = None,
+    *,
+    crc32: bool = False,
+) -> list[int] | None:
+    """Writes them. With `crc32`, it gives the checksum of each, as `zlib.crc32` would."""

@@ -17,8 +17,8 @@ HEADERS_OF = {
     "src/origin": "scope detail/origin",
     "src/pool": "pool recording detail/dry_pool detail/residency detail/validate",
     "src/transfer": "pattern raw scoped_pin task transfer_settings",
-    "src/memory": "any_tensor batch device_memory element_type growable_memory memory_resource "
-    "memory_view strided_view tensor tensor_view detail/shape",
+    "src/memory": "any_tensor batch device_memory element_type file_batch growable_memory "
+    "memory_resource memory_view strided_view tensor tensor_view detail/shape",
     "src/sharing": "memlane sharing detail/sharing",
     "src/integrations": "detail/framework",
 }

@@ -1,0 +1,54 @@
+#include "transfer/scatter.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "transfer/settings.hpp"
+
+namespace memlane::detail {
+namespace {
+
+/// The link pauses for a few microseconds between two copies, and for longer between a copy and a
+/// kernel. So a flight goes all one way: by DMA, which is the faster, if it has no more parts than
+/// the end of one range, a small one and the start of the next.
+constexpr std::size_t kMostCopiesPerFlight = 3;
+/// A launch gives every segment as many blocks as its largest needs.
+constexpr std::size_t kLargestScattered = 256 * kKiB;
+
+}  // namespace
+
+Scatter::Scatter(Gpu& gpu, Direction direction)
+    : gpu_(gpu), kernels_(kernels_of(gpu)), uploads_(direction == Direction::upload) {}
+
+// Neighbours are not joined: the driver refuses a copy that spans two allocations.
+void Scatter::add(const Endpoint& place, std::byte* slot, std::size_t bytes) {
+  parts_.push_back({place, slot, bytes});
+}
+
+void Scatter::queue(const Stream& stream) {
+  const bool by_kernel = kernels_ != nullptr && parts_.size() > kMostCopiesPerFlight;
+  for (const Part& part : parts_) {
+    if (by_kernel && part.place.is_reached_by_kernels_of(&gpu_)) {
+      add_segments(part);
+      continue;
+    }
+    Location to = part.place.location();
+    Location from{part.slot};
+    if (!uploads_) std::swap(to, from);
+    gpu_.copy(to, from, part.bytes, stream.native());
+  }
+  if (!segments_.empty()) kernels_->copy_segments(segments_, stream.native());
+  parts_.clear();
+  segments_.clear();
+}
+
+void Scatter::add_segments(const Part& part) {
+  for (std::size_t at = 0; at < part.bytes; at += kLargestScattered) {
+    Segment next{part.place.address() + at, reinterpret_cast<Address>(part.slot + at),
+                 std::min(kLargestScattered, part.bytes - at)};
+    if (!uploads_) std::swap(next.to, next.from);
+    segments_.push_back(next);
+  }
+}
+
+}  // namespace memlane::detail

@@ -1,0 +1,49 @@
+"""The batches of file ranges that the frameworks' hooks read and write through bare pointers."""
+
+import os
+import zlib
+
+import numpy as np
+import pytest
+
+from memlane import _core
+
+SIZES = (1, 0, 4099, 3 << 20, 77)
+
+
+def arrays_of_noise():
+    noise = np.random.default_rng(1)
+    return [noise.integers(0, 256, size, dtype=np.uint8) for size in SIZES]
+
+
+def ranges_of(file, arrays, gap=30):
+    offsets = np.cumsum([gap + each.size for each in arrays]).tolist()
+    return [
+        (file.fileno(), end - each.size, each.ctypes.data, each.size)
+        for end, each in zip(offsets, arrays, strict=True)
+    ]
+
+
+def test_ranges_are_written_with_their_checksums_and_read_back(tmp_path):
+    arrays = arrays_of_noise()
+    with open(tmp_path / "data", "w+b") as file:
+        sums = _core._write_ranges(ranges_of(file, arrays), crc32=True)
+        assert sums == [zlib.crc32(each) for each in arrays]
+        assert file.tell() == 0
+        assert file.read() == b"".join(bytes(30) + each.tobytes() for each in arrays)
+        assert _core._write_ranges(ranges_of(file, arrays), 0) is None
+        back = [np.zeros_like(each) for each in arrays]
+        _core._read_ranges(ranges_of(file, back), 0)
+    assert [each.tobytes() for each in back] == [each.tobytes() for each in arrays]
+
+
+def test_errors_name_the_file_of_a_descriptor(tmp_path):
+    arrays = arrays_of_noise()
+    path = tmp_path / "short"
+    path.write_bytes(bytes(100))
+    with open(path, "rb") as file:
+        with pytest.raises(IndexError, match=r"range 2.*short' has 100 bytes"):
+            _core._read_ranges(ranges_of(file, arrays))
+        with pytest.raises(OSError, match=r"cannot write .*short'"):
+            _core._write_ranges(ranges_of(file, arrays))
+    assert os.path.getsize(path) == 100
