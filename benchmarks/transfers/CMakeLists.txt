@@ -1,5 +1,5 @@
-add_executable(memlane_transfers cases.cpp groups.cpp main.cpp measure.cpp options.cpp report.cpp
-               workspace.cpp)
+add_executable(memlane_transfers cases.cpp file_cases.cpp groups.cpp main.cpp measure.cpp options.cpp
+               report.cpp workspace.cpp)
 memlane_compile_options(memlane_transfers)
 target_link_libraries(memlane_transfers PRIVATE memlane_bench_writers Threads::Threads)
 

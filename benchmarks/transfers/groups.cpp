@@ -9,6 +9,7 @@
 #include <memlane/pool.hpp>
 
 #include "transfers/cases.hpp"
+#include "transfers/file_cases.hpp"
 #include "transfers/report.hpp"
 #include "writers/figures.hpp"
 
@@ -64,6 +65,9 @@ class GroupRun {
       if (group_ == "idle") idle();
       if (group_ == "pinned") pinned();
       if (group_ == "file") file();
+      if (group_ == "cached") cached_file(folder(), "file");
+      if (group_ == "tmpfs") cached_file("/dev/shm", "tmpfs");
+      if (group_ == "uncached") uncached_file();
     });
     print_new_points();
   }
@@ -186,10 +190,24 @@ class GroupRun {
          << '\n';
   }
 
-  void file() {
-    const std::filesystem::path folder =
-        options_.folder ? *options_.folder : std::filesystem::temp_directory_path().string();
-    add(file_case(space_, folder, space_.max_size()));
+  void file() { add(file_case(space_, folder(), space_.max_size())); }
+
+  void cached_file(const std::filesystem::path& where, const std::string& place) {
+    if (std::filesystem::space(where).available < space_.max_size()) {
+      out_ << "  " << where.string() << " has no room for the " << group_ << " group\n";
+      return;
+    }
+    add_cached_file_cases(space_, where, place, space_.max_size(),
+                          [this](const Case& work) { add(work); });
+  }
+
+  void uncached_file() {
+    add_uncached_file_case(space_, folder(), at_most(kGiB),
+                           [this](const Case& work) { add(work); });
+  }
+
+  [[nodiscard]] std::filesystem::path folder() const {
+    return options_.folder ? *options_.folder : std::filesystem::temp_directory_path().string();
   }
 
   [[nodiscard]] std::size_t at_most(std::size_t bytes) const {

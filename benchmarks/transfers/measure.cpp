@@ -141,7 +141,8 @@ class Sampler {
     if (!record.error.empty()) return 0;
     try {
       work_.advance();
-      const ByteCheck check(record.checked ? std::vector<Piece>() : work_.pieces(), route, peer_);
+      const bool checks = route.is_checked && !record.checked;
+      const ByteCheck check(checks ? work_.pieces() : std::vector<Piece>(), route, peer_);
       work_.before_sample();
       const Clock::time_point start = Clock::now();
       route.run();

@@ -24,6 +24,8 @@ struct Route {
   std::function<void()> run;
   /// The value that a fill repeats.
   std::vector<std::byte> pattern = {};
+  /// False for a ceiling, which leaves out part of the work.
+  bool is_checked = true;
 };
 
 struct Case {

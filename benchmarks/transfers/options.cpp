@@ -17,6 +17,9 @@ constexpr const char* kFooter = R"(Groups:
   idle        CPU time while idle, and a copy that must wake the workers
   pinned      getting pinned memory
   file        a cached file to the device
+  cached      a cached file at an odd offset, in 15,000 ranges and for several callers; a write
+  tmpfs       the same in /dev/shm
+  uncached    a file that is not cached, beside the disk's own rate
 
 MEMLANE_DEVICE chooses the device.
 Exit status: 0 if every case ran, 1 if one failed, 2 for bad input.)";
@@ -36,7 +39,7 @@ std::optional<Options> parse_options(int count, const char* const* arguments) {
       ->check(CLI::Range(64 * kKiB, kLargestSize));
   app.add_option("--effort", options.effort, "Sample this many times as long")
       ->check(CLI::Range(1, 100));
-  app.add_option("--folder", options.folder, "For the file group (default: the temporary folder)")
+  app.add_option("--folder", options.folder, "For the files (default: the temporary folder)")
       ->check(CLI::ExistingDirectory);
   app.add_option("--json", options.json, "Also write the results to this file");
   try {

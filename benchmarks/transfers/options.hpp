@@ -12,8 +12,9 @@
 
 namespace memlane::bench::transfers {
 
-inline constexpr std::array<std::string_view, 9> kGroups = {
-    "two-cores", "sweep", "tasks", "batch", "fill", "strided", "idle", "pinned", "file"};
+inline constexpr std::array<std::string_view, 12> kGroups = {
+    "two-cores", "sweep",  "tasks", "batch",  "fill",  "strided",
+    "idle",      "pinned", "file",  "cached", "tmpfs", "uncached"};
 
 struct Options {
   std::vector<std::string> only;  ///< Empty for all groups.

@@ -12,6 +12,7 @@
 namespace memlane::bench::transfers {
 namespace {
 
+constexpr std::size_t kSmallestWithRate = 256 * kMiB;
 /// Goes up when a field is removed or changes its meaning.
 constexpr int kFormatVersion = 2;
 
@@ -55,6 +56,9 @@ void write_points(std::span<const Point> points, std::ostream& out) {
     for (const RouteTime& route : point.routes) {
       out << "; " << route.name << ' '
           << (route.samples > 0 ? fixed(route.seconds * 1e6, 2) + " us" : "FAILED");
+      if (route.samples > 0 && point.bytes >= kSmallestWithRate) {
+        out << " (" << fixed(static_cast<double>(point.bytes) / route.seconds / 1e9, 1) << " GB/s)";
+      }
     }
     out << '\n';
   }

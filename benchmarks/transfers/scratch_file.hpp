@@ -1,4 +1,4 @@
-// A temporary file that is written once and then read from the page cache.
+// A temporary file that is written once and then read.
 #pragma once
 
 #include <fcntl.h>
@@ -15,6 +15,27 @@ namespace memlane::bench::transfers {
 
 class ScratchFile {
  public:
+  /// Reads past the page cache. False where the file system refuses.
+  class Direct {
+   public:
+    explicit Direct(const ScratchFile& file)
+        : descriptor_(open(file.path().c_str(), O_RDONLY | O_DIRECT)) {}
+    Direct(const Direct&) = delete;
+    Direct& operator=(const Direct&) = delete;
+    ~Direct() {
+      if (*this) close(descriptor_);
+    }
+
+    explicit operator bool() const noexcept { return descriptor_ >= 0; }
+    void read(std::span<std::byte> bytes, std::size_t offset) const {
+      if (pread(descriptor_, bytes.data(), bytes.size(), offset) == std::ssize(bytes)) return;
+      throw std::system_error(errno, std::generic_category(), "a direct read");
+    }
+
+   private:
+    int descriptor_;
+  };
+
   explicit ScratchFile(const std::filesystem::path& folder) {
     std::string name = folder / "memlane_transfers.XXXXXX";
     descriptor_ = mkstemp(name.data());
@@ -39,9 +60,14 @@ class ScratchFile {
     }
   }
 
-  void read(std::span<std::byte> bytes) const {
+  void drop_from_cache() const {
+    fdatasync(descriptor_);
+    posix_fadvise(descriptor_, 0, 0, POSIX_FADV_DONTNEED);
+  }
+
+  void read(std::span<std::byte> bytes, std::size_t offset = 0) const {
     for (std::size_t done = 0; done < bytes.size();) {
-      done += moved(pread(descriptor_, &bytes[done], bytes.size() - done, done), "read");
+      done += moved(pread(descriptor_, &bytes[done], bytes.size() - done, offset + done), "read");
     }
   }
 

@@ -2,18 +2,20 @@
 
 #include <algorithm>
 #include <new>
+#include <thread>
 
 namespace memlane::detail {
 
 OrderedChunks::OrderedChunks(std::size_t total, std::size_t piece_bytes, const Piece& piece,
-                             std::size_t most_threads)
+                             std::size_t threads)
     : total_(total),
       piece_bytes_(piece_bytes),
       pieces_(total / piece_bytes + (total % piece_bytes != 0 ? 1 : 0)),
       piece_(piece) {
   if (pieces_ <= 1) return;
   try {
-    crew_.emplace(static_cast<Job&>(*this), std::min({pieces_, most_threads, copy_threads()}) - 1);
+    if (threads == 0) threads = copy_threads();
+    crew_.emplace(static_cast<Job&>(*this), std::min(pieces_, threads) - 1);
   } catch (const std::bad_alloc&) {
     // This thread does it all. Work on a stream would have no one to tell of a failure.
   }
@@ -66,7 +68,11 @@ bool OrderedChunks::help(Backoff& backoff) noexcept {
     return true;
   }
   if (next_.load(std::memory_order_relaxed) >= pieces_) return false;
-  backoff.pause();
+  if (helpers_nap_.load(std::memory_order_relaxed)) {
+    std::this_thread::sleep_for(kNap);
+  } else {
+    backoff.pause();
+  }
   return true;
 }
 

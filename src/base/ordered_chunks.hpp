@@ -21,14 +21,20 @@ class OrderedChunks final : private Job {
 
   /// The most pieces that can be allowed beyond those that are done.
   static constexpr std::size_t kWindow = 256;
+  /// With the timer's slack, a fifth of the time that the link takes to empty a ring.
+  static constexpr std::chrono::microseconds kNap{50};
 
-  /// `piece` outlives this. No piece starts before it is allowed.
+  /// `piece` outlives this. No piece starts before it is allowed. `threads` includes this one,
+  /// and zero means `copy_threads`.
   OrderedChunks(std::size_t total, std::size_t piece_bytes, const Piece& piece,
-                std::size_t most_threads = kMostCopyThreads);
+                std::size_t threads = 0);
   ~OrderedChunks() { halt(); }
 
   /// Lets the pieces start that end at or before `end`, which never falls.
   void allow(std::size_t end) noexcept;
+  /// From now on, a helper that has run ahead sleeps instead of spinning.
+  void let_helpers_nap() noexcept { helpers_nap_.store(true, std::memory_order_relaxed); }
+  [[nodiscard]] bool has_helpers() const noexcept { return crew_ && crew_->has_helpers(); }
   /// Does one piece on this thread; false if none may start.
   bool step() noexcept;
   /// The length of the finished prefix. Throws what a piece threw, once none is running.
@@ -63,6 +69,7 @@ class OrderedChunks final : private Job {
   std::size_t piece_bytes_;
   std::size_t pieces_;
   const Piece& piece_;
+  std::atomic<bool> helpers_nap_{false};
   std::atomic<bool> failed_{false};
   std::exception_ptr failure_;  // Written by whoever sets `failed_`.
   std::optional<Crew> crew_;

@@ -28,6 +28,7 @@ constexpr auto kSettingNames = std::to_array<std::string_view>({
     "CALL_SITES",    //
     "COPY_THREADS",  //
     "DEVICE",        //
+    "DIRECT_IO",     //
     "EVERY_FAULT",   //
     "GUARD",         //
     "KERNELS",       //

@@ -179,10 +179,15 @@ Crew::~Crew() {
   if (pool_ != nullptr) pool_->close(*this);
 }
 
-std::size_t copy_threads() {
+std::optional<std::size_t> chosen_copy_threads() {
   const std::size_t chosen = chosen_size.get(
       [] { return count_setting("MEMLANE_COPY_THREADS", kMostCopyThreads).value_or(0); });
-  return chosen != 0 ? chosen : std::min(usable_cores(), kDefaultTeamSize);
+  return chosen != 0 ? std::optional(chosen) : std::nullopt;
+}
+
+std::size_t copy_threads() {
+  const std::optional<std::size_t> chosen = chosen_copy_threads();
+  return chosen ? *chosen : std::min(usable_cores(), kDefaultTeamSize);
 }
 
 void set_copy_threads(std::optional<std::size_t> threads) noexcept { chosen_size.set(threads); }

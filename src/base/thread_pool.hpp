@@ -10,8 +10,10 @@ namespace memlane::detail {
 
 inline constexpr std::size_t kMostCopyThreads = 256;
 
-/// The most threads that one job uses, its caller included. Throws for a bad MEMLANE_COPY_THREADS.
+/// The threads that a copy uses, its caller included. Throws for a bad MEMLANE_COPY_THREADS.
 [[nodiscard]] std::size_t copy_threads();
+/// That number if the user has set it. No job then uses more.
+[[nodiscard]] std::optional<std::size_t> chosen_copy_threads();
 /// With no value, it goes back to the variable, or else to the default.
 void set_copy_threads(std::optional<std::size_t> threads) noexcept;
 
@@ -36,6 +38,8 @@ class Crew {
   ~Crew();
   Crew(const Crew&) = delete;
   Crew& operator=(const Crew&) = delete;
+
+  [[nodiscard]] bool has_helpers() const noexcept { return inside_ != 0; }
 
  private:
   friend class ThreadPool;

@@ -1,12 +1,16 @@
 #include "transfer/copy.hpp"
 
+#include <algorithm>
 #include <cstring>
+#include <utility>
 #include <vector>
 
 #include <memlane/error.hpp>
 
 #include "transfer/host_work.hpp"
+#include "transfer/link_sharing.hpp"
 #include "transfer/overlap.hpp"
+#include "transfer/per_gpu.hpp"
 #include "transfer/side_stream.hpp"
 #include "transfer/staging.hpp"
 
@@ -20,6 +24,20 @@ constexpr std::size_t kSmallestStagedDownload = 512 * kKiB;
 constexpr std::size_t kDownloadThreads = 8;
 /// The GPU reads pinned memory next, and is slow to reach it in a core's cache.
 constexpr std::size_t kSmallestStreamedToPinned = 64 * kKiB;
+
+std::size_t upload_sparing_cores(Gpu& gpu, Ring& ring, Staging work, const Progress& progress) {
+  using Clock = LinkSharing::Clock;
+  auto& sharing = state_of<LinkSharing>(gpu);
+  const Clock::time_point start = Clock::now();
+  const bool alone = sharing.one_thread_suffices(work.size, start);
+  Clock::duration link_wait{0};
+  if (alone) work.threads = 1;
+  work.link_wait = &link_wait;
+  const std::size_t done = stage(ring, work, progress);
+  const Clock::time_point end = Clock::now();
+  sharing.note({done, end - start, link_wait, !alone}, end);
+  return done;
+}
 
 }  // namespace
 
@@ -109,9 +127,9 @@ std::size_t ContiguousCopy::run_staged(const Progress& progress) {
     if (upload) return copy_bytes(slot, from_.pointer + offset, bytes, stores.at(offset));
     copy_bytes(to_.pointer + offset, slot, bytes, stores.at(offset));
   };
-  const Staging work{direction, size_, std::ref(host_side),
-                     contiguous_gpu_side(direction, upload ? to_ : from_),
-                     upload ? kMostCopyThreads : kDownloadThreads};
+  Staging work{direction, size_, std::ref(host_side),
+               contiguous_gpu_side(direction, upload ? to_ : from_),
+               upload ? 0 : std::min(kDownloadThreads, copy_threads())};
   if (route_ == Route::host) return stage(*gpu_, work, progress);
 
   // The driver's own route is never worse than waiting behind two others, or than failing.
@@ -121,7 +139,9 @@ std::size_t ContiguousCopy::run_staged(const Progress& progress) {
   } catch (const OutOfMemory&) {
     return Operation::run(progress);
   }
-  return ring ? stage(*ring, work, progress) : Operation::run(progress);
+  if (!ring) return Operation::run(progress);
+  if (!upload || chosen_copy_threads()) return stage(*ring, work, progress);
+  return upload_sparing_cores(*gpu_, *ring, std::move(work), progress);
 }  // NOLINT(clang-analyzer-cplusplus.NewDeleteLeaks): it misses the destructors of `work`
 
 }  // namespace memlane::detail

@@ -1,7 +1,11 @@
 #include "transfer/file.hpp"
 
 #include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -84,9 +88,29 @@ std::optional<std::uint64_t> File::size() const {
   struct stat status {};
   if (fstat(descriptor_, &status) != 0) fail("measure", errno);
   if (S_ISCHR(status.st_mode)) return std::nullopt;
-  const off_t end = S_ISBLK(status.st_mode) ? lseek(descriptor_, 0, SEEK_END) : status.st_size;
-  if (end < 0) fail("measure", errno);
-  return end;
+  if (!S_ISBLK(status.st_mode)) return status.st_size;
+  std::uint64_t bytes = 0;
+  if (ioctl(descriptor_, BLKGETSIZE64, &bytes) != 0) fail("measure", errno);
+  return bytes;
+}
+
+bool File::is_in_tmpfs() const noexcept {
+  struct stat status {};
+  struct statfs system {};
+  // The devices in /dev are in a tmpfs too.
+  return fstat(descriptor_, &status) == 0 && S_ISREG(status.st_mode) &&
+         fstatfs(descriptor_, &system) == 0 && system.f_type == TMPFS_MAGIC;
+}
+
+bool File::has_holes() const noexcept {
+  struct stat status {};
+  return fstat(descriptor_, &status) != 0 || status.st_blocks * S_BLKSIZE < status.st_size;
+}
+
+Descriptor File::reopen(int flags) const {
+  const std::filesystem::path link = link_to(descriptor_);
+  return Descriptor(
+      despite_signals([&] { return open(link.c_str(), flags | O_CLOEXEC | O_NOCTTY); }));
 }
 
 void File::read(std::byte* to, std::uint64_t offset, std::size_t bytes) const {
@@ -122,6 +146,13 @@ void File::reserve(std::uint64_t offset, std::size_t bytes) const {
                      static_cast<off_t>(bytes));
   });
   if (result != 0 && (errno == ENOSPC || errno == EDQUOT || errno == EFBIG)) fail("write", errno);
+}
+
+bool File::allocate(std::uint64_t offset, std::size_t bytes) const noexcept {
+  const int result = despite_signals([&] {
+    return fallocate(descriptor_, 0, static_cast<off_t>(offset), static_cast<off_t>(bytes));
+  });
+  return result == 0;
 }
 
 void File::cut(std::uint64_t size) const {

@@ -32,11 +32,18 @@ class File {
   [[nodiscard]] const std::string& name() const noexcept { return name_; }
   /// Nothing for a device that has no end.
   [[nodiscard]] std::optional<std::uint64_t> size() const;
+  [[nodiscard]] bool is_in_tmpfs() const noexcept;
+  [[nodiscard]] bool has_holes() const noexcept;
+  [[nodiscard]] int descriptor() const noexcept { return descriptor_; }
+  /// The same file with other flags. Empty if the system refuses.
+  [[nodiscard]] Descriptor reopen(int flags) const;
 
   void read(std::byte* to, std::uint64_t offset, std::size_t bytes) const;
   void write(const std::byte* from, std::uint64_t offset, std::size_t bytes) const;
   /// Takes the disk space for a range, if the file system can, and changes no byte.
   void reserve(std::uint64_t offset, std::size_t bytes) const;
+  /// The same, but the file also grows to hold the range. False if that fails.
+  [[nodiscard]] bool allocate(std::uint64_t offset, std::size_t bytes) const noexcept;
   /// Drops the bytes of a regular file from `size` on.
   void cut(std::uint64_t size) const;
   /// Some file systems report a failed write only when a descriptor is closed.

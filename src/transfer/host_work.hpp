@@ -19,15 +19,18 @@ namespace memlane::detail {
 [[nodiscard]] Stores stores_for(std::size_t total) noexcept;
 
 /// Calls `piece(offset, bytes)` over all of `total`, on several threads if that is large. The
-/// offsets are multiples of 4 KiB. Returns as `Operation::run` does.
+/// offsets are multiples of 4 KiB. Returns as `Operation::run` does. Zero for `piece_bytes` or
+/// `threads` means the usual.
 template <typename Piece>
-std::size_t run_on_host(std::size_t total, const Progress& progress, Piece piece) {
+std::size_t run_on_host(std::size_t total, const Progress& progress, Piece piece,
+                        std::size_t piece_bytes = 0, std::size_t threads = 0) {
   if (!is_worth_threads(total)) {
     piece(0, total);
     return total;
   }
   const OrderedChunks::Piece each = std::ref(piece);
-  return OrderedChunks(total, piece_size(total), each).run([&](std::size_t done) {
+  if (piece_bytes == 0) piece_bytes = piece_size(total);
+  return OrderedChunks(total, piece_bytes, each, threads).run([&](std::size_t done) {
     progress.report(done);
     return !progress.must_stop();
   });

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <vector>
 
 #include "transfer/endpoint.hpp"
+#include "transfer/relay.hpp"
 #include "transfer/staging.hpp"
 
 namespace memlane::detail {
@@ -12,9 +14,10 @@ namespace memlane::detail {
 /// A few large parts go by DMA, and many small ones by one kernel.
 class Scatter {
  public:
-  Scatter(Gpu& gpu, Direction direction);
+  /// `total` is the size of all the flights. It is destroyed only once they have landed.
+  Scatter(Gpu& gpu, Direction direction, std::size_t total);
 
-  /// `place` is on the GPU, and `slot` in a ring.
+  /// `place` is on the GPU, and `slot` in a ring, after those of the flight's earlier parts.
   void add(const Endpoint& place, std::byte* slot, std::size_t bytes);
   /// Queues the parts that were added, and forgets them.
   void queue(const Stream& stream);
@@ -27,10 +30,14 @@ class Scatter {
   };
 
   void add_segments(const Part& part);
+  void launch(const Stream& stream);
 
   Gpu& gpu_;
   const Kernels* kernels_;
   bool uploads_;
+  /// Zero if no relay is wanted.
+  std::size_t relay_bytes_ = 0;
+  std::optional<Relay> relay_;
   std::vector<Part> parts_;
   std::vector<Segment> segments_;
 };

@@ -22,6 +22,7 @@ constexpr std::size_t kLargestRing = 1024 * kMiB;
 
 constinit LazySetting<std::size_t> ring_setting;
 constinit LazySetting<bool> kernels_setting;
+constinit LazySetting<bool> direct_io_setting;
 
 std::size_t checked_ring_size(const char* name, std::size_t bytes) {
   if (bytes < kSmallestRing || bytes > kLargestRing) {
@@ -42,6 +43,10 @@ std::size_t ring_size() {
     constexpr const char* kName = "MEMLANE_RING_SIZE";
     return checked_ring_size(kName, bytes_setting(kName).value_or(kDefaultRingSize));
   });
+}
+
+bool uses_direct_io() {
+  return direct_io_setting.get([] { return flag_setting("MEMLANE_DIRECT_IO").value_or(true); });
 }
 
 const Kernels* kernels_of(Gpu& gpu) { return uses_kernels() ? gpu.kernels() : nullptr; }

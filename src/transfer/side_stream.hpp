@@ -30,6 +30,9 @@ class SideStream {
   SideStream(const SideStream&) = delete;
   SideStream& operator=(const SideStream&) = delete;
 
+  /// Whoever queues work on it leaves it idle again.
+  [[nodiscard]] const Stream& stream() const noexcept { return stream_; }
+
   template <typename Queue>
   void run(Queue queue) {
     queue_and_wait(gpu_, stream_, queue);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <thread>
 
 #include "base/backoff.hpp"
 #include "base/ordered_chunks.hpp"
@@ -14,8 +15,6 @@ namespace {
 
 /// Nothing overlaps the first or the last flight, so each is a small share of the whole.
 constexpr std::size_t kFewestFlights = 8;
-/// A flight holds its part of the ring from launch to landing, and the thread pool needs the rest.
-constexpr std::size_t kFlightsPerRing = 4;
 /// A smaller flight costs the caller more to launch than to fill.
 constexpr std::size_t kSmallestFlight = 128 * kKiB;
 /// From these sizes, the pause between two flights hardly shows.
@@ -23,6 +22,8 @@ constexpr std::size_t kAmpleUpload = 2 * kMiB;
 constexpr std::size_t kAmpleDownload = 4 * kMiB;
 /// One flight on the link and one behind it keep it busy.
 constexpr std::size_t kBusyLink = 2;
+/// A smaller ring would run dry during a nap.
+constexpr std::size_t kSmallestNappingRing = 16 * kMiB;
 
 // Streaming stores are faster for each thread, but send every byte through main memory twice more.
 // A long upload has threads enough to fill the link without them, and a ring so large that its
@@ -44,13 +45,15 @@ class Pipeline {
         work_(work),
         progress_(progress),
         largest_flight_(ring.size() / kFlightsPerRing),
-        piece_(std::clamp(piece_size(work.size), ring.size() / OrderedChunks::kWindow,
-                          largest_flight_)),
-        chunks_(work.size, piece_, host_piece_, work.most_threads) {}
+        piece_(std::clamp(work.piece != 0 ? work.piece : piece_size(work.size),
+                          ring.size() / OrderedChunks::kWindow, largest_flight_)),
+        chunks_(work.size, piece_, host_piece_, work.threads) {}
 
   std::size_t upload() {
     const std::size_t least = flight_size(kAmpleUpload);
     ring_.restart(work_.size, piece_);
+    chunks_.allow(ring_.size());
+    if (work_.helpers_nap && ring_.size() >= kSmallestNappingRing) chunks_.let_helpers_nap();
     for (std::size_t arrived = 0, end = work_.size; queued_ != end;) {
       if (progress_.must_stop()) {
         chunks_.halt();
@@ -104,8 +107,14 @@ class Pipeline {
   }
 
   void work_or_pause() noexcept {
-    if (chunks_.step()) {
+    if (work_.host_side_waits && chunks_.has_helpers()) {
+      std::this_thread::sleep_for(OrderedChunks::kNap);
+    } else if (chunks_.step()) {
       backoff_.reset();
+    } else if (work_.link_wait != nullptr && ring_.flights() >= kBusyLink) {
+      const auto start = Backoff::Clock::now();
+      backoff_.pause();
+      *work_.link_wait += Backoff::Clock::now() - start;
     } else {
       backoff_.pause();
     }
@@ -151,10 +160,13 @@ StagingStores::StagingStores(Direction direction, std::size_t size) {
 
 std::size_t stage(Ring& ring, const Staging& work, const Progress& progress) {
   std::size_t done = 0;
+  Backoff::Clock::time_point all_queued;
   queue_and_wait(gpu_of(ring.stream()), ring.stream(), [&](const Stream& /*stream*/) {
     Pipeline pipeline(ring, work, progress);
     done = work.direction == Direction::upload ? pipeline.upload() : pipeline.download();
+    if (work.link_wait != nullptr) all_queued = Backoff::Clock::now();
   });
+  if (work.link_wait != nullptr) *work.link_wait += Backoff::Clock::now() - all_queued;
   progress.report(done);
   return done;
 }

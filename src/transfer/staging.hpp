@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 
+#include "base/backoff.hpp"
 #include "base/thread_pool.hpp"
 #include "device/cpu/stores.hpp"
 #include "transfer/endpoint.hpp"
@@ -15,6 +16,9 @@
 namespace memlane::detail {
 
 enum class Direction : std::uint8_t { upload, download };
+
+/// A flight holds its part of the ring from launch to landing, and the thread pool needs the rest.
+inline constexpr std::size_t kFlightsPerRing = 4;
 
 /// Both functions move `bytes` from `offset` of the sequence, between their side and `slot`.
 struct Staging {
@@ -28,10 +32,20 @@ struct Staging {
   HostSide host_side;
   /// Queues its work on the stream.
   GpuSide gpu_side;
-  std::size_t most_threads = kMostCopyThreads;
+  /// For these two, zero means the usual. A piece is a power of two, and may be cut to fit the
+  /// ring.
+  std::size_t threads = 0;
+  std::size_t piece = 0;
   /// Whether an upload's host side writes some bytes to their destination itself. One that is
   /// stopped then sends all that the host has begun, so that what is written stays a prefix.
   bool host_side_writes = false;
+  /// Whether an upload's host side waits for a disk. The caller then leaves it to the helpers, and
+  /// keeps the ring turning.
+  bool host_side_waits = false;
+  /// Whether helpers sleep while an upload's ring is full.
+  bool helpers_nap = false;
+  /// If not null, it gains the time in which an upload's caller could only wait for the link.
+  Backoff::Clock::duration* link_wait = nullptr;
 };
 
 /// The GPU's side for one contiguous range.

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include <memlane/adaptors/allocator.hpp>
+#include <memlane/file_batch.hpp>
 #include <memlane/memlane.hpp>
 #include <memlane/smem.hpp>
 
@@ -162,6 +163,14 @@ TEST_F(Manual, ReadsAndWritesFiles) {
 #include "transfers/read-and-write-files.cpp.inc"
   EXPECT_EQ(contents(b), counting(kBufferBytes, 3));
   EXPECT_EQ(std::filesystem::file_size("weights.bin"), kBufferBytes);
+}
+
+TEST_F(Manual, ReadsAndWritesManyRanges) {
+  std::filesystem::remove("weights.bin");
+  const std::vector<std::byte> before = contents(b);
+#include "transfers/many-ranges-in-one-call.cpp.inc"
+  EXPECT_EQ(contents(b), before);
+  EXPECT_EQ(std::filesystem::file_size("weights.bin"), 508);
 }
 
 TEST_F(Manual, CopiesBetweenBarePointers) {

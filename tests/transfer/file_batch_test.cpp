@@ -9,6 +9,7 @@
 #include <memlane/file_batch.hpp>
 
 #include "base/descriptor.hpp"
+#include "kit/faults.hpp"
 #include "kit/throws.hpp"
 #include "transfer/transfer_checks.hpp"
 
@@ -99,6 +100,23 @@ TEST_P(FileBatches, MoveEveryRangeAndNothingElse) {
       EXPECT_TRUE(bare.moved_exactly(reads, bare.total)) << seed;
     }
   }
+}
+
+TEST_P(FileBatches, ScatterALongRunOfSmallRangesAndKeepNoScratch) {
+  constexpr std::size_t kEach = 3001;
+  constexpr std::size_t kCount = 1000;
+  const Bytes contents = noise(kEach * kCount + 8, 1);
+  const TemporaryFile file(contents);
+  Mirror mirror(place(), (kEach + 15) * kCount, 2);
+  std::vector<FileRange> ranges;
+  for (std::size_t at = 0; at != kCount; ++at) {
+    ranges.push_back({file.path(), 8 + at * kEach, mirror.buffer.view(at * (kEach + 15), kEach)});
+    mirror.expect_copy(contents, 8 + at * kEach, at * (kEach + 15), kEach);
+  }
+  const std::size_t live = device().pool().stats().live_bytes;
+  read_ranges(ranges);
+  EXPECT_TRUE(mirror.matches());
+  EXPECT_EQ(device().pool().stats().live_bytes, live);
 }
 
 TEST_P(FileBatches, FollowTheStreamThatTheyAreGiven) {
@@ -199,6 +217,30 @@ TEST_P(FileBatches, KeepTheirBytesApartOnSeveralThreads) {
     read_ranges(checkpoint.views);
     EXPECT_TRUE(checkpoint.moved_exactly(true, checkpoint.total));
   });
+}
+
+TEST_P(FileBatches, ThatFailLeakNothingAndWorkTheNextTime) {
+  constexpr std::size_t kEach = 5001;
+  constexpr std::size_t kCount = 220;
+  const Bytes contents = noise(kEach * kCount, 1);
+  const TemporaryFile file(contents);
+  const DeviceMemory buffer(contents.size(), device(), {.kind = kind()});
+  const FileRef name = file.path();
+  std::vector<FileRange> ranges;
+  for (std::size_t at = 0; at != contents.size(); at += kEach) {
+    ranges.push_back({name, at, buffer.view(at, kEach)});
+  }
+  const std::size_t live = device().pool().stats().live_bytes;
+  for (const Failing what : {Failing::allocation, Failing::driver_memory, Failing::driver_call}) {
+    if (what != Failing::allocation && !(on_gpu() && on_fake_driver())) continue;
+    const auto round = [&](Trial& trial) {
+      buffer.fill(std::byte{0});
+      if (!trial.attempt([&] { read_ranges(ranges); })) read_ranges(ranges);
+      EXPECT_TRUE(contains(buffer, contents));
+      EXPECT_EQ(device().pool().stats().live_bytes, live);
+    };
+    sweep({what}, round, 48);
+  }
 }
 
 TEST(RawFileBatches, RefuseANullPointerBeforeAFileIsMade) {

@@ -72,6 +72,17 @@ def test_large_copies_follow_the_current_stream():
 
 
 @isolated
+def test_a_non_blocking_upload_does_not_wait_for_a_busy_stream():
+    host = torch.ones(2 * MIB, dtype=torch.uint8)
+    there = torch.zeros_like(host, device="cuda")
+    stall(500)
+    there.copy_(host, non_blocking=True)
+    assert not torch.cuda.current_stream().query()
+    host.fill_(2)
+    assert (int(there.min()), int(there.max())) == (1, 1)
+
+
+@isolated
 def test_pinned_memory_is_exact_and_outlives_its_copies():
     tensor = torch.ones(65 * MIB, dtype=torch.uint8).pin_memory()
     assert tensor.is_pinned()

@@ -7,9 +7,13 @@
 #include <c10/cuda/CUDAGuard.h>
 #include <sys/mman.h>
 #include <torch/library.h>
+#include <unistd.h>
 
+#include <atomic>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <fstream>
 
 #include <memlane/raw.hpp>
 
@@ -23,6 +27,47 @@ constexpr std::size_t kSmallestStaged = std::size_t{2} << 20;
 /// From here on, the C library gives each tensor a mapping of its own.
 constexpr std::size_t kSmallestOwnMapping = std::size_t{32} << 20;
 constexpr std::uintptr_t kHugePage = std::uintptr_t{2} << 20;
+/// The driver's own buffers take an upload of 2 MiB without a wait for the stream, and not one
+/// of 16.
+constexpr std::size_t kSmallestBlockingUpload = std::size_t{16} << 20;
+/// A copy thread that loses its core is away for some milliseconds, which is longer than the driver
+/// takes for less than this.
+constexpr std::size_t kSmallestWhenCrowded = std::size_t{32} << 20;
+
+/// Whether more threads want to run than the machine has cores. Any thread may call.
+class Crowding {
+ public:
+  [[nodiscard]] bool is_crowded() {
+    const Clock::time_point now = Clock::now();
+    if (now >= next_look_.load() && now >= helpers_asleep_.load()) {
+      next_look_ = now + kLookInterval;
+      is_crowded_ = runnable_threads() > cores_;
+    }
+    return is_crowded_;
+  }
+
+  /// The copy threads stay awake for a moment, and must not be counted.
+  void note_staged_copy() noexcept { helpers_asleep_ = Clock::now() + kHelpersLinger; }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  /// A look takes some tens of microseconds.
+  static constexpr std::chrono::milliseconds kLookInterval{50};
+  static constexpr std::chrono::microseconds kHelpersLinger{300};
+
+  static long runnable_threads() {
+    double average = 0;
+    long runnable = 0;
+    std::ifstream("/proc/loadavg") >> average >> average >> average >> runnable;
+    return runnable;
+  }
+
+  long cores_ = sysconf(_SC_NPROCESSORS_ONLN);
+  std::atomic<Clock::time_point> next_look_{};
+  std::atomic<Clock::time_point> helpers_asleep_{};
+  std::atomic<bool> is_crowded_{false};
+};
 
 bool is_plain(const at::Tensor& tensor) {
   return tensor.layout() == at::kStrided && !tensor.is_quantized() && !tensor.is_nested() &&
@@ -72,6 +117,9 @@ bool try_staged(at::Tensor& to, const at::Tensor& from, bool non_blocking) {
   // A storage can be resized to nothing under its tensors.
   if (to.storage().nbytes() < to.nbytes() || from.storage().nbytes() < to.nbytes()) return false;
 
+  static Crowding crowding;
+  if (to.nbytes() < kSmallestWhenCrowded && crowding.is_crowded()) return false;
+
   const c10::cuda::CUDAGuard guard(is_upload ? to.device() : from.device());
   const framework::StreamRef stream = stream_ref(c10::cuda::getCurrentCUDAStream());
   if (!stream.is_lasting && stream.handle != nullptr) return false;
@@ -82,6 +130,11 @@ bool try_staged(at::Tensor& to, const at::Tensor& from, bool non_blocking) {
   void* destination = to.mutable_data_ptr();
   const void* source = from.const_data_ptr();
   if (!is_pageable(is_upload ? source : destination)) return false;
+  // Staging waits for the stream's earlier work, which the host could have run ahead of.
+  if (non_blocking && is_upload && to.nbytes() < kSmallestBlockingUpload &&
+      !c10::cuda::getCurrentCUDAStream().query()) {
+    return false;
+  }
 
   if (!non_blocking &&
       c10::cuda::warning_state().get_sync_debug_mode() != c10::cuda::SyncDebugMode::L_DISABLED) {
@@ -90,6 +143,7 @@ bool try_staged(at::Tensor& to, const at::Tensor& from, bool non_blocking) {
   if (!is_upload) prefer_huge_pages(destination, to.nbytes());
   const Stream ordered_on = Stream::borrow(Device::cuda(stream.gpu), stream.handle);
   raw::memcpy_async(destination, source, to.nbytes(), ordered_on);
+  crowding.note_staged_copy();
   if (!non_blocking) ordered_on.synchronize();
   return true;
 }
