@@ -9,7 +9,6 @@
 #include <vector>
 
 #include <memlane/adaptors/allocator.hpp>
-#include <memlane/file_batch.hpp>
 #include <memlane/memlane.hpp>
 #include <memlane/smem.hpp>
 
