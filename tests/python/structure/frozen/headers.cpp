@@ -72,6 +72,9 @@ void options(const Stream& stream, const Pool& pool, const MemoryView& view, siz
   Axis{.extent = n, .stride_bytes = n};
   Copy{.to = view, .from = view};
   raw::Copy{.to = &n, .from = "", .bytes = n};
+  FileRange{.file = "", .file_offset = n, .memory = view, .name = ""};
+  raw::FileRange{.file = FileRef(0), .file_offset = n, .memory = &n, .bytes = n, .name = ""};
+  WriteObserver([](size_t, size_t, std::span<const std::byte>) {});
 }
 
 void figures(PoolStats stats, Allocation block, MemInfo info, const OutOfMemory& error) {
