@@ -1,7 +1,11 @@
 #include "transfer/file.hpp"
 
 #include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -24,17 +28,22 @@ using Identity = std::tuple<dev_t, ino_t, File::Mode>;
 
 constexpr mode_t kNewFileRights = 0666;  // Less the umask.
 
+std::filesystem::path link_to(int descriptor) {
+  return "/proc/self/fd/" + std::to_string(descriptor);
+}
+
+std::string name_of_file(const std::filesystem::path& path, std::optional<int> descriptor) {
+  if (!descriptor || !path.empty()) return quote(path.native());
+  std::error_code failure;
+  const std::filesystem::path target = std::filesystem::read_symlink(link_to(*descriptor), failure);
+  return failure ? "descriptor " + std::to_string(*descriptor) : quote(target.native());
+}
+
 }  // namespace
 
-File::File(const std::filesystem::path& path, Mode mode) : name_(quote(path.native())) {
-  if (path.native().find('\0') != std::string::npos) {
-    throw std::invalid_argument("the path " + name_ + " holds a null character");
-  }
-  // Without O_NONBLOCK, opening a named pipe would wait for its other end.
-  const int flags =
-      (mode == Mode::read ? O_RDONLY : O_WRONLY | O_CREAT) | O_CLOEXEC | O_NOCTTY | O_NONBLOCK;
-  Descriptor opened(despite_signals([&] { return open(path.c_str(), flags, kNewFileRights); }));
-  if (!opened) fail("open", errno);
+File::File(const std::filesystem::path& path, std::optional<int> descriptor, Mode mode)
+    : name_(name_of_file(path, descriptor)) {
+  Descriptor opened = descriptor ? duplicate(*descriptor, mode) : open_path(path, mode);
   struct stat status {};
   if (fstat(opened.number(), &status) != 0) fail("measure", errno);
   if (S_ISDIR(status.st_mode)) fail("copy by offset with", EISDIR);
@@ -46,13 +55,62 @@ File::File(const std::filesystem::path& path, Mode mode) : name_(quote(path.nati
   descriptor_ = shared_->number();
 }
 
+Descriptor File::open_path(const std::filesystem::path& path, Mode mode) const {
+  if (path.native().find('\0') != std::string::npos) {
+    throw std::invalid_argument("the path " + name_ + " holds a null character");
+  }
+  // Without O_NONBLOCK, opening a named pipe would wait for its other end.
+  const int flags =
+      (mode == Mode::read ? O_RDONLY : O_WRONLY | O_CREAT) | O_CLOEXEC | O_NOCTTY | O_NONBLOCK;
+  Descriptor opened(despite_signals([&] { return open(path.c_str(), flags, kNewFileRights); }));
+  if (!opened) fail("open", errno);
+  return opened;
+}
+
+Descriptor File::duplicate(int descriptor, Mode mode) const {
+  const char* action = mode == Mode::read ? "read" : "write";
+  const int flags = fcntl(descriptor, F_GETFL);
+  if (flags < 0) fail(action, errno);
+  if ((flags & O_ACCMODE) == (mode == Mode::read ? O_WRONLY : O_RDONLY) || (flags & O_PATH) != 0) {
+    fail(action, EBADF);
+  }
+  if (mode == Mode::write && (flags & O_APPEND) != 0) {
+    throw std::invalid_argument(name_ + " is open for appending, which ignores offsets");
+  }
+  // With that flag, it would refuse what is not aligned.
+  if ((flags & O_DIRECT) != 0) return open_path(link_to(descriptor), mode);
+  Descriptor twin(fcntl(descriptor, F_DUPFD_CLOEXEC, 0));
+  if (!twin) fail("open", errno);
+  return twin;
+}
+
 std::optional<std::uint64_t> File::size() const {
   struct stat status {};
   if (fstat(descriptor_, &status) != 0) fail("measure", errno);
   if (S_ISCHR(status.st_mode)) return std::nullopt;
-  const off_t end = S_ISBLK(status.st_mode) ? lseek(descriptor_, 0, SEEK_END) : status.st_size;
-  if (end < 0) fail("measure", errno);
-  return end;
+  if (!S_ISBLK(status.st_mode)) return status.st_size;
+  std::uint64_t bytes = 0;
+  if (ioctl(descriptor_, BLKGETSIZE64, &bytes) != 0) fail("measure", errno);
+  return bytes;
+}
+
+bool File::is_in_tmpfs() const noexcept {
+  struct stat status {};
+  struct statfs system {};
+  // The devices in /dev are in a tmpfs too.
+  return fstat(descriptor_, &status) == 0 && S_ISREG(status.st_mode) &&
+         fstatfs(descriptor_, &system) == 0 && system.f_type == TMPFS_MAGIC;
+}
+
+bool File::has_holes() const noexcept {
+  struct stat status {};
+  return fstat(descriptor_, &status) != 0 || status.st_blocks * S_BLKSIZE < status.st_size;
+}
+
+Descriptor File::reopen(int flags) const {
+  const std::filesystem::path link = link_to(descriptor_);
+  return Descriptor(
+      despite_signals([&] { return open(link.c_str(), flags | O_CLOEXEC | O_NOCTTY); }));
 }
 
 void File::read(std::byte* to, std::uint64_t offset, std::size_t bytes) const {
@@ -88,6 +146,13 @@ void File::reserve(std::uint64_t offset, std::size_t bytes) const {
                      static_cast<off_t>(bytes));
   });
   if (result != 0 && (errno == ENOSPC || errno == EDQUOT || errno == EFBIG)) fail("write", errno);
+}
+
+bool File::allocate(std::uint64_t offset, std::size_t bytes) const noexcept {
+  const int result = despite_signals([&] {
+    return fallocate(descriptor_, 0, static_cast<off_t>(offset), static_cast<off_t>(bytes));
+  });
+  return result == 0;
 }
 
 void File::cut(std::uint64_t size) const {
