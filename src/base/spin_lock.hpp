@@ -17,7 +17,7 @@ inline void relax_processor() noexcept {
 /// costs two, and a forked child may release it.
 class SpinLock {
  public:
-  void lock() noexcept {
+  [[gnu::always_inline]] void lock() noexcept {
     if (held_.exchange(true, std::memory_order_acquire)) [[unlikely]] {
       lock_contended();
     }

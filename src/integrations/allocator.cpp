@@ -57,6 +57,18 @@ void Allocator::State::record_late_users(void* pointer) {
   }
 }
 
+BlockInfo Allocator::State::allocate_slowly(std::size_t bytes, const Origin& origin) {
+  void* pointer = core.allocate(bytes, origin.owner->exclusive_stream, kGrain, nullptr, origin);
+  const BlockInfo block = describe(pointer, bytes, *origin.owner);
+  tally.add(block);
+  try {
+    if (core.state.heaps.account.growths.get() != growths_seen) count();
+  } catch (const std::bad_alloc&) {
+    // The peak is noted at the next look.
+  }
+  return block;
+}
+
 Stats Allocator::State::count() {
   growths_seen = core.state.heaps.account.growths.get();
   Stats stats = tally.stats();
@@ -101,17 +113,11 @@ BlockInfo Allocator::allocate(std::size_t bytes, NativeStream stream) {
   void* pointer =
       is_usual ? core.allocator.take_ready(owner, {align_up(bytes, kGrain), kGrain}, bytes, origin)
                : nullptr;
-  const bool was_ready = pointer != nullptr;
-  if (!was_ready) pointer = core.allocate(bytes, owner.exclusive_stream, kGrain, nullptr, origin);
+  if (pointer == nullptr) [[unlikely]] {
+    return state.allocate_slowly(bytes, origin);
+  }
   const BlockInfo block = describe(pointer, bytes, owner);
   state.tally.add(block);
-  if (!was_ready && core.state.heaps.account.growths.get() != state.growths_seen) [[unlikely]] {
-    try {
-      state.count();
-    } catch (const std::bad_alloc&) {
-      // The peak is noted at the next look.
-    }
-  }
   return block;
 }
 

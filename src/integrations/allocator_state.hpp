@@ -22,8 +22,10 @@ struct Allocator::State final : Framework {
   explicit State(const Pool& shared);
 
   [[nodiscard]] std::size_t live_bytes() const noexcept override;
+  /// For a request that found no block ready.
+  [[nodiscard, gnu::noinline]] BlockInfo allocate_slowly(std::size_t bytes, const Origin& origin);
   /// Records the work of the block's `late_users`, if it has any.
-  void record_late_users(void* pointer);
+  [[gnu::noinline]] void record_late_users(void* pointer);
   /// Brings the reserved bytes up to date, and gives the figures without the paused blocks.
   Stats count();
 

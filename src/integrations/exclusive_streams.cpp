@@ -2,8 +2,6 @@
 
 #include <memory>
 
-#include "integrations/stream_users.hpp"
-
 namespace memlane::detail::framework {
 
 ExclusiveStreams::ExclusiveStreams(PoolCore& core, const Framework& framework) noexcept
@@ -11,20 +9,7 @@ ExclusiveStreams::ExclusiveStreams(PoolCore& core, const Framework& framework) n
   core.state.serves_frameworks = true;
 }
 
-StreamContext& ExclusiveStreams::context_of(NativeStream stream) {
-  stream = native_of(stream);
-  const std::uint64_t key = StreamContexts::handle_key(stream);
-  std::atomic<const Entry*>& place =
-      recent_[scatter(key * kDefaultAlignment) >> (64 - kRecentBits)];
-  const Entry* entry = place.load(std::memory_order_acquire);
-  if (entry == nullptr || entry->first != key) [[unlikely]] {
-    entry = &open(stream, key);
-    place.store(entry, std::memory_order_release);
-  }
-  return *entry->second;
-}
-
-const ExclusiveStreams::Entry& ExclusiveStreams::open(NativeStream stream, std::uint64_t key) {
+StreamContext& ExclusiveStreams::open(NativeStream stream, std::uint64_t key) {
   PoolState& pool = core_.state;
   const PoolLock lock(pool, "allocate");
   Entry& entry = *by_handle_.try_emplace(key).first;
@@ -34,7 +19,8 @@ const ExclusiveStreams::Entry& ExclusiveStreams::open(NativeStream stream, std::
     entry.second->framework = &framework_;
     entry.second->exclusive_stream = Access::stream(pool.backend, stream, state);
   }
-  return entry;
+  place_of(key).store(&entry, std::memory_order_release);
+  return *entry.second;
 }
 
 OwnedBlock ExclusiveStreams::find(const void* pointer) const {
@@ -47,15 +33,8 @@ OwnedBlock ExclusiveStreams::find(const void* pointer) const {
   return found;
 }
 
-OwnedBlock ExclusiveStreams::deallocate(void* pointer, StreamRef current) {
-  StreamContext& context = context_of(current.handle);
-  const bool is_in_capture = is_capturing(context, current);
-  if (!is_in_capture && is_plain()) [[likely]] {
-    const OwnedBlock freed = core_.deallocator.try_deallocate_exclusive(pointer, context);
-    if (freed.owner != nullptr) [[likely]] {
-      return freed;
-    }
-  }
+OwnedBlock ExclusiveStreams::deallocate_slowly(void* pointer, StreamContext& context,
+                                               bool is_in_capture) {
   const OwnedBlock block = find(pointer);
   if (block.owner == nullptr) return block;
   const auto address = reinterpret_cast<Address>(pointer);
@@ -75,13 +54,6 @@ OwnedBlock ExclusiveStreams::deallocate(void* pointer, StreamRef current) {
     core_.deallocator.deallocate_exclusive(pointer, *block.owner);
   }
   return block;
-}
-
-bool ExclusiveStreams::is_capturing(const StreamContext& context, StreamRef stream) const noexcept {
-  if (stream.handle == nullptr) return false;
-  // A stream that may have been destroyed is asked only if a capture has been seen on it.
-  return (stream.is_lasting || context.was_captured.load(std::memory_order_relaxed)) &&
-         !core_.state.backend.known_not_capturing(stream.handle);
 }
 
 void hold_until_barrier(PoolCore& core, const void* pointer) {

@@ -9,6 +9,7 @@
 
 #include <memlane/detail/framework.hpp>
 
+#include "integrations/stream_users.hpp"
 #include "pool/pool_core.hpp"
 
 namespace memlane::detail::framework {
@@ -19,7 +20,11 @@ class ExclusiveStreams {
   ExclusiveStreams(PoolCore& core, const Framework& framework) noexcept;
 
   /// It lasts as long as the pool, whatever becomes of the stream. Usually this takes no lock.
-  [[nodiscard]] StreamContext& context_of(NativeStream stream);
+  [[nodiscard, gnu::always_inline]] StreamContext& context_of(NativeStream stream) {
+    const std::uint64_t key = StreamContexts::handle_key(native_of(stream));
+    const Entry* entry = place_of(key).load(std::memory_order_acquire);
+    return entry != nullptr && entry->first == key ? *entry->second : open(native_of(stream), key);
+  }
   /// Whether calls may take the fast paths, which know nothing of debugging or pass-through.
   [[nodiscard]] bool is_plain() const noexcept {
     return !core_.debug.is_on() && !core_.state.settings.pass_through &&
@@ -30,14 +35,35 @@ class ExclusiveStreams {
   [[nodiscard]] OwnedBlock find(const void* pointer) const;
   /// Frees the block on the stream that allocated it. If `current` is capturing, the block is also
   /// held for that graph.
-  OwnedBlock deallocate(void* pointer, StreamRef current);
+  [[gnu::always_inline]] OwnedBlock deallocate(void* pointer, StreamRef current) {
+    StreamContext& context = context_of(current.handle);
+    const bool is_in_capture = is_capturing(context, current);
+    if (!is_in_capture && is_plain()) [[likely]] {
+      const OwnedBlock freed = core_.deallocator.try_deallocate_exclusive(pointer, context);
+      if (freed.owner != nullptr) [[likely]] {
+        return freed;
+      }
+    }
+    return deallocate_slowly(pointer, context, is_in_capture);
+  }
 
  private:
   using Entry = std::pair<const std::uint64_t, StreamContext*>;
   static constexpr unsigned kRecentBits = 10;
 
-  [[nodiscard]] const Entry& open(NativeStream stream, std::uint64_t key);
-  [[nodiscard]] bool is_capturing(const StreamContext& context, StreamRef stream) const noexcept;
+  [[nodiscard]] std::atomic<const Entry*>& place_of(std::uint64_t key) noexcept {
+    return recent_[scatter(key * kDefaultAlignment) >> (64 - kRecentBits)];
+  }
+  [[nodiscard]] bool is_capturing(const StreamContext& context, StreamRef stream) const noexcept {
+    // A stream that may have been destroyed is asked only if a capture has been seen on it.
+    return stream.handle != nullptr &&
+           (stream.is_lasting || context.was_captured.load(std::memory_order_relaxed)) &&
+           !core_.state.backend.known_not_capturing(stream.handle);
+  }
+  [[nodiscard, gnu::noinline]] StreamContext& open(NativeStream stream, std::uint64_t key);
+  /// `context` is the current stream's.
+  [[gnu::noinline]] OwnedBlock deallocate_slowly(void* pointer, StreamContext& context,
+                                                 bool is_in_capture);
 
   PoolCore& core_;
   const Framework& framework_;

@@ -39,9 +39,9 @@ class Allocator {
                                   const Origin& origin);
   [[nodiscard]] void* take_large(StreamContext& context, Extent extent, std::size_t bytes,
                                  const Origin& origin);
-  [[nodiscard]] void* allocate_slowly(std::size_t bytes, const Stream& stream,
-                                      std::size_t alignment, ArenaState* arena,
-                                      const Origin& origin);
+  [[nodiscard, gnu::noinline]] void* allocate_slowly(std::size_t bytes, const Stream& stream,
+                                                     std::size_t alignment, ArenaState* arena,
+                                                     const Origin& origin);
   /// Does all that needs no host wait. It maps long runs of new pages without the lock.
   [[nodiscard]] void* attempt(const Request& request);
   /// It needs the lock. Null with work for `mapper`, if that is given, means to come again, with

@@ -32,14 +32,14 @@ class Deallocator {
   void record_use(const void* pointer, const Stream& stream);
 
  private:
-  void deallocate_slowly(Address address, const Stream& stream);
+  [[gnu::noinline]] void deallocate_slowly(Address address, const Stream& stream);
   [[nodiscard]] bool free_in_cache(StreamContext& holder, Address address, Stamp stamp);
   /// False unless the stream has had the heaps to itself, and the block has no other users.
   [[nodiscard]] bool free_unshared(StreamContext& context, Address address, Stamp stamp);
   [[nodiscard]] OwnedBlock free_owned_in_cache(StreamContext& owner, Address address);
   [[nodiscard]] OwnedBlock free_owned_large(const Framework* framework, Address address);
-  void take_back_surplus(StreamContext& holder) noexcept;
-  void free_under_lock(Address address, const CallContext& call, Stamp stamp);
+  [[gnu::noinline]] void take_back_surplus(StreamContext& holder) noexcept;
+  [[gnu::noinline]] void free_under_lock(Address address, const CallContext& call, Stamp stamp);
   void free_small(Address address, const CallContext& call, Stamp stamp);
   void free_large(BlockTable::Entry& entry, const CallContext& call, Stamp stamp);
   [[gnu::cold]] void defer_free(Address address, const CallContext& call, Stamp stamp);

@@ -16,13 +16,15 @@ namespace memlane::detail {
 /// figures are exact for one thread.
 class LiveGauge {
  public:
-  void add_small(std::size_t bytes) noexcept {
+  [[gnu::always_inline]] void add_small(std::size_t bytes) noexcept {
     raise_peak(shift(static_cast<std::int64_t>(bytes)));
   }
-  void remove_small(std::size_t bytes) noexcept { shift(-static_cast<std::int64_t>(bytes)); }
+  [[gnu::always_inline]] void remove_small(std::size_t bytes) noexcept {
+    shift(-static_cast<std::int64_t>(bytes));
+  }
 
   /// Both need the pool's lock.
-  void add_large(std::size_t bytes) noexcept {
+  [[gnu::always_inline]] void add_large(std::size_t bytes) noexcept {
     large_.store(large() + bytes, std::memory_order_relaxed);
     raise_peak(counter(thread_number()).drift());
   }
@@ -66,7 +68,7 @@ class LiveGauge {
   }
 
   /// Returns what is left unpublished.
-  std::int64_t shift(std::int64_t bytes) noexcept {
+  [[gnu::always_inline]] std::int64_t shift(std::int64_t bytes) noexcept {
     const std::size_t thread = thread_number();
     Counter& mine = counter(thread);
     std::int64_t sum = bytes;
@@ -83,7 +85,7 @@ class LiveGauge {
   }
 
   /// Any thread may do this: in whatever order they come, the differences add up.
-  void publish(Counter& counter) noexcept {
+  [[gnu::noinline]] void publish(Counter& counter) noexcept {
     const std::int64_t bytes = counter.bytes.load(std::memory_order_relaxed);
     if (bytes == counter.published.load(std::memory_order_relaxed)) return;
     published_.fetch_add(bytes - counter.published.exchange(bytes), std::memory_order_relaxed);
@@ -94,7 +96,7 @@ class LiveGauge {
     return large() + static_cast<std::size_t>(std::max<std::int64_t>(small, 0));
   }
 
-  void raise_peak(std::int64_t unpublished) noexcept {
+  [[gnu::always_inline]] void raise_peak(std::int64_t unpublished) noexcept {
     const std::size_t now = total(unpublished);
     std::size_t known = peak();
     while (now > known && !peak_.compare_exchange_weak(known, now, std::memory_order_relaxed)) {

@@ -19,7 +19,7 @@ class StreamResolver final : public StreamObserver {
 
   /// The usual case: an owned or exclusive stream that the pool has seen lately, and that is not
   /// capturing. Else null. It takes no lock.
-  [[nodiscard]] StreamContext* recall(const Stream& stream) const noexcept {
+  [[nodiscard, gnu::always_inline]] StreamContext* recall(const Stream& stream) const noexcept {
     const StreamState* state = Access::state(stream);
     if (state == nullptr || Access::backend(stream) != &pool_.backend) return nullptr;
     StreamContext* context = pool_.contexts.recall(StreamContexts::key_of(*state));

@@ -21,7 +21,7 @@ class BlockMap {
  public:
   /// Lets the calls below make `count` new blocks, and stamp blocks for `timeline`, without
   /// failing.
-  void reserve(std::size_t count, const Timeline* timeline) {
+  [[gnu::always_inline]] void reserve(std::size_t count, const Timeline* timeline) {
     store_.reserve(count);
     if (timeline != nullptr && !can_stamp(timeline)) add_free_list(*timeline);
   }
@@ -36,13 +36,13 @@ class BlockMap {
 
   /// A block that the stream of `timeline` may use at once, or null. Constant time. Low addresses
   /// come first, which packs long-lived blocks into few pages and makes layouts repeat.
-  [[nodiscard]] Block* find(Extent extent, const Timeline& timeline) noexcept {
+  [[nodiscard, gnu::always_inline]] Block* find(Extent extent, const Timeline& timeline) noexcept {
     Block* block = find(extent.size, timeline);
     return block == nullptr || block->holds(extent) ? block : find(extent.padded(), timeline);
   }
 
   /// Takes an extent from a free block that holds it. Needs two blocks.
-  [[nodiscard]] Block& take(Block& block, Extent extent) noexcept {
+  [[nodiscard, gnu::always_inline]] Block& take(Block& block, Extent extent) noexcept {
     assert(block.state == BlockState::free && block.holds(extent));
     FreeList& free_list = unlist(block);
     return store_.carve(block, extent, [&](Block& rest) {
@@ -114,7 +114,8 @@ class BlockMap {
   void validate(std::size_t listed) const;
 
  private:
-  [[nodiscard]] Block* find(std::size_t size, const Timeline& timeline) noexcept {
+  [[nodiscard, gnu::always_inline]] Block* find(std::size_t size,
+                                                const Timeline& timeline) noexcept {
     FreeList* free_list = free_list_of(timeline);
     Block* own = free_list != nullptr ? free_list->find_low(size, nullptr) : nullptr;
     return idle_.empty() ? own : idle_.find_low(size, own);

@@ -13,7 +13,9 @@ namespace memlane::detail {
 class BlockStore {
  public:
   void reserve(std::size_t count) {
-    while (spare_count_ < count) recycle(blocks_.emplace_back());
+    if (spare_count_ < count) [[unlikely]] {
+      add_spares(count);
+    }
   }
 
   [[nodiscard]] Block& make(Address address, std::size_t size, Region* region) noexcept {
@@ -73,6 +75,10 @@ class BlockStore {
   }
 
  private:
+  [[gnu::noinline]] void add_spares(std::size_t count) {
+    while (spare_count_ < count) recycle(blocks_.emplace_back());
+  }
+
   std::deque<Block> blocks_;
   Block* spare_ = nullptr;
   std::size_t spare_count_ = 0;

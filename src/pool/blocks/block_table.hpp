@@ -26,7 +26,7 @@ class BlockTable {
     }
   }
 
-  void insert(Block& block) noexcept {
+  [[gnu::always_inline]] void insert(Block& block) noexcept {
     entries_[probe(block.address)] = {block.address, &block};
     ++size_;
   }
@@ -34,7 +34,7 @@ class BlockTable {
   /// Valid until the table changes. Its block is null if no block starts at `address`.
   [[nodiscard]] Entry& find(Address address) noexcept { return entries_[probe(address)]; }
 
-  void erase(Entry& entry) noexcept {
+  [[gnu::always_inline]] void erase(Entry& entry) noexcept {
     auto hole = static_cast<std::size_t>(&entry - entries_.data());
     for (std::size_t at = (hole + 1) & mask_; entries_[at].block != nullptr;
          at = (at + 1) & mask_) {

@@ -28,7 +28,7 @@ class StreamCache {
   [[nodiscard]] SpinLock& lock() noexcept { return lock_; }
 
   /// Null if no free block is an obvious fit.
-  [[nodiscard]] Block* allocate(Extent extent, std::size_t requested) {
+  [[nodiscard, gnu::always_inline]] Block* allocate(Extent extent, std::size_t requested) {
     Block*& recent = recent_[place_of(extent.size)];
     if (recent == nullptr || recent->size != extent.size ||
         (recent->address & (extent.alignment - 1)) != 0) {
@@ -47,7 +47,7 @@ class StreamCache {
   [[nodiscard]] Block& allocate_from(Block& block, Extent extent, std::size_t requested);
 
   /// The live block that starts at `address`, or null.
-  [[nodiscard]] Block* find(Address address) noexcept {
+  [[nodiscard, gnu::always_inline]] Block* find(Address address) noexcept {
     Block* block = known_.find(address).block;
     return block != nullptr && block->state == BlockState::taken ? block : nullptr;
   }
@@ -65,7 +65,7 @@ class StreamCache {
   }
 
   /// Frees a live block with no `uses`, after this stream's work up to `tick`.
-  void free(Block& block, std::uint64_t tick) noexcept {
+  [[gnu::always_inline]] void free(Block& block, std::uint64_t tick) noexcept {
     live_bytes_ -= block.requested;
     note_work(tick);
     if (recent_count_ == kMostRecent) dissolve_all();

@@ -66,7 +66,7 @@ class Heap {
   }
 
   /// Frees a taken block. The free list for `stamp` was reserved.
-  void free(Block& block, Stamp stamp) noexcept {
+  [[gnu::always_inline]] void free(Block& block, Stamp stamp) noexcept {
     const Address begin = block.address;
     const Address end = block.end();
     Block& whole = blocks_.put(block, stamp);

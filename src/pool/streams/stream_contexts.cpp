@@ -19,12 +19,9 @@ StreamContexts::StreamContexts(Backend& backend)
   unfenced_->timeline.follow(&backend, nullptr);
 }
 
-std::uint64_t StreamContexts::handle_key(NativeStream stream) noexcept {
-  // Threads share the per-thread handle, but not the address of a thread-local.
-  static constinit thread_local char this_thread = 0;
-  const void* identity = stream;
-  if (stream == handle_of(DefaultStream::per_thread)) identity = &this_thread;
-  return reinterpret_cast<Address>(identity) << 1 | 1;
+const void* StreamContexts::this_thread() noexcept {
+  static constinit thread_local char marker = 0;
+  return &marker;
 }
 
 StreamContext* StreamContexts::recall_pinned(std::uint64_t key) const noexcept {

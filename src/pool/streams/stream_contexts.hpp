@@ -30,7 +30,10 @@ class StreamContexts {
     return id << kTagBits | (backend.type() == DeviceType::cpu ? kBareCpu : kBareGpu);
   }
   /// Stands in for an id where that cannot be asked for.
-  [[nodiscard]] static std::uint64_t handle_key(NativeStream stream) noexcept;
+  [[nodiscard]] static std::uint64_t handle_key(NativeStream stream) noexcept {
+    const void* identity = stream != handle_of(DefaultStream::per_thread) ? stream : this_thread();
+    return reinterpret_cast<Address>(identity) << 1 | 1;
+  }
 
   /// Needs no lock.
   [[nodiscard]] StreamContext& host() const noexcept { return *host_; }
@@ -80,6 +83,8 @@ class StreamContexts {
   static constexpr std::uint64_t kBareGpu = 3;
   static constexpr std::size_t kRecent = 512;
 
+  /// Threads share the per-thread handle, but not the address of a thread-local.
+  [[nodiscard]] static const void* this_thread() noexcept;
   [[nodiscard]] static std::uint64_t owned_key(std::uint64_t serial) noexcept {
     return serial << kTagBits;
   }
