@@ -6,7 +6,7 @@
 #   test        GoogleTest
 #   cuda        the CUDA toolkit even without a GPU, for the tests on the fake driver
 #   python      what builds, tests, lints and installs the Python package
-#   frameworks  PyTorch, CuPy, Numba, JAX and two releases of RMM (several GB), for their tests
+#   frameworks  PyTorch, Hugging Face's libraries, CuPy, Numba, JAX and two releases of RMM (several GB)
 #   format      clang-format and ruff
 #   lint        clang-tidy
 #   clang       clang and its sanitizers, as a second compiler

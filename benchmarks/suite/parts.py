@@ -81,6 +81,9 @@ PARTS = (
     _framework("cupy-phases", "cupy_phases", 180, "cupy", *_MODELS),
     _framework("pages", "torch_pages", 180, "torch"),
     _framework("torch-copies", "torch_copies", 240, *_MODELS),
+    _framework(
+        "torch-checkpoints", "torch_checkpoints", 240, "torch", "accelerate", "transformers"
+    ),
     _framework("torch-workloads", "torch_workloads", 540, *_MODELS),
     _replay("least-limit", 300, "--no-threads --passes 1", "traces"),
     Part("replay-scale", "replay_scale.py", 300, only_on="cpu", modules=("memlane",)),

@@ -14,5 +14,6 @@ from memlane._stubs.tensors import *
 from memlane._stubs.transfers import *
 
 __version__: str
+from memlane._stubs.transfers import _copy_ranges as _copy_ranges
 from memlane._stubs.transfers import _read_ranges as _read_ranges
 from memlane._stubs.transfers import _write_ranges as _write_ranges

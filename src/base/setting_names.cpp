@@ -24,25 +24,26 @@ constexpr std::string_view kSettingPrefix = "MEMLANE_";
 
 /// Every variable in docs/settings.md, without the prefix.
 constexpr auto kSettingNames = std::to_array<std::string_view>({
-    "CACHE_DIR",     //
-    "CALL_SITES",    //
-    "COPY_THREADS",  //
-    "DEVICE",        //
-    "EVERY_FAULT",   //
-    "GUARD",         //
-    "KERNELS",       //
-    "LIMIT",         //
-    "MOVE_PAGES",    //
-    "PASS_THROUGH",  //
-    "REPORT_LEAKS",  //
-    "RING_SIZE",     //
-    "SLACK",         //
-    "SPILL",         //
-    "STREAM_WAITS",  //
-    "TORCH_COPIES",  //
-    "TORCH_PINNED",  //
-    "TRACE",         //
-    "TRACE_RING",    //
+    "CACHE_DIR",          //
+    "CALL_SITES",         //
+    "COPY_THREADS",       //
+    "DEVICE",             //
+    "EVERY_FAULT",        //
+    "GUARD",              //
+    "KERNELS",            //
+    "LIMIT",              //
+    "MOVE_PAGES",         //
+    "PASS_THROUGH",       //
+    "REPORT_LEAKS",       //
+    "RING_SIZE",          //
+    "SLACK",              //
+    "SPILL",              //
+    "STREAM_WAITS",       //
+    "TORCH_CHECKPOINTS",  //
+    "TORCH_COPIES",       //
+    "TORCH_PINNED",       //
+    "TRACE",              //
+    "TRACE_RING",         //
 });
 
 /// The characters that must be added or dropped to turn one into the other. A changed one counts

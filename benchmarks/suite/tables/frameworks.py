@@ -21,6 +21,23 @@ COPIES = {
     "tensor_to_cpu": "`tensor.cpu()`, 1 GiB",
     "pin_memory": "`tensor.pin_memory()`, 1 GiB",
 }
+CHECKPOINT_CASES = {
+    "load_file": "Load a safetensors file",
+    "from_pretrained": "`from_pretrained`",
+    "torch_load": "`torch.load`",
+    "save_pretrained": "`save_pretrained`",
+    "torch_save": "`torch.save`",
+    "module_to": "`Module.to`",
+}
+CHECKPOINTS = {"dense": "dense", "experts": "mixture of experts", "many": "15,000 tensors"}
+PLACES = {"tmpfs": "tmpfs", "cached": "page cache", "cold": "disk", "memory": "host memory"}
+LOADERS = {
+    "pytorch": "PyTorch",
+    "memlane": "With memlane",
+    "own": "`memlane.safetensors`",
+    "instanttensor": "InstantTensor",
+    "fastsafetensors": "fastsafetensors",
+}
 PHASES = {"models": "ResNet-50 training, and statistics on tables", "random": "Random arrays"}
 
 
@@ -59,6 +76,31 @@ def torch_copies(results: Node) -> list[str]:
         own, peer = (statistics.median(results[case][name].positives()) for name in CONTENDERS[:2])
         rows.append([title, fixed(1e3 * own, 1), fixed(1e3 * peer, 1), f"{peer / own:.1f} ×"])
     return [table(["Median, from an empty cache", "memlane, ms", "PyTorch, ms", "Faster by"], rows)]
+
+
+def torch_checkpoints(results: Node) -> list[str]:
+    rows = []
+    for row in results["rows"]:
+        seconds, size = row["seconds"], row["bytes"].positive()
+        cells = dict.fromkeys(row["errors"].names(), "failed")
+        cells |= {
+            name: fixed(size / min(seconds[name].positives()) / 1e9, 1) for name in seconds.names()
+        }
+        case, kind, place = (
+            titles.get(row[key].text(), row[key].text())
+            for key, titles in (
+                ("case", CHECKPOINT_CASES),
+                ("checkpoint", CHECKPOINTS),
+                ("place", PLACES),
+            )
+        )
+        model = f"{kind}, {size / 1e9:.1f} GB"
+        rows.append([case, model, place, *(cells.get(name, "-") for name in LOADERS)])
+    direct = results["direct_read_gb_s"].measured()
+    return [
+        table(["Best run, GB/s", "Checkpoint", "From or to", *LOADERS.values()], rows, 3),
+        f"The disk's own direct reads reach {direct:.1f} GB/s." if direct else "",
+    ]
 
 
 def cupy_calls(report: Node) -> list[str]:

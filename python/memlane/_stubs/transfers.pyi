@@ -48,6 +48,10 @@ def copy_batch_async(
     stream: StreamLike | None = None,
     background: bool = False,
 ) -> Task: ...
+def _copy_ranges(
+    copies: Sequence[tuple[int, int, int]], stream: int | None = None, gpu: int | None = None
+) -> None:
+    """Makes each (to, from, bytes) after the work on a raw stream, and waits. None may overlap."""
 
 @final
 class ScopedPin:

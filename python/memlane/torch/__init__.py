@@ -1,4 +1,4 @@
-"""memlane as PyTorch's allocator, with faster copies and an exact-size pinned pool."""
+"""memlane as PyTorch's allocator, with faster copies and checkpoints, and an exact-size pinned pool."""
 
 import ctypes
 import os
@@ -7,7 +7,7 @@ import warnings
 
 import torch
 
-from memlane.torch import _build, _waits
+from memlane.torch import _build, _checkpoints, _waits
 from memlane.torch._build import build
 from memlane.torch._compiler import BuildError, require_supported_torch
 
@@ -106,8 +106,10 @@ def _replace_allocator(parts: dict[str, bool]) -> str | None:
     except BuildError as error:
         return str(error)
     # Only the allocator can refuse, and it does so before it changes anything.
-    for part in ("allocator", *(name for name, is_wanted in parts.items() if is_wanted)):
+    for part in ("allocator", *(name for name in ("copies", "pinned") if parts[name])):
         _install_part(extension, part)
+    if parts["checkpoints"]:
+        _checkpoints.install()
     _waits.observe(extension._name)
     if moves_pages:
         # NCCL would register captured buffers, and its ranks can disagree on one that spans pages.
@@ -116,12 +118,15 @@ def _replace_allocator(parts: dict[str, bool]) -> str | None:
     return None
 
 
-def _try_install(copies: bool | None = None, pinned: bool | None = None) -> str | None:
+def _try_install(
+    copies: bool | None = None, pinned: bool | None = None, checkpoints: bool | None = None
+) -> str | None:
     """As `install`, but it gives the obstacle and does not warn of it. `memlane run` calls this."""
     global _obstacle
     parts = {
         "copies": _switch(copies, "MEMLANE_TORCH_COPIES"),
         "pinned": _switch(pinned, "MEMLANE_TORCH_PINNED"),
+        "checkpoints": _switch(checkpoints, "MEMLANE_TORCH_CHECKPOINTS"),
     }
     with _lock:
         if not _installed_parts and _obstacle is None and _has_gpu():
@@ -138,19 +143,22 @@ def _is_news(obstacle: str) -> bool:
     return is_news
 
 
-def install(*, copies: bool | None = None, pinned: bool | None = None) -> None:
+def install(
+    *, copies: bool | None = None, pinned: bool | None = None, checkpoints: bool | None = None
+) -> None:
     """Makes PyTorch take its GPU memory from memlane. Call it before PyTorch first uses CUDA.
 
-    `copies` sends large pageable copies by the staged route, and `pinned` serves `pin_memory()`
-    from memlane's pool. Both are on unless `MEMLANE_TORCH_COPIES` or `MEMLANE_TORCH_PINNED` is 0.
+    `copies` sends large pageable copies by the staged route, `pinned` serves `pin_memory()` from
+    memlane's pool, and `checkpoints` speeds up the loading, saving and moving of models. Each is on
+    unless `MEMLANE_TORCH_COPIES`, `MEMLANE_TORCH_PINNED` or `MEMLANE_TORCH_CHECKPOINTS` is 0.
     A second call does nothing, and so does one on a machine without a GPU. If the plug-in cannot
     be used, there is one warning and PyTorch keeps its own allocator.
     """
-    obstacle = _try_install(copies, pinned)
+    obstacle = _try_install(copies, pinned, checkpoints)
     if obstacle and _is_news(obstacle):
         message = f"memlane is not installed, and PyTorch keeps its own allocator: {obstacle}"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
-    for part, argument in (("copies", copies), ("pinned", pinned)):
+    for part, argument in (("copies", copies), ("pinned", pinned), ("checkpoints", checkpoints)):
         if _installed_parts and argument not in (None, _installed_parts[part]):
             message = f"memlane is installed already, so {part}={argument} has no effect"
             warnings.warn(message, RuntimeWarning, stacklevel=2)

@@ -103,6 +103,19 @@ DATA = dict.fromkeys(REPLAY_PARTS, REPLAY) | {
         }
     },
     "torch-copies": dict.fromkeys(COPIES, contenders([0.1, 0.2, 9], [0.8])),
+    "torch-checkpoints": {
+        "rows": [
+            {
+                "case": "load_file",
+                "checkpoint": "many",
+                "place": "cached",
+                "bytes": 6e9,
+                "seconds": {"pytorch": [3], "memlane": [0.3, 0.2]},
+                "errors": {"instanttensor": "it is not installed"},
+            }
+        ],
+        "direct_read_gb_s": 4,
+    },
     "cupy-calls": {
         "results": [
             {"call": "empty", "nanoseconds": {"memlane": own, "cupy": 400}} for own in (300, 100)

@@ -55,6 +55,7 @@ def test_tables_hold_the_figures(page):
             "*NVIDIA H100 80GB HBM3; driver 1.2; Some CPU; 16 cores; GNU 12, Release; 2000-01-02.*",
             "](pool.svg)",
         ],
+        "torch-checkpoints": ["6.0 GB | page cache | 2.0 | 30.0 | - | failed | - |", "4.0 GB/s"],
         "held-out": ["| Cold, ns per call | 1,000 | 2,000 |"],
         "least-limit": ["| one | 1.25 | 1.25 |"],
         "verify": ["| one | 11 | 2,048 | 1,024 |"],

@@ -34,6 +34,7 @@ def parts(monkeypatch, tmp_path):
 def compiled(monkeypatch):
     monkeypatch.setattr(plugin, "_load", lambda: SimpleNamespace(_name="the plug-in"))
     monkeypatch.setattr(plugin._waits, "observe", lambda _: None)
+    monkeypatch.setattr(plugin._checkpoints, "install", lambda: plugin._install_part(None, "hooks"))
 
 
 def check_steps_aside(parts, words):
@@ -85,8 +86,15 @@ def test_an_old_release_is_not_compiled_for(parts, monkeypatch, tmp_path):
 def test_nccl_registers_graphs_only_if_asked_or_without_pages(parts, variables, expected):
     os.environ.update(variables)
     plugin.install(pinned=False)
-    assert parts == ["allocator", "copies"] and plugin.is_installed()
+    assert parts == ["allocator", "copies", "hooks"] and plugin.is_installed()
     assert os.environ.get("NCCL_GRAPH_REGISTER") == expected
+
+
+@pytest.mark.usefixtures("compiled")
+def test_one_setting_leaves_checkpoints_alone(parts):
+    os.environ["MEMLANE_TORCH_CHECKPOINTS"] = "0"
+    plugin.install()
+    assert parts == ["allocator", "copies", "pinned"]
 
 
 def test_registering_every_segment_names_the_cure(parts):

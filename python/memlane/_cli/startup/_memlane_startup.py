@@ -19,6 +19,12 @@ if TYPE_CHECKING:
 
 # Each plug-in, and the module whose import calls for it.
 _PLUGINS = {"torch": "torch", "cupy": "cupy", "numba": "numba.cuda", "rmm": "rmm"}
+# PyTorch's plug-in hooks these. One of them may be what imports PyTorch, and be half run by then.
+_IMPORTERS_OF_TORCH = (
+    "safetensors.torch",
+    "transformers.modeling_utils",
+    "diffusers.models.model_loading_utils",
+)
 
 #: The status with which `--strict` ends a process.
 REFUSED = 3
@@ -114,6 +120,9 @@ def _after_import(name: str, module: ModuleType) -> None:
         module.register_after_fork(
             _summarize, lambda summarize: module.Finalize(None, summarize, exitpriority=-1000)
         )
+    elif name in _IMPORTERS_OF_TORCH:
+        if hooks := sys.modules.get("memlane.torch._checkpoints"):
+            hooks.after_import(module)
     else:
         _install_ready_plugins()
 
@@ -167,6 +176,7 @@ def start() -> None:
         _waiting.pop(name, None)
     _watched.update(_waiting.values(), (f"memlane.{name}" for name in _waiting))
     _watched.update({"memlane", "multiprocessing.util", "jax"}.difference(skipped))
+    _watched.update(_IMPORTERS_OF_TORCH if "torch" in _waiting else ())
     sys.meta_path.insert(0, _Finder())
     atexit.register(_summarize)
     for name in _watched.intersection(sys.modules):  # By a .pth file.

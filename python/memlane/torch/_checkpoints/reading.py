@@ -1,0 +1,100 @@
+"""Reads tensors in batches, so that reads span tensors and run beside the Python work."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Generic, NamedTuple, TypeVar
+
+import torch
+
+from memlane.torch._checkpoints.files import File
+from memlane.torch._checkpoints.link import Link
+
+#: One reader keeps the link busy while the other is between two batches, or waits for the GIL.
+READERS = 2
+#: The first batch is small, so that the link starts early. The largest outlasts a wait for the GIL.
+_FIRST_BATCH = 16 << 20
+_LARGEST_BATCH = 256 << 20
+
+_Item = TypeVar("_Item")
+
+
+class Source(NamedTuple):
+    """Where a contiguous tensor lies in a file."""
+
+    file: File
+    offset: int
+    nbytes: int
+    shape: Sequence[int]
+    dtype: torch.dtype
+
+
+class Batches(Generic[_Item]):
+    def __init__(self) -> None:
+        self._items: list[_Item] = []
+        self._bytes = 0
+        self._limit = _FIRST_BATCH
+
+    def add(self, item: _Item, nbytes: int) -> bool:
+        """True when the batch is full."""
+        self._items.append(item)
+        self._bytes += nbytes
+        return self._bytes >= self._limit
+
+    def take(self) -> list[_Item]:
+        items, self._items, self._bytes = self._items, [], 0
+        if items:
+            self._limit = min(2 * self._limit, _LARGEST_BATCH)
+        return items
+
+
+def in_batches(sized_items: Iterable[tuple[_Item, int]]) -> Iterator[list[_Item]]:
+    batches: Batches[_Item] = Batches()
+    for item, nbytes in sized_items:
+        if batches.add(item, nbytes):
+            yield batches.take()
+    if last := batches.take():
+        yield last
+
+
+def allocate(link: Link, sources: Sequence[Source]) -> list[torch.Tensor] | None:
+    """None on any failure: the library's own code then meets it, and raises its own error."""
+    try:
+        return [torch.empty(each.shape, dtype=each.dtype, device=link.device) for each in sources]
+    except Exception:  # noqa: BLE001
+        return None
+
+
+def fill(link: Link, sources: Sequence[Source], tensors: Sequence[torch.Tensor]) -> bool:
+    """False on any failure. A future that held the error would keep the tensors alive."""
+    try:
+        link.read(
+            (source.file.descriptor, source.offset, tensor.data_ptr(), source.nbytes)
+            for source, tensor in zip(sources, tensors, strict=True)
+        )
+    except Exception:  # noqa: BLE001
+        return False
+    return True
+
+
+def read_all(link: Link, sources: Iterable[Source]) -> list[torch.Tensor] | None:
+    """None on any failure, with nothing left allocated."""
+    result = []
+    reads = []
+    readers = ThreadPoolExecutor(READERS, "memlane-read")
+    try:
+        for batch in in_batches((each, each.nbytes) for each in sources):
+            tensors = allocate(link, batch)
+            if tensors is None:
+                return None
+            result += tensors
+            reads.append(readers.submit(fill, link, batch, tensors))
+        return result if all(each.result() for each in reads) else None
+    except RuntimeError:  # No thread can start, as when Python is exiting.
+        return None
+    finally:
+        readers.shutdown(cancel_futures=True)
+
+
+def read_one(link: Link, source: Source) -> torch.Tensor | None:
+    tensors = allocate(link, [source])
+    return tensors[0] if tensors and fill(link, [source], tensors) else None
