@@ -40,6 +40,10 @@ enum class ElementType {
   float64,
   complex64,   ///< Two `float`s.
   complex128,  ///< Two `double`s.
+  float8_e4m3fnuz,
+  float8_e5m2fnuz,
+  float8_e8m0fnu,
+  float4_e2m1fn_x2,  ///< Two in one byte.
 };
 
 namespace detail {

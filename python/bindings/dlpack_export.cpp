@@ -114,12 +114,14 @@ dlpack::dltensor describe(const Array& array, dlpack::device place, Export& held
   for (const std::size_t stride : layout.strides) {
     held.strides.push_back(static_cast<std::int64_t>(stride / layout.element_bytes));
   }
+  const Spelling& spelling = spelling_of(array.type);
+  const std::size_t bits = layout.element_bytes * CHAR_BIT / spelling.dlpack_lanes;
   return {.data = array.range.size == 0 ? nullptr : array.range.view().data(),
           .device = place,
           .ndim = static_cast<std::int32_t>(layout.shape.size()),
-          .dtype = {.code = spelling_of(array.type).dlpack_code,
-                    .bits = static_cast<std::uint8_t>(layout.element_bytes * CHAR_BIT),
-                    .lanes = 1},
+          .dtype = {.code = spelling.dlpack_code,
+                    .bits = static_cast<std::uint8_t>(bits),
+                    .lanes = spelling.dlpack_lanes},
           .shape = held.shape.data(),
           .strides = held.strides.data(),
           .byte_offset = 0};

@@ -45,7 +45,7 @@ ForeignArray describe(const dlpack::dltensor& tensor, std::shared_ptr<void> owne
   ForeignArray array{
       .data = reinterpret_cast<void*>(address_of(tensor.data) + tensor.byte_offset),
       .layout = layout_of(tensor, bytes),
-      .type = tensor.dtype.lanes == 1 ? type_of_dlpack(tensor.dtype.code, bytes) : std::nullopt,
+      .type = type_of_dlpack(tensor.dtype.code, tensor.dtype.lanes, bytes),
       .type_name = name,
       .device = device_at(tensor.device),
       .owner = std::move(owner)};

@@ -25,6 +25,10 @@ constexpr Spelling kSpellings[] = {
     {ElementType::float64, "float64", 2, 'f', "d"},
     {ElementType::complex64, "complex64", 5, 'c', "Zf"},
     {ElementType::complex128, "complex128", 5, 'c', "Zd"},
+    {ElementType::float8_e4m3fnuz, "float8_e4m3fnuz", 11, 0, nullptr},
+    {ElementType::float8_e5m2fnuz, "float8_e5m2fnuz", 13, 0, nullptr},
+    {ElementType::float8_e8m0fnu, "float8_e8m0fnu", 14, 0, nullptr},
+    {ElementType::float4_e2m1fn_x2, "float4_e2m1fn_x2", 17, 0, nullptr, 2},
 };
 static_assert(sizeof(long) == sizeof(std::int64_t));
 
@@ -77,8 +81,10 @@ const Spelling& spelling_of(ElementType type) noexcept {
   return kSpellings[static_cast<std::size_t>(type)];
 }
 
-std::optional<ElementType> type_of_dlpack(std::uint8_t code, std::size_t bytes) {
-  return find_type(bytes, [&](const Spelling& each) { return each.dlpack_code == code; });
+std::optional<ElementType> type_of_dlpack(std::uint8_t code, std::size_t lanes, std::size_t bytes) {
+  return find_type(bytes, [&](const Spelling& each) {
+    return each.dlpack_code == code && each.dlpack_lanes == lanes;
+  });
 }
 
 std::optional<ElementType> type_of_family(char family, std::size_t bytes) {

@@ -19,11 +19,13 @@ struct Spelling {
   /// NumPy's letter for the family, and the buffer protocol's format. Zero and null if none.
   char family;
   const char* format;
+  /// The numbers that one element packs.
+  std::uint8_t dlpack_lanes = 1;
 };
 
 [[nodiscard]] const Spelling& spelling_of(ElementType type) noexcept;
 
-[[nodiscard]] std::optional<ElementType> type_of_dlpack(std::uint8_t code, std::size_t bytes);
+[[nodiscard]] std::optional<ElementType> type_of_dlpack(std::uint8_t code, std::size_t lanes, std::size_t bytes);
 [[nodiscard]] std::optional<ElementType> type_of_family(char family, std::size_t bytes);
 [[nodiscard]] std::optional<ElementType> type_of_format(std::string_view format, std::size_t bytes);
 

@@ -31,8 +31,12 @@ constexpr auto kTraits = std::to_array<Traits>({
     {"float64", 8},
     {"complex64", 8},
     {"complex128", 16},
+    {"float8_e4m3fnuz", 1},
+    {"float8_e5m2fnuz", 1},
+    {"float8_e8m0fnu", 1},
+    {"float4_e2m1fn_x2", 1},
 });
-static_assert(kTraits.size() == static_cast<std::size_t>(ElementType::complex128) + 1);
+static_assert(kTraits.size() == static_cast<std::size_t>(ElementType::float4_e2m1fn_x2) + 1);
 
 }  // namespace
 

@@ -27,6 +27,10 @@ class ElementType(enum.Enum):
     float64 = 14
     complex64 = 15
     complex128 = 16
+    float8_e4m3fnuz = 17
+    float8_e5m2fnuz = 18
+    float8_e8m0fnu = 19
+    float4_e2m1fn_x2 = 20
     def __eq__(self, other: object, /) -> bool: ...
     def __hash__(self) -> int: ...
 
