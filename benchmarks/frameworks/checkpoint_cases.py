@@ -23,8 +23,12 @@ _CHUNK = 1 << 25
 
 def _digest_tensors(tensors: Mapping[str, Any]) -> str:
     """Of names, types, shapes and bits. Each 16 bits count with a weight that is their place's."""
-    ordered = [(name, torch.from_dlpack(tensors[name])) for name in sorted(tensors)]
-    weights = torch.arange(_CHUNK, device=ordered[0][1].device) * 0x1E3779B97F4A7C15
+    ordered = [
+        (name, each if torch.is_tensor(each) else torch.from_dlpack(each))
+        for name, each in sorted(tensors.items())
+    ]
+    longest = min(_CHUNK, max(each.nbytes for _, each in ordered))
+    weights = torch.arange(longest, device=ordered[0][1].device) * 0x1E3779B97F4A7C15
     weights = (weights ^ (weights >> 29)) | 1
     sums = [
         (part * weights[: len(part)]).sum()

@@ -10,7 +10,7 @@ transformers = pytest.importorskip("transformers")
 from comparing import check_same
 from transformers import AutoModelForCausalLM, LlamaConfig, Qwen3MoeConfig, modeling_utils
 
-from memlane.torch._checkpoints import module_to
+from memlane.torch._checkpoints import module_to, safetensors_load
 
 SIZES = {"hidden_size": 32, "num_attention_heads": 4, "num_key_value_heads": 2, "vocab_size": 99}
 CONFIGS = {
@@ -129,7 +129,9 @@ def test_a_model_from_the_hub(hooks):
 @pytest.mark.parametrize("options", [{}, {"max_shard_size": "20KB"}, {"safe_serialization": False}])
 def test_diffusers_loads_and_saves(hooks, tmp_path, options, monkeypatch):
     diffusers = pytest.importorskip("diffusers")
-    monkeypatch.setattr(module_to, "_SMALLEST_ALONE", 0)  # It ends with a call of `to`.
+    # Its calls of `load_file` for the CPU, and its last one of `to`, are as they are beside a GPU.
+    monkeypatch.setattr(safetensors_load.SafeOpen, "_serves", staticmethod(lambda _: False))
+    monkeypatch.setattr(module_to, "_SMALLEST_ALONE", 0)
     model = diffusers.AutoencoderKL(block_out_channels=(8,), norm_num_groups=4).to(hooks.device)
     check_same(hooks, lambda: saved(model, tmp_path, **options))
     assert hooks.moved() == size_of(model)
@@ -139,7 +141,7 @@ def test_diffusers_loads_and_saves(hooks, tmp_path, options, monkeypatch):
         return loaded.state_dict(keep_vars=True)
 
     check_same(hooks, load_model)
-    assert hooks.moved() == size_of(model)
+    assert hooks.moved() == (0 if "safe_serialization" in options else size_of(model))
     check_same(hooks, lambda: load_model(dtype=torch.float16))
     assert not hooks.calls
     check_same(hooks, lambda: load_model(latent_channels=2), raises=True)
