@@ -9,9 +9,9 @@ set(MEMLANE_PACKAGE_DIR ${CMAKE_CURRENT_BINARY_DIR}/memlane)
 add_custom_target(memlane_python ALL)
 
 if(SKBUILD)
-  # A wheel holds no symbolic links, so the library has one name.
-  set_property(TARGET memlane PROPERTY VERSION)
-  set_property(TARGET memlane PROPERTY SOVERSION)
+  # A wheel holds no symbolic links, so each library has one name.
+  set_property(TARGET memlane memlane_safetensors PROPERTY VERSION)
+  set_property(TARGET memlane memlane_safetensors PROPERTY SOVERSION)
   install(DIRECTORY memlane DESTINATION . PATTERN __pycache__ EXCLUDE)
 else()
   add_custom_target(memlane_python_files
@@ -19,7 +19,7 @@ else()
             -DBUILD=${PROJECT_BINARY_DIR} -DCMAKE_INSTALL_PREFIX=${MEMLANE_PACKAGE_DIR}
             -DBUILD_TYPE=$<CONFIG> -P ${CMAKE_CURRENT_SOURCE_DIR}/Stage.cmake
     COMMENT "Staging the Python package" VERBATIM)
-  add_dependencies(memlane_python_files memlane)
+  add_dependencies(memlane_python_files memlane memlane_safetensors)
   add_dependencies(memlane_python memlane_python_files)
 endif()
 
@@ -41,6 +41,7 @@ file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
 memlane_add_python_module(_core ${sources})
 find_package(ZLIB REQUIRED)
 target_link_libraries(_core PRIVATE ZLIB::ZLIB)
+target_link_libraries(_core PRIVATE memlane::safetensors)
 target_compile_definitions(_core PRIVATE MEMLANE_VERSION="${PROJECT_VERSION}")
 target_precompile_headers(_core PRIVATE <nanobind/nanobind.h> <nanobind/stl/string.h>
                           <memlane/memlane.hpp>)

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Installs what is missing for the named jobs, and nothing else.
 #
-#   build       a C++ compiler, CMake and Ninja; with an NVIDIA GPU, the CUDA toolkit
-#   benchmarks  CLI11, nlohmann/json and zlib
+#   build       a C++ compiler, CMake, Ninja and nlohmann/json; with an NVIDIA GPU, the CUDA toolkit
+#   benchmarks  CLI11 and zlib
 #   test        GoogleTest
 #   cuda        the CUDA toolkit even without a GPU, for the tests on the fake driver
 #   python      what builds, tests, lints and installs the Python package
@@ -114,10 +114,12 @@ apt_install "${missing[@]}"
 
 # Looking for a header takes the compiler, so libraries come second.
 missing=()
-if wants build; then check_versions; fi
+if wants build; then
+  check_versions
+  has_header nlohmann/json_fwd.hpp || missing+=(nlohmann-json3-dev)
+fi
 if wants benchmarks; then
   has_header CLI/Version.hpp || missing+=(libcli11-dev)
-  has_header nlohmann/json_fwd.hpp || missing+=(nlohmann-json3-dev)
 fi
 if wants python || wants benchmarks; then has_header zlib.h || missing+=(zlib1g-dev); fi
 if wants test; then has_header gtest/gtest.h || missing+=(libgtest-dev); fi

@@ -1,9 +1,12 @@
 find_package(GTest REQUIRED)
 
 set(MEMLANE_TEST_FOLDERS device pool memory transfer integrations diagnostics smem scenarios adaptors
-    sharing CACHE STRING "The folders of tests to build")
+    sharing safetensors CACHE STRING "The folders of tests to build")
 
 set(folders kit ${MEMLANE_TEST_FOLDERS})
+if(NOT TARGET memlane_safetensors)
+  list(REMOVE_ITEM folders safetensors)
+endif()
 if(MEMLANE_HAS_CUDA)
   list(APPEND folders kit/cuda fake_driver)
 else()
@@ -39,6 +42,9 @@ function(add_test_program name)
 endfunction()
 
 add_test_program(memlane_tests ${sources})
+if(TARGET memlane_safetensors)
+  target_link_libraries(memlane_tests PRIVATE memlane_safetensors_objects)
+endif()
 target_precompile_headers(memlane_tests PRIVATE <gtest/gtest.h>)
 memlane_unity_build(memlane_tests APART memory/tensor_test.cpp
                     scenarios/driver_failure_cuda_test.cpp transfer/capture_test.cpp

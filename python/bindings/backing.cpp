@@ -23,6 +23,13 @@ std::shared_ptr<Backing> Backing::allocate(std::size_t bytes, const Device& devi
   return backing;
 }
 
+std::shared_ptr<Backing> Backing::adopt(DeviceMemory buffer, const Pool& pool) {
+  std::shared_ptr<Backing> backing = borrow(buffer, {});
+  backing->buffer_ = std::move(buffer);
+  backing->pool_ = pool;
+  return backing;
+}
+
 std::shared_ptr<Backing> Backing::borrow(MemoryView memory, Foreign traits) {
   std::shared_ptr<Backing> backing(new Backing, delete_unlocked<Backing>);
   backing->memory_ = std::move(memory);

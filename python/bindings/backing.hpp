@@ -37,6 +37,8 @@ class Backing {
 
   [[nodiscard]] static std::shared_ptr<Backing> allocate(std::size_t bytes, const Device& device,
                                                          BufferOptions options);
+  /// A buffer of `pool` with the default alignment.
+  [[nodiscard]] static std::shared_ptr<Backing> adopt(DeviceMemory buffer, const Pool& pool);
   [[nodiscard]] static std::shared_ptr<Backing> borrow(MemoryView memory, Foreign traits);
   /// A view of a growable buffer, which keeps its pages. All its views share the `root`'s tasks.
   [[nodiscard]] static std::shared_ptr<Backing> part_of(std::shared_ptr<Backing> root,

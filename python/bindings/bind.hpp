@@ -19,6 +19,7 @@ void bind_byte_copies(nanobind::module_& module);
 void bind_file_ranges(nanobind::module_& module);
 void bind_tensors(nanobind::module_& module);
 void bind_pins(nanobind::module_& module);
+void bind_safetensors(nanobind::module_& module);
 void bind_sharing(nanobind::module_& module);
 
 /// Makes call sites name lines of Python.

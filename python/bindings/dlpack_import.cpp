@@ -42,13 +42,12 @@ ForeignArray describe(const dlpack::dltensor& tensor, std::shared_ptr<void> owne
     fail(PyExc_BufferError, "elements " + name + " are not whole bytes");
   }
   const std::size_t bytes = bits / CHAR_BIT;
-  ForeignArray array{
-      .data = reinterpret_cast<void*>(address_of(tensor.data) + tensor.byte_offset),
-      .layout = layout_of(tensor, bytes),
-      .type = type_of_dlpack(tensor.dtype.code, tensor.dtype.lanes, bytes),
-      .type_name = name,
-      .device = device_at(tensor.device),
-      .owner = std::move(owner)};
+  ForeignArray array{.data = reinterpret_cast<void*>(address_of(tensor.data) + tensor.byte_offset),
+                     .layout = layout_of(tensor, bytes),
+                     .type = type_of_dlpack(tensor.dtype.code, tensor.dtype.lanes, bytes),
+                     .type_name = name,
+                     .device = device_at(tensor.device),
+                     .owner = std::move(owner)};
   if (tensor.device.device_type == dlpack::kCuda) array.kind = MemoryKind::device;
   if (tensor.device.device_type == dlpack::kCudaManaged) array.kind = MemoryKind::managed;
   return array;

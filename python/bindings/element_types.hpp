@@ -25,7 +25,8 @@ struct Spelling {
 
 [[nodiscard]] const Spelling& spelling_of(ElementType type) noexcept;
 
-[[nodiscard]] std::optional<ElementType> type_of_dlpack(std::uint8_t code, std::size_t lanes, std::size_t bytes);
+[[nodiscard]] std::optional<ElementType> type_of_dlpack(std::uint8_t code, std::size_t lanes,
+                                                        std::size_t bytes);
 [[nodiscard]] std::optional<ElementType> type_of_family(char family, std::size_t bytes);
 [[nodiscard]] std::optional<ElementType> type_of_format(std::string_view format, std::size_t bytes);
 

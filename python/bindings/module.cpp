@@ -31,6 +31,7 @@ NB_MODULE(_core, module) {
   bind_file_ranges(module);
   bind_tensors(module);
   bind_pins(module);
+  bind_safetensors(module);
   bind_sharing(module);
   module.attr("__name__") = own_name;
 }

@@ -71,6 +71,14 @@ def _with_toolkit(given: Settings | None) -> Settings:
     return settings
 
 
+def _with_json(settings: Settings) -> Settings:
+    """nlohmann/json's headers, if its package is here. If not, CMake looks on the machine."""
+    for folder in sys.path:
+        if (headers := Path(folder, "nlohmann_json/include")).is_dir():
+            return {"cmake.define.MEMLANE_JSON_INCLUDE_DIR": str(headers)} | settings
+    return settings
+
+
 def get_requires_for_build_wheel(config_settings: Settings | None = None) -> list[str]:
     return build.get_requires_for_build_wheel(config_settings) + _cuda_requirements(config_settings)
 
@@ -80,7 +88,8 @@ def build_wheel(
     config_settings: Settings | None = None,
     metadata_directory: str | None = None,
 ) -> str:
-    return build.build_wheel(wheel_directory, _with_toolkit(config_settings), metadata_directory)
+    settings = _with_json(_with_toolkit(config_settings))
+    return build.build_wheel(wheel_directory, settings, metadata_directory)
 
 
 build_sdist = build.build_sdist

@@ -101,7 +101,7 @@ __all__ = [
 _queues.register()
 _sudden_exit.watch_if_traced()
 
-_PLUGINS = ("cupy", "dask", "numba", "rmm", "torch")
+_PLUGINS = ("cupy", "dask", "numba", "rmm", "safetensors", "torch")
 
 
 def _load_plugin(name: str) -> object:

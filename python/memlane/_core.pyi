@@ -10,6 +10,8 @@ from memlane._stubs.diagnostics import *
 from memlane._stubs.diagnostics import _ScopeSlot as _ScopeSlot
 from memlane._stubs.errors import *
 from memlane._stubs.pools import *
+from memlane._stubs.safetensors import _Checkpoint as _Checkpoint
+from memlane._stubs.safetensors import _save_safetensors as _save_safetensors
 from memlane._stubs.tensors import *
 from memlane._stubs.transfers import *
 

@@ -14,7 +14,8 @@
 namespace memlane::safetensors {
 namespace {
 
-static_assert(std::endian::native == std::endian::little, "the format's bytes are used as they are");
+static_assert(std::endian::native == std::endian::little,
+              "the format's bytes are used as they are");
 
 [[noreturn]] void refuse_tensor(const TensorInfo& tensor, const std::string& fault) {
   throw FormatError(show_tensor(tensor.name) + " " + fault);
@@ -178,7 +179,8 @@ void require_tiling(const std::vector<TensorInfo>& tensors, std::uint64_t data_b
     last = &tensor;
   }
   if (covered == data_bytes) return;
-  throw FormatError("the file goes on for " + detail::count_bytes(data_bytes - covered) + " after " +
+  throw FormatError("the file goes on for " + detail::count_bytes(data_bytes - covered) +
+                    " after " +
                     (last != nullptr ? "the last " + show_tensor(last->name) : "the header"));
 }
 
@@ -212,7 +214,8 @@ Header parse_header(std::string_view json, std::uint64_t file_bytes, std::size_t
   const auto precedes = [](const TensorInfo& left, const TensorInfo& right) {
     return std::pair(left.offset, left.size_bytes) < std::pair(right.offset, right.size_bytes);
   };
-  if (!std::ranges::is_sorted(header.tensors, precedes)) std::ranges::sort(header.tensors, precedes);
+  if (!std::ranges::is_sorted(header.tensors, precedes))
+    std::ranges::sort(header.tensors, precedes);
   const std::uint64_t data_start = kLengthBytes + json.size();
   require_tiling(header.tensors, file_bytes - data_start);
   for (TensorInfo& tensor : header.tensors) tensor.offset += data_start;

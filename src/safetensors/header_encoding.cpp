@@ -20,7 +20,8 @@ std::string encode_header(std::span<const TensorInfo> tensors, const Metadata& m
   std::string bytes = std::string(kLengthBytes, '\0') + '{';
   if (!metadata.empty()) {
     bytes += to_json(kMetadataKey) + ":{";
-    for (const auto& [key, value] : metadata) next_item(bytes) += to_json(key) + ':' + to_json(value);
+    for (const auto& [key, value] : metadata)
+      next_item(bytes) += to_json(key) + ':' + to_json(value);
     bytes += '}';
   }
   std::uint64_t offset = 0;

@@ -69,7 +69,7 @@ struct TaskGroup::Members {
       failure = std::current_exception();
     }
     abandon();
-    if (!is_cancelled) conclude(whole.progress(), failure);
+    if (!is_cancelled) conclude(failure);
     return !is_cancelled;
   }
 
@@ -128,6 +128,10 @@ Task TaskGroup::join(std::size_t bytes, Conclusion conclude, bool must_be_kept) 
   static_cast<void>(whole->claim());
   work.start();
   return handle;
+}
+
+void wait_for_end(const Task& task) {
+  if (const auto& state = TaskAccess::state(task)) state->wait();
 }
 
 }  // namespace memlane::detail

@@ -16,6 +16,10 @@ if(NOT status EQUAL 0)
   skip_manual_test(manual "it needs a Python with markdown-it-py, as `make test` sets up")
   return()
 endif()
+if(NOT TARGET memlane_safetensors)
+  skip_manual_test(manual "it needs nlohmann/json, as `make test` sets up")
+  return()
+endif()
 
 set(blocks ${CMAKE_CURRENT_BINARY_DIR}/blocks)
 file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md)
@@ -30,6 +34,7 @@ add_custom_command(
 # A snippet may name a result only to show it.
 set(allowed -Wno-unused -Wno-shadow)
 add_test_program(memlane_manual_tests host_test.cpp)
+target_link_libraries(memlane_manual_tests PRIVATE memlane_safetensors_objects)
 target_compile_options(memlane_manual_tests PRIVATE ${allowed})
 target_include_directories(memlane_manual_tests PRIVATE ${blocks})
 set_source_files_properties(host_test.cpp PROPERTIES OBJECT_DEPENDS ${blocks}.stamp)

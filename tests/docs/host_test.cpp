@@ -10,6 +10,7 @@
 
 #include <memlane/adaptors/allocator.hpp>
 #include <memlane/memlane.hpp>
+#include <memlane/safetensors.hpp>
 #include <memlane/smem.hpp>
 
 #include "context.hpp"
@@ -45,6 +46,14 @@ TEST_F(Manual, ConvertsTensors) {
   EXPECT_EQ(n.name(), "x");
   EXPECT_EQ(n.size(), 15);
   EXPECT_EQ(h.size_bytes(), 30);
+}
+
+TEST_F(Manual, SavesAndLoadsACheckpoint) {
+#include "checkpoints/in-c.cpp.inc"
+  EXPECT_EQ(printed(), "embed F32\nleft F32\n");
+  const safetensors::Tensors again = safetensors::load("sharded", Device::cpu());
+  EXPECT_EQ(again.at("embed").extent(0), 500);
+  EXPECT_EQ(again.at("left").at<float>(999, 31), 1.5f);
 }
 
 TEST_F(Manual, ChoosesADevice) {

@@ -42,6 +42,11 @@ def check_copies():
     assert result == b"lane"
 
 
+def check_checkpoints():
+    memlane.safetensors.save({"word": b"lane"}, "check.safetensors")
+    assert bytes(memlane.safetensors.load("check.safetensors", "cpu")["word"]) == b"lane"
+
+
 def check_the_extension_shares_the_pool():
     pool = memlane.Device.cpu().pool()
     before = pool.stats().live_bytes
@@ -60,5 +65,6 @@ if __name__ == "__main__":
     check_contents()
     check_cuda_is_built_in()
     check_copies()
+    check_checkpoints()
     check_the_extension_shares_the_pool()
     check_the_command()

@@ -16,9 +16,9 @@ namespace memlane::detail {
 class MEMLANE_API TaskGroup {
  public:
   /// Runs on a thread that may block, once every member has ended and unless one was cancelled.
-  /// `failure` is the first member's that failed, or null, and `done` is the progress up to there.
-  /// What it throws is how the whole ends, `Cancelled` included.
-  using Conclusion = std::function<void(std::size_t done, std::exception_ptr failure)>;
+  /// `failure` is the first member's that failed, or null. What it throws is how the whole ends,
+  /// `Cancelled` included.
+  using Conclusion = std::function<void(const std::exception_ptr& failure)>;
 
   /// `name` is a literal. `stop` is the caller's.
   TaskGroup(const char* name, const std::stop_token& stop);
@@ -27,7 +27,8 @@ class MEMLANE_API TaskGroup {
   TaskGroup(const TaskGroup&) = delete;
   TaskGroup& operator=(const TaskGroup&) = delete;
 
-  /// Calls `start` with the token that its task must obey. The task counts for `bytes` of the whole.
+  /// Calls `start` with the token that its task must obey. The task counts for `bytes` of the
+  /// whole.
   void add(std::size_t bytes, const std::function<Task(const std::stop_token&)>& start);
   /// Of the members so far, the bytes that have not arrived.
   [[nodiscard]] std::size_t bytes_left();
@@ -44,5 +45,8 @@ class MEMLANE_API TaskGroup {
   std::shared_ptr<Members> members_;
   std::size_t first_unfinished_ = 0;
 };
+
+/// Blocks until it has ended, and leaves its failure for whoever waits for it.
+MEMLANE_API void wait_for_end(const Task& task);
 
 }  // namespace memlane::detail

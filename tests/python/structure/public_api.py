@@ -22,7 +22,7 @@ from memlane._cli.app import app
 
 ROOT = Path(__file__).parents[3]
 FROZEN = Path(__file__).with_name("frozen")
-PLUGINS = ("cupy", "dask", "numba", "rmm", "torch")
+PLUGINS = ("cupy", "dask", "numba", "rmm", "safetensors", "torch")
 
 _PAGES_FOR_CONTRIBUTORS = {"architecture", "benchmarks", "contributing", "performance"}
 _SHORT_SPELLINGS = {

@@ -11,15 +11,16 @@ LAYERS = re.findall(r"^\| `((?:src/)?\w+)/` \|", _TABLE, re.MULTILINE)[::-1]  # 
 
 # Each header of the host API belongs to the layer that implements it.
 HEADERS_OF = {
-    "src/base": "error export detail/address_range detail/settings",
+    "src/base": "error export detail/address_range detail/parallel detail/settings",
     "src/device": "device stream detail/peers",
     "src/sync": "detail/custody",
     "src/origin": "scope detail/origin",
     "src/pool": "pool recording detail/dry_pool detail/residency detail/validate",
-    "src/transfer": "pattern raw scoped_pin task transfer_settings",
+    "src/transfer": "pattern raw scoped_pin task transfer_settings detail/task_group",
     "src/memory": "any_tensor batch device_memory element_type file_batch growable_memory "
     "memory_resource memory_view strided_view tensor tensor_view detail/shape",
     "src/sharing": "memlane sharing detail/sharing",
+    "src/safetensors": "safetensors",
     "src/integrations": "detail/framework",
 }
 LAYER_OF_HEADER = {
@@ -124,4 +125,5 @@ def test_smem_uses_nothing_else_of_memlane():
 def test_one_header_gives_the_whole_host_api():
     whole = HEADERS / "memlane.hpp"
     public = {each for each in LAYER_OF_HEADER if each.parent == HEADERS}
-    assert public - {whole, HEADERS / "export.hpp"} == set(own_includes(whole))
+    other_library = HEADERS / "safetensors.hpp"
+    assert public - {whole, other_library, HEADERS / "export.hpp"} == set(own_includes(whole))

@@ -1,0 +1,51 @@
+// Reads a checkpoint's headers and index, and notices when its files change.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "safetensors/open_file.hpp"
+
+namespace memlane::safetensors {
+
+/// What differs once a path's file has been written to or replaced.
+struct FileVersion {
+  std::uint64_t device = 0;
+  std::uint64_t inode = 0;
+  std::uint64_t bytes = 0;
+  std::int64_t modified_seconds = 0;
+  std::int64_t modified_nanoseconds = 0;
+
+  bool operator==(const FileVersion&) const = default;
+};
+
+/// Nothing if there is no such file.
+[[nodiscard]] std::optional<FileVersion> version_of(const std::filesystem::path& path) noexcept;
+
+/// Throws `FileError`. `detail` ends the sentence.
+[[noreturn]] void throw_changed(const std::filesystem::path& path, const std::string& detail);
+
+/// Throws `std::invalid_argument` for a path that the system would cut short. The result stays
+/// right if the working directory changes.
+[[nodiscard]] std::filesystem::path checked_absolute(const std::filesystem::path& path);
+
+/// A regular file that is open for reading. Every failure is a `FileError` that names it.
+class StoredFile {
+ public:
+  explicit StoredFile(std::filesystem::path path);
+
+  /// As it was when it was opened.
+  [[nodiscard]] const FileVersion& version() const noexcept { return version_; }
+  /// The range is within that version.
+  [[nodiscard]] std::string read(std::uint64_t offset, std::size_t bytes) const;
+
+ private:
+  std::filesystem::path path_;
+  OpenFile file_;
+  FileVersion version_;
+};
+
+}  // namespace memlane::safetensors
