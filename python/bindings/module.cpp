@@ -32,6 +32,7 @@ NB_MODULE(_core, module) {
   bind_tensors(module);
   bind_pins(module);
   bind_raw_copies(module);
+  bind_safetensors(module);
   bind_sharing(module);
   module.attr("__name__") = own_name;
 }
