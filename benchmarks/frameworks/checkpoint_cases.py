@@ -15,8 +15,11 @@ from typing import Any
 import safetensors.torch
 import torch
 from checkpoint_files import PICKLED, WEIGHTS
+from torch.utils.dlpack import from_dlpack
 
 import memlane.torch
+from memlane.torch import _checkpoints
+from memlane.torch._checkpoints import link
 
 _CHUNK = 1 << 25
 
@@ -24,7 +27,7 @@ _CHUNK = 1 << 25
 def _digest_tensors(tensors: Mapping[str, Any]) -> str:
     """Of names, types, shapes and bits. Each 16 bits count with a weight that is their place's."""
     ordered = [
-        (name, each if torch.is_tensor(each) else torch.from_dlpack(each))
+        (name, each if torch.is_tensor(each) else from_dlpack(each))
         for name, each in sorted(tensors.items())
     ]
     longest = min(_CHUNK, max(each.nbytes for _, each in ordered))
@@ -59,8 +62,8 @@ class Cases:
         self._device = device
         self._kept: tuple[Any, Any] = (None, None)
         if contender == "memlane" and device == "cpu":
-            importlib.import_module("memlane.torch._checkpoints.link").device_type = "cpu"
-            importlib.import_module("memlane.torch._checkpoints").install()
+            link.device_type = "cpu"
+            _checkpoints.install()
         elif contender == "memlane":
             memlane.torch.install()
             if not memlane.torch.is_installed():

@@ -19,7 +19,7 @@ from checkpoint_files import PICKLED, WEIGHTS, direct_read_gb_s, evict
 PEERS = ("instanttensor", "fastsafetensors")
 CONTENDERS = ("pytorch", "memlane", "own", *PEERS)
 #: For each checkpoint, the cases and where their bytes lie. Only "load_file" is for all contenders.
-PLAN = {
+PLAN: dict[str, dict[str, tuple[str, ...]]] = {
     "dense": {
         "tmpfs": ("load_file", "from_pretrained", "torch_load", "save_pretrained", "torch_save"),
         "memory": ("module_to",),

@@ -70,4 +70,5 @@ def check_same(hooks, work, *, raises=False):
     expected = outcome(work)
     assert raises is None or raises == (isinstance(expected[0], tuple) and "raised" in expected[0])
     with hooks:
-        assert outcome(work) == expected
+        found = outcome(work)
+    assert found == expected or found == outcome(work)  # Some warnings come only once.

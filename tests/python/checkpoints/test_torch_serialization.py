@@ -59,7 +59,6 @@ def test_code_in_a_pickle_sees_the_bytes(hooks, path, protocol):
     tensor = random_tensor((999,), device=hooks.device)
     sparse = torch.eye(4, device=hooks.device).to_sparse()
     torch.save([LooksWhileLoading(tensor), sparse], path, pickle_protocol=protocol)
-    torch.load(path, weights_only=False)  # Some warnings come only once.
     check_same(hooks, lambda: torch.load(path, weights_only=False))
     assert hooks.calls[0] == [tensor.nbytes]
     check_same(hooks, lambda: torch.load(path), raises=True)
