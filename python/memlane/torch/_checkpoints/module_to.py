@@ -82,7 +82,7 @@ def hook(library: ModuleType) -> None:
     def _apply(self: torch.nn.Module, fn: Any, *arguments: Any, **keywords: Any) -> Any:
         if not torch.compiler.is_compiling() and library.Module._apply is _apply:
             if caller := variables_of_caller(library, "to"):
-                if caller["convert_to_format"] is None:
+                if caller["convert_to_format"] is None and not caller["non_blocking"]:
                     _move_ahead(self, caller["device"], caller["dtype"])
             elif caller := variables_of_caller(library, "cuda"):
                 _move_ahead(self, "cuda" if caller["device"] is None else caller["device"], None)
