@@ -10,9 +10,12 @@ from memlane._stubs.diagnostics import *
 from memlane._stubs.diagnostics import _ScopeSlot as _ScopeSlot
 from memlane._stubs.errors import *
 from memlane._stubs.pools import *
+from memlane._stubs.safetensors import _Checkpoint as _Checkpoint
+from memlane._stubs.safetensors import _save_safetensors as _save_safetensors
 from memlane._stubs.tensors import *
 from memlane._stubs.transfers import *
 
 __version__: str
+from memlane._stubs.transfers import _copy_ranges as _copy_ranges
 from memlane._stubs.transfers import _read_ranges as _read_ranges
 from memlane._stubs.transfers import _write_ranges as _write_ranges

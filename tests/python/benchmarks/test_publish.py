@@ -56,6 +56,7 @@ def test_tables_hold_the_figures(page):
             "*NVIDIA H100 80GB HBM3; driver 1.2; Some CPU; 16 cores; GNU 12, Release; 2000-01-02.*",
             "](pool.svg)",
         ],
+        "torch-checkpoints": ["6.0 GB | page cache | 2.0 | 30.0 | - | failed | - |", "4.0 GB/s"],
         "least-limit": ["| one | 1.25 | 1.25 |"],
         "verify": ["| one | 11 | 2,048 | 1,024 |"],
         "live-blocks": ["| 1,000 | 100 (300) | 200 † (600) |", "† A time limit", "from callgrind"],
