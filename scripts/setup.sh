@@ -66,10 +66,11 @@ pip_install() {
     .venv/bin/pip install --quiet --disable-pip-version-check "$@"
 }
 
-# install_rmm RELEASE LOGGER_RELEASE. Only the C++ library is used.
+# install_rmm RELEASE LOGGER_RELEASE.
 install_rmm() {
   [[ -d .cache/rmm/$1/librmm ]] ||
     pip_install --no-deps --target ".cache/rmm/$1" "librmm-cu13==$1.*" "rapids-logger==$2.*"
+  [[ -d .cache/rmm/$1/rmm ]] || pip_install --no-deps --target ".cache/rmm/$1" "rmm-cu13==$1.*"
 }
 
 install_cuda() {

@@ -1,5 +1,4 @@
 // Devices, and the kinds of memory that they offer.
-#include <memlane/detail/peers.hpp>
 #include <memlane/pool.hpp>
 
 #include "arguments.hpp"
@@ -75,7 +74,6 @@ void bind_devices(nb::module_& module) {
       .def("__reduce__", [](const Device& self) {
         return nb::make_tuple(nb::type<Device>(), nb::make_tuple(to_string(self)));
       });
-  module.def("_are_all_gpus_peers", detail::are_all_gpus_peers, without_gil);
 }
 
 }  // namespace memlane::python

@@ -1,47 +1,48 @@
 """Puts RMM's memory, and so that of cuDF and the other RAPIDS libraries, in memlane's pools."""
 
-import functools
+import threading
+import warnings
 from typing import Any
 
-from memlane._core import Stream
-from memlane._frameworks import gpus as _gpus
+from memlane._frameworks.obstacles import is_news
+from memlane._frameworks.toolchain import BuildError
 
 __all__ = ["install", "is_installed"]
 
-# Counting the GPUs would start CUDA, and a resource for one that does not exist costs nothing.
-_MOST_GPUS = 64
-
+_lock = threading.Lock()
 _resources: list[Any] = []
 
 
-def _borrow(index: int, stream: Any) -> Stream:
-    return Stream.borrow(_gpus.open_gpu(index), stream.__cuda_stream__()[1])
+def _try_install() -> str | None:
+    """As `install`, but it gives the obstacle and does not warn of it. `memlane run` calls this."""
+    import rmm.mr
+
+    from memlane._frameworks.rmm_resource import make_resources
+
+    with _lock:
+        try:
+            _resources[:] = _resources or make_resources()
+        except BuildError as error:
+            return str(error)
+    for index, resource in enumerate(_resources):
+        rmm.mr.set_per_device_resource(index, resource)
+    return None
 
 
-def _allocate(index: int, size: int, stream: Any) -> int:
-    return _gpus.pool_of(index).allocate(_gpus.rounded(size), _borrow(index, stream))
-
-
-def _deallocate(index: int, address: int, size: int, stream: Any) -> None:
-    _gpus.pool_of(index).deallocate(address, _borrow(index, stream))
+def _is_news(obstacle: str) -> bool:
+    return is_news("_MEMLANE_RMM_REPORTED", obstacle)
 
 
 def install() -> None:
     """Makes each device's default pool its current RMM resource.
 
     It does not start CUDA, and may be called at any time: existing buffers stay where they are.
+    If the plug-in cannot be compiled, there is one warning and RMM keeps its own resources.
     """
-    import rmm.mr
-
-    if not _resources:
-        _resources.extend(
-            rmm.mr.CallbackMemoryResource(
-                functools.partial(_allocate, index), functools.partial(_deallocate, index)
-            )
-            for index in range(_MOST_GPUS)
-        )
-    for index, resource in enumerate(_resources):
-        rmm.mr.set_per_device_resource(index, resource)
+    obstacle = _try_install()
+    if obstacle and _is_news(obstacle):
+        message = f"memlane is not installed, and RMM keeps its own resources: {obstacle}"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
 def is_installed() -> bool:

@@ -12,6 +12,7 @@
 #include "cupy_allocator.hpp"
 #include "driver.hpp"
 #include "gil.hpp"
+#include "gpus.hpp"
 #include "timing.hpp"
 
 NB_MODULE(_plugins, module) {
@@ -30,6 +31,18 @@ NB_MODULE(_plugins, module) {
              [](const Pool& pool) { without_gil([&] { framework::wait_for_device(pool); }); });
   module.def("release_cached",
              [](const Pool& pool) { without_gil([&] { framework::release_cached(pool); }); });
+
+  module.attr("MOST_GPUS") = kMostGpus;
+  module.def("pool_of", [](int index) {
+    const Pool* pool = nullptr;
+    without_gil([&] { pool = &pool_of(index); });
+    return *pool;
+  });
+  module.def("address_of_pool_of", [] { return reinterpret_cast<std::uintptr_t>(&pool_of); });
+  module.def("is_open", is_open);
+  module.def("open_as", [](int index, const memlane::Device& device) {
+    without_gil([&] { open_as(index, device); });
+  });
 
   module.def("driver_version", driver_version);
   module.def("gpu_attribute", gpu_attribute);

@@ -1,4 +1,4 @@
-"""`memlane build`: compiles the PyTorch plug-in ahead of its first use."""
+"""`memlane build`: compiles plug-ins ahead of their first use."""
 
 import importlib
 import importlib.util
@@ -7,11 +7,21 @@ from rich.console import Console
 
 from memlane._cli.text import CommandError
 
+# For each package, its name in prose and the module that has its `build`.
+_COMPILED = {
+    "torch": ("PyTorch", "memlane.torch"),
+    "rmm": ("RMM", "memlane._frameworks.rmm_resource"),
+}
+
 
 def build() -> None:
-    """Build the PyTorch plug-in ahead of its first use."""
-    if importlib.util.find_spec("torch") is None:
-        raise CommandError("build: PyTorch is not installed, and only its plug-in needs building")
-    with Console(stderr=True).status("Building the PyTorch plug-in"):
-        path = importlib.import_module("memlane.torch").build()
-    print(path)
+    """Build the plug-ins for PyTorch and RMM ahead of their first use."""
+    installed = [each for package, each in _COMPILED.items() if importlib.util.find_spec(package)]
+    if not installed:
+        raise CommandError(
+            "build: PyTorch is not installed, nor is RMM, and only their plug-ins need building"
+        )
+    for framework, module in installed:
+        with Console(stderr=True).status(f"Building the {framework} plug-in"):
+            path = importlib.import_module(module).build()
+        print(path)

@@ -1,1 +1,1 @@
-"""The classes that the plug-ins give to the frameworks. Importing one imports its framework."""
+"""What the plug-ins are made of. A module that is named for a framework imports it."""

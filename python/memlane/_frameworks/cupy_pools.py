@@ -7,8 +7,8 @@ import cupy
 from cupy.cuda import runtime
 
 from memlane._core import MemoryKind
-from memlane._frameworks.gpus import LEGACY_IPC_CURE, open_gpu, pool_of
-from memlane._plugins import CupyAllocator, CupyCurrent, CupyDevice
+from memlane._frameworks.obstacles import LEGACY_IPC_CURE
+from memlane._plugins import CupyAllocator, CupyCurrent, CupyDevice, pool_of
 
 _CUDA_ERROR_MEMORY_ALLOCATION = 2
 
@@ -99,7 +99,7 @@ class PinnedMemoryPool(cupy.cuda.PinnedMemoryPool):  # type: ignore[misc]
         self.malloc = _allocator(MemoryKind.pinned, cupy.cuda.PinnedMemoryPointer, _fail_pinned)
 
     def n_free_blocks(self) -> int:
-        every = [open_gpu(index).pool(MemoryKind.pinned).stats() for index in list(_devices)]
+        every = [pool_of(index).device().pool(MemoryKind.pinned).stats() for index in list(_devices)]
         return sum(stats.reserved_bytes > stats.live_bytes for stats in every)
 
     def free_all_blocks(self) -> None:

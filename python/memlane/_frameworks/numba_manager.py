@@ -8,14 +8,16 @@ import weakref
 from typing import Any
 
 from memlane._core import OutOfMemory, Pool
-from memlane._frameworks.gpus import LEGACY_IPC_CURE, is_open, pool_of, rounded
-from memlane._plugins import deallocate_after_device, release_cached, wait_for_device
+from memlane._frameworks.obstacles import LEGACY_IPC_CURE
+from memlane._plugins import deallocate_after_device, is_open, pool_of, release_cached, wait_for_device
 
 # By name, since Numba's own annotations leave out most of what is used here.
 driver: Any = importlib.import_module("numba.cuda.cudadrv.driver")
 
 # Numba would put off freeing a fifth of the GPU, which no other framework could use meanwhile.
 _MOST_PENDING_BYTES = 256 << 20
+# The other frameworks' alignment. Blocks of whole units let theirs keep it for free.
+_UNIT = 512
 
 _reset_in_driver = driver.Device.reset
 
@@ -43,7 +45,7 @@ class MemoryManager(driver.GetIpcHandleMixin, driver.HostOnlyCUDAMemoryManager):
         self.deallocations.memory_capacity = capacity
 
     def memalloc(self, size: int) -> Any:
-        address = self._allocate(rounded(size))
+        address = self._allocate(-(-size // _UNIT) * _UNIT)
         finalizer = functools.partial(self._free, address, size, os.getpid())
         pointer = driver.binding.CUdeviceptr(address)
         memory = driver.AutoFreePointer(

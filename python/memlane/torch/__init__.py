@@ -7,9 +7,12 @@ import warnings
 
 import torch
 
+from memlane._frameworks import build_cache
+from memlane._frameworks.obstacles import is_news
+from memlane._frameworks.toolchain import BuildError
 from memlane.torch import _build, _waits
 from memlane.torch._build import build
-from memlane.torch._compiler import BuildError, require_supported_torch
+from memlane.torch._compiler import require_supported_torch
 
 __all__ = ["BuildError", "build", "install", "is_installed"]
 
@@ -21,8 +24,6 @@ _NCCL_REGISTERS_ALL = (
 )
 # PyTorch honours either name, and only the value 1.
 _NO_CACHING = ("PYTORCH_NO_CUDA_MEMORY_CACHING", "PYTORCH_NO_HIP_MEMORY_CACHING")
-#: Holds the cause that a process has warned of, so that those that it starts need not.
-_REPORTED = "_MEMLANE_TORCH_REPORTED"
 
 _lock = threading.Lock()
 _installed_parts: dict[str, bool] = {}
@@ -50,13 +51,7 @@ def _has_gpu() -> bool:
 
 
 def _load() -> ctypes.CDLL:
-    path = _build.find_or_build(retries=False)
-    try:
-        return ctypes.CDLL(str(path))
-    except OSError as error:
-        raise BuildError(
-            f"the plug-in could not be loaded; delete {path.parent} ({error})"
-        ) from error
+    return build_cache.load(_build.find_or_build(retries=False))
 
 
 def _install_part(extension: ctypes.CDLL, part: str) -> None:
@@ -130,12 +125,7 @@ def _try_install(copies: bool | None = None, pinned: bool | None = None) -> str 
 
 
 def _is_news(obstacle: str) -> bool:
-    """True once for each cause, in this process and those that it starts from now on."""
-    cause = obstacle.partition("\n")[0]
-    with _lock:
-        is_news = os.environ.get(_REPORTED) != cause
-        os.environ[_REPORTED] = cause
-    return is_news
+    return is_news("_MEMLANE_TORCH_REPORTED", obstacle)
 
 
 def install(*, copies: bool | None = None, pinned: bool | None = None) -> None:

@@ -14,13 +14,14 @@ WITNESS = """
     sys.exit(7)
 """
 
-# As much of RMM as the plug-in uses.
+# As much of RMM as the plug-in uses, and a stand-in for its compiled part.
 FAKE_RMM = """
     resources = {}
     set_per_device_resource = resources.__setitem__
     get_per_device_resource = resources.get
-    def CallbackMemoryResource(allocate, deallocate):
-        return allocate
+    import sys, types
+    compiled = types.SimpleNamespace(make_resources=lambda: [object()])
+    sys.modules["memlane._frameworks.rmm_resource"] = compiled
 """
 
 

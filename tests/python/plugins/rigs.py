@@ -14,9 +14,10 @@ STALL_SECONDS = 0.15
 
 class CpuRig:
     def __init__(self):
-        from memlane._frameworks import gpus
+        from memlane import _plugins
 
-        self.device = gpus._opened[0] = memlane.Device.cpu()
+        self.device = memlane.Device.cpu()
+        _plugins.open_as(0, self.device)
         self._streams = dict.fromkeys((0, 1, 2), self.device.default_stream())
         self.destroyed = []
 

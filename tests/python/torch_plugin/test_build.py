@@ -47,7 +47,8 @@ os._exit(0)
 
 
 def test_it_needs_no_header_that_pytorchs_cuda_packages_lack():
-    from memlane.torch._compiler import SOURCE_FOLDER, find_compiler, recipe
+    from memlane._frameworks.toolchain import find_compiler
+    from memlane.torch._compiler import SOURCE_FOLDER, recipe
 
     command = [*find_compiler(), *recipe().compile_flags, "-M", *SOURCE_FOLDER.glob("*.cpp")]
     headers = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()

@@ -54,8 +54,8 @@ def _install(name: str) -> None:
     is_news = True
     try:
         plugin = __import__(f"memlane.{name}", fromlist=["install"])
-        # PyTorch's would warn through the program's filters, and go on.
-        cause = plugin._try_install() if name == "torch" else plugin.install()
+        # One that is compiled would warn through the program's filters, and go on.
+        cause = plugin._try_install() if name in ("torch", "rmm") else plugin.install()
         if not cause:
             return
         is_news = plugin._is_news(cause)
