@@ -1,23 +1,24 @@
 """Keeps what a process has sent, and no one has read yet, after that process has ended.
 
-A sender that waited for its reader would hang a program that joins it first. So it hands its
-unopened handles to a keeper: a process that holds their pages until all are opened, or until no
-one is left who could read the messages.
+A sender that waited for its reader would hang a program that joins it first, and one that is killed
+cannot wait. So from its first send it leaves each handle's pages with a keeper: a process that
+holds them until all are opened, or until no one is left who could read the messages.
 """
 
 import contextlib
-import json
 import multiprocessing
 import os
+import socket
 import subprocess
 import sys
+import threading
 import time
 from collections import deque
 from multiprocessing import util
 from pathlib import Path
 
-from memlane import _peers
-from memlane._core import _adopt, _is_unopened, _unopened_handles, revoke_export
+from memlane import _core, _peers
+from memlane._core import _is_unopened, _unopened_handles, revoke_export
 
 # A reader that is waiting already needs far less, and a keeper takes about this long to start.
 _GRACE_S = 0.2
@@ -26,24 +27,36 @@ _KEEPER_POLL_S = 0.1
 # Below that of a queue's own finalizer, which sends what is still waiting in it.
 _AFTER_QUEUES = -20
 _KEEPER = "import sys; sys.path.insert(0, sys.argv[1]); import memlane; memlane._keeper.keep()"
+# The shell ends at once, so the keeper is no child for the program to wait for, or to kill.
+_DETACHED = ("/bin/sh", "-c", '"$@" &', "sh")
 
-_socket_peers: set[int] = set()
+# Held over a fork: a child with a copy of either end of the line would hide the end of its owner.
+_starting = threading.RLock()
+_started_in: int | None = None  # The process that has tried to start its keeper.
+_readers: set[int] = set()  # Besides its ancestors, the processes that may read what it has sent.
 _in_pipes: dict[str, deque[bytes]] = {}  # Each pipe's handles, oldest first.
 
 
 def register() -> None:
     _at_start()
-    os.register_at_fork(after_in_child=_at_start)
+    os.register_at_fork(
+        before=_starting.acquire, after_in_parent=_starting.release, after_in_child=_after_fork
+    )
     # `multiprocessing` then drops its new child's finalizers.
     util.register_after_fork(_at_start, lambda start: start())
 
 
 def note_sent(handle: bytes, peer: _peers.Peer) -> None:
-    """It takes no lock, which a fork could find held. A race only makes it forget a handle's pipe."""
-    if peer.process is not None:
-        _socket_peers.add(peer.process)
+    """A race between threads only makes this process forget a handle's pipe."""
+    _start_keeper()
     if peer.pipe is None:
+        children = list(multiprocessing.process._children)  # type: ignore[attr-defined]
+        for reader in {peer.process, *(child.pid for child in children)} - _readers:
+            if reader not in (None, os.getpid()):
+                _core._tell_keeper_of_reader(reader)
+                _readers.add(reader)
         return
+    _core._tell_keeper_of_pipe(handle, peer.pipe)
     if peer.pipe not in _in_pipes:
         _revoke_abandoned({os.getpid(), *_ancestors()})
     handles = _in_pipes.setdefault(peer.pipe, deque())
@@ -74,6 +87,12 @@ def _settings() -> dict[str, object]:
     return vars(multiprocessing.current_process())["_config"]  # type: ignore[no-any-return]
 
 
+def _after_fork() -> None:
+    _starting._at_fork_reinit()  # type: ignore[attr-defined]
+    _readers.clear()
+    _at_start()
+
+
 def _at_start() -> None:
     _settings()["memlane_ancestors"] = tuple({*_ancestors(), os.getpid()})
     util.Finalize(None, _hand_over, exitpriority=_AFTER_QUEUES)
@@ -96,55 +115,55 @@ def _is_awaited(readers: set[int]) -> bool:
 
 
 def _hand_over() -> None:
-    readers = {*_ancestors(), *_socket_peers} - {os.getpid()}
-    deadline = time.monotonic() + _GRACE_S
+    """At a normal end, handles that went by other ways than `multiprocessing` are kept too."""
+    readers = {*_ancestors(), *_readers} - {os.getpid()}
+    deadline = time.monotonic() + (0 if _started_in == os.getpid() else _GRACE_S)
     while _is_awaited(readers) and time.monotonic() < deadline:
         time.sleep(_SENDER_POLL_S)
     if not _is_awaited(readers):
         return
-    failure = _start_keeper(readers)
-    if _is_awaited(readers):
+    _start_keeper()
+    if not _core._confirm_keeper():
         waiting = f"process {os.getpid()} waits until the memory that it sent is received"
-        print(f"memlane: warning: {waiting}, as no keeper took it. {failure}", file=sys.stderr)
+        print(f"memlane: warning: {waiting}, as no keeper could take it", file=sys.stderr)
         while _is_awaited(readers):
             time.sleep(_KEEPER_POLL_S)
 
 
-def _start_keeper(readers: set[int]) -> str:
-    """Returns once the handles are taken over, and gives the last line of any error."""
-    orders = {
-        "handles": [handle.hex() for handle in _unopened_handles()],
-        "pipes": {
-            pipe: [each.hex() for each in list(sent)] for pipe, sent in list(_in_pipes.items())
-        },
-    }
-    package_folder = str(Path(__file__).absolute().parents[1])
-    try:
-        started = subprocess.run(
-            [sys.executable, "-I", "-c", _KEEPER, package_folder, *map(str, readers)],
-            input=json.dumps(orders),
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.PIPE,
-            # The program's limits and its recording are not the keeper's, and neither is Ctrl-C.
-            env={name: text for name, text in os.environ.items() if "MEMLANE_" not in name},
-            start_new_session=True,
-            text=True,
-            check=False,
-        )
-    except OSError as error:
-        return str(error)
-    return started.stderr.strip().rpartition("\n")[2]
+def _start_keeper() -> None:
+    """Once in a process. It does not wait for the keeper, and leaves a failure to `_hand_over`."""
+    global _started_in
+    with _starting, contextlib.suppress(OSError, RuntimeError, MemoryError):
+        if _started_in == os.getpid():
+            return
+        _started_in = os.getpid()
+        package_folder = str(Path(__file__).absolute().parents[1])
+        ancestors = map(str, {*_ancestors()} - {os.getpid()})
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with ours, theirs:
+            for end in (ours, theirs):
+                end.setblocking(True)  # Whatever default timeout the program has set.
+            arguments = (package_folder, f"--line={theirs.fileno()}", *ancestors)
+            subprocess.run(
+                [*_DETACHED, sys.executable, "-I", "-c", _KEEPER, *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                stderr=subprocess.DEVNULL,
+                cwd="/",
+                # The program's limits, its recording and its Ctrl-C are not the keeper's.
+                env={name: text for name, text in os.environ.items() if "MEMLANE_" not in name},
+                start_new_session=True,
+                check=False,
+            )
+            _core._use_keeper(ours.detach())
 
 
 def keep() -> None:
-    """The keeper's main function. The sender waits for the end of its standard error."""
-    readers, orders = {int(each) for each in sys.argv[2:]}, json.load(sys.stdin)
-    for pipe, handles in orders["pipes"].items():
-        _in_pipes[pipe] = deque(map(bytes.fromhex, handles))
-    if os.fork() == 0:
-        _adopt([bytes.fromhex(each) for each in orders["handles"]])
-        os.chdir("/")
-        os.dup2(sys.stdout.fileno(), sys.stderr.fileno())
-        while _is_awaited(readers):
-            time.sleep(_KEEPER_POLL_S)
+    """The keeper's main function."""
+    in_pipes, told = _core._keep(int(sys.argv[2].removeprefix("--line=")))
+    _in_pipes.update({pipe: deque(handles) for pipe, handles in in_pipes.items()})
+    readers = {*map(int, sys.argv[3:]), *told}
+    while _is_awaited(readers):
+        time.sleep(_KEEPER_POLL_S)
     os._exit(0)

@@ -16,7 +16,7 @@ _CREDENTIALS = struct.Struct("iII")  # The process, the user and the group.
 
 
 class Peer(NamedTuple):
-    is_over_network: bool = False
+    needs_copy: bool = False  # It may be on another machine, or is another user.
     process: int | None = None
     pipe: str | None = None  # As /proc names it.
 
@@ -62,9 +62,10 @@ def _of_descriptor(number: int) -> Peer:
     line = socket.socket(type=socket.SOCK_STREAM | socket.SOCK_NONBLOCK, fileno=number)
     try:
         if line.family != socket.AF_UNIX:
-            return Peer(is_over_network=True)
+            return Peer(needs_copy=True)
         credentials = line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-        return Peer(process=_CREDENTIALS.unpack(credentials)[0] or None)
+        process, user, _ = _CREDENTIALS.unpack(credentials)
+        return Peer(needs_copy=user != os.geteuid(), process=process or None)
     finally:
         line.detach()
 

@@ -26,8 +26,8 @@ from memlane._core import (
 
 _IN_BAND_PROTOCOL = 4
 _FAILURES = (ValueError, RuntimeError, MemoryError)
-# A small message outlives even a sender that is killed, by lying in the pipe. So small memory
-# takes a spare copy along, as long as the unread ones leave room for handles in a pipe of 64 KiB.
+# A handle does not open for another user. So small memory takes a spare copy along, as long as the
+# unread ones leave room for handles in a pipe of 64 KiB.
 _MOST_SPARE_BYTES = 56 << 10
 _SPARE_HEADER_BYTES = 256
 
@@ -55,7 +55,7 @@ def _reduce(memory: _Memory) -> tuple[Any, ...]:
     if memory.kind() not in (MemoryKind.shared, MemoryKind.device):
         return _pickling.reduce(memory, _IN_BAND_PROTOCOL)
     peer = _peers.of_current_send()
-    if peer.is_over_network:
+    if peer.needs_copy:
         return _pickling.reduce(memory, _IN_BAND_PROTOCOL)
     view = memory.memory() if isinstance(memory, Tensor) else memory.view()
     try:

@@ -44,19 +44,52 @@ Exporter& Exporter::instance() {
 
 Handle Exporter::add(std::shared_ptr<const Offer> offer) {
   const Ticket ticket{random_word(), random_word()};
-  const std::lock_guard guard(mutex_);
-  if (name_ == 0) start(random_word() | 1);
-  tickets_[ticket].swap(offer);
-  return {name_, ticket};
+  std::unique_lock lock(mutex_);
+  start_once();
+  tickets_[ticket].offer = offer;
+  const Handle handle{name_, ticket};
+  KeeperLine* line = keeper_.get();
+  lock.unlock();
+  if (line != nullptr && !offer->is_loan) deposit(*line, ticket, *offer);
+  return handle;
 }
 
-void Exporter::add_as(const Handle& handle, std::shared_ptr<const Offer> offer) {
+void Exporter::take_over(std::uint64_t name, Descriptor listener,
+                         const std::map<Ticket, std::shared_ptr<const Offer>>& offers) {
   const std::lock_guard guard(mutex_);
-  if (name_ == 0) start(handle.exporter);
-  if (name_ != handle.exporter) {
-    throw std::invalid_argument("a process can keep the handles of only one exporter");
+  if (name_ != 0) throw std::logic_error("a keeper cannot have exports of its own");
+  for (const auto& [ticket, offer] : offers) tickets_[ticket].offer = offer;
+  start(name, std::move(listener));
+}
+
+void Exporter::use_keeper(Descriptor socket) {
+  std::map<Ticket, Entry> earlier;
+  std::unique_lock lock(mutex_);
+  if (keeper_) throw std::logic_error("this process has a keeper already");
+  start_once();
+  earlier = tickets_;
+  keeper_ = std::make_unique<KeeperLine>(std::move(socket), name_);
+  KeeperLine& line = *keeper_;
+  lock.unlock();
+  for (const auto& [ticket, entry] : earlier) {
+    if (!entry.offer->is_loan) deposit(line, ticket, *entry.offer);
   }
-  tickets_[handle.ticket].swap(offer);
+}
+
+KeeperLine* Exporter::keeper() {
+  const std::lock_guard guard(mutex_);
+  return keeper_.get();
+}
+
+void Exporter::deposit(KeeperLine& line, const Ticket& ticket, const Offer& offer) {
+  Descriptors held = line.deposit(ticket, offer);
+  std::unique_lock lock(mutex_);
+  if (const auto entry = tickets_.find(ticket); entry != tickets_.end()) {
+    entry->second.deposited.swap(held);
+    return;
+  }
+  lock.unlock();
+  line.tell({.kind = Notice::Kind::used, .ticket = ticket});  // `use_up` may have said so too soon.
 }
 
 bool Exporter::issued(const Handle& handle) {
@@ -67,31 +100,40 @@ bool Exporter::issued(const Handle& handle) {
 std::shared_ptr<const Offer> Exporter::find(const Ticket& ticket) {
   const std::lock_guard guard(mutex_);
   const auto entry = tickets_.find(ticket);
-  return entry != tickets_.end() ? entry->second : nullptr;
+  return entry != tickets_.end() ? entry->second.offer : nullptr;
 }
 
 bool Exporter::use_up(const Ticket& ticket, bool even_a_loan) {
-  std::shared_ptr<const Offer> offer;
-  const std::lock_guard guard(mutex_);
+  decltype(tickets_)::node_type used;
+  std::unique_lock lock(mutex_);
   const auto entry = tickets_.find(ticket);
   if (entry == tickets_.end()) return false;
-  offer = entry->second;
-  if (even_a_loan || !offer->is_loan) tickets_.erase(entry);
+  const bool is_loan = entry->second.offer->is_loan;
+  if (even_a_loan || !is_loan) used = tickets_.extract(entry);
+  KeeperLine* line = keeper_.get();
+  lock.unlock();
+  if (line != nullptr && !is_loan) line->tell({.kind = Notice::Kind::used, .ticket = ticket});
   return true;
 }
 
 std::vector<Handle> Exporter::unopened() {
   std::vector<Handle> handles;
   const std::lock_guard guard(mutex_);
-  for (const auto& [ticket, offer] : tickets_) {
-    if (!offer->is_loan) handles.push_back({name_, ticket});
+  for (const auto& [ticket, entry] : tickets_) {
+    if (!entry.offer->is_loan) handles.push_back({name_, ticket});
   }
   return handles;
 }
 
-void Exporter::start(std::uint64_t name) {
+void Exporter::start_once() {
+  if (name_ != 0) return;
+  const std::uint64_t name = random_word() | 1;
+  start(name, listen_as(name));
+}
+
+void Exporter::start(std::uint64_t name, Descriptor listener) {
   watched_.reserve(1);
-  listener_ = listen_as(name);
+  listener_ = std::move(listener);
   try {
     std::thread([this] { serve(); }).detach();
   } catch (...) {

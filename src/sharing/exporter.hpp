@@ -10,6 +10,7 @@
 #include <mutex>
 #include <vector>
 
+#include "sharing/keeper_line.hpp"
 #include "sharing/offer.hpp"
 #include "sharing/protocol.hpp"
 
@@ -23,8 +24,13 @@ class Exporter {
 
   /// The first call opens the socket and starts the thread; both last as long as the process.
   [[nodiscard]] Handle add(std::shared_ptr<const Offer> offer);
-  /// For a keeper, which chooses neither its name nor the ticket.
-  void add_as(const Handle& handle, std::shared_ptr<const Offer> offer);
+  /// For a keeper, which chooses neither its socket nor the tickets.
+  void take_over(std::uint64_t name, Descriptor listener,
+                 const std::map<Ticket, std::shared_ptr<const Offer>>& offers);
+  /// Deposits every ticket but the loans with a keeper, from now on.
+  void use_keeper(Descriptor socket);
+  /// Null until then. It lasts as long as the process.
+  [[nodiscard]] KeeperLine* keeper();
   [[nodiscard]] bool issued(const Handle& handle);
   /// Null for a ticket that is not known.
   [[nodiscard]] std::shared_ptr<const Offer> find(const Ticket& ticket);
@@ -40,7 +46,15 @@ class Exporter {
     std::map<std::uint64_t, std::shared_ptr<const Offer>> leases = {};
   };
 
-  void start(std::uint64_t name);
+  struct Entry {
+    std::shared_ptr<const Offer> offer;
+    /// What was exported for the keeper, and so need not be again for the importer.
+    Descriptors deposited = {};
+  };
+
+  void start_once();
+  void start(std::uint64_t name, Descriptor listener);
+  void deposit(KeeperLine& line, const Ticket& ticket, const Offer& offer);
   [[noreturn]] void serve() noexcept;
   /// Waits for a question or a caller, and deals with them. With `listens` false it ignores callers
   /// and waits only for a moment.
@@ -54,7 +68,8 @@ class Exporter {
 
   std::mutex mutex_;
   std::uint64_t name_ = 0;  // Zero until it has started.
-  std::map<Ticket, std::shared_ptr<const Offer>> tickets_;
+  std::map<Ticket, Entry> tickets_;
+  std::unique_ptr<KeeperLine> keeper_;
 
   Descriptor listener_;
   std::list<Client> clients_;

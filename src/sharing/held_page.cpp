@@ -64,17 +64,23 @@ class HeldPage {
   Descriptor descriptor_;
 };
 
+constinit PerProcess<HeldPages> held_pages;
+
 }  // namespace
 
+std::shared_ptr<const Descriptor> find_held_page(const DeviceIdentity& device,
+                                                 const SharedPage& page) {
+  HeldPages* all = held_pages.find();
+  return all != nullptr ? all->table.find({device, page.address, page.serial}) : nullptr;
+}
+
 std::shared_ptr<const Descriptor> hold_page(const DeviceIdentity& device, const SharedPage& page,
-                                            const std::function<Descriptor()>& open) {
-  static constinit PerProcess<HeldPages> held_pages;
+                                            Descriptor opened) {
   HeldPages& all = held_pages.get();
   const HeldPages::Key key{device, page.address, page.serial};
-  if (auto known = all.table.find(key)) return known;
   return all.table.find_or_make(key, [&] {
     all.make_room();
-    const auto held = std::make_shared<HeldPage>(all, open());
+    const auto held = std::make_shared<HeldPage>(all, std::move(opened));
     return std::shared_ptr<const Descriptor>(held, &held->descriptor());
   });
 }

@@ -12,7 +12,6 @@
 #include "device/gpus.hpp"
 #include "pool/paused_addresses.hpp"
 #include "sharing/exporter.hpp"
-#include "sharing/held_page.hpp"
 
 namespace memlane::detail::sharing {
 namespace {
@@ -41,12 +40,8 @@ class RunLoan {
       loan_.obstacle = "its pages differ in size";
       return;
     }
-    for (const SharedPage& page : offer.pages) {
-      offer.descriptors.push_back(hold_page(offer.description.device, page,
-                                            [&] { return offer.exchange->export_page(page); }));
-    }
+    offer.descriptors = offer.hold_descriptors();
   } catch (const DeviceError& error) {
-    offer.descriptors.clear();
     loan_.obstacle = error.what();
   }
 

@@ -1,12 +1,15 @@
 #include "sharing/offer.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <stdexcept>
 
 #include "device/access.hpp"
 #include "device/cpu/memory_files.hpp"
 #include "device/gpu.hpp"
 #include "pool/paused_addresses.hpp"
+#include "sharing/held_page.hpp"
+#include "sharing/page_threads.hpp"
 #include "sync/custody.hpp"
 
 namespace memlane::detail::sharing {
@@ -57,7 +60,23 @@ Offer::~Offer() {
 
 std::shared_ptr<const Descriptor> Offer::descriptor_of(std::size_t page) const {
   if (!descriptors.empty()) return descriptors[page];
+  if (auto held = find_held_page(description.device, pages[page])) return held;
   return std::make_shared<const Descriptor>(exchange->export_page(pages[page]));
+}
+
+Descriptors Offer::hold_descriptors() const {
+  Descriptors held(pages.size());
+  std::atomic<std::size_t> next{0};
+  repeat_on_threads(description.pages.bytes, [&] {
+    const std::size_t index = next++;
+    if (index >= pages.size()) return false;
+    const SharedPage& page = pages[index];
+    held[index] = find_held_page(description.device, page);
+    if (!held[index])
+      held[index] = hold_page(description.device, page, exchange->export_page(page));
+    return true;
+  });
+  return held;
 }
 
 }  // namespace memlane::detail::sharing

@@ -10,6 +10,8 @@
 
 namespace memlane::detail::sharing {
 
+using Descriptors = std::vector<std::shared_ptr<const Descriptor>>;
+
 /// Throws `std::invalid_argument` for a kind of memory that cannot be shared.
 [[nodiscard]] PageExchange& exchange_for(const MemoryView& memory);
 
@@ -25,6 +27,8 @@ struct Offer {
 
   [[nodiscard]] bool is_adopted() const noexcept { return exchange == nullptr; }
   [[nodiscard]] std::shared_ptr<const Descriptor> descriptor_of(std::size_t page) const;
+  /// One for each page, from `hold_page`. While they are held, no page is exported again.
+  [[nodiscard]] Descriptors hold_descriptors() const;
 
   MemoryView memory;
   bool is_loan = false;
@@ -34,7 +38,7 @@ struct Offer {
   Answer description;
   std::vector<SharedPage> pages;
   /// One for each page, or none: then they are exported when they are asked for.
-  std::vector<std::shared_ptr<const Descriptor>> descriptors;
+  Descriptors descriptors;
 };
 
 }  // namespace memlane::detail::sharing

@@ -26,17 +26,23 @@ MemoryView import_own(const Ticket& ticket, const Stream& stream) {
   return view;
 }
 
-/// Asks the exporter, and then the keeper that it may have left the handle with.
+/// Asks the exporter, or if that has ended its keeper, which does not answer before then.
 MemoryView import_or_ask_keeper(const Handle& handle, const Stream& stream, Ask how) {
-  const Handle kept{keeper_of(handle.exporter), handle.ticket};
-  std::shared_ptr<Connection> keeper;
+  const std::shared_ptr<Connection> exporter = Connection::to(handle.exporter);
   try {
-    return import_remote(handle, stream, how);
+    if (exporter) return import_remote(handle, stream, how);
   } catch (const std::invalid_argument&) {
-    keeper = Connection::to(kept.exporter);
-    if (!keeper) throw;
+    if (!exporter->has_ended()) throw;
   }
-  return import_remote(kept, stream, how);
+  return import_remote({keeper_of(handle.exporter), handle.ticket}, stream, how);
+}
+
+bool revoke_or_ask_keeper(const Handle& handle) {
+  if (const std::shared_ptr<Connection> exporter = Connection::to(handle.exporter)) {
+    if (revoke_remote(handle)) return true;
+    if (!exporter->has_ended()) return false;
+  }
+  return revoke_remote({keeper_of(handle.exporter), handle.ticket});
 }
 
 }  // namespace
@@ -93,8 +99,7 @@ bool revoke_export(std::string_view handle) {
     const sharing::Handle decoded = sharing::decode(handle);
     sharing::Exporter& own = sharing::Exporter::instance();
     if (own.issued(decoded)) return own.use_up(decoded.ticket);
-    return sharing::revoke_remote(decoded) ||
-           sharing::revoke_remote({sharing::keeper_of(decoded.exporter), decoded.ticket});
+    return sharing::revoke_or_ask_keeper(decoded);
   } catch (...) {
     detail::rethrow_within("revoke_export");
   }

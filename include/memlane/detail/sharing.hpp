@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -46,8 +47,24 @@ struct Loan {
 [[nodiscard]] MEMLANE_API std::vector<std::string> unopened_handles();
 [[nodiscard]] MEMLANE_API bool is_unopened(std::string_view handle);
 
-/// Takes over handles of one other process, so that they open after it has ended. This process
+/// From now on, leaves the pages of each unopened handle with a keeper, so that it opens however
+/// this process ends. It takes over `socket`, one of a pair of the type `SOCK_SEQPACKET`, and the
+/// keeper calls `keep` with the other. A process has at most one keeper.
+MEMLANE_API void use_keeper(int socket);
+/// Both tell the keeper, if there is one, who could still read a handle.
+MEMLANE_API void tell_keeper_of_pipe(std::string_view handle, std::string_view pipe);
+MEMLANE_API void tell_keeper_of_reader(int process);
+/// Waits for the keeper. False unless there is one, and it has every unopened handle.
+[[nodiscard]] MEMLANE_API bool confirm_keeper();
+
+/// What a keeper was told of the handles that it has.
+struct KeptHandles {
+  std::map<std::string, std::vector<std::string>> in_pipes = {};
+  std::vector<int> readers;
+};
+
+/// Returns once the other process has ended. Its unopened handles are then those of this one, which
 /// must have exported nothing.
-MEMLANE_API void adopt(const std::vector<std::string>& handles);
+[[nodiscard]] MEMLANE_API KeptHandles keep(int socket);
 
 }  // namespace memlane::detail::sharing

@@ -3,6 +3,7 @@
 import contextlib
 import multiprocessing
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -128,20 +129,101 @@ def test_an_unrelated_sender_may_end_too():
             assert bytes(connection.recv()) == b"\3" * LARGE
 
 
-def send_and_die(connection, size):
-    connection.send(memlane.Tensor.from_memory(filled(size, 5), (2, size // 2), "uint8")[:, :3])
-    os.kill(os.getpid(), signal.SIGKILL)
+def send_and_die(connection, sizes, device, status):
+    for size in sizes:
+        buffer = filled(size, 5, device)
+        connection.send(memlane.Tensor.from_memory(buffer, (2, size // 2), "uint8"))
+    if status < 0:
+        os.kill(os.getpid(), -status)
+    os._exit(status)
 
 
-def test_a_small_message_outlives_a_killed_sender_and_a_large_one_raises():
-    receiver, sender = FORK.Pipe(duplex=False)
-    for size in (32 << 10, LARGE):
-        assert run_to_end(FORK, send_and_die, sender, size) == -signal.SIGKILL
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize(("status", "duplex"), [(-signal.SIGKILL, False), (3, True)])
+def test_messages_outlive_a_sender_that_ends_abruptly(device, status, duplex):
+    context = FORK if str(device) == "cpu" else SPAWN
+    (receiver, sender), others = context.Pipe(duplex), keepers_for(os.getpid())
+    sizes = (32 << 10, LARGE, 8 * LARGE)
+    assert run_to_end(context, send_and_die, sender, sizes, str(device), status) == status
+    for size in sizes:
+        message = receiver.recv_bytes()
+        tensor = pickle.loads(message)
+        assert (tensor.device(), tensor.shape) == (device, (2, size // 2))
+        assert bytes(tensor) == b"\5" * size
+        if size == LARGE:
+            with pytest.raises(ValueError, match="opened"):
+                pickle.loads(message)
+    assert eventually(lambda: keepers_for(os.getpid()) <= others)
+
+
+def test_a_killed_senders_keeper_ends_when_the_pipe_is_closed_unread():
+    (receiver, sender), others = FORK.Pipe(duplex=False), keepers_for(os.getpid())
+    assert run_to_end(FORK, send_and_die, sender, [LARGE], "cpu", -signal.SIGKILL) < 0
+    assert keepers_for(os.getpid()) - others
+    receiver.close()
+    sender.close()
+    assert eventually(lambda: keepers_for(os.getpid()) <= others)
+
+
+def test_a_child_reads_what_its_killed_parent_sent():
+    def read(connection, results):
+        multiprocessing.parent_process().join()
+        time.sleep(0.5)  # Time for a keeper to end wrongly.
+        results.send(bytes(connection.recv()) == b"\5" * LARGE)
+
+    def parent(results):
+        ours, theirs = FORK.Pipe()
+        FORK.Process(target=read, args=(theirs, results)).start()
+        multiprocessing.current_process()._config["memlane_ancestors"] = ()
+        multiprocessing.process._parent_process = None  # As in a program's first process.
+        send_and_die(ours, [LARGE], "cpu", -signal.SIGKILL)
+
+    outcome, results = FORK.Pipe(duplex=False)
+    assert run_to_end(FORK, parent, results) == -signal.SIGKILL
+    assert outcome.poll(WAIT_S) and outcome.recv()
+
+
+def test_a_keeper_holds_nothing_that_was_read():
+    def send_many(connection):
+        for value in range(600):  # More than the line to a keeper that is starting has room for.
+            connection.send(filled(64 << 10, value % 256))
+        connection.recv()
+
+    def memory_files(keeper):
+        return [each for each in (keeper / "fd").iterdir() if "memfd" in str(each.resolve())]
+
+    (ours, theirs), others = FORK.Pipe(), keepers_for(os.getpid())
+    sender = FORK.Process(target=send_many, args=(theirs,))
+    sender.start()
+    assert [bytes(ours.recv())[-1] for _ in range(600)] == [each % 256 for each in range(600)]
+    (keeper,) = keepers_for(os.getpid()) - others
+    assert eventually(lambda: not memory_files(keeper))
+    ours.send(None)
+    sender.join(WAIT_S)
+    assert eventually(lambda: keepers_for(os.getpid()) <= others)
+
+
+def test_a_sender_whose_keeper_cannot_start_waits_for_its_reader(tmp_path):
+    def send(connection):
+        sys.executable, sys.stderr = "/no/such/python", errors.open("w", buffering=1)
+        connection.send(filled(LARGE, 6))
+
+    (receiver, connection), errors = FORK.Pipe(duplex=False), tmp_path / "errors"
+    errors.touch()
+    sender = FORK.Process(target=send, args=(connection,))
+    sender.start()
+    assert eventually(lambda: "no keeper could take it" in errors.read_text())
+    assert bytes(receiver.recv()) == b"\6" * LARGE
+    sender.join(WAIT_S)
+    assert sender.exitcode == 0
+
+
+def test_a_small_message_arrives_as_a_copy_if_its_handle_does_not_open():
+    reducer = multiprocessing.reduction.ForkingPickler._extra_reducers[memlane.DeviceMemory]
+    function, arguments = reducer(filled(32 << 10, 5))
+    memlane.revoke_export(arguments[0])
     with pytest.warns(RuntimeWarning, match="a copy on cpu is received"):
-        tensor = receiver.recv()
-    assert (tensor.shape, bytes(tensor)) == ((2, 3), b"\5" * 6)
-    with pytest.raises(ValueError, match="the exporter has ended"):
-        receiver.recv()
+        assert bytes(function(*arguments)) == b"\5" * (32 << 10)
 
 
 def test_spare_copies_leave_room_in_the_pipe():
@@ -179,6 +261,14 @@ def test_a_connection_over_tcp_carries_a_copy():
         sender.send(buffer)
         buffer.fill(2)
         assert bytes(receiver.recv()) == b"\1" * 4
+
+
+def test_a_socket_of_another_user_carries_a_copy(monkeypatch):
+    (sender, receiver), buffer = FORK.Pipe(), filled(4, 1)
+    monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+    sender.send(buffer)
+    buffer.fill(2)
+    assert bytes(receiver.recv()) == b"\1" * 4
 
 
 def test_a_queue_keeps_nothing_that_was_read():
