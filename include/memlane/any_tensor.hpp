@@ -99,11 +99,7 @@ class MEMLANE_API AnyTensor {
   [[nodiscard]] AnyTensor copy_to(const Device& device, std::string_view name = {}) const;
   [[nodiscard]] AnyTensor move_to(const Device& device) &&;
 
- private:
-  friend class DeviceMemory;
-  template <typename T, std::size_t Rank>
-  friend class Tensor;
-
+  // For the library itself; not public API.
   template <typename T, std::size_t Rank>
   [[nodiscard]] std::array<std::size_t, Rank> shape_as(const char* operation) const {
     require_form(operation, detail::kElementType<T>, Rank);
@@ -111,13 +107,14 @@ class MEMLANE_API AnyTensor {
     std::copy_n(shape_.begin(), Rank, shape.begin());
     return shape;
   }
-
-  void require_form(const char* operation, ElementType type, std::size_t rank) const;
-  [[nodiscard]] AnyTensor with_memory(DeviceMemory memory) const;
   [[nodiscard]] DeviceMemory release() noexcept {
     shape_.clear();
     return memory_.take();
   }
+
+ private:
+  void require_form(const char* operation, ElementType type, std::size_t rank) const;
+  [[nodiscard]] AnyTensor with_memory(DeviceMemory memory) const;
 
   ElementType type_ = ElementType::uint8;
   std::vector<std::size_t> shape_;

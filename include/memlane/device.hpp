@@ -16,7 +16,6 @@ class Stream;
 
 namespace detail {
 class Backend;
-struct Access;
 }  // namespace detail
 
 enum class DeviceType { cpu, cuda };
@@ -72,10 +71,11 @@ class MEMLANE_API Device {
 
   bool operator==(const Device&) const noexcept = default;
 
- private:
-  friend struct detail::Access;
+  // For the library itself; not public API.
   explicit Device(detail::Backend* backend) noexcept : backend_(backend) {}
+  [[nodiscard]] detail::Backend& backend() const noexcept { return *backend_; }
 
+ private:
   detail::Backend* backend_;
 };
 

@@ -25,7 +25,6 @@ class MemoryView;
 namespace detail {
 
 class Storage;
-struct RangeAccess;
 
 /// An array, vector or span whose elements may be copied as bytes.
 template <typename Elements>
@@ -153,6 +152,14 @@ class MEMLANE_API MemoryRange {
   /// Leaves this empty. The memory is freed when its buffer and all its views have let go.
   void reset() noexcept { *this = MemoryRange(); }
 
+  // For the library itself; not public API.
+  [[nodiscard]] Storage* storage() const noexcept { return storage_.get(); }
+  void set_storage(std::shared_ptr<Storage> storage, void* data, std::size_t size) noexcept {
+    storage_ = std::move(storage);
+    data_ = data;
+    size_ = size;
+  }
+
  protected:
   MemoryRange() noexcept = default;
   MemoryRange(const MemoryRange&) noexcept = default;
@@ -167,8 +174,6 @@ class MEMLANE_API MemoryRange {
   ~MemoryRange() = default;
 
  private:
-  friend struct RangeAccess;
-
   template <typename T, std::size_t Extent>
   T* whole(const char* operation, std::span<T, Extent> host) const {
     require_host_size(operation, host.size_bytes());

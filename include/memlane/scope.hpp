@@ -14,9 +14,14 @@ struct ScopeNode;
 
 /// The tags that a thread had, to take to another. It stays valid for good.
 class SavedScope {
- private:
-  friend class Scope;
+ public:
+  SavedScope() noexcept = default;
 
+  // For the library itself; not public API.
+  explicit SavedScope(const detail::ScopeNode* node) noexcept : node_(node) {}
+  [[nodiscard]] const detail::ScopeNode* node() const noexcept { return node_; }
+
+ private:
   const detail::ScopeNode* node_ = nullptr;
 };
 

@@ -48,9 +48,13 @@ class MEMLANE_API Event {
   /// Blocks until `ready()`.
   void synchronize() const;
 
- private:
-  friend class Stream;
+  // For the library itself; not public API.
+  Event(std::shared_ptr<detail::NativeEvent> native, bool captured) noexcept
+      : native_(std::move(native)), captured_(captured) {}
+  [[nodiscard]] detail::NativeEvent* native_event() const noexcept { return native_.get(); }
+  [[nodiscard]] bool was_captured() const noexcept { return captured_; }
 
+ private:
   std::shared_ptr<detail::NativeEvent> native_;
   bool captured_ = false;
 };
@@ -124,9 +128,16 @@ class MEMLANE_API Stream {
                                              left.backend_ == nullptr || right.backend_ == nullptr);
   }
 
- private:
-  friend struct detail::Access;
+  // For the library itself; not public API.
+  Stream(detail::Backend& backend, NativeStream handle,
+         std::shared_ptr<detail::StreamState> state) noexcept
+      : state_(std::move(state)),
+        backend_(&backend),
+        native_(handle != nullptr ? handle : detail::handle_of(detail::DefaultStream::legacy)) {}
+  [[nodiscard]] detail::Backend* backend() const noexcept { return backend_; }
+  [[nodiscard]] detail::StreamState* state() const noexcept { return state_.get(); }
 
+ private:
   void wait_for_task(const Task& task) const;
 
   std::shared_ptr<detail::StreamState> state_;  // Null unless memlane can keep the stream alive.

@@ -21,7 +21,6 @@ namespace detail {
 class TaskAwaiter;
 class TaskKeeper;
 class TaskState;
-struct TaskAccess;
 }  // namespace detail
 
 /// The optional last argument of a copy or a fill.
@@ -90,9 +89,13 @@ class MEMLANE_API Task {
   /// Throws as `wait` does. The coroutine resumes where a `then` callback would run.
   [[nodiscard]] detail::TaskAwaiter operator co_await() const;
 
- private:
-  friend struct detail::TaskAccess;
+  // For the library itself; not public API.
+  Task(std::shared_ptr<detail::TaskState> state,
+       std::shared_ptr<detail::TaskKeeper> keeper) noexcept
+      : state_(std::move(state)), keeper_(std::move(keeper)) {}
+  [[nodiscard]] const std::shared_ptr<detail::TaskState>& state() const noexcept { return state_; }
 
+ private:
   template <typename Callback, typename... Arguments>
   static Task sequel_of(Callback& callback, const Arguments&... arguments) {
     if constexpr (std::convertible_to<decltype(callback(arguments...)), Task>) {

@@ -103,10 +103,13 @@ class Tensor {
     return std::move(*this);
   }
 
- private:
-  friend class AnyTensor;
-  friend class DeviceMemory;
+  // For the library itself; not public API.
+  [[nodiscard]] DeviceMemory release() noexcept {
+    shape_ = {};
+    return memory_.take();
+  }
 
+ private:
   static constexpr detail::ElementLayout kLayout{sizeof(T), alignof(T)};
 
   [[nodiscard]] Tensor with_memory(DeviceMemory memory) const noexcept {
@@ -114,11 +117,6 @@ class Tensor {
     result.shape_ = shape_;
     result.memory_ = std::move(memory);
     return result;
-  }
-
-  [[nodiscard]] DeviceMemory release() noexcept {
-    shape_ = {};
-    return memory_.take();
   }
 
   std::array<std::size_t, Rank> shape_{};

@@ -55,8 +55,8 @@ class ThreadPool {
     return pool.get();
   }
 
-  void open(Crew& crew) {
-    const std::size_t seats = crew.open_seats_;
+  void open(Invitation& crew) {
+    const std::size_t seats = crew.open_seats;
     grow_to(seats);
     {
       const std::lock_guard guard(lock_);
@@ -68,14 +68,14 @@ class ThreadPool {
     if (lingering_ == 0) bell_.ring(1);
   }
 
-  void close(Crew& crew) noexcept {
+  void close(Invitation& crew) noexcept {
     {
       const std::lock_guard guard(lock_);
       std::erase(crews_, &crew);
       --crew_count_;
-      open_seats_ -= std::exchange(crew.open_seats_, 0);
+      open_seats_ -= std::exchange(crew.open_seats, 0);
     }
-    poll_until([&] { return crew.inside_.load(std::memory_order_acquire) == 0; });
+    poll_until([&] { return crew.inside.load(std::memory_order_acquire) == 0; });
   }
 
  private:
@@ -95,7 +95,7 @@ class ThreadPool {
     pthread_setname_np(pthread_self(), "memlane-copy");
     adopt_process_affinity();
     while (true) {
-      if (Crew* crew = take_seat()) {
+      if (Invitation* crew = take_seat()) {
         work_for(*crew);
       } else {
         await_seat();
@@ -104,46 +104,46 @@ class ThreadPool {
   }
 
   /// The crew with an open seat that has the fewest helpers. The lock is held.
-  [[nodiscard]] Crew* neediest() const noexcept {
-    Crew* best = nullptr;
-    for (Crew* crew : crews_) {
-      if (crew->open_seats_ != 0 && (best == nullptr || crew->inside_ < best->inside_)) best = crew;
+  [[nodiscard]] Invitation* neediest() const noexcept {
+    Invitation* best = nullptr;
+    for (Invitation* crew : crews_) {
+      if (crew->open_seats != 0 && (best == nullptr || crew->inside < best->inside)) best = crew;
     }
     return best;
   }
 
-  Crew* take_seat() noexcept {
+  Invitation* take_seat() noexcept {
     if (open_seats_ == 0) return nullptr;
     std::unique_lock guard(lock_);
-    Crew* crew = neediest();
+    Invitation* crew = neediest();
     if (crew == nullptr) return nullptr;
-    --crew->open_seats_;
-    ++crew->inside_;
+    --crew->open_seats;
+    ++crew->inside;
     const std::size_t wanted = --open_seats_;
-    const bool first = !std::exchange(crew->announced_, true);
+    const bool first = !std::exchange(crew->announced, true);
     guard.unlock();
     const std::size_t awake = lingering_;
     if (first && wanted > awake && sleeping_ != 0) bell_.ring(wanted - awake);
     return crew;
   }
 
-  void work_for(Crew& crew) noexcept {
+  void work_for(Invitation& crew) noexcept {
     Backoff backoff;
-    while (crew.job_.help(backoff)) {
+    while (crew.job.help(backoff)) {
       if (crew_count_.load(std::memory_order_relaxed) > 1 && leave_for_another(crew)) return;
     }
-    crew.inside_.fetch_sub(1, std::memory_order_release);
+    crew.inside.fetch_sub(1, std::memory_order_release);
   }
 
-  bool leave_for_another(Crew& crew) noexcept {
+  bool leave_for_another(Invitation& crew) noexcept {
     const std::lock_guard guard(lock_);
-    const Crew* other = neediest();
-    if (other == nullptr || other->inside_ + 1 >= crew.inside_) return false;
+    const Invitation* other = neediest();
+    if (other == nullptr || other->inside + 1 >= crew.inside) return false;
     if (std::find(crews_.begin(), crews_.end(), &crew) != crews_.end()) {
-      ++crew.open_seats_;
+      ++crew.open_seats;
       ++open_seats_;
     }
-    crew.inside_.fetch_sub(1, std::memory_order_release);
+    crew.inside.fetch_sub(1, std::memory_order_release);
     return true;
   }
 
@@ -160,7 +160,7 @@ class ThreadPool {
   }
 
   SpinLock lock_;
-  std::vector<Crew*> crews_;
+  std::vector<Invitation*> crews_;
   std::atomic<std::size_t> crew_count_{0};  // Written under the lock, as is the next.
   std::atomic<std::size_t> open_seats_{0};
   std::atomic<std::size_t> threads_{0};
@@ -169,14 +169,14 @@ class ThreadPool {
   Bell bell_;
 };
 
-Crew::Crew(Job& job, std::size_t helpers) : job_(job), open_seats_(helpers) {
+Crew::Crew(Job& job, std::size_t helpers) : invitation_{job, helpers} {
   if (helpers == 0) return;
   pool_ = &ThreadPool::instance();
-  pool_->open(*this);
+  pool_->open(invitation_);
 }
 
 Crew::~Crew() {
-  if (pool_ != nullptr) pool_->close(*this);
+  if (pool_ != nullptr) pool_->close(invitation_);
 }
 
 std::size_t copy_threads() {

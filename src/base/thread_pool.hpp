@@ -27,6 +27,14 @@ class Job {
   ~Job() = default;
 };
 
+/// What a crew shares with the thread pool.
+struct Invitation {
+  Job& job;
+  std::size_t open_seats;  ///< Under the thread pool's lock, as is the next.
+  bool announced = false;
+  std::atomic<std::size_t> inside{0};
+};
+
 /// Invites up to `helpers` threads to a job. Jobs that run at once share the thread pool evenly, so
 /// any number may come, none included.
 class Crew {
@@ -38,13 +46,8 @@ class Crew {
   Crew& operator=(const Crew&) = delete;
 
  private:
-  friend class ThreadPool;
-
-  Job& job_;
+  Invitation invitation_;
   ThreadPool* pool_ = nullptr;
-  std::size_t open_seats_;  // Under the thread pool's lock, as is the next.
-  bool announced_ = false;
-  std::atomic<std::size_t> inside_{0};
 };
 
 }  // namespace memlane::detail

@@ -12,21 +12,16 @@
 namespace memlane::detail {
 
 struct Access {
-  [[nodiscard]] static Backend& backend(const Device& device) noexcept { return *device.backend_; }
+  [[nodiscard]] static Backend& backend(const Device& device) noexcept { return device.backend(); }
   [[nodiscard]] static Device device(Backend& backend) noexcept { return Device(&backend); }
 
   /// Null for a bare handle.
-  [[nodiscard]] static Backend* backend(const Stream& stream) noexcept { return stream.backend_; }
+  [[nodiscard]] static Backend* backend(const Stream& stream) noexcept { return stream.backend(); }
   /// Null unless memlane can keep the stream alive.
-  [[nodiscard]] static StreamState* state(const Stream& stream) noexcept {
-    return stream.state_.get();
-  }
+  [[nodiscard]] static StreamState* state(const Stream& stream) noexcept { return stream.state(); }
   [[nodiscard]] static Stream stream(Backend& backend, NativeStream handle,
                                      std::shared_ptr<StreamState> state) noexcept {
-    Stream stream(handle);
-    stream.backend_ = &backend;
-    stream.state_ = std::move(state);
-    return stream;
+    return {backend, handle, std::move(state)};
   }
 };
 

@@ -109,27 +109,26 @@ void Stream::synchronize() const {
 
 Event Stream::record() const {
   Backend& backend = usable_backend_of(*this, "Stream::record");
-  Event event;
-  event.native_ = backend.create_event();
-  event.captured_ = backend.capture_status(native_) != detail::CaptureStatus::none;
-  event.native_->record(native_);
-  return event;
+  std::shared_ptr<detail::NativeEvent> event = backend.create_event();
+  const bool is_captured = backend.capture_status(native_) != detail::CaptureStatus::none;
+  event->record(native_);
+  return {std::move(event), is_captured};
 }
 
 void Stream::wait(const Event& event) const {
   Backend& backend = usable_backend_of(*this, "Stream::wait");
-  if (!event.native_) return;
-  const Backend& source = event.native_->backend();
+  if (!event.native_event()) return;
+  const Backend& source = event.native_event()->backend();
   source.require_usable("Stream::wait");
   if (!backend.can_wait_for(source)) return event.synchronize();
   // Neither a CPU stream nor the legacy stream can join a capture.
   if (backend.type() == DeviceType::cpu || backend.is_default(native_)) {
-    require_observable(*event.native_, event.captured_, "Stream::wait");
-  } else if (!event.captured_ && is_capturing()) {
+    require_observable(*event.native_event(), event.was_captured(), "Stream::wait");
+  } else if (!event.was_captured() && is_capturing()) {
     if (event.ready()) return;
     throw CaptureError("Stream::wait: a graph capture cannot wait for unfinished work outside it");
   }
-  backend.wait(native_, *event.native_);
+  backend.wait(native_, *event.native_event());
 }
 
 void Stream::enqueue(std::function<void()> work) const {

@@ -130,7 +130,7 @@ Scope::Scope(std::string_view tag) : around_(detail::current_or_carried()) {
 }
 
 Scope::Scope(SavedScope saved) noexcept
-    : around_(detail::current_or_carried()), node_(saved.node_), is_saved_(true) {
+    : around_(detail::current_or_carried()), node_(saved.node()), is_saved_(true) {
   open();
 }
 
@@ -168,11 +168,7 @@ Scope::~Scope() {
   detail::store_carried(remaining);
 }
 
-SavedScope Scope::save() noexcept {
-  SavedScope saved;
-  saved.node_ = detail::current_or_carried();
-  return saved;
-}
+SavedScope Scope::save() noexcept { return SavedScope(detail::current_or_carried()); }
 
 std::string Scope::current() {
   const detail::CarriedScope carried;

@@ -31,15 +31,12 @@ class TaskKeeper {
 struct TaskAccess {
   [[nodiscard]] static Task handle(std::shared_ptr<TaskState> state,
                                    std::shared_ptr<TaskKeeper> keeper = nullptr) noexcept {
-    Task task;
-    task.state_ = std::move(state);
-    task.keeper_ = std::move(keeper);
-    return task;
+    return {std::move(state), std::move(keeper)};
   }
 
   /// Null for a task that never had work.
   [[nodiscard]] static const std::shared_ptr<TaskState>& state(const Task& task) noexcept {
-    return task.state_;
+    return task.state();
   }
 };
 
