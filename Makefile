@@ -32,7 +32,7 @@ python_checks := test-python lint-python test-install
 endif
 
 .PHONY: help run test test-cpp test-python test-install configure-tests bench bench-transfers \
-        bench-smem bench-frameworks bench-all bench-publish lint lint-python format clean
+        bench-smem bench-frameworks bench-all bench-publish lint lint-cpp lint-python format clean
 .NOTPARALLEL:
 
 help:
@@ -117,13 +117,16 @@ bench-publish:
 	@scripts/setup.sh plot
 	.venv/bin/python benchmarks/publish.py "$(RESULTS)"
 
-lint:
+lint: lint-cpp lint-python
+
+lint-cpp:
 	@scripts/setup.sh build benchmarks test python frameworks format lint
 	cmake --preset lint $(CMAKE_FLAGS)
-	JOBS=$(JOBS) scripts/lint.sh check
+	JOBS=$(JOBS) scripts/lint.sh cpp
 
-lint-python:
-	@scripts/setup.sh python
+# mypy reads the stubs that the build generates.
+lint-python: configure-tests
+	cmake --build --preset $(PRESET) --parallel $(JOBS) --target memlane_python
 	scripts/lint.sh python
 
 format:

@@ -23,17 +23,25 @@ else()
   add_dependencies(memlane_python memlane_python_files)
 endif()
 
-# Adds the extension module memlane.NAME. All such modules share their bound types and exceptions,
-# so one that has imported memlane._core can take and return a Device, a Stream or a Pool.
+# Adds the extension module memlane.NAME and its stub. All such modules share their bound types and
+# exceptions, so one that has imported memlane._core can take and return a Device or a Pool.
 function(memlane_add_python_module name)
   nanobind_add_module(${name} NB_DOMAIN memlane NB_SUPPRESS_WARNINGS ${ARGN})
   memlane_compile_options(${name})
   target_link_libraries(${name} PRIVATE memlane::memlane)
   set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${MEMLANE_PACKAGE_DIR}
                         INSTALL_RPATH $ORIGIN/lib BUILD_WITH_INSTALL_RPATH ON)
-  add_dependencies(memlane_python ${name})
+
+  set(stub ${MEMLANE_PACKAGE_DIR}/${name}.pyi)
+  file(GLOB generator ${PROJECT_SOURCE_DIR}/python/stubs/*.*)
+  add_custom_command(OUTPUT ${stub} DEPENDS ${name} _core ${generator} VERBATIM
+    COMMAND ${Python_EXECUTABLE} -B ${PROJECT_SOURCE_DIR}/python/stubs/generate_stub.py
+            $<TARGET_FILE:memlane> ${stub})
+  add_custom_target(${name}_stub DEPENDS ${stub})
+  add_dependencies(memlane_python ${name}_stub)
   if(SKBUILD)
     install(TARGETS ${name} LIBRARY DESTINATION memlane)
+    install(FILES ${stub} DESTINATION memlane)
   endif()
 endfunction()
 

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# lint.sh check           checks the formatting and runs the linters, as `make lint` does
-# lint.sh python          does so for the Python code alone
+# lint.sh cpp             checks the C++ code's formatting and runs clang-tidy
+# lint.sh python          runs ruff, and mypy with the stubs in build/release
 # lint.sh format          reformats the code
 # lint.sh tidy FILE...    runs clang-tidy on some files
 #
@@ -10,7 +10,7 @@ cd "$(dirname "$0")/.."
 
 export database=build/lint
 mapfile -t cpp_files < <(scripts/sources.sh hpp cpp cuh cu)
-mapfile -t python_files < <(scripts/sources.sh py pyi)
+mapfile -t python_files < <(scripts/sources.sh py)
 
 # What this configuration compiles, and what needs no more than it does: clang-tidy borrows a
 # neighbour's flags for those. That leaves out only the benchmark's modules for the optional peers.
@@ -121,10 +121,9 @@ check_python() {
 }
 
 case ${1:-} in
-  check)
+  cpp)
     echo "clang-format: ${#cpp_files[@]} files"
     clang-format-14 --dry-run --Werror "${cpp_files[@]}"
-    check_python
     [[ -f $database/compile_commands.json ]] || cmake --preset lint
     mapfile -t files < <(tidy_files)
     tidy "${files[@]}"

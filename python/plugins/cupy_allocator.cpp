@@ -30,7 +30,8 @@ nb::object make_owner(std::unique_ptr<CupyBlock> block) {
   return nb::steal(owner);
 }
 
-/// Allocates one kind of memory on CuPy's current device. `_plugins.pyi` describes the arguments.
+/// Allocates one kind of memory on CuPy's current device.
+/// It gives `pointer_type(memory_type(address, size, owner, device), 0)`, or calls `fail`.
 class CupyAllocator {
  public:
   CupyAllocator(MemoryKind kind, CupyCurrent current, nb::object open_device,

@@ -85,10 +85,16 @@ def _run_together(commands: list[list[str]], log: Path) -> None:
 
 def _compile(plugin: Plugin, target: Path, compiler: list[str]) -> None:
     flags = plugin.recipe()
-    print(f"memlane: compiling for {plugin.framework} {plugin.version}, once", file=sys.stderr, flush=True)
+    print(
+        f"memlane: compiling for {plugin.framework} {plugin.version}, once",
+        file=sys.stderr,
+        flush=True,
+    )
     with tempfile.TemporaryDirectory(dir=target.parent) as name:
         work = Path(name)
-        objects = {source: work / f"{source.stem}.o" for source in plugin.source_folder.glob("*.cpp")}
+        objects = {
+            source: work / f"{source.stem}.o" for source in plugin.source_folder.glob("*.cpp")
+        }
         _run_together(
             [
                 [*compiler, *flags.compile_flags, "-c", str(source), "-o", str(output)]

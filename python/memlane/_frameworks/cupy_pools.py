@@ -99,7 +99,9 @@ class PinnedMemoryPool(cupy.cuda.PinnedMemoryPool):  # type: ignore[misc]
         self.malloc = _allocator(MemoryKind.pinned, cupy.cuda.PinnedMemoryPointer, _fail_pinned)
 
     def n_free_blocks(self) -> int:
-        every = [pool_of(index).device().pool(MemoryKind.pinned).stats() for index in list(_devices)]
+        every = [
+            pool_of(index).device().pool(MemoryKind.pinned).stats() for index in list(_devices)
+        ]
         return sum(stats.reserved_bytes > stats.live_bytes for stats in every)
 
     def free_all_blocks(self) -> None:

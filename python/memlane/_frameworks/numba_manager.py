@@ -9,7 +9,13 @@ from typing import Any
 
 from memlane._core import OutOfMemory, Pool
 from memlane._frameworks.obstacles import LEGACY_IPC_CURE
-from memlane._plugins import deallocate_after_device, is_open, pool_of, release_cached, wait_for_device
+from memlane._plugins import (
+    deallocate_after_device,
+    is_open,
+    pool_of,
+    release_cached,
+    wait_for_device,
+)
 
 # By name, since Numba's own annotations leave out most of what is used here.
 driver: Any = importlib.import_module("numba.cuda.cudadrv.driver")

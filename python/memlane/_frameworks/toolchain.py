@@ -59,7 +59,10 @@ def cuda_include_folders(*majors: str) -> list[Path]:
     ]
     roots += [folder / "backends/nvidia" for folder in _package_folders("triton")]
     roots += [Path(os.environ[name]) for name in ("CUDA_HOME", "CUDA_PATH") if os.environ.get(name)]
-    roots += [Path("/usr/local/cuda"), *Path(sys.prefix).glob("targets/*")]  # The latter is conda's.
+    roots += [
+        Path("/usr/local/cuda"),
+        *Path(sys.prefix).glob("targets/*"),
+    ]  # The latter is conda's.
     found = []
     for header in _CUDA_HEADERS:
         holders = [root / "include" for root in roots if (root / "include" / header).is_file()]

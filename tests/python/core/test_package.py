@@ -1,8 +1,6 @@
 """The package as a whole: its import, files and stubs."""
 
 import ast
-import enum
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,8 +8,8 @@ from pathlib import Path
 import memlane
 from memlane import _core
 
-STUBS = Path(_core.__file__).with_name("_stubs")
-UNBOUND = ("__buffer__", "__exit__", "__hash__")  # Their signatures are Python's own.
+STUB = ast.parse(Path(_core.__file__).with_name("_core.pyi").read_text())
+ANY_OBJECT = {"__eq__.arg", "__exit__.args", "borrow.owner", "from_dlpack.arg0"}
 
 
 def test_import_loads_no_framework_and_no_driver():
@@ -28,43 +26,19 @@ def test_an_extension_finds_the_library():
     assert Path(memlane.get_cmake_dir(), "memlaneConfig.cmake").is_file()
 
 
-def public(names):
-    return {name for name in names if not name.startswith("_")}
+def test_the_stub_has_every_public_name():
+    declared = {getattr(node, "name", None) for node in STUB.body}
+    public = {name for name in vars(_core) if not name.startswith("_")}
+    assert public <= declared and public <= set(memlane.__all__)
 
 
-def parameters(function):
-    """Names, and whether each has a default, for the positional and the keyword-only ones."""
-    arguments = function.args
-    positional = [each.arg for each in arguments.args if each.arg != "self"]
-    keywords = [each.arg for each in arguments.kwonlyargs]
-    return positional, len(arguments.defaults), keywords, list(map(bool, arguments.kw_defaults))
-
-
-def compare(stub, actual):
-    declared = {}
-    for node in stub.body:
-        if isinstance(node, ast.FunctionDef | ast.ClassDef):
-            declared[node.name] = node
-        elif isinstance(node, ast.Assign) and isinstance(actual, enum.EnumMeta):
-            assert actual[node.targets[0].id].value == node.value.value
-            declared[node.targets[0].id] = node
-    members = actual.__members__ if isinstance(actual, enum.EnumMeta) else vars(actual)
-    assert public(declared) == public(members), actual
-
-    for name, node in declared.items():
-        member = vars(actual).get(name)
-        if isinstance(node, ast.ClassDef) and member is not None:
-            bases = [ast.unparse(base).split(".")[-1] for base in node.bases] or ["object"]
-            assert bases == [base.__name__ for base in member.__bases__]
-            compare(node, member)
-        elif isinstance(node, ast.FunctionDef) and name not in UNBOUND:
-            is_property = "property" in map(ast.unparse, node.decorator_list)
-            assert is_property == isinstance(member, property), name
-            if not is_property:
-                signature = re.sub(r"\\=?\d+", "0", member.__nb_signature__[0][0])
-                assert parameters(ast.parse(signature + ": ...").body[0]) == parameters(node), name
-
-
-def test_the_stub_matches_the_module():
-    compare(ast.parse("".join(each.read_text() for each in STUBS.glob("*.pyi"))), _core)
-    assert public(vars(_core)) <= set(memlane.__all__)
+def test_the_stub_has_a_type_for_all_that_does_not_take_any_object():
+    loose = set()
+    for function in ast.walk(STUB):
+        if isinstance(function, ast.FunctionDef):
+            arguments = [each for each in ast.walk(function.args) if isinstance(each, ast.arg)]
+            types = {each.arg: each.annotation for each in arguments} | {"return": function.returns}
+            for name, type_ in types.items():
+                if type_ and ast.unparse(type_) in ("object", "object | None"):
+                    loose.add(f"{function.name}.{name}")
+    assert {each for each in loose if not each.endswith(".dtype")} == ANY_OBJECT
