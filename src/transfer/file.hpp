@@ -18,24 +18,40 @@ class File {
  public:
   enum class Mode { read, write };
 
-  /// For writing, it is created if need be, and never cut.
-  File(const std::filesystem::path& path, Mode mode);
+  /// What direct I/O is aligned to. Disks have sectors of this size or less.
+  static constexpr std::size_t kBlock = 4096;
+  [[nodiscard]] static constexpr std::uint64_t block_end(std::uint64_t offset) noexcept {
+    return (offset + kBlock - 1) / kBlock * kBlock;
+  }
+
+  /// For writing, it is created if need be, and never cut. With a `descriptor`, which stays the
+  /// caller's, the path is only a name and may be empty.
+  File(const std::filesystem::path& path, std::optional<int> descriptor, Mode mode);
 
   /// The path, in quotes.
   [[nodiscard]] const std::string& name() const noexcept { return name_; }
   /// Nothing for a device that has no end.
   [[nodiscard]] std::optional<std::uint64_t> size() const;
+  [[nodiscard]] bool is_in_tmpfs() const noexcept;
+  [[nodiscard]] bool has_holes() const noexcept;
+  [[nodiscard]] int descriptor() const noexcept { return descriptor_; }
+  /// The same file with other flags. Empty if the system refuses.
+  [[nodiscard]] Descriptor reopen(int flags) const;
 
   void read(std::byte* to, std::uint64_t offset, std::size_t bytes) const;
   void write(const std::byte* from, std::uint64_t offset, std::size_t bytes) const;
   /// Takes the disk space for a range, if the file system can, and changes no byte.
   void reserve(std::uint64_t offset, std::size_t bytes) const;
+  /// The same, but the file also grows to hold the range. False if that fails.
+  [[nodiscard]] bool allocate(std::uint64_t offset, std::size_t bytes) const noexcept;
   /// Drops the bytes of a regular file from `size` on.
   void cut(std::uint64_t size) const;
   /// Some file systems report a failed write only when a descriptor is closed.
   void confirm_writes() const;
 
  private:
+  [[nodiscard]] Descriptor open_path(const std::filesystem::path& path, Mode mode) const;
+  [[nodiscard]] Descriptor duplicate(int descriptor, Mode mode) const;
   [[noreturn]] void fail(const char* action, int code) const;
 
   std::string name_;

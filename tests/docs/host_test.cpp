@@ -164,6 +164,14 @@ TEST_F(Manual, ReadsAndWritesFiles) {
   EXPECT_EQ(std::filesystem::file_size("weights.bin"), kBufferBytes);
 }
 
+TEST_F(Manual, ReadsAndWritesManyRanges) {
+  std::filesystem::remove("weights.bin");
+  const std::vector<std::byte> before = contents(b);
+#include "transfers/many-ranges-in-one-call.cpp.inc"
+  EXPECT_EQ(contents(b), before);
+  EXPECT_EQ(std::filesystem::file_size("weights.bin"), 508);
+}
+
 TEST_F(Manual, CopiesBetweenBarePointers) {
   void* to = b.data();
   const void* from = host;
