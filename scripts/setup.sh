@@ -70,7 +70,8 @@ pip_install() {
 install_rmm() {
   [[ -d .cache/rmm/$1/librmm ]] ||
     pip_install --no-deps --target ".cache/rmm/$1" "librmm-cu13==$1.*" "rapids-logger==$2.*"
-  [[ -d .cache/rmm/$1/rmm ]] || pip_install --no-deps --target ".cache/rmm/$1" "rmm-cu13==$1.*"
+  [[ -d .cache/rmm/$1/rmm ]] || pip_install --no-deps --target ".cache/rmm/$1" "rmm-cu13==$1.*" ||
+    say "RMM $1 has no package for this Python, so the plug-in is not tested with it"
 }
 
 install_cuda() {
