@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <memory_resource>
 #include <string_view>
 #include <unordered_map>
 #include <vector>
@@ -46,8 +47,9 @@ class Catalog {
   void add_tensors(std::vector<Header> headers);
 
   Index index_;
+  std::pmr::monotonic_buffer_resource nodes_;
   /// The keys are the names in `index_` and `tensors`, which do not move.
-  std::unordered_map<std::string_view, Place> places_;
+  std::pmr::unordered_map<std::string_view, Place> places_{&nodes_};
 };
 
 }  // namespace memlane::safetensors

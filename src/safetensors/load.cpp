@@ -93,6 +93,8 @@ Loading start_load(const char* operation, const std::shared_ptr<const Catalog>& 
     if (failure) std::rethrow_exception(failure);
   };
   loading.task = std::move(group).join(selection.size_bytes(), std::move(conclude), false);
+  // Freeing a long catalog takes milliseconds, which no one need wait for.
+  static_cast<void>(loading.task.then([catalog] {}));
   return loading;
 }
 

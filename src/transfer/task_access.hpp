@@ -22,6 +22,7 @@ class TaskKeeper {
   TaskKeeper& operator=(const TaskKeeper&) = delete;
 
   void detach() noexcept { detached_ = true; }
+  [[nodiscard]] bool is_detached() const noexcept { return detached_; }
 
  private:
   std::shared_ptr<TaskState> state_;

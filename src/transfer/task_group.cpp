@@ -6,10 +6,40 @@
 #include <memlane/error.hpp>
 
 #include "base/backoff.hpp"
+#include "base/message.hpp"
 #include "transfer/background.hpp"
 #include "transfer/task_access.hpp"
 
 namespace memlane::detail {
+namespace {
+
+/// Where the last handle could never see the end, it stops the members first.
+struct GroupKeeper {
+  GroupKeeper(const std::shared_ptr<TaskState>& state, std::stop_source source) noexcept
+      : whole(state), stop(std::move(source)), keeper(state) {}
+  GroupKeeper(const GroupKeeper&) = delete;
+  GroupKeeper& operator=(const GroupKeeper&) = delete;
+  ~GroupKeeper() {
+    try {
+      if (!keeper.is_detached() && !whole->is_known_ended()) whole->require_awaitable();
+    } catch (...) {
+      report_current_exception("a task was cancelled");
+      stop.request_stop();
+    }
+  }
+
+  std::shared_ptr<TaskState> whole;
+  std::stop_source stop;
+  TaskKeeper keeper;
+};
+
+std::shared_ptr<TaskKeeper> keep_group(const std::shared_ptr<TaskState>& whole,
+                                       const std::stop_source& stop) {
+  const auto kept = std::make_shared<GroupKeeper>(whole, stop);
+  return {kept, &kept->keeper};
+}
+
+}  // namespace
 
 struct TaskGroup::Members {
   struct Member {
@@ -123,7 +153,7 @@ Task TaskGroup::join(std::size_t bytes, Conclusion conclude, bool must_be_kept) 
     }
   });
   Task handle =
-      TaskAccess::handle(whole, must_be_kept ? std::make_shared<TaskKeeper>(whole) : nullptr);
+      TaskAccess::handle(whole, must_be_kept ? keep_group(whole, members_->stop) : nullptr);
   std::exchange(members_, nullptr)->conclusion = std::move(conclude);
   static_cast<void>(whole->claim());
   work.start();

@@ -122,7 +122,7 @@ TEST_P(SafetensorsLoad, TakesAnySlice) {
     expect_slice(shape, slices);
   }
   expect_slice({5, 6000}, {{0, 1, 5, 2}, {1, 100, 3000}});         // Runs that are read alone.
-  expect_slice({1100, 32768}, {{0, 0, 1100}, {1, 32000, 32768}});  // More than the scratch holds.
+  expect_slice({1100, 32768}, {{0, 0, 1100}, {1, 32700, 32768}});  // More than the scratch holds.
   std::vector<Slice> every_axis;
   while (every_axis.size() != 10) every_axis.push_back({every_axis.size(), 0, 3, 2});
   expect_slice(std::vector<std::size_t>(10, 3), every_axis);

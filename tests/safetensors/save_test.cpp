@@ -206,6 +206,20 @@ TEST(SafetensorsSaveFaults, KeepsTheOldFileWhenThereIsNoRoomOrTheProcessDies) {
   EXPECT_EQ(folder.contents(), before);
 }
 
+TEST(SafetensorsSaveFaults, RefusesToWaitForItsOwnStream) {
+  const ScratchFolder folder;
+  const Outcome outcome = run_forked([&] {
+    const Stream stream(Device::cpu());
+    stream.enqueue([&] {
+      EXPECT_TRUE(throws<std::logic_error>(
+          [&] { safetensors::save(lettered(1, 'x'), folder / "m", {.stream = stream}); }));
+    });
+    stream.synchronize();
+  });
+  EXPECT_EQ(outcome.status, 0) << outcome.output;
+  EXPECT_TRUE(folder.contents().empty());
+}
+
 TEST(SafetensorsSaveFaults, KeepsPermissionsAndReplacesALinkRatherThanItsTarget) {
   namespace fs = std::filesystem;
   const ScratchFolder folder;

@@ -8,6 +8,7 @@
 #include <memlane/adaptors/allocator.hpp>
 #include <memlane/adaptors/cub.hpp>
 #include <memlane/memlane.hpp>
+#include <memlane/safetensors.hpp>
 #include <memlane/smem.hpp>
 
 namespace memlane {
@@ -43,6 +44,8 @@ void enumerations() {
   static_assert(count_from_zero<boolean, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
                                 float8_e4m3, float8_e5m2, float16, bfloat16, float32, float64,
                                 complex64, complex128>());
+  static_assert(static_cast<int>(float8_e4m3fnuz) == 17 && static_cast<int>(float8_e5m2fnuz) == 18);
+  static_assert(static_cast<int>(float8_e8m0fnu) == 19 && static_cast<int>(float4_e2m1fn_x2) == 20);
   static_assert(ElementTypeOf<Float8E4M3>::value == float8_e4m3);
   static_assert(ElementTypeOf<Float8E5M2>::value == float8_e5m2);
   static_assert(ElementTypeOf<Float16>::value == float16 && Float16{1}.bits == 1);
@@ -204,6 +207,46 @@ void resources(const Pool& pool) {
   are<int*>(HostAllocator<int>(pool).allocate(1));
   are<int>(with_cub_storage(pool, {}, [](void*, size_t&) { return 0; }));
 }
+
+namespace safetensors {
+
+void checkpoints(const std::filesystem::path& path, const Device& device, const AnyTensor& tensor) {
+  static_assert(std::derived_from<FormatError, std::invalid_argument>);
+  const LoadOptions reading{.names = std::vector<std::string>(),
+                            .slices = {{"", {Slice{.axis = 0, .begin = 0, .end = 0, .step = 1}}}},
+                            .kind = MemoryKind::device,
+                            .pool = a<Pool>(),
+                            .stream = Stream(),
+                            .stop = std::stop_token(),
+                            .background = true};
+  const Checkpoint checkpoint(path);
+  are<Tensors>(load(path, device), load(path, device, reading), checkpoint.load(device));
+  are<Loading>(load_async(path, device, reading), checkpoint.load_async(device));
+  auto loading = a<Loading>();
+  are<Task&>(loading.task);
+  are<AnyTensor&>(loading.tensors.at(""));
+  are<bool>(checkpoint.contains(""));
+  are<const Metadata&>(checkpoint.metadata());
+  const TensorInfo& info = checkpoint.at("");
+  are<const TensorInfo&>(checkpoint.tensors()[0]);
+  are<const std::filesystem::path&>(checkpoint.files()[info.file]);
+  are<const std::string&>(info.name, info.dtype);
+  are<const size_t&>(info.shape[0], info.offset, info.size_bytes);
+  TensorForm form = loaded_form(info);
+  are<ElementType&>(form.type);
+  are<size_t&>(form.shape[0]);
+
+  const SaveOptions writing{.metadata = Metadata(),
+                            .max_shard_bytes = 1,
+                            .stream = Stream(),
+                            .stop = std::stop_token(),
+                            .background = true};
+  save({Entry("", tensor), Entry("", tensor.strided(), form.type), Entry("", tensor, "U8", {1})},
+       path);
+  are<Task>(save_async(entries_of(loading.tensors), path, writing));
+}
+
+}  // namespace safetensors
 
 namespace smem {
 
