@@ -79,12 +79,12 @@ TEST(SafetensorsHeader, RefusesEachLieAndNamesTheTensor) {
       {fields(R"("x":)" + std::string(300'000, '[')), "nested more than 64 deep"},
   };
   const ScratchFolder folder;
-  const std::size_t descriptors = open_descriptors();
+  const std::size_t descriptors = count_descriptors();
   for (const auto& [bytes, words] : cases) {
     const auto path = folder.write("bad", bytes);
     EXPECT_TRUE(throws<FormatError>([&] { return Checkpoint(path); }, {"/bad'", "'w", words}));
   }
-  EXPECT_EQ(open_descriptors(), descriptors);
+  EXPECT_EQ(count_descriptors(), descriptors);
 }
 
 TEST(SafetensorsHeader, RefusesWhatIsNoHeader) {

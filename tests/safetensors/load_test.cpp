@@ -215,7 +215,7 @@ TEST_P(SafetensorsLoad, LeaksNothingWhenAnAllocationFails) {
   const Pool pool(device());
   const safetensors::LoadOptions options{.pool = pool};
   ASSERT_TRUE(file.are_in(safetensors::load(file.folder.path(), device(), options)));
-  const std::size_t descriptors = open_descriptors();
+  const std::size_t descriptors = count_descriptors();
   sweep({Failing::allocation}, [&](Trial& trial) {
     safetensors::Tensors tensors;
     if (trial.attempt(
@@ -224,7 +224,7 @@ TEST_P(SafetensorsLoad, LeaksNothingWhenAnAllocationFails) {
     }
     tensors.clear();
     EXPECT_EQ(pool.stats().live_bytes, 0);
-    EXPECT_TRUE(eventually([&] { return open_descriptors() <= descriptors; }));
+    EXPECT_TRUE(eventually([&] { return count_descriptors() <= descriptors; }));
   });
 }
 

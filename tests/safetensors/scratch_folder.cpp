@@ -70,7 +70,7 @@ std::string bytes_in(const MemoryView& memory) {
   return bytes;
 }
 
-std::size_t open_descriptors() {
+std::size_t count_descriptors() {
   return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
 }
 

@@ -44,6 +44,6 @@ class ScratchFolder {
 
 [[nodiscard]] std::string seeded_bytes(std::size_t count, unsigned seed);
 [[nodiscard]] std::string bytes_in(const MemoryView& memory);
-[[nodiscard]] std::size_t open_descriptors();
+[[nodiscard]] std::size_t count_descriptors();
 
 }  // namespace memlane::testing
