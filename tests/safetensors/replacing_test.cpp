@@ -10,6 +10,7 @@
 #include <memlane/error.hpp>
 
 #include "kit/process.hpp"
+#include "kit/sanitizers.hpp"
 #include "safetensors/scratch_folder.hpp"
 
 namespace memlane::testing {
@@ -72,6 +73,7 @@ void fail_each_step(bool is_sharded, bool has_links, bool kills) {
 }
 
 TEST(SafetensorsReplacing, LeavesTheOldCheckpointOrTheNewAtEveryStep) {
+  if (kUnderTsan) GTEST_SKIP() << "its forks are too slow under ThreadSanitizer";
   for (const bool is_sharded : {false, true}) {
     for (const bool has_links : {false, true}) {
       for (const bool kills : {false, true}) fail_each_step(is_sharded, has_links, kills);
