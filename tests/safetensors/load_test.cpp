@@ -122,7 +122,7 @@ TEST_P(SafetensorsLoad, TakesAnySlice) {
     expect_slice(shape, slices);
   }
   expect_slice({5, 6000}, {{0, 1, 5, 2}, {1, 100, 3000}});         // Runs that are read alone.
-  expect_slice({1100, 32768}, {{0, 0, 1100}, {1, 32000, 32768}});  // More than the scratch holds.
+  expect_slice({1100, 32768}, {{0, 0, 1100}, {1, 32700, 32768}});  // More than the scratch holds.
   std::vector<Slice> every_axis;
   while (every_axis.size() != 10) every_axis.push_back({every_axis.size(), 0, 3, 2});
   expect_slice(std::vector<std::size_t>(10, 3), every_axis);
@@ -215,7 +215,7 @@ TEST_P(SafetensorsLoad, LeaksNothingWhenAnAllocationFails) {
   const Pool pool(device());
   const safetensors::LoadOptions options{.pool = pool};
   ASSERT_TRUE(file.are_in(safetensors::load(file.folder.path(), device(), options)));
-  const std::size_t descriptors = open_descriptors();
+  const std::size_t descriptors = count_descriptors();
   sweep({Failing::allocation}, [&](Trial& trial) {
     safetensors::Tensors tensors;
     if (trial.attempt(
@@ -224,7 +224,7 @@ TEST_P(SafetensorsLoad, LeaksNothingWhenAnAllocationFails) {
     }
     tensors.clear();
     EXPECT_EQ(pool.stats().live_bytes, 0);
-    EXPECT_TRUE(eventually([&] { return open_descriptors() <= descriptors; }));
+    EXPECT_TRUE(eventually([&] { return count_descriptors() <= descriptors; }));
   });
 }
 
