@@ -171,12 +171,11 @@ class MEMLANE_API Pool {
 
   bool operator==(const Pool&) const noexcept = default;
 
- private:
-  friend class Arena;
-  friend class Device;
-  friend class detail::PoolCore;
+  // For the library itself; not public API.
   explicit Pool(std::shared_ptr<detail::PoolCore> core) noexcept;
+  [[nodiscard]] detail::PoolCore& core() const noexcept { return *core_; }
 
+ private:
   std::shared_ptr<detail::PoolCore> core_;
 };
 
@@ -201,10 +200,10 @@ class MEMLANE_API Arena {
   Arena& operator=(const Arena&) noexcept = default;
   ~Arena() = default;
 
- private:
-  friend class Pool;
+  // For the library itself; not public API.
   Arena(const Pool& pool, std::shared_ptr<detail::ArenaState> state) noexcept;
 
+ private:
   Pool pool_;
   std::shared_ptr<detail::ArenaState> state_;
 };

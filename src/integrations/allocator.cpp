@@ -31,7 +31,7 @@ void take_out(Usage& usage, std::size_t requested) noexcept {
 
 }  // namespace
 
-Allocator::State::State(const Pool& shared) : pool(shared), core(PoolCore::of(pool)) {
+Allocator::State::State(const Pool& shared) : pool(shared), core(pool.core()) {
   registrations.push_back(core.state.reclaim_chain.add(ReclaimChain::Rank::quarantine,
                                                        [this](const Shortage& shortage) {
                                                          if (shortage.round == 0)
@@ -296,15 +296,15 @@ std::uint64_t Allocator::layout_version() const noexcept {
 }
 
 void release_cached(const Pool& pool) {
-  PoolCore& core = PoolCore::of(pool);
+  PoolCore& core = pool.core();
   if (!core.state.backend.is_lost()) core.reclaimer.release_all(nullptr);
 }
 
 void deallocate_after_device(const Pool& pool, void* pointer) {
-  hold_until_barrier(PoolCore::of(pool), pointer);
-  PoolCore::of(pool).deallocate_idle(pointer);
+  hold_until_barrier(pool.core(), pointer);
+  pool.core().deallocate_idle(pointer);
 }
 
-void wait_for_device(const Pool& pool) { PoolCore::of(pool).reclaimer.pass_barrier(); }
+void wait_for_device(const Pool& pool) { pool.core().reclaimer.pass_barrier(); }
 
 }  // namespace memlane::detail::framework

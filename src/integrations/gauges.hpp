@@ -46,7 +46,7 @@ inline Gauge& operator+=(Gauge& sum, const Gauge& more) noexcept {
 
 /// It takes the pool's lock.
 [[nodiscard]] inline Gauge reserved_by(const Pool& pool) {
-  const Reservations figures = PoolCore::of(pool).reports.reservations();
+  const Reservations figures = pool.core().reports.reservations();
   return {figures.current, figures.peak, figures.ever, figures.ever - figures.current};
 }
 

@@ -22,12 +22,12 @@ ScopeId common_scope(ScopeId left, const ScopeNode* right) {
 }  // namespace
 
 bool PausableSegments::are_wanted() const noexcept {
-  const PoolCore& core = allocator_.state_->core;
+  const PoolCore& core = allocator_.state().core;
   return current_scope() != nullptr && core.state.heaps.backing == Backing::pages && !core.guarded;
 }
 
 void* PausableSegments::allocate(std::size_t bytes) {
-  Allocator::State& state = *allocator_.state_;
+  Allocator::State& state = allocator_.state();
   const Arena fresh = state.pool.create_arena();
   std::unique_lock lock(state.mutex);
   const Arena arena = state.arenas.try_emplace(current_origin().scope, fresh).first->second;
@@ -50,7 +50,7 @@ void* PausableSegments::allocate(std::size_t bytes) {
 }
 
 bool PausableSegments::deallocate(void* segment) {
-  Allocator::State& state = *allocator_.state_;
+  Allocator::State& state = allocator_.state();
   std::unique_lock lock(state.mutex);
   const auto entry = state.pausable.extract(reinterpret_cast<Address>(segment));
   std::map<ScopeId, Arena> unused;  // It outlives the lock.
@@ -71,7 +71,7 @@ bool PausableSegments::admit(const void* block) {
   bool is_admitted = true;
   if (!segment) return is_admitted;
   // A pause chooses its blocks under the same lock.
-  allocator_.state_->core.state.with_block(segment->begin, [&](Block& whole) {
+  allocator_.state().core.state.with_block(segment->begin, [&](Block& whole) {
     is_admitted = !is_paused(*segment);
     if (is_admitted) whole.origin.scope = common_scope(whole.origin.scope, current_scope());
   });
@@ -79,7 +79,7 @@ bool PausableSegments::admit(const void* block) {
 }
 
 std::optional<AddressRange> PausableSegments::find(const void* inside) const {
-  Allocator::State& state = *allocator_.state_;
+  Allocator::State& state = allocator_.state();
   if (!state.has_pausable) return std::nullopt;
   const auto address = reinterpret_cast<Address>(inside);
   const std::lock_guard guard(state.mutex);
@@ -90,9 +90,9 @@ std::optional<AddressRange> PausableSegments::find(const void* inside) const {
 
 std::vector<AddressRange> PausableSegments::all() const {
   std::vector<AddressRange> segments;
-  const std::lock_guard guard(allocator_.state_->mutex);
-  segments.reserve(allocator_.state_->pausable.size());
-  for (const auto& [begin, end] : allocator_.state_->pausable) segments.push_back({begin, end});
+  const std::lock_guard guard(allocator_.state().mutex);
+  segments.reserve(allocator_.state().pausable.size());
+  for (const auto& [begin, end] : allocator_.state().pausable) segments.push_back({begin, end});
   return segments;
 }
 

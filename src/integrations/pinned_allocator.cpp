@@ -24,7 +24,7 @@ constexpr std::size_t kHostPage = 4096;
 /// and releasing those would wait for the whole device. One larger chunk serves many of them.
 void grow_ahead(const Pool& pool, std::size_t bytes) {
   try {
-    PoolCore::of(pool).deallocate_idle(pool.allocate(bytes));
+    pool.core().deallocate_idle(pool.allocate(bytes));
   } catch (const OutOfMemory&) {
     // The request at hand has its memory.
   }
@@ -38,9 +38,7 @@ void* allocate_pinned(const Pool& pool, std::size_t bytes) {
   return pool.allocate(bytes, {}, bytes >= kHostPage ? kHostPage : kSector);
 }
 
-void deallocate_pinned(const Pool& pool, void* pointer) {
-  PoolCore::of(pool).deallocate_idle(pointer);
-}
+void deallocate_pinned(const Pool& pool, void* pointer) { pool.core().deallocate_idle(pointer); }
 
 struct PinnedAllocator::State {
   struct Block {
@@ -101,7 +99,7 @@ void* PinnedAllocator::allocate(std::size_t bytes, int gpu) {
     state.live.emplace(reinterpret_cast<Address>(pointer), State::Block{bytes, pool});
     add_block(state.usage, bytes, bytes);
   } catch (...) {
-    PoolCore::of(pool).deallocate_idle(pointer);
+    pool.core().deallocate_idle(pointer);
     throw;
   }
   return pointer;
@@ -118,7 +116,7 @@ void PinnedAllocator::deallocate(void* pointer) noexcept {
     remove_block(state.usage, block.size, block.size);
     lock.unlock();
     for (const StreamRef& user : block.users) record_use_now(block.pool, pointer, user);
-    PoolCore::of(block.pool).deallocate_idle(pointer);
+    block.pool.core().deallocate_idle(pointer);
   } catch (const DeviceError&) {
     // The GPU has failed or shut down. The block stays out of use.
   } catch (...) {

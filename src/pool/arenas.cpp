@@ -41,7 +41,7 @@ class Arenas::DroppedHandles {
 
 ArenaState& Arenas::create() {
   ArenaState& arena = arenas_.emplace_back(account_, backing_);
-  arena.position_ = std::prev(arenas_.end());
+  arena.position = std::prev(arenas_.end());
   disown(arena);
   return arena;
 }
@@ -52,23 +52,23 @@ std::shared_ptr<ArenaState> Arenas::create_with_handle() {
   const std::shared_ptr<Notice> handle(
       new Notice, [dropped = dropped_](Notice* notice) { dropped->push(notice); });
   ArenaState& arena = arenas_.emplace_back(account_, backing_);
-  arena.position_ = std::prev(arenas_.end());
-  arena.has_handle_ = true;
+  arena.position = std::prev(arenas_.end());
+  arena.has_handle = true;
   handle->arena = &arena;
   return {handle, &arena};
 }
 
 void Arenas::disown(ArenaState& arena) noexcept {
-  arenas_.splice(whose_turn(), arenas_, arena.position_);
-  arena.has_handle_ = false;
-  turn_ = arena.position_;
+  arenas_.splice(whose_turn(), arenas_, arena.position);
+  arena.has_handle = false;
+  turn_ = arena.position;
   ++ownerless_;
 }
 
 void Arenas::remove(ArenaState& arena) noexcept {
-  if (turn_ == arena.position_) ++turn_;
+  if (turn_ == arena.position) ++turn_;
   --ownerless_;
-  arenas_.erase(arena.position_);
+  arenas_.erase(arena.position);
 }
 
 void Arenas::join(CallContext& call, CallContext::Kind sort, Backend& backend,
@@ -81,9 +81,9 @@ void Arenas::join(CallContext& call, CallContext::Kind sort, Backend& backend,
     hand_on_freed_blocks(joined);
     const auto token = std::make_shared<char>();
     backend.retain_in_graph(call.stream, token);
-    joined.captures_.reserve(joined.captures_.size() + 1);
+    joined.captures.reserve(joined.captures.size() + 1);
     known = by_capture_.emplace(id, &joined).first;
-    joined.captures_.push_back({id, token});
+    joined.captures.push_back({id, token});
   } else if (wanted != nullptr && wanted != known->second) {
     throw CaptureError(
         "Arena: this capture already takes its memory from another arena; call "
@@ -93,7 +93,7 @@ void Arenas::join(CallContext& call, CallContext::Kind sort, Backend& backend,
   ArenaState& arena = *known->second;
   if (StreamContext* own = call.before_capture;
       own != nullptr && sort == CallContext::Kind::exclusive) {
-    own->hold_for(std::ranges::find(arena.captures_, id, &ArenaState::Capture::id)->graph);
+    own->hold_for(std::ranges::find(arena.captures, id, &ArenaState::Capture::id)->graph);
   }
   ArenaState::CapturedStream& stream = stream_in(arena, id, stream_key);
   if (sort == CallContext::Kind::bare) {
@@ -110,7 +110,7 @@ void Arenas::join(CallContext& call, CallContext::Kind sort, Backend& backend,
 
 ArenaState::CapturedStream& Arenas::stream_in(ArenaState& arena, std::uint64_t capture,
                                               std::uint64_t stream_key) {
-  auto& streams = arena.streams_;
+  auto& streams = arena.streams;
   const auto known = std::find_if(streams.rbegin(), streams.rend(), [&](const auto& stream) {
     return stream.capture == capture && stream.key == stream_key;
   });
@@ -131,7 +131,7 @@ void Arenas::hand_on_freed_blocks(ArenaState& arena) {
   // Graphs that share an arena never run together, so what an earlier one freed serves the next.
   arena.graphs.for_each_heap([&](Heap& heap) {
     heap.collect_if([&](const Stamp& stamp) {
-      return std::any_of(arena.streams_.begin(), arena.streams_.end(), [&](const auto& stream) {
+      return std::any_of(arena.streams.begin(), arena.streams.end(), [&](const auto& stream) {
         return &stream.context->timeline == stamp.timeline;
       });
     });
@@ -141,7 +141,7 @@ void Arenas::hand_on_freed_blocks(ArenaState& arena) {
 void Arenas::sweep() noexcept {
   ArenaState* due = nullptr;
   const auto make_due = [&](ArenaState& arena) {
-    if (!std::exchange(arena.is_due_, true)) arena.next_due_ = std::exchange(due, &arena);
+    if (!std::exchange(arena.is_due, true)) arena.next_due = std::exchange(due, &arena);
   };
   for (const auto& [id, arena] : by_capture_) make_due(*arena);
   if (dropped_) {
@@ -151,20 +151,20 @@ void Arenas::sweep() noexcept {
     });
   }
   while (due != nullptr) {
-    ArenaState& arena = *std::exchange(due, due->next_due_);
-    arena.is_due_ = false;
-    std::erase_if(arena.captures_, [&](const ArenaState::Capture& capture) {
+    ArenaState& arena = *std::exchange(due, due->next_due);
+    arena.is_due = false;
+    std::erase_if(arena.captures, [&](const ArenaState::Capture& capture) {
       return capture.graph.expired() && by_capture_.erase(capture.id) == 1;
     });
     if (arena.has_graphs()) continue;
-    for (const auto& stream : arena.streams_) contexts_.close_manual(*stream.context);
-    arena.streams_.clear();
+    for (const auto& stream : arena.streams) contexts_.close_manual(*stream.context);
+    arena.streams.clear();
     if (arena.is_unused()) remove(arena);
   }
 }
 
 void Arenas::remove_unused() noexcept {
-  for (auto next = arenas_.begin(); next != arenas_.end() && !next->has_handle();) {
+  for (auto next = arenas_.begin(); next != arenas_.end() && !next->has_handle;) {
     ArenaState& arena = *next++;
     if (arena.is_unused()) remove(arena);
   }

@@ -20,17 +20,13 @@ class ArenaState {
       : eager(account, backing, false), graphs(account, backing, false) {}
 
   /// Whether a graph that may use `graphs` still exists, as of the last sweep.
-  [[nodiscard]] bool has_graphs() const noexcept { return !captures_.empty(); }
-  /// As of the last sweep.
-  [[nodiscard]] bool has_handle() const noexcept { return has_handle_; }
+  [[nodiscard]] bool has_graphs() const noexcept { return !captures.empty(); }
 
   HeapGroup eager;   ///< For streams that are not capturing.
   HeapGroup graphs;  ///< For captures alone: a graph uses its memory again at every launch.
   std::set<ScopeId> graph_scopes;  ///< Of all that was ever allocated from `graphs`.
 
- private:
-  friend class Arenas;
-
+  // The rest is what `Arenas` keeps about it.
   struct Capture {
     std::uint64_t id = 0;
     std::weak_ptr<const void> graph;
@@ -47,16 +43,16 @@ class ArenaState {
     return eager.reserved() + graphs.reserved();
   }
   [[nodiscard]] bool is_unused() const noexcept {
-    return !has_handle_ && !has_graphs() && reserved() == 0;
+    return !has_handle && !has_graphs() && reserved() == 0;
   }
 
-  std::list<ArenaState>::iterator position_;
-  bool has_handle_ = false;
-  bool is_due_ = false;  // For the sweep under way.
-  ArenaState* next_due_ = nullptr;
-  std::vector<Capture> captures_;
+  std::list<ArenaState>::iterator position;
+  bool has_handle = false;
+  bool is_due = false;  // For the sweep under way.
+  ArenaState* next_due = nullptr;
+  std::vector<Capture> captures;
   // Their work is pending until every capture's graph is gone.
-  std::vector<CapturedStream> streams_;
+  std::vector<CapturedStream> streams;
 };
 
 /// Every call needs the pool's lock. Only `all` and `remove_unused` take longer with more arenas.
@@ -108,7 +104,7 @@ class Arenas {
   static constexpr std::size_t kMostMisses = 32;
 
   [[nodiscard]] Position whose_turn() noexcept {
-    return turn_ == arenas_.end() || turn_->has_handle() ? arenas_.begin() : turn_;
+    return turn_ == arenas_.end() || turn_->has_handle ? arenas_.begin() : turn_;
   }
   /// Moves an arena from the back of the list to those that have no handle.
   void disown(ArenaState& arena) noexcept;

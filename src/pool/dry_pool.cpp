@@ -66,8 +66,7 @@ class DryMemory final : public MemorySource {
 Pool make_dry_pool(PoolOptions options) {
   options.spill = false;
   options.guard = GuardMode::off;  // There is nothing behind its addresses to paint.
-  return PoolCore::handle_to(
-      open_pool(Device::cpu(), std::move(options), std::make_shared<DryMemory>()));
+  return Pool(open_pool(Device::cpu(), std::move(options), std::make_shared<DryMemory>()));
 }
 
 }  // namespace memlane::detail

@@ -99,12 +99,12 @@ bool finish_uses(PoolState& pool, const Block& block) {
 }  // namespace
 
 std::size_t capacity_of(const Pool& pool) noexcept {
-  return PoolCore::of(pool).state.heaps.account.traits.capacity;
+  return pool.core().state.heaps.account.traits.capacity;
 }
 
 GrowingBlock allocate_growing(const Pool& pool, std::size_t bytes, std::optional<std::size_t> most,
                               const std::string& name) {
-  PoolCore& core = PoolCore::of(pool);
+  PoolCore& core = pool.core();
   HeapSet& heaps = core.state.heaps;
   if (!heaps.account.traits.virtual_memory) {
     throw std::invalid_argument("the pool on " + core.state.describe() +
@@ -134,7 +134,7 @@ GrowingBlock allocate_growing(const Pool& pool, std::size_t bytes, std::optional
 }
 
 void release_dropped(const Pool& pool) noexcept {
-  PoolState& state = PoolCore::of(pool).state;
+  PoolState& state = pool.core().state;
   if (state.backend.is_lost()) return;
   try {
     const PoolLock lock(state);
@@ -149,7 +149,7 @@ void release_dropped(const Pool& pool) noexcept {
 
 void resize_block(const Pool& pool, void* pointer, std::size_t bytes, std::size_t keep_bytes,
                   const std::function<void()>& finish_work) {
-  PoolCore& core = PoolCore::of(pool);
+  PoolCore& core = pool.core();
   PoolState& state = core.state;
   const auto address = reinterpret_cast<Address>(pointer);
   Origin origin;

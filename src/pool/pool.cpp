@@ -89,23 +89,23 @@ Arena::Arena(const Pool& pool, std::shared_ptr<detail::ArenaState> state) noexce
     : pool_(pool), state_(std::move(state)) {}
 
 void* Arena::allocate(std::size_t bytes, const Stream& stream, std::size_t alignment) const {
-  return pool_.core_->allocate(bytes, stream, alignment, state_.get(), detail::current_origin());
+  return pool_.core().allocate(bytes, stream, alignment, state_.get(), detail::current_origin());
 }
 
 void Arena::share_with_capture(const Stream& stream) const {
   constexpr const char* kOperation = "Arena::share_with_capture";
-  pool_.core_->state.backend.require_usable(kOperation);
+  pool_.core().state.backend.require_usable(kOperation);
   detail::CallContext call;
-  pool_.core_->streams.for_allocation(call, stream, kOperation, state_.get());
+  pool_.core().streams.for_allocation(call, stream, kOperation, state_.get());
   if (call.kind != detail::CallContext::Kind::captured) {
     throw std::invalid_argument(std::string(kOperation) + ": the stream is not being captured");
   }
 }
 
-std::size_t Arena::reserved_bytes() const { return pool_.core_->reports.reserved_by(*state_); }
+std::size_t Arena::reserved_bytes() const { return pool_.core().reports.reserved_by(*state_); }
 
 void detail::validate(const Pool& pool) {
-  PoolState& state = PoolCore::of(pool).state;
+  PoolState& state = pool.core().state;
   const PoolLock lock(state, "validate");
   state.validate();
 }

@@ -32,11 +32,6 @@ class PoolCore final : private ForkParticipant {
  public:
   PoolCore(const Device& device, PoolOptions options, std::shared_ptr<MemorySource> source);
 
-  [[nodiscard]] static PoolCore& of(const Pool& pool) noexcept { return *pool.core_; }
-  [[nodiscard]] static Pool handle_to(std::shared_ptr<PoolCore> core) noexcept {
-    return Pool(std::move(core));
-  }
-
   // These go through the debugging wrappers if any is on.
   [[nodiscard]] void* allocate(std::size_t bytes, const Stream& stream, std::size_t alignment,
                                ArenaState* arena, const Origin& origin) {

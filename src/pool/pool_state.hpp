@@ -117,13 +117,15 @@ struct PoolState {
 /// Holds a pool's lock, and afterwards destroys what was discarded under it.
 class PoolLock {
  public:
-  explicit PoolLock(PoolState& pool) noexcept : pool_(pool) { pool.mutex.lock(); }
+  [[gnu::always_inline]] explicit PoolLock(PoolState& pool) noexcept : pool_(pool) {
+    pool.mutex.lock();
+  }
   /// Throws in a forked child that has lost the device.
   PoolLock(PoolState& pool, const char* operation) : pool_(pool) {
     pool.backend.require_usable(operation);
     pool.mutex.lock();
   }
-  ~PoolLock() {
+  [[gnu::always_inline]] ~PoolLock() {
     pool_.heaps.account.discards.empty() ? pool_.mutex.unlock() : unlock_and_discard();
   }
   PoolLock(const PoolLock&) = delete;

@@ -27,7 +27,7 @@ std::shared_ptr<void> PageCopier::allocate(std::size_t bytes) const {
             }};
   }
   static const auto* const name = new std::string("paused contents");
-  PoolCore& pinned = PoolCore::of(Access::device(backend_).pool(MemoryKind::pinned));
+  PoolCore& pinned = Access::device(backend_).pool(MemoryKind::pinned).core();
   return {pinned.allocate(bytes, {}, kDefaultAlignment, nullptr, {.name = name}),
           [&pinned](void* saved) {
             try {

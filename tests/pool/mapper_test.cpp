@@ -62,15 +62,14 @@ class UnlockedMapping : public ::testing::Test {
  protected:
   /// Were it not, the calls that follow would hang.
   [[nodiscard]] bool is_unlocked() const {
-    detail::SpinLock& mutex = detail::PoolCore::of(pool_).state.mutex;
+    detail::SpinLock& mutex = pool_.core().state.mutex;
     const bool is_free = mutex.try_lock();
     if (is_free) mutex.unlock();
     return is_free;
   }
 
   const std::shared_ptr<InterruptedMemory> memory_ = std::make_shared<InterruptedMemory>();
-  const Pool pool_ = detail::PoolCore::handle_to(
-      detail::open_pool(Device::cpu(), {.limit = 1024 * kMebibyte}, memory_));
+  const Pool pool_ = Pool(detail::open_pool(Device::cpu(), {.limit = 1024 * kMebibyte}, memory_));
 };
 
 TEST_F(UnlockedMapping, LetsOtherCallsRunAndKeepsTheLimit) {
@@ -82,7 +81,7 @@ TEST_F(UnlockedMapping, LetsOtherCallsRunAndKeepsTheLimit) {
     pool_.trim();
     meanwhile = reinterpret_cast<Address>(pool_.allocate(64 * kMebibyte));
     EXPECT_EQ(pool_.stats().peak_reserved_bytes, 64 * kMebibyte);
-    EXPECT_EQ(detail::PoolCore::of(pool_).state.heaps.account.reserved, (512 + 64) * kMebibyte);
+    EXPECT_EQ(pool_.core().state.heaps.account.reserved, (512 + 64) * kMebibyte);
     detail::validate(pool_);
   });
   const auto large = reinterpret_cast<Address>(pool_.allocate(512 * kMebibyte));

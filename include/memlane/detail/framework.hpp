@@ -150,9 +150,11 @@ class MEMLANE_API Allocator {
   /// Changes whenever `mapped` does.
   [[nodiscard]] std::uint64_t layout_version() const noexcept;
 
- private:
-  friend class PausableSegments;
+  /// Only the library knows its members.
   struct MEMLANE_HIDDEN State;
+  [[nodiscard]] MEMLANE_HIDDEN State& state() const noexcept { return *state_; }
+
+ private:
   std::unique_ptr<State> state_;
 };
 
