@@ -1,4 +1,4 @@
-// Batches of copies between bare pointers, for the frameworks' hooks.
+// Batches of copies between bare pointers, and of allocations, for the frameworks' hooks.
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
@@ -11,6 +11,8 @@
 #include <vector>
 
 #include <memlane/raw.hpp>
+
+#include <memlane/detail/bulk_allocations.hpp>
 
 #include "bind.hpp"
 #include "interpreter.hpp"
@@ -46,6 +48,7 @@ void copy_ranges(const GivenCopies& given, std::optional<std::uintptr_t> handle,
 void bind_raw_copies(nb::module_& module) {
   module.def("_copy_ranges", &copy_ranges, nb::arg("copies"), nb::arg("stream").none() = nb::none(),
              nb::arg("gpu").none() = nb::none());
+  module.def("_set_bulk_allocations", &detail::BulkAllocations::set, nb::arg("is_on"));
 }
 
 }  // namespace memlane::python

@@ -6,6 +6,8 @@
 #include <mutex>
 #include <stdexcept>
 
+#include <memlane/detail/bulk_allocations.hpp>
+
 #include "base/message.hpp"
 #include "base/profiler_range.hpp"
 #include "pool/small_blocks.hpp"
@@ -16,6 +18,10 @@ namespace {
 constexpr std::size_t kLargestUsualAlignment = 4096;
 /// Other threads can take the pages that a request has mapped, so in the end it keeps the lock.
 constexpr int kMostUnlockedMappings = 4;
+/// Smaller blocks add up to little, and are the likeliest to outlive the rest of a model.
+constexpr std::size_t kSmallestInBulk = 64 * kKiB;
+/// A pool of less than this has taken only a few milliseconds to map.
+constexpr std::size_t kBulkFrom = 64 * kMiB;
 
 /// A framework's blocks all have one alignment, and keep it for each other by taking multiples.
 Extent extent_for(std::size_t bytes, std::size_t alignment, const Origin& origin) noexcept {
@@ -150,7 +156,10 @@ void* Allocator::search(const Request& request, Heap* grown, Mapper* mapper) {
       pool_.live.estimate() + request.bytes + heaps.withheld_beside(*call.context, request.bytes);
   budget.expect_live(live_after);
 
-  if (is_small(request.extent) && &request.heaps == &heaps.main && !pool_.settings.pass_through) {
+  const bool is_main = &request.heaps == &heaps.main && !pool_.settings.pass_through;
+  const bool is_bulk = is_main && request.extent.size >= kSmallestInBulk &&
+                       heaps.account.reserved >= kBulkFrom && BulkAllocations::is_on();
+  if (is_small(request.extent) && is_main && !is_bulk) {
     Block* block = take_small(heaps, *call.context, request.extent, request.bytes, search);
     if (block == nullptr) return nullptr;
     budget.note_live(live_after);
@@ -162,14 +171,16 @@ void* Allocator::search(const Request& request, Heap* grown, Mapper* mapper) {
   pool_.large_blocks.reserve_one();
   // A pause frees only the pages that hold nothing but its scope's blocks.
   if (request.origin.scope != 0) heaps.main.forgo_huge_pages();
+  // Blocks in bulk fill their pages together, as one larger block would.
+  const std::size_t size = std::max(request.extent.size, is_bulk ? HeapGroup::kCoarsePage : 0);
   Heap& heap = grown != nullptr ? *grown
-               : is_small(request.extent)
+               : is_small(request.extent) && !is_bulk
                    ? request.heaps.small_heap()
-                   : request.heaps.choose_large_heap(request.extent.size, limit);
+                   : request.heaps.choose_large_heap(size, limit);
   search.mapper = mapper;
   const std::size_t before = heaps.account.reserved;
   Block* block = heaps.take(request.heaps, heap, request.extent, search, HeapSet::Effort::utmost);
-  request.heaps.note_growth(request.extent.size,
+  request.heaps.note_growth(size,
                             heaps.account.reserved - std::min(before, heaps.account.reserved));
   if (block == nullptr) return nullptr;
   budget.note_live(live_after);

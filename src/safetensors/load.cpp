@@ -5,6 +5,8 @@
 
 #include <memlane/error.hpp>
 
+#include <memlane/detail/bulk_allocations.hpp>
+
 #include "base/message.hpp"
 #include "base/sizes.hpp"
 #include "safetensors/catalog.hpp"
@@ -49,6 +51,7 @@ void start_reads(const Catalog& catalog, const Selection& selection, const Devic
                  const LoadOptions& options, detail::TaskGroup& group, Tensors& tensors) {
   const std::vector<FileRef> files(catalog.files.begin(), catalog.files.end());
   RangeQueue queue(RangeQueue::Direction::read, group, options.stream);
+  const detail::BulkAllocations in_bulk;
   for (const TensorInfo* info : selection.tensors()) {
     if (options.stop.stop_requested()) return;
     TensorPart part = selection.part_of(*info);

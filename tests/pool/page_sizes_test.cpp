@@ -5,6 +5,7 @@
 #include <memlane/pool.hpp>
 #include <memlane/scope.hpp>
 
+#include <memlane/detail/bulk_allocations.hpp>
 #include <memlane/detail/dry_pool.hpp>
 #include <memlane/detail/validate.hpp>
 
@@ -49,6 +50,24 @@ TEST(PageSizes, MediumBlocksThatDieApartLeaveNoPagesHalfUsed) {
     pool.trim();
     const PoolStats stats = pool.stats();
     EXPECT_LE(stats.reserved_bytes, stats.live_bytes + 512 * kMiB) << bytes;
+  }
+}
+
+TEST(PageSizes, BlocksInBulkGetLargePagesAndEachCanBeFreed) {
+  for (const std::size_t bytes : {300 * kKiB, 3 * kMiB}) {
+    const Pool pool = detail::make_dry_pool({});
+    std::vector<void*> blocks(4 * kGiB / bytes);
+    {
+      const detail::BulkAllocations in_bulk;
+      for (void*& block : blocks) block = pool.allocate(bytes);
+    }
+    EXPECT_FALSE(detail::BulkAllocations::is_on());
+    EXPECT_LE(pool.stats().driver_calls, 2 * (4 * kGiB / (16 * kMiB)) + 128) << bytes;
+    EXPECT_LE(pool.stats().reserved_bytes, 4 * kGiB + 32 * kMiB) << bytes;
+    detail::validate(pool);
+    for (void* block : blocks) pool.deallocate(block);
+    pool.trim();
+    EXPECT_EQ(pool.stats().reserved_bytes, 0U);
   }
 }
 

@@ -1,6 +1,7 @@
 """Moves bytes between files or host memory and a GPU, in order with PyTorch's current stream."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,6 +35,16 @@ class Link:
         """Each pair is a destination and a source, both plain and of one size."""
         copies = [(to.data_ptr(), source.data_ptr(), to.nbytes) for to, source in pairs]
         _core._copy_ranges(copies, self.stream, self.device.index)
+
+
+@contextmanager
+def in_bulk() -> Iterator[None]:
+    """Has the pool grow by large pages for this thread's tensors, whatever their size."""
+    was_on = _core._set_bulk_allocations(True)
+    try:
+        yield
+    finally:
+        _core._set_bulk_allocations(was_on)
 
 
 def _is_watched() -> bool:

@@ -13,7 +13,7 @@ import torch
 
 from memlane._core import transfer_settings
 from memlane.torch._checkpoints.callers import variables_of_caller
-from memlane.torch._checkpoints.link import Link, is_plain, link_to, parse_device
+from memlane.torch._checkpoints.link import Link, in_bulk, is_plain, link_to, parse_device
 from memlane.torch._checkpoints.reading import in_batches
 
 #: From here on, the staged route is as fast for one tensor alone.
@@ -48,7 +48,8 @@ def _is_batched(parameter: Any, dtype: torch.dtype | None) -> bool:
 def _upload(link: Link, parameters: list[torch.Tensor]) -> bool:
     """False after a failure, which PyTorch's own code then meets too."""
     try:
-        copies = [torch.empty_like(each, device=link.device) for each in parameters]
+        with in_bulk():
+            copies = [torch.empty_like(each, device=link.device) for each in parameters]
         link.copy(zip(copies, parameters, strict=True))
     except Exception:  # noqa: BLE001
         return False

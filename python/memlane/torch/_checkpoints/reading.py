@@ -7,7 +7,7 @@ from typing import Generic, NamedTuple, TypeVar
 import torch
 
 from memlane.torch._checkpoints.files import File
-from memlane.torch._checkpoints.link import Link
+from memlane.torch._checkpoints.link import Link, in_bulk
 
 #: One reader keeps the link busy while the other is between two batches, or waits for the GIL.
 READERS = 2
@@ -59,7 +59,10 @@ def in_batches(sized_items: Iterable[tuple[_Item, int]]) -> Iterator[list[_Item]
 def allocate(link: Link, sources: Sequence[Source]) -> list[torch.Tensor] | None:
     """None on any failure: the library's own code then meets it, and raises its own error."""
     try:
-        return [torch.empty(each.shape, dtype=each.dtype, device=link.device) for each in sources]
+        with in_bulk():
+            return [
+                torch.empty(each.shape, dtype=each.dtype, device=link.device) for each in sources
+            ]
     except Exception:  # noqa: BLE001
         return None
 

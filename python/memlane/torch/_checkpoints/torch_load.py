@@ -122,7 +122,8 @@ class _Archive:
         offset = self._find(record) if found else None
         if found is None or offset is None:
             return None
-        storage = torch.UntypedStorage(record.nbytes, device=found.device)
+        with link.in_bulk():
+            storage = torch.UntypedStorage(record.nbytes, device=found.device)
         self._unread[found].append((record, offset, storage))
         if not self._reads_can_wait:
             self.read()
