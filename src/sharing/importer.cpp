@@ -1,6 +1,5 @@
 #include "sharing/importer.hpp"
 
-#include <functional>
 #include <map>
 #include <mutex>
 #include <stdexcept>
@@ -18,7 +17,6 @@
 #include "device/gpu.hpp"
 #include "sharing/connection.hpp"
 #include "sharing/held_view.hpp"
-#include "sharing/page_threads.hpp"
 
 namespace memlane::detail::sharing {
 namespace {
@@ -39,11 +37,6 @@ Device device_with(const DeviceIdentity& identity) {
   throw DeviceUnavailable("the memory is on a GPU that this process cannot see");
 }
 
-struct ReceivedPage {
-  SharedPage page;
-  std::shared_ptr<const Descriptor> descriptor;
-};
-
 /// A run of the exporter's pages, at addresses of this process.
 class Window {
  public:
@@ -63,37 +56,33 @@ class Window {
 
   [[nodiscard]] Address base() const noexcept { return base_; }
 
-  /// Fills it with the pages that `next` gives, in order. `next` is called by one thread at a time,
-  /// while others map.
-  void fill(const std::function<ReceivedPage(std::size_t index)>& next) {
-    std::mutex mutex;  // For `next`, the two counts and `pages_`.
-    std::size_t count = 0;
-    std::size_t filled = 0;
-    // The host's memory comes as one page, however large it is.
-    repeat_on_threads(exchange_.identity() == DeviceIdentity{} ? 0 : bytes_, [&] {
-      std::unique_lock lock(mutex);
-      if (filled == bytes_) return false;
-      auto [page, descriptor] = next(count);
-      if (page.bytes == 0 || page.bytes > bytes_ - filled) {
-        throw std::invalid_argument("the exporter's pages do not fit their description");
-      }
-      page.address = base_ + filled;
-      filled += page.bytes;
-      if (++count > pages_.capacity()) pages_.reserve(2 * count);
-      lock.unlock();
-      exchange_.import_page(page, *descriptor);
-      lock.lock();
-      pages_.push_back(page);
-      lock.unlock();  // Closing a descriptor is slow too.
-      return true;
-    });
+  /// Maps a page after those that it has.
+  void append(SharedPage page, const Descriptor& descriptor) {
+    if (page.bytes == 0 || page.bytes > bytes_ - filled_) {
+      throw std::invalid_argument("the exporter's pages do not fit their description");
+    }
+    page.address = base_ + filled_;
+    if (pages_.size() == pages_.capacity()) pages_.reserve(2 * pages_.size() + 1);
+    exchange_.import_page(page, descriptor);
+    pages_.push_back(page);
+    filled_ += page.bytes;
+  }
+
+  void fill(Connection& connection, std::uint64_t lease) {
+    while (filled_ < bytes_) {
+      Descriptor descriptor;
+      const Question question{.ask = Ask::page, .lease = lease, .offset = pages_.size()};
+      const SharedPage page = connection.ask(question, &descriptor).pages;
+      append(page, descriptor);
+    }
   }
 
  private:
   PageExchange& exchange_;
   std::size_t bytes_;
   Address base_;
-  std::vector<SharedPage> pages_;  // Those that are mapped, in any order.
+  std::size_t filled_ = 0;
+  std::vector<SharedPage> pages_;
 };
 
 struct Lease;
@@ -136,11 +125,7 @@ std::shared_ptr<Window> window_for(const Lease& lease, const Answer& offer, cons
                 offer.pages.serial};
   if (std::shared_ptr<Window> known = windows.get().find(key)) return known;
   auto window = std::make_shared<Window>(exchange_of(device), offer.pages.bytes);
-  window->fill([&](std::size_t index) {
-    const auto descriptor = std::make_shared<Descriptor>();
-    const Question question{.ask = Ask::page, .lease = lease.number, .offset = index};
-    return ReceivedPage{lease.connection->ask(question, descriptor.get()).pages, descriptor};
-  });
+  window->fill(*lease.connection, lease.number);
   return windows.get().find_or_make(key, [&] { return window; });
 }
 
@@ -205,9 +190,9 @@ MemoryView map_adopted(const Offer& offer) {
   if (description.bytes == 0) return {};
   const Device device = device_with(description.device);
   const auto window = std::make_shared<Window>(exchange_of(device), description.pages.bytes);
-  window->fill([&](std::size_t index) {
-    return ReceivedPage{offer.pages.at(index), offer.descriptors.at(index)};
-  });
+  for (std::size_t page = 0; page < offer.pages.size(); ++page) {
+    window->append(offer.pages[page], *offer.descriptors[page]);
+  }
   return MemoryView::borrow(reinterpret_cast<void*>(window->base() + description.offset),
                             description.bytes, device, {.owner = window});
 }

@@ -1,7 +1,6 @@
 #include "sharing/offer.hpp"
 
 #include <algorithm>
-#include <atomic>
 #include <stdexcept>
 
 #include "device/access.hpp"
@@ -9,7 +8,6 @@
 #include "device/gpu.hpp"
 #include "pool/paused_addresses.hpp"
 #include "sharing/held_page.hpp"
-#include "sharing/page_threads.hpp"
 #include "sync/custody.hpp"
 
 namespace memlane::detail::sharing {
@@ -65,17 +63,13 @@ std::shared_ptr<const Descriptor> Offer::descriptor_of(std::size_t page) const {
 }
 
 Descriptors Offer::hold_descriptors() const {
-  Descriptors held(pages.size());
-  std::atomic<std::size_t> next{0};
-  repeat_on_threads(description.pages.bytes, [&] {
-    const std::size_t index = next++;
-    if (index >= pages.size()) return false;
-    const SharedPage& page = pages[index];
-    held[index] = find_held_page(description.device, page);
-    if (!held[index])
-      held[index] = hold_page(description.device, page, exchange->export_page(page));
-    return true;
-  });
+  Descriptors held;
+  held.reserve(pages.size());
+  for (const SharedPage& page : pages) {
+    auto known = find_held_page(description.device, page);
+    held.push_back(known ? std::move(known)
+                         : hold_page(description.device, page, exchange->export_page(page)));
+  }
   return held;
 }
 
