@@ -27,10 +27,18 @@ void Tally::remove_slowly(const BlockInfo& block, std::size_t thread) noexcept {
   raise(shares_[thread < kShares ? thread : 0].removed[kind_of(block)], amounts_of(block));
 }
 
-void Tally::look_for_peaks(std::size_t thread) noexcept {
+void Tally::look_for_peaks(std::size_t thread, std::size_t kind) noexcept {
+  // Threads that allocate at the same time would queue here. A small block is not worth that: it
+  // stays past its ceiling, and counts at the next look.
+  if (kind == kSmall && is_looking_.load(std::memory_order_relaxed) &&
+      shares_[thread].is_known.load(std::memory_order_relaxed)) {
+    return;
+  }
   const std::lock_guard guard(lock_);
+  is_looking_.store(true, std::memory_order_relaxed);
   introduce(thread);
   settle();
+  is_looking_.store(false, std::memory_order_relaxed);
 }
 
 void Tally::introduce(std::size_t thread) noexcept {

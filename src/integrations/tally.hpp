@@ -18,7 +18,7 @@ namespace memlane::detail::framework {
 ///
 /// Each thread counts in a share of its own, with no lock. The ceilings of all shares add up to no
 /// more than the peak, so only a thread that passes its ceiling has to look at the others. The
-/// figures are exact, except that a peak can miss calls that race with each other.
+/// figures are exact, except that a peak can miss allocations that race with each other.
 class Tally {
  public:
   void add(const BlockInfo& block) noexcept {
@@ -30,7 +30,7 @@ class Tally {
     const std::size_t kind = kind_of(block);
     raise(share.added[kind], amounts_of(block));
     if (share.is_past_ceiling(kind)) [[unlikely]] {
-      look_for_peaks(thread);
+      look_for_peaks(thread, kind);
     }
   }
   void remove(const BlockInfo& block) noexcept {
@@ -118,7 +118,7 @@ class Tally {
 
   void add_shared(const BlockInfo& block) noexcept;
   void remove_slowly(const BlockInfo& block, std::size_t thread) noexcept;
-  void look_for_peaks(std::size_t thread) noexcept;
+  void look_for_peaks(std::size_t thread, std::size_t kind) noexcept;
 
   // These need the lock.
   void introduce(std::size_t thread) noexcept;
@@ -129,7 +129,8 @@ class Tally {
 
   std::array<Share, kShares> shares_;
 
-  mutable SpinLock lock_;  // For the rest.
+  alignas(kCacheLine) std::atomic<bool> is_looking_{false};  // In `look_for_peaks`.
+  alignas(kCacheLine) mutable SpinLock lock_;                // For the rest.
   std::size_t shares_end_ = 1;
   Table peaks_{};
   Totals at_reset_;

@@ -110,7 +110,7 @@ Block* HeapSet::escalate(Attempt& attempt) {
   // Past it: grow by no more than is lacking, and give back what lies idle elsewhere.
   segments.take_back_all(reuse);
   const std::size_t growth = heap.plan(attempt.extent, 0, reuse, policy).growth;
-  if (growth != 0 && reuse.is_exclusive()) {
+  if (growth != 0) {
     if ((block = borrow(attempt)) != nullptr || attempt.search.is_put_off()) return block;
   }
   const std::size_t bound = std::min(tolerated(), attempt.ceiling);
@@ -131,7 +131,8 @@ Block* HeapSet::borrow(Attempt& attempt) {
   const ReuseCheck& reuse = attempt.search.reuse;
   if (group.is_coarse(&attempt.heap)) {
     Heap& fine = group.small_heap();
-    const bool has_enough = fine.reserved() >= attempt.extent.size &&
+    // For any other stream the small pages can be released, which is done once and not at each use.
+    const bool has_enough = reuse.is_exclusive() && fine.reserved() >= attempt.extent.size &&
                             fine.plan(attempt.extent, 0, reuse, WaitPolicy::none).growth == 0;
     return has_enough ? place(attempt, fine, WaitPolicy::none, false) : nullptr;
   }

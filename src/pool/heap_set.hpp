@@ -146,8 +146,8 @@ class HeapSet {
   struct Attempt;
 
   [[nodiscard]] Block* escalate(Attempt& attempt);
-  /// A block in the other size of page, or null. What an exclusive stream has left there cannot be
-  /// released to make room, so it is used as it is.
+  /// A block in the other size of page, or null. Releasing those pages to make room would cost many
+  /// calls, and what an exclusive stream has left in them cannot be released at all.
   [[nodiscard]] Block* borrow(Attempt& attempt);
   [[nodiscard]] Block* place(Attempt& attempt, Heap& heap, WaitPolicy policy, bool past_budget);
   [[nodiscard]] std::size_t room_under(std::size_t bound) const noexcept;
