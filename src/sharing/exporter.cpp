@@ -42,7 +42,7 @@ Exporter& Exporter::instance() {
   return exporter.get();
 }
 
-Handle Exporter::add(std::shared_ptr<const Offer> offer) {
+Handle Exporter::add(const std::shared_ptr<const Offer>& offer) {
   const Ticket ticket{random_word(), random_word()};
   std::unique_lock lock(mutex_);
   start_once();

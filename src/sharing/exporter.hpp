@@ -23,7 +23,7 @@ class Exporter {
   [[nodiscard]] static Exporter& instance();
 
   /// The first call opens the socket and starts the thread; both last as long as the process.
-  [[nodiscard]] Handle add(std::shared_ptr<const Offer> offer);
+  [[nodiscard]] Handle add(const std::shared_ptr<const Offer>& offer);
   /// For a keeper, which chooses neither its socket nor the tickets.
   void take_over(std::uint64_t name, Descriptor listener,
                  const std::map<Ticket, std::shared_ptr<const Offer>>& offers);
