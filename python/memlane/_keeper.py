@@ -14,7 +14,7 @@ import sys
 import threading
 import time
 from collections import deque
-from multiprocessing import util
+from multiprocessing import context, resource_tracker, util
 from pathlib import Path
 
 from memlane import _core, _peers
@@ -55,6 +55,7 @@ def note_sent(handle: bytes, peer: _peers.Peer) -> None:
             if reader not in (None, os.getpid()):
                 _core._tell_keeper_of_reader(reader)
                 _readers.add(reader)
+        _cover_child_being_spawned()
         return
     _core._tell_keeper_of_pipe(handle, peer.pipe)
     if peer.pipe not in _in_pipes:
@@ -64,6 +65,17 @@ def note_sent(handle: bytes, peer: _peers.Peer) -> None:
         while not _is_unopened(handles[0]):
             handles.popleft()
     handles.append(handle)
+
+
+def _cover_child_being_spawned() -> None:
+    """A child's arguments are pickled before it has an id, so the resource tracker stands in for
+    it: that ends with the program's last process. This process need not wait for the tracker, as
+    a normal end joins the child.
+    """
+    if context.get_spawning_popen() is not None:
+        resource_tracker.ensure_running()
+        if tracker := resource_tracker._resource_tracker._pid:  # type: ignore[attr-defined]
+            _core._tell_keeper_of_reader(tracker)
 
 
 def _revoke_abandoned(likely_readers: set[int], ignored: int | None = None) -> None:

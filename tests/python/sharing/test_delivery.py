@@ -183,6 +183,30 @@ def test_a_child_reads_what_its_killed_parent_sent():
     assert outcome.poll(WAIT_S) and outcome.recv()
 
 
+LAUNCHER = """
+import multiprocessing, os, sys, time
+import memlane
+
+def read(buffer):
+    print(bytes(buffer) == b"\\5" * (1 << 20))
+
+if __name__ == "__main__":
+    buffer = memlane.DeviceMemory(1 << 20, "cpu", kind=memlane.MemoryKind.shared)
+    buffer.fill(5)
+    multiprocessing.get_context(sys.argv[1]).Process(target=read, args=(buffer,)).start()
+    os._exit(0)
+time.sleep(0.5)  # Time for a keeper to end wrongly.
+"""
+
+
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_a_child_gets_its_arguments_from_a_parent_that_ends_at_once(method, tmp_path):
+    (script := tmp_path / "launcher.py").write_text(LAUNCHER)
+    command = [sys.executable, script, method]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=WAIT_S, check=True)
+    assert result.stdout == "True\n", result.stderr
+
+
 def test_a_keeper_holds_nothing_that_was_read():
     def send_many(connection):
         for value in range(600):  # More than the line to a keeper that is starting has room for.
