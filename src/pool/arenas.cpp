@@ -71,7 +71,7 @@ void Arenas::remove(ArenaState& arena) noexcept {
   arenas_.erase(arena.position);
 }
 
-void Arenas::join(CallContext& call, CallContext::Kind sort, Backend& backend,
+void Arenas::join(CallContext& call, CallContext::Kind eager_kind, Backend& backend,
                   std::uint64_t stream_key, ArenaState* wanted) {
   const std::uint64_t id = backend.capture_id(call.stream);
   auto known = by_capture_.find(id);
@@ -92,11 +92,11 @@ void Arenas::join(CallContext& call, CallContext::Kind sort, Backend& backend,
 
   ArenaState& arena = *known->second;
   if (StreamContext* own = call.before_capture;
-      own != nullptr && sort == CallContext::Kind::exclusive) {
+      own != nullptr && eager_kind == CallContext::Kind::exclusive) {
     own->hold_for(std::ranges::find(arena.captures, id, &ArenaState::Capture::id)->graph);
   }
   ArenaState::CapturedStream& stream = stream_in(arena, id, stream_key);
-  if (sort == CallContext::Kind::bare) {
+  if (eager_kind == CallContext::Kind::bare) {
     // The handle may have passed to another stream of this capture, which must follow the first.
     if (stream.last_call) backend.wait(call.stream, *stream.last_call);
     auto event = stream.last_call ? stream.last_call : backend.create_event();

@@ -14,6 +14,7 @@
 
 namespace memlane::detail {
 
+/// Pages that serve only one arena's users, and never move.
 class ArenaState {
  public:
   ArenaState(MemoryAccount& account, Backing backing) noexcept
@@ -47,8 +48,8 @@ class ArenaState {
   }
 
   std::list<ArenaState>::iterator position;
-  bool has_handle = false;
-  bool is_due = false;  // For the sweep under way.
+  bool has_handle = false;  // As of the last sweep.
+  bool is_due = false;      // For the sweep under way.
   ArenaState* next_due = nullptr;
   std::vector<Capture> captures;
   // Their work is pending until every capture's graph is gone.
@@ -68,9 +69,9 @@ class Arenas {
 
   /// Gives a caller whose stream is capturing its context and arena. A capture that is new to the
   /// pool joins `wanted`, or else gets an arena of its own. `stream_key` tells its streams apart,
-  /// and `sort` is the kind that the call would have outside a capture.
-  void join(CallContext& call, CallContext::Kind sort, Backend& backend, std::uint64_t stream_key,
-            ArenaState* wanted);
+  /// and `eager_kind` is the kind that the call would have outside a capture.
+  void join(CallContext& call, CallContext::Kind eager_kind, Backend& backend,
+            std::uint64_t stream_key, ArenaState* wanted);
 
   /// Notes the handles that were dropped, and ends the work of the arenas whose graphs are all
   /// gone.

@@ -121,8 +121,8 @@ void Deallocator::deallocate_exclusive(void* pointer, StreamContext& owner) {
   free_under_lock(reinterpret_cast<Address>(pointer), call, call.stamp(false));
 }
 
-[[gnu::always_inline]] inline OwnedBlock Deallocator::free_owned_in_cache(StreamContext& owner,
-                                                                          Address address) {
+[[gnu::always_inline]] inline OwnedBlock Deallocator::free_exclusive_small(StreamContext& owner,
+                                                                           Address address) {
   std::unique_lock cache_lock(owner.cache.lock());
   Block* block = owner.cache.find(address);
   if (block == nullptr || block->uses || block->origin.owner != &owner) return {};
@@ -135,8 +135,8 @@ void Deallocator::deallocate_exclusive(void* pointer, StreamContext& owner) {
   return freed;
 }
 
-[[gnu::always_inline]] inline OwnedBlock Deallocator::free_owned_large(const Framework* framework,
-                                                                       Address address) {
+[[gnu::always_inline]] inline OwnedBlock Deallocator::free_exclusive_large(
+    const Framework* framework, Address address) {
   const PoolLock lock(pool_);
   BlockTable::Entry& entry = pool_.large_blocks.find(address);
   if (entry.block == nullptr) return {};
@@ -150,12 +150,13 @@ OwnedBlock Deallocator::try_deallocate_exclusive(void* pointer, StreamContext& l
   const auto address = reinterpret_cast<Address>(pointer);
   const bool seems_large = pool_.large_hint.covers(address);
   if (!seems_large) {
-    if (const OwnedBlock freed = free_owned_in_cache(likely, address); freed.owner != nullptr) {
+    if (const OwnedBlock freed = free_exclusive_small(likely, address); freed.owner != nullptr) {
       return freed;
     }
   }
-  const OwnedBlock freed = free_owned_large(likely.framework, address);
-  return freed.owner == nullptr && seems_large ? free_owned_in_cache(likely, address) : freed;
+  const OwnedBlock freed = free_exclusive_large(likely.framework, address);
+  // A cache may have borrowed a segment among the large blocks.
+  return freed.owner == nullptr && seems_large ? free_exclusive_small(likely, address) : freed;
 }
 
 void Deallocator::take_back_surplus(StreamContext& holder) noexcept {

@@ -33,12 +33,16 @@ class Deallocator {
 
  private:
   [[gnu::noinline]] void deallocate_slowly(Address address, const Stream& stream);
+  /// False unless the block is in that cache, and `stamp` is its stream's and its only work.
   [[nodiscard]] bool free_in_cache(StreamContext& holder, Address address, Stamp stamp);
   /// False unless the stream has had the heaps to itself, and the block has no other users.
   [[nodiscard]] bool free_unshared(StreamContext& context, Address address, Stamp stamp);
-  [[nodiscard]] OwnedBlock free_owned_in_cache(StreamContext& owner, Address address);
-  [[nodiscard]] OwnedBlock free_owned_large(const Framework* framework, Address address);
+  // The two halves of `try_deallocate_exclusive`.
+  [[nodiscard]] OwnedBlock free_exclusive_small(StreamContext& owner, Address address);
+  [[nodiscard]] OwnedBlock free_exclusive_large(const Framework* framework, Address address);
+  /// Returns a cache's empty segments to the heaps.
   [[gnu::noinline]] void take_back_surplus(StreamContext& holder) noexcept;
+  /// For any block. It takes the pool's lock, which the next two need.
   [[gnu::noinline]] void free_under_lock(Address address, const CallContext& call, Stamp stamp);
   void free_small(Address address, const CallContext& call, Stamp stamp);
   void free_large(BlockTable::Entry& entry, const CallContext& call, Stamp stamp);

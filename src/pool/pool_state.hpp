@@ -69,7 +69,8 @@ struct PoolState {
   [[nodiscard]] bool exceeds(std::optional<std::size_t> limit, std::size_t wanted) const noexcept {
     return limit && wanted - std::min(wanted, heaps.unreserved()) > *limit;
   }
-  /// Makes a taken block of a heap live. `large_blocks` has room for it.
+  /// Makes a taken block of a heap live. Any such block counts as large, whatever its size.
+  /// `large_blocks` has room for it.
   [[gnu::always_inline]] void add_large(Block& block, std::size_t bytes,
                                         const Origin& origin) noexcept {
     block.requested = bytes;

@@ -28,8 +28,9 @@ class Reclaimer {
 
   Reclaimer(PoolState& pool, EmptyQuarantine empty_quarantine);
 
-  /// Both return the bytes released. The second waits for the device if that releases more.
+  /// Returns the bytes released. It waits for nothing.
   std::size_t trim(std::size_t keep_bytes);
+  /// As `trim(0)`, and waits for the device if that releases more.
   std::size_t release_all(const Framework* emptier);
   /// For a step that has freed memory: tries the request, and again with all idle memory released.
   [[nodiscard]] bool release_and_attempt(const Shortage& shortage);
@@ -39,17 +40,20 @@ class Reclaimer {
   /// For a wait for the whole device that the caller makes between the two.
   [[nodiscard]] Barrier begin_barrier(const Framework* emptier = nullptr);
   void end_barrier(const Barrier& barrier) noexcept;
-  /// Makes the wait too. False, with nothing done, on a thread that must not wait for the device.
+  /// Begins a barrier, waits for the device, and ends it. False, with nothing done, on a thread
+  /// that must not wait for the device.
   bool pass_barrier(const Framework* emptier = nullptr);
 
  private:
-  /// A `shortage` on the device leaves idle spilled memory alone.
+  /// A trim for a `shortage` leaves idle spilled memory alone, and stops the growth of huge pages.
+  /// Only one on `request` counts as the end of a program's step.
   enum class Cause : bool { shortage, request };
 
   std::size_t trim(std::size_t keep_bytes, Cause cause);
   /// A bare stream whose work is parked may never come again, and a trim must not wait. So this
   /// starts a barrier on another thread, for a later trim to end.
   void drain_for_parked();
+  /// False if the request and the live blocks alone pass the limit, so that no wait can help.
   [[nodiscard]] bool could_fit(const Shortage& shortage);
   /// Whether it is the device that lacks the memory, and not just the room under a limit.
   [[nodiscard]] bool is_device_full(const Shortage& shortage);

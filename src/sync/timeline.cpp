@@ -137,8 +137,6 @@ void Timeline::thin_out() noexcept {
   // Each dropped fence is covered by the one after it.
   for (std::size_t kept = 0; kept < kMostFences / 2; ++kept) {
     recycle(fences_[2 * kept]);
-  }
-  for (std::size_t kept = 0; kept < kMostFences / 2; ++kept) {
     fences_[kept] = std::move(fences_[2 * kept + 1]);
   }
   fences_.resize(kMostFences / 2);

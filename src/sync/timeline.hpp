@@ -70,7 +70,8 @@ class Timeline {
 
   /// Records a fence on the stream, which the caller may touch and is not capturing. Needs no lock.
   [[nodiscard]] std::optional<std::uint64_t> record(NativeStream stream) noexcept;
-  /// A tick for all work so far that the pool can know of, with a fence if `prompt` and possible.
+  /// A tick for all work so far that the pool can know of. `prompt` asks for a fence now, if that
+  /// is possible, so that later work on the stream does not hold the memory up.
   /// For an owned stream it needs no lock.
   [[nodiscard]] std::uint64_t latest_tick(bool prompt) noexcept;
 

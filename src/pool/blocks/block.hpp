@@ -73,7 +73,7 @@ struct Block {
   /// Other streams that use it. Most blocks have none.
   std::unique_ptr<PendingWork> uses;
   Region* region = nullptr;
-  std::uint64_t visit = 0;  ///< The last search that saw it.
+  std::uint64_t last_survey = 0;  ///< The last of `Placement`'s surveys that saw it.
 
   [[nodiscard]] Address end() const noexcept { return address + size; }
   [[nodiscard]] bool is_alone() const noexcept { return before == nullptr && after == nullptr; }

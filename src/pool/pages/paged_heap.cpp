@@ -90,7 +90,7 @@ Block* PagedHeap::commit(const Plan& plan, Allowance allowance, ReuseCheck& reus
   Region& region = *window.from->region;
   const std::size_t first_slot = placement_.slot_of(region, window.address);
   const std::size_t created = new_pages_for(plan, allowance, page_bytes_);
-  placement_.claim(window, plan.extent, window_pages_);
+  placement_.pick_pages(window, plan.extent, window_pages_);
   const std::vector<Page*>& spare = placement_.spare_pages(window.missing - created);
 
   // Pages come back to inactive slots, or move to missing ones. Their history comes with them.

@@ -21,21 +21,21 @@ constexpr std::size_t kPrimaryRegret = 16 * kMapCost;
 }  // namespace
 
 /// What a window of slots needs, kept up to date as the window slides.
-class Placement::Tally {
+class Placement::WindowNeeds {
  public:
-  Tally(const Placement& placement, Region& region, std::size_t slot,
-        const ReuseCheck* reuse) noexcept
+  WindowNeeds(const Placement& placement, Region& region, std::size_t slot,
+              const ReuseCheck* reuse) noexcept
       : region_(region),
         first_(slot),
         end_(slot),
-        visit_(placement.visit_),
+        survey_(placement.survey_),
         clock_(placement.clock_),
         reuse_(reuse) {}
-  ~Tally() {
+  ~WindowNeeds() {
     while (first_ < end_) count(first_++, false);
   }
-  Tally(const Tally&) = delete;
-  Tally& operator=(const Tally&) = delete;
+  WindowNeeds(const WindowNeeds&) = delete;
+  WindowNeeds& operator=(const WindowNeeds&) = delete;
 
   /// Neither end moves back.
   void slide_to(std::size_t first, std::size_t end) noexcept {
@@ -58,7 +58,7 @@ class Placement::Tally {
     Page* page = region_.page_at(slot);
     if (page == nullptr) return step(unmapped_);
     const bool is_active = region_.is_active_slot_of(*page, slot);
-    if (page->idle_in_visit == visit_) {
+    if (page->idle_in_survey == survey_) {
       // A page serves one slot, however many of the window's slots it is mapped at.
       if ((entering ? page->in_window++ : --page->in_window) == 0) step(distinct_idle_);
     } else if (is_active) {
@@ -83,7 +83,7 @@ class Placement::Tally {
   Region& region_;
   std::size_t first_;
   std::size_t end_;
-  std::uint64_t visit_;
+  std::uint64_t survey_;
   std::uint32_t clock_;
   const ReuseCheck* reuse_;
   std::size_t anchored_ = 0;  // Active, with a page that cannot move.
@@ -122,8 +122,8 @@ Placement::Placement(const BlockMap& blocks, std::size_t page_bytes) noexcept
 
 void Placement::survey(std::size_t size, Mobility mobility, const ReuseCheck& reuse,
                        WaitPolicy policy) {
-  ++visit_;
-  ++claim_;
+  ++survey_;
+  ++pick_;
   runs_.clear();
   idle_.clear();
   const auto is_usable = [&](const Block* block) {
@@ -136,7 +136,7 @@ void Placement::survey(std::size_t size, Mobility mobility, const ReuseCheck& re
            (block.state == BlockState::free && reuse.is_over(block.stamp));
   };
   const auto is_new = [&](const Block* block) {
-    return is_usable(block) && block->visit != visit_;
+    return is_usable(block) && block->last_survey != survey_;
   };
   const auto note_run_around = [&](Block& anchor) {
     if (!is_new(&anchor)) return;
@@ -145,7 +145,7 @@ void Placement::survey(std::size_t size, Mobility mobility, const ReuseCheck& re
     Block* movable_from = nullptr;
     Address end = 0;
     for (Block* block = first; is_new(block); block = block->after) {
-      block->visit = visit_;
+      block->last_survey = survey_;
       if (can_move(*block)) {
         if (movable_from == nullptr) movable_from = block;
       } else if (movable_from != nullptr) {
@@ -165,7 +165,7 @@ void Placement::note_idle_pages(Block& first, Address end) {
        at += page_bytes_) {
     while (holder->end() <= at) holder = holder->after;
     Page* page = first.region->slots[slot_of(*first.region, at)].page;
-    page->idle_in_visit = visit_;
+    page->idle_in_survey = survey_;
     page->holder = holder;
     idle_.push_back(page);
   }
@@ -190,14 +190,14 @@ void Placement::scan(const Run& run, Extent extent, const ReuseCheck* avoid_busy
   Region& region = *run.first->region;
   const Address highest = align_down(run.end - extent.size, extent.alignment);
   const Address untouched = region.base + region.slots.size() * page_bytes_;
-  Tally tally(*this, region, slot_of(region, lowest), avoid_busy_slots);
+  WindowNeeds needs(*this, region, slot_of(region, lowest), avoid_busy_slots);
   // The run's two ends, which share pages with live blocks, and each page boundary between.
   for (Address at = lowest;;
        at = std::min(align_up(at + 1, std::max(page_bytes_, extent.alignment)), highest)) {
-    tally.slide_to(slot_of(region, at), slot_of(region, at + extent.size - 1) + 1);
-    if (!tally.is_blocked()) {
-      best.offer({run.first, at, tally.missing(), tally.replaced(),
-                  tally.open() - std::min(tally.open(), idle_.size()), tally.regret()});
+    needs.slide_to(slot_of(region, at), slot_of(region, at + extent.size - 1) + 1);
+    if (!needs.is_blocked()) {
+      best.offer({run.first, at, needs.missing(), needs.replaced(),
+                  needs.open() - std::min(needs.open(), idle_.size()), needs.regret()});
     }
     if (at == highest || at >= untouched || best.rules_out(at)) return;
   }
@@ -205,7 +205,7 @@ void Placement::scan(const Run& run, Extent extent, const ReuseCheck* avoid_busy
 
 bool Placement::can_replace(const Window& window, Extent extent, const ReuseCheck& reuse) {
   if (window.replaced == 0) return true;
-  claim(window, extent, scratch_);
+  pick_pages(window, extent, scratch_);
   const Region& region = *window.from->region;
   std::size_t slot = slot_of(region, window.address);
   return std::all_of(scratch_.begin(), scratch_.end(), [&](const Page* page) {
@@ -215,9 +215,9 @@ bool Placement::can_replace(const Window& window, Extent extent, const ReuseChec
   });
 }
 
-void Placement::claim(const Window& window, Extent extent, std::vector<Page*>& pages) {
+void Placement::pick_pages(const Window& window, Extent extent, std::vector<Page*>& pages) {
   pages.clear();
-  ++claim_;
+  ++pick_;
   if (page_bytes_ == 0) return;
   const Region& region = *window.from->region;
   const std::size_t first = slot_of(region, window.address);
@@ -228,20 +228,20 @@ void Placement::claim(const Window& window, Extent extent, std::vector<Page*>& p
       Page* page = region.page_at(first + offset);
       if (page == nullptr || region.is_active_slot_of(*page, first + offset) != in_active_slot)
         continue;
-      if (!in_active_slot && (page->idle_in_visit != visit_ || page->last_claim == claim_))
+      if (!in_active_slot && (page->idle_in_survey != survey_ || page->last_pick == pick_))
         continue;
-      page->last_claim = claim_;
+      page->last_pick = pick_;
       pages[offset] = page;
     }
   }
 }
 
 template <typename Rank>
-const std::vector<Page*>& Placement::first_unclaimed(std::size_t wanted, Rank rank) {
+const std::vector<Page*>& Placement::first_unpicked(std::size_t wanted, Rank rank) {
   scratch_.clear();
   if (wanted == 0) return scratch_;
   std::copy_if(idle_.begin(), idle_.end(), std::back_inserter(scratch_),
-               [&](const Page* page) { return page->last_claim != claim_; });
+               [&](const Page* page) { return page->last_pick != pick_; });
   wanted = std::min(wanted, scratch_.size());
   std::partial_sort(
       scratch_.begin(), scratch_.begin() + static_cast<std::ptrdiff_t>(wanted), scratch_.end(),
@@ -252,13 +252,13 @@ const std::vector<Page*>& Placement::first_unclaimed(std::size_t wanted, Rank ra
 
 const std::vector<Page*>& Placement::spare_pages(std::size_t wanted) {
   // Among equals the highest go first, as requests prefer low addresses.
-  return first_unclaimed(wanted, [&](const Page& page) {
+  return first_unpicked(wanted, [&](const Page& page) {
     return std::tuple(page.idleness.at(clock_), page.active.region->base, page.active.slot);
   });
 }
 
 const std::vector<Page*>& Placement::highest_pages(std::size_t wanted) {
-  return first_unclaimed(wanted, [](const Page& page) {
+  return first_unpicked(wanted, [](const Page& page) {
     return std::tuple(page.active.region->base, page.active.slot);
   });
 }

@@ -44,15 +44,16 @@ class Placement {
                                              const ReuseCheck& reuse);
 
   /// Gives each slot of the window its page: the one mapped there if that can be used, else null.
-  void claim(const Window& window, Extent extent, std::vector<Page*>& pages);
+  void pick_pages(const Window& window, Extent extent, std::vector<Page*>& pages);
 
-  /// Up to `wanted` idle pages that are not claimed. Those that are most often idle come first, as
-  /// their new mappings are the likeliest to serve again.
+  /// Up to `wanted` idle pages that `pick_pages` has left. Those that are most often idle come
+  /// first, as their new mappings are the likeliest to serve again.
   [[nodiscard]] const std::vector<Page*>& spare_pages(std::size_t wanted);
   /// The same, highest first.
   [[nodiscard]] const std::vector<Page*>& highest_pages(std::size_t wanted);
 
-  /// Learns from a claimed window for which pages are about to leave their active slots.
+  /// Notes which pages are idle and which slots lose their page, to steer later choices. It is
+  /// for a window whose picked `pages` make some page leave its active slot.
   void remember(const Window& window, const std::vector<Page*>& pages) noexcept;
 
   [[nodiscard]] std::size_t slot_of(const Region& region, Address address) const noexcept {
@@ -64,11 +65,11 @@ class Placement {
     Block* first;
     Address end;
   };
-  class Tally;
+  class WindowNeeds;
   struct Best;
 
   template <typename Rank>
-  [[nodiscard]] const std::vector<Page*>& first_unclaimed(std::size_t wanted, Rank rank);
+  [[nodiscard]] const std::vector<Page*>& first_unpicked(std::size_t wanted, Rank rank);
   void note_idle_pages(Block& first, Address end);
   void scan(const Run& run, Extent extent, const ReuseCheck* avoid_busy_slots, Best& best);
   [[nodiscard]] bool can_replace(const Window& window, Extent extent, const ReuseCheck& reuse);
@@ -76,9 +77,9 @@ class Placement {
   const BlockMap& blocks_;
   std::size_t page_bytes_;
   int page_shift_;
-  std::uint64_t visit_ = 0;  // Numbers each survey.
-  std::uint64_t claim_ = 0;  // Numbers each claim.
-  std::uint32_t clock_ = 0;  // Counts the calls of `remember`.
+  std::uint64_t survey_ = 0;  // Numbers each survey.
+  std::uint64_t pick_ = 0;    // Numbers each pick.
+  std::uint32_t clock_ = 0;   // Counts the calls of `remember`.
   std::vector<Run> runs_;
   std::vector<Page*> idle_;
   std::vector<Page*> scratch_;

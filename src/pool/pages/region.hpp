@@ -30,11 +30,11 @@ struct Page {
   bool is_evicted = false;  ///< Paused: it keeps its active slot, but has no memory and no mapping.
   FadingCount<16> idleness;  ///< How often it was idle when pages had to leave their active slots.
 
-  // Notes of the search under way.
-  std::uint64_t idle_in_visit = 0;
-  std::uint64_t last_claim = 0;
-  Block* holder = nullptr;  ///< The block that covers the start of its active slot.
-  std::uint32_t in_window = 0;
+  // `Placement`'s notes of the search under way.
+  std::uint64_t idle_in_survey = 0;
+  std::uint64_t last_pick = 0;
+  Block* holder = nullptr;      ///< The block that covers the start of its active slot.
+  std::uint32_t in_window = 0;  ///< How many slots of the sliding window it is mapped at.
 };
 
 /// Unmapped without a page; else active or inactive, as its page says.

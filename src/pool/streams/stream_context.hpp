@@ -26,12 +26,12 @@ struct alignas(kCacheLine) StreamContext {
   /// Notes a graph that was captured on this exclusive stream. Needs the pool's lock.
   void hold_for(const std::weak_ptr<const void>& graph);
   /// Whether any of those graphs is alive. Needs the pool's lock.
+  [[nodiscard]] bool has_graphs() noexcept;
   /// Whether a barrier leaves it out: a graph may go on using what its stream has freed, which the
   /// framework's own allocator gives up only when it is the `emptier`.
   [[nodiscard]] bool is_spared(const Framework* emptier) noexcept {
     return has_graphs() && framework != emptier;
   }
-  [[nodiscard]] bool has_graphs() noexcept;
 
   std::atomic<std::uint64_t> key{0};      ///< The stream that it serves; zero for none.
   std::atomic<int> pins{0};               ///< Calls under way on a bare handle.
@@ -102,7 +102,7 @@ struct CallContext {
   }
 
   Kind kind = Kind::host;
-  bool knows_when_idle = false;
+  bool knows_when_idle = false;  ///< A CPU stream can say that it has no work, and needs no stamp.
   StreamContext* context = nullptr;
   NativeStream stream = nullptr;
   /// In a capture: the context for the work that the stream queued before it, if any.
