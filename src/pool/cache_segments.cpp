@@ -17,7 +17,10 @@ Block& CacheSegments::add(StreamContext& context, Block& segment) {
     throw;
   }
   bytes_ += segment.size;
-  if (!heaps_.is_fine(segment.region->heap)) borrowed_bytes_ += segment.size;
+  if (!heaps_.is_fine(segment.region->heap)) {
+    borrowed_bytes_ += segment.size;
+    hint_.count_segment(segment, 1);
+  }
   peak_bytes_ = std::max(peak_bytes_, bytes_);
   return context.cache.add_segment(segment.address, segment.size, segment.stamp.tick);
 }
@@ -38,7 +41,10 @@ void CacheSegments::take_back(StreamContext& context, const ReuseCheck& reuse, b
   while (cache.has_empty_segment()) {
     Block& block = *segments_.extract(cache.remove_empty_segment()).mapped().block;
     bytes_ -= block.size;
-    if (!heaps_.is_fine(block.region->heap)) borrowed_bytes_ -= block.size;
+    if (!heaps_.is_fine(block.region->heap)) {
+      borrowed_bytes_ -= block.size;
+      hint_.count_segment(block, -1);
+    }
     block.region->heap->free(block, stamp);
   }
 }

@@ -6,6 +6,7 @@
 
 #include <memlane/detail/address_range.hpp>
 
+#include "pool/large_block_hint.hpp"
 #include "pool/pages/heap_group.hpp"
 #include "pool/streams/stream_contexts.hpp"
 
@@ -14,8 +15,8 @@ namespace memlane::detail {
 /// The blocks of the heaps that the streams' caches carve up. Every call needs the pool's lock.
 class CacheSegments {
  public:
-  CacheSegments(HeapGroup& heaps, StreamContexts& contexts) noexcept
-      : heaps_(heaps), contexts_(contexts) {}
+  CacheSegments(HeapGroup& heaps, StreamContexts& contexts, LargeBlockHint& hint) noexcept
+      : heaps_(heaps), contexts_(contexts), hint_(hint) {}
 
   /// Gives a taken block to a cache whose lock is held, and returns it as that cache's one free
   /// block there. If it throws, the heap has the block back.
@@ -42,6 +43,7 @@ class CacheSegments {
 
   HeapGroup& heaps_;
   StreamContexts& contexts_;
+  LargeBlockHint& hint_;
   std::map<Address, Segment> segments_;
   std::size_t bytes_ = 0;
   std::size_t borrowed_bytes_ = 0;

@@ -148,14 +148,11 @@ void Deallocator::deallocate_exclusive(void* pointer, StreamContext& owner) {
 
 OwnedBlock Deallocator::try_deallocate_exclusive(void* pointer, StreamContext& likely) {
   const auto address = reinterpret_cast<Address>(pointer);
-  const bool seems_large = pool_.large_hint.covers(address);
-  if (!seems_large) {
-    if (const OwnedBlock freed = free_owned_in_cache(likely, address); freed.owner != nullptr) {
-      return freed;
-    }
+  if (!pool_.large_hint.covers(address)) {
+    const OwnedBlock freed = free_owned_in_cache(likely, address);
+    if (freed.owner != nullptr) return freed;
   }
-  const OwnedBlock freed = free_owned_large(likely.framework, address);
-  return freed.owner == nullptr && seems_large ? free_owned_in_cache(likely, address) : freed;
+  return free_owned_large(likely.framework, address);
 }
 
 void Deallocator::take_back_surplus(StreamContext& holder) noexcept {

@@ -20,6 +20,8 @@ constexpr std::size_t kBudgetPerTolerance = 100;
 constexpr std::size_t kAskFirstFrom = 1024 * kMiB;
 /// One small block that survives in a large page keeps all of it.
 constexpr std::size_t kMostBorrowed = 384 * kMiB;
+/// Where pages can be released to make room, doing so for this few is the tighter way.
+constexpr std::size_t kBorrowFrom = 32 * kMiB;
 
 Backing backing_for(const MemoryTraits& traits, const PoolSettings& settings) noexcept {
   if (settings.pass_through) return Backing::pass_through;
@@ -39,14 +41,15 @@ struct HeapSet::Attempt {
   std::size_t ceiling;  ///< The most that may be reserved: the limit, or what the device has.
 };
 
-HeapSet::HeapSet(MemorySource& source, const PoolSettings& settings, StreamContexts& contexts)
+HeapSet::HeapSet(MemorySource& source, const PoolSettings& settings, StreamContexts& contexts,
+                 LargeBlockHint& hint)
     : account(source),
       backing(backing_for(account.traits, settings)),
       limit(settings.limit),
       waits_before_growing(settings.stream_waits),
       budget(settings.slack),
       main(account, backing, true),
-      segments(main, contexts),
+      segments(main, contexts, hint),
       arenas(account, backing, contexts),
       deferred(contexts),
       contexts_(contexts) {
@@ -138,6 +141,7 @@ Block* HeapSet::borrow(Attempt& attempt) {
   }
   // Beside other streams a segment would keep a large page from them, to save a small one.
   const bool is_worth_it = attempt.effort == Effort::ordinary && !is_shared() &&
+                           (reuse.is_exclusive() || attempt.heap.reserved() >= kBorrowFrom) &&
                            segments.borrowed_bytes() < kMostBorrowed;
   return is_worth_it ? group.take_ready_elsewhere(attempt.heap, attempt.extent, reuse.timeline())
                      : nullptr;

@@ -36,7 +36,8 @@ class HeapSet {
   /// first sought with `ordinary`.
   enum class Effort : std::uint8_t { ordinary, utmost };
 
-  HeapSet(MemorySource& source, const PoolSettings& settings, StreamContexts& contexts);
+  HeapSet(MemorySource& source, const PoolSettings& settings, StreamContexts& contexts,
+          LargeBlockHint& hint);
 
   /// Starts a search: brings the contexts, arenas and deferred frees up to date.
   [[nodiscard]] ReuseCheck begin_search(const CallContext& call) noexcept;

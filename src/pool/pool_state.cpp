@@ -18,7 +18,8 @@ PoolState::PoolState(const Device& device, const PoolOptions& options,
       is_cpu(device.type() == DeviceType::cpu),
       own_source(std::move(source)),
       default_stream(device.default_stream()),
-      heaps(own_source ? *own_source : backend.memory(settings.kind), settings, contexts) {}
+      heaps(own_source ? *own_source : backend.memory(settings.kind), settings, contexts,
+            large_hint) {}
 
 std::string PoolState::describe() const {
   return settings.kind == (is_cpu ? MemoryKind::host : MemoryKind::device)

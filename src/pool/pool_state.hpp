@@ -14,33 +14,11 @@
 
 #include "pool/blocks/block_table.hpp"
 #include "pool/heap_set.hpp"
+#include "pool/large_block_hint.hpp"
 #include "pool/live_gauge.hpp"
 #include "pool/reclaim_chain.hpp"
 
 namespace memlane::detail {
-
-/// Where large blocks lately were: a hint of which table to look in first. It needs no lock.
-class LargeBlockHint {
- public:
-  [[nodiscard]] bool covers(Address address) const noexcept {
-    return address - base_.load(std::memory_order_relaxed) < size_.load(std::memory_order_relaxed);
-  }
-  void offer(const Region& region) noexcept {
-    if (region.size >= size_.load(std::memory_order_relaxed) && !covers(region.base)) {
-      set(region.base, region.size);
-    }
-  }
-  void clear() noexcept { set(0, 0); }
-
- private:
-  void set(Address base, std::size_t size) noexcept {
-    base_.store(base, std::memory_order_relaxed);
-    size_.store(size, std::memory_order_relaxed);
-  }
-
-  std::atomic<Address> base_{0};
-  std::atomic<std::size_t> size_{0};
-};
 
 /// Memory that a framework has from the driver, and which counts as the pool's.
 struct ExternalBlock {
