@@ -5,6 +5,8 @@
 #include <atomic>
 #include <chrono>
 
+#include <memlane/error.hpp>
+
 #include "base/sizes.hpp"
 #include "base/thread_pool.hpp"
 #include "transfer/file_mapping.hpp"
@@ -54,9 +56,9 @@ class MappedReads final : public FileRoute {
  private:
   static constexpr std::size_t kSmallestTimed = 64 * kKiB;
   /// This seldom, the slower way is tried again.
-  static constexpr std::size_t kReadsPerTrial = 64;
-  /// Its pages have yet to be released.
-  static constexpr double kMappingSurcharge = 1.1;
+  static constexpr std::size_t kReadsPerTrial = 256;
+  /// Its pages have yet to be released, which interrupts every thread.
+  static constexpr double kMappingSurcharge = 1.5;
 
   /// A thread that lost its core takes many times as long, so no sample counts more than double.
   static void learn(std::atomic<double>& cost, double sample) noexcept {
@@ -78,25 +80,53 @@ class MappedReads final : public FileRoute {
 class MappedWrites final : public FileRoute {
  public:
   MappedWrites(const File& file, const FilePart& part)
-      : file_(file), mapping_(file.reopen(O_RDWR).number(), part.begin, part.end, true) {}
+      : file_(file),
+        mapping_(file.reopen(O_RDWR).number(), part.begin, part.end, true),
+        end_(part.end),
+        reserved_(part.end - part.begin <= part.bytes + part.bytes / kBytesPerGap ? part.begin
+                                                                                  : part.end) {}
 
   [[nodiscard]] bool is_usable() const noexcept { return static_cast<bool>(mapping_); }
   [[nodiscard]] Needs needs() const override { return {copy_threads(), kMappedWritePiece}; }
 
   bool move(std::byte* host, std::uint64_t offset, std::size_t bytes) override {
     if (bytes < kSmallestMappedWrite || is_refused_) return false;
-    const bool written = file_.allocate(offset, bytes) && mapping_.write(host, offset, bytes);
-    mapping_.release(offset, bytes);
+    reserve_around(offset, bytes);
+    // The last byte extends the file.
+    const bool written =
+        file_.allocate(offset + bytes - 1, 1) && mapping_.write(host, offset, bytes);
     if (!written) is_refused_ = true;
     return written;
   }
 
+  void leave(std::uint64_t offset, std::size_t bytes) noexcept override {
+    mapping_.release(offset, bytes);
+  }
+
  private:
-  /// It takes four system calls.
+  /// It takes three system calls.
   static constexpr std::size_t kSmallestMappedWrite = 32 * kKiB;
+  /// Allocating and copying slow each other down, so they take long turns.
+  static constexpr std::size_t kReservedAtOnce = 128 * kMiB;
+  /// A part with more gaps than this is not reserved ahead, which would fill them.
+  static constexpr std::size_t kBytesPerGap = 64;
+
+  void reserve_around(std::uint64_t offset, std::size_t bytes) {
+    std::uint64_t reserved = reserved_;
+    if (offset + bytes <= reserved) return;
+    const std::uint64_t next = std::min(offset + kReservedAtOnce, end_);
+    if (!reserved_.compare_exchange_strong(reserved, next)) return;
+    try {
+      file_.reserve(reserved, next - reserved);
+    } catch (const FileError&) {
+      is_refused_ = true;  // The plain calls write as much as fits.
+    }
+  }
 
   const File& file_;
   FileMapping mapping_;
+  const std::uint64_t end_;
+  std::atomic<std::uint64_t> reserved_;
   std::atomic<bool> is_refused_{false};
 };
 

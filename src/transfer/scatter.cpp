@@ -10,8 +10,9 @@ namespace {
 
 /// The link pauses for a few microseconds between two copies, and for longer between a copy and a
 /// kernel. So a flight goes all one way: by DMA, which is the faster, if it has no more parts than
-/// the end of one range, a small one and the start of the next.
+/// the end of one range, a small one and the start of the next, or if its parts are long.
 constexpr std::size_t kMostCopiesPerFlight = 3;
+constexpr std::size_t kShortestMeanCopy = kMiB;
 /// A launch gives every segment as many blocks as its largest needs.
 constexpr std::size_t kLargestScattered = 256 * kKiB;
 /// A relay takes half a ring's size of the GPU's memory, which pays only for a long upload.
@@ -36,7 +37,10 @@ void Scatter::add(const Endpoint& place, std::byte* slot, std::size_t bytes) {
 }
 
 void Scatter::queue(const Stream& stream) {
-  const bool by_kernel = kernels_ != nullptr && parts_.size() > kMostCopiesPerFlight;
+  std::size_t bytes = 0;
+  for (const Part& part : parts_) bytes += part.bytes;
+  const bool by_kernel = kernels_ != nullptr && parts_.size() > kMostCopiesPerFlight &&
+                         bytes < parts_.size() * kShortestMeanCopy;
   for (const Part& part : parts_) {
     if (by_kernel && part.place.is_reached_by_kernels_of(&gpu_)) {
       add_segments(part);

@@ -1,5 +1,6 @@
 """Reads tensors in batches, so that reads span tensors and run beside the Python work."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Generic, NamedTuple, TypeVar
@@ -7,7 +8,7 @@ from typing import Generic, NamedTuple, TypeVar
 import torch
 
 from memlane.torch._checkpoints.files import File
-from memlane.torch._checkpoints.link import Link, in_bulk
+from memlane.torch._checkpoints.link import Link, Range, in_bulk
 
 #: One reader keeps the link busy while the other is between two batches, or waits for the GIL.
 READERS = 2
@@ -29,7 +30,8 @@ class Source(NamedTuple):
 
 
 class Batches(Generic[_Item]):
-    def __init__(self) -> None:
+    def __init__(self, largest: int = _LARGEST_BATCH) -> None:
+        self._largest = largest
         self._items: list[_Item] = []
         self._bytes = 0
         self._limit = _FIRST_BATCH
@@ -43,12 +45,14 @@ class Batches(Generic[_Item]):
     def take(self) -> list[_Item]:
         items, self._items, self._bytes = self._items, [], 0
         if items:
-            self._limit = min(2 * self._limit, _LARGEST_BATCH)
+            self._limit = min(2 * self._limit, self._largest)
         return items
 
 
-def in_batches(sized_items: Iterable[tuple[_Item, int]]) -> Iterator[list[_Item]]:
-    batches: Batches[_Item] = Batches()
+def in_batches(
+    sized_items: Iterable[tuple[_Item, int]], largest: int = _LARGEST_BATCH
+) -> Iterator[list[_Item]]:
+    batches: Batches[_Item] = Batches(largest)
     for item, nbytes in sized_items:
         if batches.add(item, nbytes):
             yield batches.take()
@@ -67,35 +71,54 @@ def allocate(link: Link, sources: Sequence[Source]) -> list[torch.Tensor] | None
         return None
 
 
-def fill(link: Link, sources: Sequence[Source], tensors: Sequence[torch.Tensor]) -> bool:
+def _ranges(sources: Sequence[Source], tensors: Sequence[torch.Tensor]) -> list[Range]:
+    return [
+        (source.file.descriptor, source.offset, tensor.data_ptr(), source.nbytes)
+        for source, tensor in zip(sources, tensors, strict=True)
+    ]
+
+
+def _read(link: Link, ranges: list[Range]) -> bool:
     """False on any failure. A future that held the error would keep the tensors alive."""
     try:
-        link.read(
-            (source.file.descriptor, source.offset, tensor.data_ptr(), source.nbytes)
-            for source, tensor in zip(sources, tensors, strict=True)
-        )
+        link.read(ranges)
     except Exception:  # noqa: BLE001
         return False
     return True
 
 
+def fill(link: Link, sources: Sequence[Source], tensors: Sequence[torch.Tensor]) -> bool:
+    """False on any failure."""
+    return _read(link, _ranges(sources, tensors))
+
+
 def read_all(link: Link, sources: Iterable[Source]) -> list[torch.Tensor] | None:
-    """None on any failure, with nothing left allocated."""
+    """None on any failure, with nothing left allocated.
+
+    Each read takes all that was allocated during the last, so the link seldom has to start again.
+    """
     result = []
+    ready: deque[list[Range]] = deque()
+
+    def read_ready() -> bool:
+        ranges = [each for _ in range(len(ready)) for each in ready.popleft()]
+        return not ranges or _read(link, ranges)
+
     reads = []
-    readers = ThreadPoolExecutor(READERS, "memlane-read")
+    reader = ThreadPoolExecutor(1, "memlane-read")
     try:
-        for batch in in_batches((each, each.nbytes) for each in sources):
+        for batch in in_batches(((each, each.nbytes) for each in sources), _FIRST_BATCH):
             tensors = allocate(link, batch)
             if tensors is None:
                 return None
             result += tensors
-            reads.append(readers.submit(fill, link, batch, tensors))
+            ready.append(_ranges(batch, tensors))
+            reads.append(reader.submit(read_ready))
         return result if all(each.result() for each in reads) else None
     except RuntimeError:  # No thread can start, as when Python is exiting.
         return None
     finally:
-        readers.shutdown(cancel_futures=True)
+        reader.shutdown(cancel_futures=True)
 
 
 def read_one(link: Link, source: Source) -> torch.Tensor | None:
