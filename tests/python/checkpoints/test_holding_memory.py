@@ -66,3 +66,55 @@ def test_experts_are_freed_once_they_are_merged(hooks, tmp_path, allocated):
     assert len(allocated) > 54 and alive <= {
         id(each.untyped_storage()) for each in model.parameters()
     }
+
+
+@pytest.mark.parametrize("share_that_fits", [0.1, 1, 2])
+def test_a_model_that_nearly_fills_the_gpu_leaves_room_to_merge(
+    hooks, tmp_path, allocated, monkeypatch, share_that_fits
+):
+    hf = pytest.importorskip("transformers")
+    from memlane.torch._checkpoints import link, reading
+
+    sizes = {"hidden_size": 32, "moe_intermediate_size": 8, "num_attention_heads": 4}
+    config = hf.Qwen3MoeConfig(num_hidden_layers=6, num_experts=9, vocab_size=9, **sizes)
+    saved = hf.Qwen3MoeForCausalLM(config)
+    saved.save_pretrained(tmp_path)
+    size = sum(each.nbytes for each in saved.parameters())
+    monkeypatch.setattr(link.Link, "room", lambda _: size * share_that_fits)
+    monkeypatch.setattr(reading, "_LARGEST_BATCH", 8192)
+    stack, counts = torch.stack, []
+    monkeypatch.setattr(
+        torch,
+        "stack",
+        lambda *given, **named: counts.append(len(allocated)) or stack(*given, **named),
+    )
+    with hooks:
+        model = hf.Qwen3MoeForCausalLM.from_pretrained(tmp_path, device_map=hooks.device)
+    assert hooks.moved() == size
+    assert all(
+        torch.equal(each.cpu(), saved.get_parameter(name))
+        for name, each in model.named_parameters()
+    )
+    if share_that_fits > 1:
+        assert counts[0] > 0.9 * len(allocated)
+    else:
+        assert counts[0] < 0.8 * len(allocated)
+
+
+@pytest.mark.gpu
+def test_the_room_on_a_gpu_is_what_can_be_allocated():
+    from memlane.torch._checkpoints.link import link_to
+
+    link = link_to("cuda:0")
+    total = torch.cuda.mem_get_info(0)[1]
+    assert 0 < link.room() <= total
+    torch.cuda.set_per_process_memory_fraction(0.25, 0)
+    try:
+        before = link.room()
+        tensor = torch.empty(1 << 20, dtype=torch.uint8, device="cuda:0")
+        assert (
+            link.room() == pytest.approx(before - tensor.nbytes, abs=4096)
+            and before <= total / 4 + 4096
+        )
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0, 0)

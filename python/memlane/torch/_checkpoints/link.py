@@ -1,5 +1,6 @@
 """Moves bytes between files or host memory and a GPU, in order with PyTorch's current stream."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -35,6 +36,21 @@ class Link:
         """Each pair is a destination and a source, both plain and of one size."""
         copies = [(to.data_ptr(), source.data_ptr(), to.nbytes) for to, source in pairs]
         _core._copy_ranges(copies, self.stream, self.device.index)
+
+    def room(self) -> float:
+        """About how many more bytes PyTorch can allocate on the device."""
+        if self.device.type == "cpu":
+            return math.inf
+        free, total = torch.cuda.mem_get_info(self.device)
+        stats = torch.cuda.memory_stats_as_nested_dict(self.device)
+        live, reserved = (
+            stats[f"{each}_bytes"]["all"]["current"] for each in ("allocated", "reserved")
+        )
+        share = total * torch.cuda.get_per_process_memory_fraction(self.device)
+        pool = _core.Device.cuda(self.device.index).pool()
+        limit = pool.limit()
+        under_limit = math.inf if limit is None else limit - pool.stats().live_bytes
+        return float(min(free + reserved - live, share - live, under_limit))
 
 
 @contextmanager

@@ -2,16 +2,21 @@
 
 It asks a pool of threads for each tensor, and waits for the first only when it has asked for all.
 Here the requests are gathered, and each job of that pool reads a batch of them.
+
+Merging a layer's experts takes memory for a while, which Transformers has because its threads are
+behind. So batches that would nearly fill a GPU wait until it is about to use them.
 """
 
 import functools
+import math
 import sys
 import threading
 import weakref
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -19,6 +24,9 @@ from memlane.torch._checkpoints import reading
 from memlane.torch._checkpoints.callers import variables_of_caller
 from memlane.torch._checkpoints.link import Link, link_to, parse_device
 from memlane.torch._checkpoints.safetensors_load import Header, SafeOpen
+
+#: Of a GPU's room. The rest holds the copies that a merge makes, of at most one layer.
+_SHARE_READ_AHEAD = 0.75
 
 
 class _Slice:
@@ -54,11 +62,12 @@ class _Request(Future[torch.Tensor]):
         super().__init__()
         self.source = source
         self._loader = loader
+        self._batch_number = loader.batch_number
         self._job = job
 
     def result(self, timeout: float | None = None) -> torch.Tensor:
         if not self.done():
-            self._loader.flush()
+            self._loader.hurry(self._batch_number)
         return super().result(timeout)
 
     def leave_to_transformers(self) -> None:
@@ -66,6 +75,17 @@ class _Request(Future[torch.Tensor]):
             self.set_result(self._job())
         except BaseException as error:  # noqa: BLE001 (`result` raises it)
             self.set_exception(error)
+
+
+class _Batch(NamedTuple):
+    number: int
+    device: Any
+    requests: list[_Request]
+
+
+def _read_ahead_bytes(device: Any) -> float:
+    link = link_to(device)
+    return link.room() * _SHARE_READ_AHEAD if link else math.inf
 
 
 def _allocate(device: Any, requests: list[_Request]) -> tuple[Link | None, list[torch.Tensor]]:
@@ -76,7 +96,7 @@ def _allocate(device: Any, requests: list[_Request]) -> tuple[Link | None, list[
 
 
 class _Loader:
-    """Of one call of `from_pretrained`. Only the thread that made that call adds and flushes."""
+    """Of one call of `from_pretrained`. Only the thread that made that call adds and hurries."""
 
     def __init__(self, pool: ThreadPoolExecutor) -> None:
         self._pool = weakref.proxy(pool)
@@ -85,26 +105,49 @@ class _Loader:
         self._readers = threading.Semaphore(reading.READERS)
         self._batches: reading.Batches[_Request] = reading.Batches()
         self._device: Any = None
+        self._bytes_left_ahead: dict[Any, float] = {}
+        self._held_back: deque[_Batch] = deque()
+        self.batch_number = 0  # Of the one that is being gathered.
         weakref.finalize(pool, self._close)
 
     def _close(self) -> None:
         self._batches.take()
+        self._held_back.clear()
         self._allocator.shutdown(wait=False)
 
     def add(self, source: reading.Source, device: Any, job: Callable[[], Any]) -> _Request:
         if device != self._device:
-            self.flush()
+            self._flush()
             self._device = device
         request = _Request(self, source, job)
         if self._batches.add(request, source.nbytes):
-            self.flush()
+            self._flush()
         return request
 
-    def flush(self) -> None:
-        if requests := self._batches.take():
-            # Beside a caller that runs Python, each allocation would wait milliseconds for the GIL.
-            link, tensors = self._allocator.submit(_allocate, self._device, requests).result()
-            self._pool.submit(self._read, requests, link, tensors)
+    def hurry(self, batch_number: int) -> None:
+        """Starts that batch, and enough after it to keep the readers busy."""
+        self._flush()
+        while self._held_back and self._held_back[0].number < batch_number + reading.READERS:
+            self._start(self._held_back.popleft())
+
+    def _flush(self) -> None:
+        batch = _Batch(self.batch_number, self._device, self._batches.take())
+        if not batch.requests:
+            return
+        self.batch_number += 1
+        left = self._bytes_left_ahead
+        if batch.device not in left:
+            left[batch.device] = self._allocator.submit(_read_ahead_bytes, batch.device).result()
+        left[batch.device] -= sum(each.source.nbytes for each in batch.requests)
+        if left[batch.device] >= 0:
+            self._start(batch)
+        else:
+            self._held_back.append(batch)
+
+    def _start(self, batch: _Batch) -> None:
+        # Beside a caller that runs Python, each allocation would wait milliseconds for the GIL.
+        link, tensors = self._allocator.submit(_allocate, batch.device, batch.requests).result()
+        self._pool.submit(self._read, batch.requests, link, tensors)
 
     def _read(
         self, requests: list[_Request], link: Link | None, tensors: list[torch.Tensor]
