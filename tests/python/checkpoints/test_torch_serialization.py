@@ -1,14 +1,19 @@
 import errno
+import fcntl
 import io
 import os
+import pickle
 import random
+import sys
+import types
 import zipfile
+from pathlib import Path
 
 import pytest
 
 torch = pytest.importorskip("torch")
 
-from comparing import assortment, check_same, random_tensor, size_of
+from comparing import assortment, check_same, describe, random_tensor, size_of
 
 from memlane.torch._checkpoints import torch_save, zip_records
 
@@ -62,6 +67,50 @@ def test_code_in_a_pickle_sees_the_bytes(hooks, path, protocol):
     check_same(hooks, lambda: torch.load(path, weights_only=False))
     assert hooks.calls[0] == [tensor.nbytes]
     check_same(hooks, lambda: torch.load(path), raises=True)
+
+
+def test_code_in_a_module_of_any_name_sees_the_bytes(hooks, path, monkeypatch):
+    class Copies:
+        def __setstate__(self, state):
+            self.tensor = state["tensor"].clone()
+
+    Copies.__module__, Copies.__qualname__ = "my-model", "Copies"
+    monkeypatch.setitem(sys.modules, "my-model", types.SimpleNamespace(Copies=Copies))
+    value = Copies()
+    value.tensor = random_tensor((9999,), device=hooks.device)
+    torch.save(value, path)
+    with hooks:
+        loaded = torch.load(path, weights_only=False)
+    assert hooks.calls and describe(loaded.tensor) == describe(value.tensor)
+
+
+def test_a_program_that_converts_while_it_loads_sees_the_bytes(hooks, path, monkeypatch):
+    class Unpickler(pickle.Unpickler):
+        def load(self):
+            return super().load().clone()
+
+    def check(**options):
+        tensor = random_tensor((9999,), device=hooks.device)
+        torch.save(tensor, path)
+        with hooks:
+            loaded = torch.load(path, weights_only=False, **options)
+        assert hooks.calls and describe(loaded) == describe(tensor)
+
+    check(pickle_module=types.SimpleNamespace(Unpickler=Unpickler, __name__="own"))
+    rebuild = torch._utils._rebuild_tensor
+    monkeypatch.setattr(torch._utils, "_rebuild_tensor", lambda *given: rebuild(*given).clone())
+    check()
+
+
+@pytest.mark.parametrize("mode", ["rb", "wb"])
+def test_a_program_keeps_its_lock_on_a_file(hooks, path, mode):
+    tensor = torch.arange(9, device=hooks.device)
+    torch.save(tensor, path)
+    with hooks, path.open(mode) as file:
+        fcntl.lockf(file, fcntl.LOCK_SH if mode == "rb" else fcntl.LOCK_EX)
+        torch.load(file) if mode == "rb" else torch.save(tensor, file)
+        assert "POSIX" in Path(f"/proc/self/fdinfo/{file.fileno()}").read_text()
+    assert torch.equal(torch.load(path), tensor)
 
 
 def rewrite(path, change, compression=zipfile.ZIP_STORED):

@@ -30,9 +30,21 @@ def open_regular(path: Any, flags: int = os.O_RDONLY) -> File | None:
         return None
 
 
+def _facts_of(descriptor: int) -> list[bytes]:
+    return Path(f"/proc/self/fdinfo/{descriptor}").read_bytes().split()
+
+
+def may_hold_record_lock(descriptor: int) -> bool:
+    """A process loses its `lockf` locks on a file when it closes any descriptor of that file."""
+    try:
+        return b"POSIX" in _facts_of(descriptor)
+    except OSError:
+        return True
+
+
 def takes_writes_in_any_order(descriptor: int) -> bool:
     try:
-        facts = Path(f"/proc/self/fdinfo/{descriptor}").read_bytes().split()
+        facts = _facts_of(descriptor)
         mount = facts[facts.index(b"mnt_id:") + 1]
         mounts = Path("/proc/self/mountinfo").read_bytes().splitlines()
     except (OSError, ValueError):

@@ -9,6 +9,7 @@ import copyreg
 import functools
 import io
 import os
+import pickle
 import re
 import zipfile
 from collections import defaultdict
@@ -16,23 +17,33 @@ from types import ModuleType
 from typing import Any
 
 import torch
+from torch import _weights_only_unpickler
 
 from memlane.torch._checkpoints import link, zip_records
 from memlane.torch._checkpoints.callers import variables_of_caller
+from memlane.torch._checkpoints.files import may_hold_record_lock
 
 _PROTOCOL_2 = b"\x80\x02"
 #: Matches every global of such a pickle, and now and then some bytes that are none.
-_GLOBAL = re.compile(rb"c([\w.\x80-\xff]{1,256}\n[\w.\x80-\xff]{1,256})\n")
+#: A module's name comes from a file's, so it need not be an identifier.
+_GLOBAL = re.compile(rb"c([ -\xff]{1,256}\n[ -\xff]{1,256})\n")
 #: What builds tensors and containers, and looks at no element.
 _BLIND = re.compile(
     rb"c*(collections\nOrderedDict|_codecs\nencode|(builtins|__builtin__)\nset"
     rb"|torch\._utils\n_rebuild_(tensor_v2|tensor_v3|parameter)|torch\.storage\nUntypedStorage"
     rb"|torch\n(\w+Storage|Size|device|(b?float|u?int|complex)\d\w*|bool))"
 )
+_REBUILDERS = ("_rebuild_tensor", "_rebuild_tensor_v2", "_rebuild_tensor_v3", "_rebuild_parameter")
 
 
-def _is_blind(pickled: bytes) -> bool:
+def _is_blind(pickle_module: Any, pickled: bytes) -> bool:
     """Whether nothing can look at a tensor before the unpickling has ended."""
+    if pickle_module not in (pickle, _weights_only_unpickler):
+        return False
+    # Programs replace these, to convert each tensor as it loads.
+    own = vars(torch._utils)
+    if any(getattr(own[name], "__globals__", None) is not own for name in _REBUILDERS):
+        return False
     # Later protocols, and registered extensions, name globals in other ways.
     if not pickled.startswith(_PROTOCOL_2) or vars(copyreg)["_extension_registry"]:
         return False
@@ -62,9 +73,10 @@ class _Record:
 class _Archive:
     """Stands in for a `PyTorchFileReader`."""
 
-    def __init__(self, real: Any, file: io.BufferedReader) -> None:
+    def __init__(self, real: Any, file: io.BufferedReader, pickle_module: Any) -> None:
         self.real = real
         self._file = file
+        self._pickle_module = pickle_module
         self._pickled = b""
         self._links: dict[str, link.Link | None] = {}
         self._unread: defaultdict[link.Link, list[tuple[_Record, int, Any]]] = defaultdict(list)
@@ -83,7 +95,7 @@ class _Archive:
 
     @functools.cached_property
     def _reads_can_wait(self) -> bool:
-        return _is_blind(self._pickled)
+        return _is_blind(self._pickle_module, self._pickled)
 
     @functools.cached_property
     def _entries(self) -> dict[int, zipfile.ZipInfo]:
@@ -185,11 +197,12 @@ def hook(library: ModuleType) -> None:
         caller = variables_of_caller(library, "load")
         if not (
             _is_whole_file(caller)
+            and not may_hold_record_lock(caller["opened_file"].fileno())
             and sees_no_host_storage(map_location)
             and _is_little_endian(library, zip_file)
         ):
             return load(zip_file, map_location, *arguments, **keywords)
-        archive = _Archive(zip_file, caller["opened_file"])
+        archive = _Archive(zip_file, caller["opened_file"], arguments[0])
         try:
             result = load(archive, map_location, *arguments, **keywords)
             archive.read()

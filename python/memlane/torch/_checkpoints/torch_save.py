@@ -16,7 +16,12 @@ import torch
 
 from memlane.torch._checkpoints import link, zip_records
 from memlane.torch._checkpoints.callers import is_called_by, variables_of_caller
-from memlane.torch._checkpoints.files import File, open_regular, takes_writes_in_any_order
+from memlane.torch._checkpoints.files import (
+    File,
+    may_hold_record_lock,
+    open_regular,
+    takes_writes_in_any_order,
+)
 
 
 class _LeftOnDevice:
@@ -114,6 +119,8 @@ def _reopen(target: Any) -> File | None:
         return open_regular(target, os.O_RDWR)
     raw = target.raw if type(target) is io.BufferedWriter else target
     if type(raw) is not io.FileIO or raw.closed or not raw.writable():
+        return None
+    if may_hold_record_lock(raw.fileno()):
         return None
     file = open_regular(f"/proc/self/fd/{raw.fileno()}", os.O_RDWR)
     if file is None or target.tell() or os.fstat(file.descriptor).st_size:
