@@ -16,6 +16,8 @@
 namespace memlane::safetensors {
 namespace {
 
+constexpr std::string_view kTagPrefix = ".new";
+
 std::string five_digits(std::size_t number) {
   const std::string digits = std::to_string(number);
   return std::string(5 - std::min<std::size_t>(digits.size(), 5), '0') + digits;
@@ -75,7 +77,7 @@ std::filesystem::path find_checkpoint(const std::filesystem::path& path) {
 std::string shard_name(std::string_view stem, std::size_t index, std::size_t count,
                        std::string_view tag) {
   std::string name = std::string(stem) + '-' + five_digits(index + 1) + "-of-" + five_digits(count);
-  if (!tag.empty()) (name += ".new") += tag;
+  if (!tag.empty()) (name += kTagPrefix) += tag;
   return name += kFileSuffix;
 }
 
@@ -83,7 +85,11 @@ bool is_shard_name(std::string_view name, std::string_view stem) {
   if (!name.starts_with(std::string(stem) + '-')) return false;
   name.remove_prefix(stem.size() + 1);
   if (!skip_number(name, "-of-") || !skip_number(name, "")) return false;
-  return name == kFileSuffix || (name.starts_with(".new") && name.ends_with(kFileSuffix));
+  if (name.starts_with(kTagPrefix)) {
+    name.remove_prefix(kTagPrefix.size());
+    if (!skip_number(name, "")) return false;
+  }
+  return name == kFileSuffix;
 }
 
 }  // namespace memlane::safetensors

@@ -108,6 +108,17 @@ TEST_P(SafetensorsSave, ReplacesShardsAndLeavesOtherFilesAlone) {
   }
 }
 
+TEST_P(SafetensorsSave, RemovesOnlyShardsThatASaveCouldHaveNamed) {
+  folder_.write("model-00001-of-00002.new.safetensors", "mine");
+  folder_.write("model-00001-of-00002.newer.safetensors", "mine");
+  folder_.write("model-00001-of-00002.new1234567890.safetensors", "a killed save's");
+  safetensors::save(lettered(1, 'x', device()), folder_.path(), {.max_shard_bytes = 1});
+  EXPECT_EQ(names_within(folder_),
+            (std::vector<std::string>{
+                "model-00001-of-00001.safetensors", "model-00001-of-00002.new.safetensors",
+                "model-00001-of-00002.newer.safetensors", "model.safetensors.index.json"}));
+}
+
 TEST_P(SafetensorsSave, FollowsEarlierWorkAndChangesNothingIfCancelled) {
   const Stream stream(device());
   const std::vector<Entry> entries = lettered(1, 'x', device());
