@@ -1,6 +1,8 @@
 """The batches of file ranges that the frameworks' hooks read and write through bare pointers."""
 
 import os
+import signal
+import threading
 import zlib
 
 import numpy as np
@@ -47,3 +49,30 @@ def test_errors_name_the_file_of_a_descriptor(tmp_path):
         with pytest.raises(OSError, match=r"cannot write .*short'"):
             _core._write_ranges(ranges_of(file, arrays))
     assert os.path.getsize(path) == 100
+
+
+@pytest.mark.parametrize("writes", [False, True])
+def test_ctrl_c_ends_a_batch_before_the_call_returns(tmp_path, writes):
+    """Left alone, each would move a terabyte."""
+    memory = np.ones(16 << 20, np.uint8)
+    path = tmp_path / "data"
+    path.write_bytes(bytes(memory.size))
+    in_file = np.memmap(path)
+    target, old = (in_file, 0) if writes else (memory, 1)
+
+    def interrupt_once_begun():
+        while target[0] == old:
+            os.sched_yield()
+        os.kill(os.getpid(), signal.SIGINT)
+
+    interrupter = threading.Thread(target=interrupt_once_begun, daemon=True)
+    with open(path, "r+b") as file:
+        ranges = [(file.fileno(), 0, memory.ctypes.data, memory.size)] * 65536
+        with pytest.raises(KeyboardInterrupt):
+            interrupter.start()
+            (_core._write_ranges if writes else _core._read_ranges)(ranges)
+    target[:] = 7
+    interrupter.join()
+    assert (target == 7).all()
+    links = [os.path.realpath(entry.path) for entry in os.scandir("/proc/self/fd")]
+    assert links.count(str(path)) == 1  # NumPy's.
