@@ -47,9 +47,7 @@ endfunction()
 
 file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
 memlane_add_python_module(_core ${sources})
-find_package(ZLIB REQUIRED)
-target_link_libraries(_core PRIVATE ZLIB::ZLIB)
-target_link_libraries(_core PRIVATE memlane::safetensors)
+target_link_libraries(_core PRIVATE memlane::safetensors ${CMAKE_DL_LIBS})
 target_compile_definitions(_core PRIVATE MEMLANE_VERSION="${PROJECT_VERSION}")
 target_precompile_headers(_core PRIVATE <nanobind/nanobind.h> <nanobind/stl/string.h>
                           <memlane/memlane.hpp>)

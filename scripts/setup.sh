@@ -123,7 +123,7 @@ fi
 if wants benchmarks; then
   has_header CLI/Version.hpp || missing+=(libcli11-dev)
 fi
-if wants python || wants benchmarks; then has_header zlib.h || missing+=(zlib1g-dev); fi
+if wants benchmarks; then has_header zlib.h || missing+=(zlib1g-dev); fi
 if wants test; then has_header gtest/gtest.h || missing+=(libgtest-dev); fi
 apt_install "${missing[@]}"
 

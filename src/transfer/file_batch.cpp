@@ -88,9 +88,14 @@ void FileBatch::reserve_overwritten() const {
   std::vector<std::uint64_t> lengths;
   lengths.reserve(files_.size());
   for (const File& file : files_) lengths.push_back(file.size().value_or(0));
+  const auto overwrites = [&](const FileLayout& layout) {
+    return std::ranges::any_of(layout.extents(), [&](const FileLayout::Extent& extent) {
+      return extent.file_offset < lengths[extent.file];
+    });
+  };
+  if (std::ranges::none_of(layouts_, overwrites)) return;
   for (const FileLayout& layout : layouts_) {
     for (const FileLayout::Extent& extent : layout.extents()) {
-      if (extent.file_offset >= lengths[extent.file]) continue;
       files_[extent.file].reserve(extent.file_offset, extent.bytes);
     }
   }

@@ -97,6 +97,18 @@ def replay(report: Node) -> list[str]:
     return [*blocks, _under_limit(report), "### Million calls a second", _threads(report)]
 
 
+def means(report: Node) -> list[str]:
+    ran = allocators(report)
+    rows = [
+        [
+            title,
+            *(fixed(each["geometric_means"][field].measured(), decimals) for each in ran.values()),
+        ]
+        for field, title, decimals in FIGURES
+    ]
+    return [_peers(report), table(["Geometric mean", *ran], rows), _under_limit(report)]
+
+
 def least_limit(report: Node) -> list[str]:
     return [_by_trace(report, "least_limit_over_live", 2)]
 

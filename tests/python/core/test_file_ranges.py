@@ -1,7 +1,9 @@
 """The batches of file ranges that the frameworks' hooks read and write through bare pointers."""
 
 import os
+import resource
 import signal
+import tempfile
 import threading
 import zlib
 
@@ -76,3 +78,19 @@ def test_ctrl_c_ends_a_batch_before_the_call_returns(tmp_path, writes):
     assert (target == 7).all()
     links = [os.path.realpath(entry.path) for entry in os.scandir("/proc/self/fd")]
     assert links.count(str(path)) == 1  # NumPy's.
+
+
+def test_a_batch_finds_that_it_has_no_room_before_it_overwrites():
+    """tmpfs checks the limit on a file's size when space is reserved."""
+    memory = np.ones(9000, np.uint8)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with tempfile.TemporaryFile(dir="/dev/shm", buffering=0) as file:
+        file.write(b"old")
+        ranges = [(file.fileno(), at, memory.ctypes.data, size) for at, size in ((0, 3), (9, 9000))]
+        with pytest.raises(OSError, match="too large"):
+            resource.setrlimit(resource.RLIMIT_FSIZE, (8192, limits[1]))
+            try:
+                _core._write_ranges(ranges)
+            finally:
+                resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        assert os.pread(file.fileno(), 9, 0) == b"old"

@@ -15,7 +15,7 @@ HEADERS_OF = {
     "src/device": "device stream detail/peers",
     "src/sync": "detail/custody",
     "src/origin": "scope detail/origin",
-    "src/pool": "pool recording detail/dry_pool detail/residency detail/validate",
+    "src/pool": "pool recording detail/bulk_allocations detail/dry_pool detail/residency detail/validate",
     "src/transfer": "pattern raw scoped_pin task transfer_settings detail/task_group",
     "src/memory": "any_tensor batch device_memory element_type file_batch growable_memory "
     "memory_resource memory_view strided_view tensor tensor_view detail/shape",

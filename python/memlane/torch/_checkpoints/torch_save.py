@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 
+from memlane import _core
 from memlane.torch._checkpoints import link, zip_records
 from memlane.torch._checkpoints.callers import is_called_by, variables_of_caller
 from memlane.torch._checkpoints.files import (
@@ -129,6 +130,8 @@ def _reopen(target: Any) -> File | None:
 
 
 def hook(library: ModuleType) -> None:
+    if not _core._has_crc32():
+        return
     open_writer = library._open_zipfile_writer
 
     @functools.wraps(open_writer)
