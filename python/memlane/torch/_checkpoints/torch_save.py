@@ -14,9 +14,15 @@ from typing import Any
 
 import torch
 
+from memlane import _core
 from memlane.torch._checkpoints import link, zip_records
 from memlane.torch._checkpoints.callers import is_called_by, variables_of_caller
-from memlane.torch._checkpoints.files import File, open_regular, takes_writes_in_any_order
+from memlane.torch._checkpoints.files import (
+    File,
+    may_hold_record_lock,
+    open_regular,
+    takes_writes_in_any_order,
+)
 
 
 class _LeftOnDevice:
@@ -115,6 +121,8 @@ def _reopen(target: Any) -> File | None:
     raw = target.raw if type(target) is io.BufferedWriter else target
     if type(raw) is not io.FileIO or raw.closed or not raw.writable():
         return None
+    if may_hold_record_lock(raw.fileno()):
+        return None
     file = open_regular(f"/proc/self/fd/{raw.fileno()}", os.O_RDWR)
     if file is None or target.tell() or os.fstat(file.descriptor).st_size:
         return None
@@ -122,6 +130,8 @@ def _reopen(target: Any) -> File | None:
 
 
 def hook(library: ModuleType) -> None:
+    if not _core._has_crc32():
+        return
     open_writer = library._open_zipfile_writer
 
     @functools.wraps(open_writer)
