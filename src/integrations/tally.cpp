@@ -18,7 +18,7 @@ std::size_t size_of(std::int64_t value) noexcept { return static_cast<std::size_
 void Tally::add_shared(const BlockInfo& block) noexcept {
   const std::lock_guard guard(lock_);
   raise(shares_[0].added[kind_of(block)], amounts_of(block));
-  settle();
+  if (shares_[0].is_past_ceiling(kind_of(block))) settle();
 }
 
 void Tally::remove_slowly(const BlockInfo& block, std::size_t thread) noexcept {
@@ -67,7 +67,7 @@ Tally::Totals Tally::sum() const noexcept {
 void Tally::settle() noexcept {
   const Totals totals = sum();
   std::bitset<kShares> busy;
-  for (std::size_t thread = 1; thread != shares_end_; ++thread) {
+  for (std::size_t thread = 0; thread != shares_end_; ++thread) {
     Share& share = shares_[thread];
     const std::int64_t blocks = share.added[kSmall][0].load() + share.added[kLarge][0].load();
     busy[thread] = std::exchange(share.blocks_seen, blocks) != blocks;
@@ -87,7 +87,7 @@ void Tally::settle() noexcept {
                                    : share.live(kSmall, measure) + share.live(kLarge, measure);
       }
       if (takers > 1 && room > 0) room /= takers;
-      for (std::size_t thread = 1; thread != shares_end_; ++thread) {
+      for (std::size_t thread = 0; thread != shares_end_; ++thread) {
         shares_[thread].ceilings[kind][measure].store(live[thread] + (busy[thread] ? room : 0),
                                                       std::memory_order_relaxed);
       }
@@ -127,7 +127,9 @@ void Tally::note_failure() noexcept {
 
 Stats Tally::stats() const noexcept {
   const std::lock_guard guard(lock_);
-  const Totals totals = sum();
+  // A thread that is held up inside `sum` finds far too little, so it looks twice.
+  const Totals totals =
+      std::ranges::max({sum(), sum()}, {}, [](const Totals& each) { return each.live(kAll, 1); });
   const auto usage_of = [&](std::size_t kind) {
     const auto gauge_of = [&](std::size_t measure) {
       const std::int64_t live = totals.live(kind, measure);

@@ -123,10 +123,15 @@ Block* HeapSet::escalate(Attempt& attempt) {
   }
   if (settles(heap, policy, true) || attempt.effort == Effort::ordinary) return block;
 
-  // At the ceiling: wait for anything that a stream can wait for, and take memory of either heap.
+  // At the ceiling: wait for anything that a stream can wait for, and take memory of any heap.
   if (settles(heap, WaitPolicy::late, true)) return block;
   Heap* other = attempt.group.other_heap(heap);
-  return other != nullptr ? place(attempt, *other, WaitPolicy::late, true) : nullptr;
+  bool is_settled = other != nullptr && settles(*other, WaitPolicy::late, true);
+  attempt.group.for_each_heap([&](Heap& each) {
+    if (is_settled || &each == &heap || &each == other) return;
+    is_settled = settles(each, WaitPolicy::late, true);
+  });
+  return block;
 }
 
 Block* HeapSet::borrow(Attempt& attempt) {
@@ -139,6 +144,7 @@ Block* HeapSet::borrow(Attempt& attempt) {
                             fine.plan(attempt.extent, 0, reuse, WaitPolicy::none).growth == 0;
     return has_enough ? place(attempt, fine, WaitPolicy::none, false) : nullptr;
   }
+  if (backing != Backing::pages) return nullptr;  // A segment would keep a whole chunk.
   // Beside other streams a segment would keep a large page from them, to save a small one.
   const bool is_worth_it = attempt.effort == Effort::ordinary && !is_shared() &&
                            (reuse.is_exclusive() || attempt.heap.reserved() >= kBorrowFrom) &&

@@ -97,6 +97,31 @@ TEST(PageSizes, HugePagesHoldLittleMoreThanAStepHasNeeded) {
   EXPECT_LE(pool.stats().reserved_bytes, pool.stats().live_bytes + kActivations * kActivation);
 }
 
+TEST(PageSizes, TheGapsInHugePagesServeBeforeARequestFails) {
+  const Pool pool = detail::make_dry_pool({});
+  calls_of_the_fourth_step(pool);
+  std::vector<void*> blocks(kActivations);
+  for (void*& block : blocks) block = pool.allocate(64 * kMiB);
+  for (std::size_t at = 0; at < blocks.size(); at += 2) pool.deallocate(blocks[at]);
+  pool.set_limit(pool.stats().reserved_bytes);
+  for (const std::size_t bytes : {kKiB, 4 * kMiB, 32 * kMiB, 64 * kMiB}) {
+    EXPECT_NO_THROW(static_cast<void>(pool.allocate(bytes))) << bytes;
+  }
+  detail::validate(pool);
+}
+
+TEST(PageSizes, SmallBlocksKeepNoLargeChunkFromATrim) {
+  const Pool pool(Device::cpu(), {.move_pages = false});
+  const Stream stream(Device::cpu());
+  for (int count = 0; count != 200; ++count) {
+    static_cast<void>(pool.allocate(500 * kKiB, stream));
+    if (count == 100) pool.deallocate(pool.allocate(256 * kMiB, stream), stream);
+  }
+  stream.synchronize();
+  pool.trim();
+  EXPECT_LE(pool.stats().reserved_bytes, 128 * kMiB);
+}
+
 TEST(PageSizes, UnderALimitTheGapsBetweenSurvivorsLeaveRoomForALargeBlock) {
   constexpr std::size_t kPeak = 16 * kGiB;
   const Pool pool = detail::make_dry_pool({.limit = kPeak + kPeak / 100 + 96 * kMiB});
