@@ -10,21 +10,26 @@ from memlane._frameworks.toolchain import BuildError
 __all__ = ["install", "is_installed"]
 
 _lock = threading.Lock()
-_resources: list[Any] = []
+#: By whether they are stream-ordered.
+_resources: dict[bool, list[Any]] = {}
 
 
-def _try_install() -> str | None:
-    """As `install`, but it gives the obstacle and does not warn of it. `memlane run` calls this."""
+def _try_install(is_stream_ordered: bool = False) -> str | None:
+    """As `install`, but it gives the obstacle and does not warn of it.
+
+    `memlane run` calls this, for programs that may count on the waits of RMM's default resource.
+    """
     import rmm.mr
 
     from memlane._frameworks.rmm_resource import make_resources
 
     with _lock:
         try:
-            _resources[:] = _resources or make_resources()
+            if is_stream_ordered not in _resources:
+                _resources[is_stream_ordered] = make_resources(is_stream_ordered)
         except BuildError as error:
             return str(error)
-    for index, resource in enumerate(_resources):
+    for index, resource in enumerate(_resources[is_stream_ordered]):
         rmm.mr.set_per_device_resource(index, resource)
     return None
 
@@ -34,12 +39,12 @@ def _is_news(obstacle: str) -> bool:
 
 
 def install() -> None:
-    """Makes each device's default pool its current RMM resource.
+    """Makes each device's default pool its current RMM resource, which is stream-ordered.
 
     It does not start CUDA, and may be called at any time: existing buffers stay where they are.
     If the plug-in cannot be compiled, there is one warning and RMM keeps its own resources.
     """
-    obstacle = _try_install()
+    obstacle = _try_install(is_stream_ordered=True)
     if obstacle and _is_news(obstacle):
         message = f"memlane is not installed, and RMM keeps its own resources: {obstacle}"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
@@ -52,4 +57,7 @@ def is_installed() -> bool:
     import rmm.mr
 
     current = rmm.mr.get_per_device_resource
-    return all(current(index) is resource for index, resource in enumerate(_resources))
+    return any(
+        all(current(index) is resource for index, resource in enumerate(resources))
+        for resources in _resources.values()
+    )

@@ -15,7 +15,7 @@ from memlane import _core, _progress
 from memlane._core import DeviceType, MemoryKind, Pool, Task, Tensor
 
 if TYPE_CHECKING:
-    from memlane._stubs.arguments import ArrayLike, DeviceLike, Index, StreamLike
+    from memlane._core import ArrayLike, DeviceLike, Index, StreamLike
 
     _Key = Index | tuple[Index, ...]
     _Path = str | os.PathLike[str]

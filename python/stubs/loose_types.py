@@ -30,7 +30,7 @@ ARGUMENTS = _by_name(
         "Sequence[SupportsIndex]": "strides",
         "StreamLike": "stream",
         "SupportsIndex": "alignment borrow.handle file_offset keep_bytes limit max_bytes offset "
-        "pointer ring_bytes size_bytes source_offset threads value",
+        "max_shard_bytes pointer ring_bytes size_bytes source_offset threads value",
         "SupportsIndex | Sequence[SupportsIndex]": "shape",
         "bool": "copy kernels move_pages pass_through report_leaks spill stream_waits",
         "bytes": "handle",
@@ -39,6 +39,9 @@ ARGUMENTS = _by_name(
         "list[bytes]": "tags",
         "str": "name tag",
         "tuple[int, int]": "dl_device max_version",
+        "Iterable[str]": "load.names",
+        "dict[str, Any]": "load.slices _save_safetensors.tensors",
+        "dict[str, str]": "_save_safetensors.metadata",
         # In `_plugins` and `_trace`.
         "Callable[[Any], bool]": "owns_handle",
         "Callable[[int], CupyDevice]": "open_device",
@@ -58,7 +61,7 @@ _TRANSFERS = (
 RESULTS = _by_name(
     {
         "None": _TRANSFERS,
-        "Task": " ".join(f"{name}_async" for name in _TRANSFERS.split()),
+        "Task": " ".join(f"{name}_async" for name in _TRANSFERS.split()) + " _save_safetensors",
         "Any": "__array__ __dlpack__",
         "Arena": "create_arena",
         "Callable[[int], Any]": "CupyAllocator.function",
@@ -71,9 +74,12 @@ RESULTS = _by_name(
         "int | None": "Pool.limit",
         "list[Allocation]": "snapshot",
         "list[Device]": "Device.all",
-        "list[str]": "call_stack check_guards",
+        "list[str]": "call_stack check_guards _Checkpoint.files",
+        "list[tuple[str, str, tuple[int, ...], int, int, int]]": "_Checkpoint.tensors",
+        "dict[str, str]": "_Checkpoint.metadata",
+        "tuple[dict[str, Tensor], Task, Any]": "_Checkpoint.load",
         "str": "name scope",
-        "tuple[int, ...]": "shape strides",
+        "tuple[int, ...]": "loaded_shape shape strides",
         "tuple[int, int]": "__cuda_stream__ __dlpack_device__",
     }
 )

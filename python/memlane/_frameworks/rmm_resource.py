@@ -79,16 +79,16 @@ def _native_object(resource: Any) -> int:
     raise BuildError(f"memlane does not know how RMM {rmm.__version__} lays out a resource")
 
 
-def make_resources() -> list[Any]:
+def make_resources(is_stream_ordered: bool) -> list[Any]:
     """One for each index that a GPU may have. Raises `BuildError`."""
     resources = [
         rmm.mr.CallbackMemoryResource(_allocate, _deallocate) for _ in range(_plugins.MOST_GPUS)
     ]
     addresses = [_native_object(each) for each in resources]
     set_callbacks = build_cache.load(build(retries=False)).memlane_rmm_set_callbacks
-    set_callbacks.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int)
+    set_callbacks.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int, ctypes.c_bool)
     set_callbacks.restype = ctypes.c_bool
     for index, address in enumerate(addresses):
-        if not set_callbacks(address, _plugins.address_of_pool_of(), index):
+        if not set_callbacks(address, _plugins.address_of_pool_of(), index, is_stream_ordered):
             raise MemoryError
     return resources

@@ -123,6 +123,22 @@ def test_a_freed_block_waits_for_its_stream(where):
         assert buffer.tobytes() == b"through RMM"
 
 
+@on_cpu_and_gpu
+@in_own_process(MEMLANE_LIMIT=LIMIT)
+def test_under_memlane_run_a_free_waits_for_every_stream(where):
+    import rmm
+
+    rig = make_rig(where)
+    assert memlane.rmm._try_install() is None and memlane.rmm.is_installed()
+    resource = rmm.mr.get_per_device_resource(0)
+    own, other = rig.create_stream(), rig.create_stream()
+
+    address = resource.allocate(BLOCK, rmm_stream(own))
+    write_late(rig, address, other)
+    resource.deallocate(address, BLOCK, rmm_stream(own))
+    check_not_overwritten(rig, resource.allocate(BLOCK, rmm_stream(own)), own)
+
+
 @in_own_process(MEMLANE_LIMIT=LIMIT)
 def test_a_thread_allocates_while_another_holds_the_gil():
     from memlane._frameworks import rmm_resource, toolchain

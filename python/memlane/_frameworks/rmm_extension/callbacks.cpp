@@ -14,6 +14,8 @@
 #include <memlane/error.hpp>
 #include <memlane/pool.hpp>
 
+#include <memlane/detail/framework.hpp>
+
 namespace {
 
 using Resource = rmm::mr::callback_memory_resource;
@@ -32,13 +34,16 @@ memlane::Stream borrow(const memlane::Pool& pool, RmmStream stream) {
   }
 }
 
-Resource resource_for(PoolOf pool_of, int gpu) {
+/// Unless it `is_stream_ordered`, it keeps what `cudaMalloc` and `cudaFree` promise: a new block
+/// has no work pending, and a free waits for the device.
+Resource resource_for(PoolOf pool_of, int gpu, bool is_stream_ordered) {
   const auto allocate = [=](std::size_t bytes, auto stream, void* /*context*/) -> void* {
     if (bytes == 0) return nullptr;
     const std::size_t rounded = (bytes + kUnit - 1) / kUnit * kUnit;
     try {
       const memlane::Pool& pool = pool_of(gpu);
-      return pool.allocate(rounded < bytes ? bytes : rounded, borrow(pool, stream));
+      return pool.allocate(rounded < bytes ? bytes : rounded,
+                           is_stream_ordered ? borrow(pool, stream) : memlane::Stream());
     } catch (const memlane::OutOfMemory& error) {
       throw rmm::out_of_memory(error.what());  // RMM's adaptors and cuDF's spilling act on this.
     }
@@ -48,7 +53,9 @@ Resource resource_for(PoolOf pool_of, int gpu) {
     if (pointer == nullptr) return;
     try {
       const memlane::Pool& pool = pool_of(gpu);
-      pool.deallocate(pointer, borrow(pool, stream));
+      if (is_stream_ordered) return pool.deallocate(pointer, borrow(pool, stream));
+      memlane::detail::framework::deallocate_after_device(pool, pointer);
+      memlane::detail::framework::wait_for_device(pool);
     } catch (const std::exception& error) {
       std::fprintf(stderr, "memlane: RMM's resource: %s\n", error.what());
     }
@@ -59,9 +66,10 @@ Resource resource_for(PoolOf pool_of, int gpu) {
 }  // namespace
 
 /// Replaces the callbacks of a resource that no one uses yet. False if there was no memory for it.
-extern "C" bool memlane_rmm_set_callbacks(Resource* resource, PoolOf pool_of, int gpu) noexcept {
+extern "C" bool memlane_rmm_set_callbacks(Resource* resource, PoolOf pool_of, int gpu,
+                                          bool is_stream_ordered) noexcept {
   try {
-    *resource = resource_for(pool_of, gpu);
+    *resource = resource_for(pool_of, gpu, is_stream_ordered);
     return true;
   } catch (const std::exception&) {
     return false;
