@@ -1,5 +1,4 @@
 // Batches of file ranges between descriptors and bare pointers, for the frameworks' hooks.
-#include <dlfcn.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
@@ -16,6 +15,7 @@
 #include <memlane/file_batch.hpp>
 
 #include "bind.hpp"
+#include "crc32.hpp"
 #include "errors.hpp"
 #include "interpreter.hpp"
 #include "waiting.hpp"
@@ -79,41 +79,16 @@ void read_file_ranges(const GivenRanges& given, std::optional<std::uintptr_t> st
       [&](const TransferOptions& options) { return raw::read_ranges_async(ranges, options); });
 }
 
-/// The system's zlib is loaded by name, so that building the package needs none of its headers.
-struct Zlib {
-  using Crc = unsigned long;  // NOLINT(google-runtime-int): zlib's own type.
-
-  [[nodiscard]] static const Zlib& get() {
-    static const Zlib zlib;
-    return zlib;
-  }
-  [[nodiscard]] bool is_loaded() const noexcept { return crc32 != nullptr && combine != nullptr; }
-
-  template <typename Function>
-  [[nodiscard]] Function* find(const char* name) const noexcept {
-    return library != nullptr ? reinterpret_cast<Function*>(dlsym(library, name)) : nullptr;
-  }
-
-  using Sum = Crc(Crc start, const void* bytes, std::size_t size);
-  using Combine = Crc(Crc first, Crc second, std::int64_t second_size);
-  void* library = dlopen("libz.so.1", RTLD_NOW);
-  Sum* crc32 = find<Sum>("crc32_z");
-  Combine* combine = find<Combine>("crc32_combine64");
-};
-
 std::optional<std::vector<std::uint32_t>> write_file_ranges(const GivenRanges& given,
                                                             std::optional<std::uintptr_t> stream,
                                                             std::optional<int> gpu,
                                                             bool checksums) {
   const auto ranges = to_file_ranges(given);
-  if (checksums && !Zlib::get().is_loaded()) throw std::runtime_error("libz.so.1 is missing");
-  // A CRC is linear: that of a range is the XOR of its parts', each shifted past what follows it.
+  if (checksums && !has_crc32()) throw std::runtime_error("libz.so.1 is missing");
   std::vector<std::atomic<std::uint32_t>> sums(ranges.size());
   const WriteObserver add_part = [&](std::size_t range, std::size_t offset,
                                      std::span<const std::byte> bytes) {
-    const Zlib::Crc part = Zlib::get().crc32(0, bytes.data(), bytes.size());
-    const auto following = static_cast<std::int64_t>(ranges[range].bytes - offset - bytes.size());
-    sums[range] ^= static_cast<std::uint32_t>(Zlib::get().combine(part, 0, following));
+    sums[range] ^= crc32_of_part(bytes, ranges[range].bytes - offset - bytes.size());
   };
   run_until_interrupted(
       "write_ranges", stream_of_handle(stream, gpu), [&](const TransferOptions& options) {
@@ -131,7 +106,7 @@ void bind_file_ranges(nb::module_& module) {
   module.def("_write_ranges", &write_file_ranges, nb::arg("ranges"),
              nb::arg("stream").none() = nb::none(), nb::arg("gpu").none() = nb::none(),
              nb::kw_only(), nb::arg("crc32") = false);
-  module.def("_has_crc32", [] { return Zlib::get().is_loaded(); });
+  module.def("_has_crc32", &has_crc32);
 }
 
 }  // namespace memlane::python

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <memory>
+#include <optional>
 
 #include <memlane/error.hpp>
 
@@ -10,6 +11,7 @@
 #include "base/usable_cores.hpp"
 #include "transfer/file_route.hpp"
 #include "transfer/host_work.hpp"
+#include "transfer/reading_turn.hpp"
 #include "transfer/scatter.hpp"
 #include "transfer/staging.hpp"
 
@@ -23,6 +25,8 @@ constexpr std::size_t kMostWritingThreads = 4;
 /// Routes hear of what lies this far behind, in steps large enough to interrupt the cores seldom.
 constexpr std::size_t kLeftBehind = 32 * kMiB;
 constexpr std::size_t kLeftAtOnce = 8 * kMiB;
+/// A shorter read is mostly its start and its end, which another can fill.
+constexpr std::size_t kShortestTurn = 32 * kMiB;
 
 /// Beyond the usual team, a core is left to the program: a thread that lost its own would hold up
 /// the whole ring.
@@ -101,6 +105,10 @@ class FilePass {
 
   std::size_t run_through_ring(const Progress& progress) {
     const Direction direction = writes_ ? Direction::download : Direction::upload;
+    std::optional<ReadingTurn> turn;
+    if (!writes_ && !needs_.is_direct && layout_.size() >= kShortestTurn) {
+      turn.emplace(*layout_.gpu(), progress);
+    }
     Scatter scatter(*layout_.gpu(), direction, layout_.size());
     const auto host_side = [this](std::size_t position, std::byte* slot, std::size_t bytes) {
       move_piece(position, slot, bytes);

@@ -41,6 +41,14 @@ def test_ranges_are_written_with_their_checksums_and_read_back(tmp_path):
     assert [each.tobytes() for each in back] == [each.tobytes() for each in arrays]
 
 
+def test_checksums_are_right_at_every_length_and_alignment(tmp_path):
+    noise = np.random.default_rng(2).integers(0, 256, 400, dtype=np.uint8)
+    arrays = [noise[size % 17 :][:size] for size in range(1, 330)]
+    with open(tmp_path / "data", "wb") as file:
+        sums = _core._write_ranges(ranges_of(file, arrays), crc32=True)
+    assert sums == [zlib.crc32(each) for each in arrays]
+
+
 def test_errors_name_the_file_of_a_descriptor(tmp_path):
     arrays = arrays_of_noise()
     path = tmp_path / "short"

@@ -10,11 +10,14 @@ import torch
 from memlane.torch._checkpoints.files import File
 from memlane.torch._checkpoints.link import Link, Range, in_bulk
 
-#: One reader keeps the link busy while the other is between two batches, or waits for the GIL.
+#: They take turns, and one keeps the link busy while the other waits for the GIL.
 READERS = 2
-#: The first batch is small, so that the link starts early. The largest outlasts a wait for the GIL.
+#: The first batch is small, so that the link starts early. The link pauses between any two.
 _FIRST_BATCH = 16 << 20
-_LARGEST_BATCH = 256 << 20
+_LARGEST_BATCH = 1 << 30
+#: The Python work on a batch starts only when it has been read, so one of many tensors ends sooner.
+_MANY_TENSORS = 64
+_AMPLE_BATCH = 256 << 20
 
 _Item = TypeVar("_Item")
 
@@ -30,8 +33,8 @@ class Source(NamedTuple):
 
 
 class Batches(Generic[_Item]):
-    def __init__(self, largest: int = _LARGEST_BATCH) -> None:
-        self._largest = largest
+    def __init__(self, largest: int | None = None) -> None:
+        self._largest = largest or _LARGEST_BATCH
         self._items: list[_Item] = []
         self._bytes = 0
         self._limit = _FIRST_BATCH
@@ -40,7 +43,8 @@ class Batches(Generic[_Item]):
         """True when the batch is full."""
         self._items.append(item)
         self._bytes += nbytes
-        return self._bytes >= self._limit
+        has_many = len(self._items) >= _MANY_TENSORS
+        return self._bytes >= (min(self._limit, _AMPLE_BATCH) if has_many else self._limit)
 
     def take(self) -> list[_Item]:
         items, self._items, self._bytes = self._items, [], 0
@@ -50,7 +54,7 @@ class Batches(Generic[_Item]):
 
 
 def in_batches(
-    sized_items: Iterable[tuple[_Item, int]], largest: int = _LARGEST_BATCH
+    sized_items: Iterable[tuple[_Item, int]], largest: int | None = None
 ) -> Iterator[list[_Item]]:
     batches: Batches[_Item] = Batches(largest)
     for item, nbytes in sized_items:
