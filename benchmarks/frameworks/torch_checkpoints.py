@@ -214,7 +214,7 @@ def _parse_options() -> argparse.Namespace:
     parser.add_argument("--tmpfs", type=Path, default=Path("/dev/shm"), help="it needs 18 GB")
     parser.add_argument("--disk", type=Path, default=Path("/var/tmp"), help="it needs 12 GB")
     parser.add_argument(
-        "--budget", type=float, default=135, help="no row starts after these seconds"
+        "--budget", type=float, default=240, help="no row starts after these seconds"
     )
     parser.add_argument("--json", type=Path)
     return parser.parse_args()

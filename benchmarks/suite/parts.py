@@ -81,7 +81,7 @@ PARTS = (
     _framework("pages", "torch_pages", 180, "torch"),
     _framework("torch-copies", "torch_copies", 240, *_MODELS),
     _framework(
-        "torch-checkpoints", "torch_checkpoints", 240, "torch", "accelerate", "transformers"
+        "torch-checkpoints", "torch_checkpoints", 330, "torch", "accelerate", "transformers"
     ),
     _framework("torch-workloads", "torch_workloads", 540, *_MODELS),
     _replay("least-limit", 540, "--no-threads --passes 1", "traces"),
