@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <optional>
 #include <thread>
 #include <unordered_map>
 #include <utility>
@@ -85,9 +86,13 @@ std::size_t Reclaimer::trim(std::size_t keep_bytes, Cause cause) {
   pool_.backend.require_usable("trim");
   const ProfilerRange range("trim", keep_bytes);
   empty_quarantine_(false);
+  // In a shortage the lock is kept, so that no other thread takes the room that is made.
+  const std::size_t unlocked = cause == Cause::request ? release_unlocked(keep_bytes) : 0;
+  // Whoever trims counts on the memory being back, even if another trim got to it first.
+  poll_until([&] { return unlocked_releases_.load() == 0; });
   const PoolLock lock(pool_);
   HeapSet& heaps = pool_.heaps;
-  const std::size_t before = heaps.account.reserved;
+  const std::size_t before = heaps.account.reserved + unlocked;
   const ReuseCheck reuse = heaps.begin_search();
   heaps.trim(keep_bytes, reuse);
   if (cause == Cause::shortage) {
@@ -102,6 +107,33 @@ std::size_t Reclaimer::trim(std::size_t keep_bytes, Cause cause) {
   const Heap* large = heaps.main.large_heap();
   if (large != nullptr && large->reserved() == 0) pool_.large_hint.clear();
   return before - heaps.account.reserved;
+}
+
+std::size_t Reclaimer::release_unlocked(std::size_t keep_bytes) {
+  HeapSet& heaps = pool_.heaps;
+  if (heaps.backing != Backing::pages) return 0;
+  std::size_t released = 0;
+  // The main heaps last as long as the pool.
+  for (std::size_t which = 0; which != HeapGroup::kHeaps; ++which) {
+    std::optional<PoolLock> lock(pool_);
+    auto* heap = static_cast<PagedHeap*>(heaps.main.find(which));
+    // What arenas hold is released under the lock, and before these heaps need give up any more.
+    const std::size_t held = heaps.main.reserved();
+    if (heap == nullptr || held <= keep_bytes) continue;
+    const ReuseCheck reuse = heaps.begin_search();
+    heaps.segments.take_back_all(reuse);
+    Unmapper unmapper = heap->claim_idle(held - keep_bytes, reuse);
+    if (unmapper.claims.empty()) continue;
+    ++pool_.unlocked_driver_work;
+    ++unlocked_releases_;
+    lock.reset();
+    unmapper.run(heaps.account.source());
+    lock.emplace(pool_);
+    released += heap->retire(unmapper, heaps.begin_search());
+    --unlocked_releases_;
+    --pool_.unlocked_driver_work;
+  }
+  return released;
 }
 
 std::size_t Reclaimer::release_all(const Framework* emptier) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <functional>
 #include <memory>
@@ -50,6 +51,8 @@ class Reclaimer {
   enum class Cause : bool { shortage, request };
 
   std::size_t trim(std::size_t keep_bytes, Cause cause);
+  /// Does the bulk of a trim, with the lock free during its driver calls. Gives the bytes released.
+  std::size_t release_unlocked(std::size_t keep_bytes);
   /// A bare stream whose work is parked may never come again, and a trim must not wait. So this
   /// starts a barrier on another thread, for a later trim to end.
   void drain_for_parked();
@@ -66,6 +69,7 @@ class Reclaimer {
   [[nodiscard]] bool wait_for_drops(const Shortage& shortage);
 
   PoolState& pool_;
+  std::atomic<int> unlocked_releases_{0};
   const EmptyQuarantine empty_quarantine_;
   std::vector<std::shared_ptr<const ReclaimChain::Step>> steps_;
 

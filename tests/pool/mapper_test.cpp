@@ -1,4 +1,4 @@
-// Long runs of new pages are mapped while the pool's lock is free.
+// Long runs of new pages are mapped, and idle ones released, while the pool's lock is free.
 #include <gtest/gtest.h>
 
 #include <atomic>
@@ -20,7 +20,8 @@ using detail::PageHandle;
 
 constexpr std::size_t kMebibyte = std::size_t{1} << 20;
 
-/// Addresses with nothing behind them. It calls the test from within its fourth `map` from now.
+/// Addresses with nothing behind them. It calls the test from within its fourth `map` or `unmap`
+/// from now. If that throws, the call fails.
 class InterruptedMemory final : public detail::MemorySource {
  public:
   void interrupt(std::function<void()> call) {
@@ -47,7 +48,14 @@ class InterruptedMemory final : public detail::MemorySource {
   void map(Address /*address*/, std::size_t /*bytes*/, PageHandle /*page*/) override {
     if (--maps_left_ == 0) call_();
   }
-  bool unmap(Address /*address*/, std::size_t /*bytes*/) noexcept override { return true; }
+  bool unmap(Address /*address*/, std::size_t /*bytes*/) noexcept override {
+    try {
+      if (--maps_left_ == 0) call_();
+      return true;
+    } catch (const std::exception&) {
+      return false;
+    }
+  }
 
  private:
   static constexpr std::size_t kCapacity = std::size_t{16} << 30;
@@ -103,6 +111,36 @@ TEST_F(UnlockedMapping, ThatFailsIsUndoneAndTriedAgain) {
   detail::validate(pool_);
   pool_.trim();
   EXPECT_EQ(memory_->held(), 0U);
+}
+
+TEST_F(UnlockedMapping, ATrimLetsOtherCallsRunAndKeepsThemOffItsPages) {
+  const auto idle = reinterpret_cast<Address>(pool_.allocate(512 * kMebibyte));
+  pool_.deallocate(reinterpret_cast<void*>(idle));
+  Address meanwhile = 0;
+  memory_->interrupt([&] {
+    ASSERT_TRUE(is_unlocked());
+    meanwhile = reinterpret_cast<Address>(pool_.allocate(64 * kMebibyte));
+    detail::validate(pool_);
+  });
+  EXPECT_EQ(pool_.trim(), 512 * kMebibyte);
+  ASSERT_NE(meanwhile, 0U);
+  EXPECT_TRUE(meanwhile + 64 * kMebibyte <= idle || idle + 512 * kMebibyte <= meanwhile);
+  EXPECT_EQ(pool_.stats().reserved_bytes, 64 * kMebibyte);
+  EXPECT_EQ(memory_->held(), 64 * kMebibyte);
+  detail::validate(pool_);
+}
+
+TEST_F(UnlockedMapping, APageThatATrimCouldNotUnmapIsNotLost) {
+  pool_.deallocate(pool_.allocate(512 * kMebibyte));
+  bool has_failed = false;
+  memory_->interrupt([&] {
+    has_failed = is_unlocked();
+    throw DeviceError("it is busy", 0);
+  });
+  EXPECT_EQ(pool_.trim(), 512 * kMebibyte);
+  EXPECT_TRUE(has_failed);
+  EXPECT_EQ(memory_->held(), 0U);
+  detail::validate(pool_);
 }
 
 }  // namespace

@@ -26,6 +26,7 @@ class HeapGroup {
  public:
   static constexpr std::size_t kCoarsePage = 16 * kMiB;
   static constexpr std::size_t kHugePage = 128 * kMiB;
+  static constexpr std::size_t kHeaps = 3;
 
   HeapGroup(MemoryAccount& account, Backing backing, bool movable) noexcept
       : account_(account), backing_(backing), movable_(movable) {}
@@ -71,6 +72,8 @@ class HeapGroup {
   /// The fine heap keeps `keep_bytes`, for small blocks.
   void release_leftovers(std::size_t keep_bytes, const ReuseCheck& reuse);
 
+  /// The heap of that number, smallest pages first; null if it has not been needed yet.
+  [[nodiscard]] Heap* find(std::size_t which) const noexcept { return heaps_[which].get(); }
   template <typename Visit>
   void for_each_heap(Visit visit) const {
     for (const auto& each : heaps_) {
@@ -96,7 +99,7 @@ class HeapGroup {
   MemoryAccount& account_;
   Backing backing_;
   bool movable_;
-  std::array<std::unique_ptr<Heap>, 3> heaps_;
+  std::array<std::unique_ptr<Heap>, kHeaps> heaps_;
   std::array<Heap*, 3> large_heaps_{};  // For medium blocks, for larger, and from `kHugeFrom`.
   std::size_t medium_run_ = 0;          // The growth for medium blocks, which any other wears down.
   TrimCycles trims_;

@@ -189,11 +189,16 @@ bool PageTable::is_overgrown() const noexcept {
   return inactive_count_ > kOvergrownFrom + kOvergrownFactor * kInactivePerPage * pages_.size();
 }
 
-bool PageTable::unmap_everywhere(Page& page, const ReuseCheck& reuse) noexcept {
+bool PageTable::unmap_finished_aliases(Page& page, const ReuseCheck& reuse) noexcept {
   while (page.mappings.size() > 1) {
     const SlotRef inactive = any_alias_of(page);
     if (!reuse.is_over(slot_at(inactive).last_use) || !unmap_inactive(inactive)) return false;
   }
+  return true;
+}
+
+bool PageTable::unmap_everywhere(Page& page, const ReuseCheck& reuse) noexcept {
+  if (!unmap_finished_aliases(page, reuse)) return false;
   if (!page.is_evicted && !unmap(page.active)) return false;
   slot_at(page.active).reset(nullptr);
   return true;
@@ -201,6 +206,15 @@ bool PageTable::unmap_everywhere(Page& page, const ReuseCheck& reuse) noexcept {
 
 void PageTable::release(Page& page) noexcept {
   if (!page.is_evicted) account_.call().release_page(page.handle);
+  erase(page);
+}
+
+void PageTable::forget_released(Page& page) noexcept {
+  slot_at(page.active).reset(nullptr);
+  erase(page);
+}
+
+void PageTable::erase(Page& page) noexcept {
   const std::size_t position = page.position;
   std::swap(pages_[position], pages_.back());
   pages_[position]->position = position;

@@ -66,6 +66,10 @@ class PageTable {
   /// because that is not yet possible.
   [[nodiscard]] bool unmap_everywhere(Page& page, const ReuseCheck& reuse) noexcept;
   void release(Page& page) noexcept;
+  /// Leaves a page only its active slot. False if work may still use another, or one stays.
+  [[nodiscard]] bool unmap_finished_aliases(Page& page, const ReuseCheck& reuse) noexcept;
+  /// For a page with no alias that an `Unmapper` has released.
+  void forget_released(Page& page) noexcept;
 
   /// Unmaps a page's inactive slots, whose work is over. False if one stays.
   bool unmap_aliases(Page& page) noexcept;
@@ -79,6 +83,7 @@ class PageTable {
 
  private:
   Page& create_page();
+  void erase(Page& page) noexcept;
   /// `place` is an inactive alias whose work is over, below the page's primary slot.
   bool move_primary(Page& page, SlotRef place) noexcept;
   void make_inactive(SlotRef place, Page& page, Stamp last_use) noexcept;

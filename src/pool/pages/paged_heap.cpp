@@ -8,8 +8,8 @@
 namespace memlane::detail {
 namespace {
 
-/// A shorter run is mapped under the lock: that takes a fraction of a millisecond, and saves the
-/// second search that follows a claim.
+/// Fewer pages are mapped or released under the lock: that takes a fraction of a millisecond, and
+/// saves the second search that follows a claim.
 constexpr std::size_t kFewestClaimed = 8;
 
 /// How many of the slots that the plan lacks get new pages. The rest get idle ones from elsewhere.
@@ -302,11 +302,49 @@ void PagedHeap::send_back(Block& block, Address begin, Address end) noexcept {
   }
 }
 
-void PagedHeap::release_idle(std::size_t bytes, const ReuseCheck& reuse) {
+void PagedHeap::choose_idle(std::size_t bytes, const ReuseCheck& reuse) {
   collect(reuse);
   placement_.survey(page_bytes_, Mobility::when_over, reuse, WaitPolicy::none);
   leaving_ = placement_.highest_pages(bytes / page_bytes_ + (bytes % page_bytes_ != 0 ? 1 : 0));
+}
+
+void PagedHeap::release_idle(std::size_t bytes, const ReuseCheck& reuse) {
+  choose_idle(bytes, reuse);
   release_leaving(reuse);
+}
+
+Unmapper PagedHeap::claim_idle(std::size_t bytes, const ReuseCheck& reuse) {
+  Unmapper unmapper{.page_bytes = page_bytes_, .claims = {}};
+  choose_idle(bytes, reuse);
+  if (leaving_.size() < kFewestClaimed) return unmapper;
+  unmapper.claims.reserve(leaving_.size());
+  blocks_.reserve(2 * leaving_.size(), nullptr);
+  std::erase_if(leaving_, [&](Page* page) {
+    return page->is_evicted || !table_.unmap_finished_aliases(*page, reuse);
+  });
+  cut_leaving_slots();
+  for (Page* page : leaving_) {
+    Block& block = blocks_.fuse(*page->holder, page->holder->address + page_bytes_);
+    unmapper.claims.push_back({block.address, page->handle, page, &block});
+  }
+  return unmapper;
+}
+
+std::size_t PagedHeap::retire(const Unmapper& unmapper, const ReuseCheck& reuse) noexcept {
+  std::size_t bytes = 0;
+  for (const Unmapper::Claim& claim : unmapper.claims) {
+    account_.driver_calls += claim.is_released ? 2 : 1;
+    if (claim.is_released) {
+      table_.forget_released(*claim.page);
+      blocks_.put_gap(*claim.block);
+      bytes += page_bytes_;
+    } else {
+      blocks_.put(*claim.block, {});
+    }
+  }
+  drop_reserved(bytes);
+  tidy_regions(reuse);
+  return bytes;
 }
 
 void PagedHeap::list_mapped(std::vector<AddressRange>& ranges) const {
@@ -333,6 +371,10 @@ void PagedHeap::release_leaving(const ReuseCheck& reuse) {
   for (Page* page : leaving_) table_.release(*page);
   drop_evicted(evicted * page_bytes_);
   drop_reserved((leaving_.size() - evicted) * page_bytes_);
+  tidy_regions(reuse);
+}
+
+void PagedHeap::tidy_regions(const ReuseCheck& reuse) noexcept {
   // An empty region is a place for moved pages to stay mapped, unless addresses are rationed.
   if (reserved() == 0 || are_addresses_rationed(account_.traits)) remove_empty_regions(reuse);
 }

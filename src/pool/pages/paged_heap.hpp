@@ -6,6 +6,7 @@
 
 #include "pool/pages/heap.hpp"
 #include "pool/pages/page_table.hpp"
+#include "pool/pages/unmapper.hpp"
 
 namespace memlane::detail {
 
@@ -27,6 +28,11 @@ class PagedHeap final : public Heap {
   /// Ends a claim, after `Mapper::run`: the run becomes an idle block. If the mapping failed, it
   /// becomes a gap again and this returns false.
   bool publish(Mapper& mapper) noexcept;
+  /// Sets aside up to about `bytes` of idle pages, to be released without the lock; none if there
+  /// are only a few. They count as reserved until `retire`.
+  [[nodiscard]] Unmapper claim_idle(std::size_t bytes, const ReuseCheck& reuse);
+  /// Ends that claim, after `Unmapper::run`, and gives the bytes that were released.
+  std::size_t retire(const Unmapper& unmapper, const ReuseCheck& reuse) noexcept;
   void validate() const override;
   void list_mapped(std::vector<AddressRange>& ranges) const override;
 
@@ -70,6 +76,10 @@ class PagedHeap final : public Heap {
   void cut_leaving_slots() noexcept;
   /// Turns those active slots into gaps.
   void vacate_leaving_slots() noexcept;
+  /// Makes the highest idle pages whose work is over the leaving ones, up to about `bytes`.
+  void choose_idle(std::size_t bytes, const ReuseCheck& reuse);
+  /// Gives back the empty regions that are of no further use.
+  void tidy_regions(const ReuseCheck& reuse) noexcept;
   /// Releases the leaving pages that can be unmapped, and drops the others from the list.
   void release_leaving(const ReuseCheck& reuse);
   /// For evicted pages that are gone for good.

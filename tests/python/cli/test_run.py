@@ -20,7 +20,7 @@ FAKE_RMM = """
     set_per_device_resource = resources.__setitem__
     get_per_device_resource = resources.get
     import sys, types
-    compiled = types.SimpleNamespace(make_resources=lambda: [object()])
+    compiled = types.SimpleNamespace(make_resources=lambda is_stream_ordered: [object()])
     sys.modules["memlane._frameworks.rmm_resource"] = compiled
 """
 
