@@ -36,7 +36,7 @@ function(memlane_add_python_module name)
   file(GLOB generator ${PROJECT_SOURCE_DIR}/python/stubs/*.*)
   add_custom_command(OUTPUT ${stub} DEPENDS ${name} _core ${generator} VERBATIM
     COMMAND ${Python_EXECUTABLE} -B ${PROJECT_SOURCE_DIR}/python/stubs/generate_stub.py
-            $<TARGET_FILE:memlane> ${stub})
+            $<TARGET_FILE:memlane> $<TARGET_FILE:memlane_safetensors> ${stub})
   add_custom_target(${name}_stub DEPENDS ${stub})
   add_dependencies(memlane_python ${name}_stub)
   if(SKBUILD)

@@ -17,9 +17,10 @@ from nanobind.stubgen import StubGen, load_pattern_file
 _LOOSE = ("object", "list", "tuple", "dict")
 
 
-def _import(library: str, stub: Path) -> types.ModuleType:
+def _import(libraries: list[str], stub: Path) -> types.ModuleType:
     """Without the rest of the package, which a wheel's build does not have in one place."""
-    ctypes.CDLL(library)
+    for library in libraries:
+        ctypes.CDLL(library)
     package = sys.modules["memlane"] = types.ModuleType("memlane")
     package.__path__ = [str(stub.parent)]
     module = importlib.import_module(f"memlane.{stub.stem}")
@@ -61,8 +62,8 @@ def _refine(scope: ast.Module | ast.ClassDef, native: object, *path: str) -> Non
             node.returns = _refined(node.returns, RESULTS, *path, node.name)
 
 
-def main(library: str, stub: Path) -> None:
-    module = _import(library, stub)
+def main(libraries: list[str], stub: Path) -> None:
+    module = _import(libraries, stub)
     patterns = load_pattern_file(str(Path(__file__).with_name("patterns.txt")))
     generator = StubGen(module, include_private=True, patterns=patterns)
     generator.put(module)
@@ -72,4 +73,4 @@ def main(library: str, stub: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], Path(sys.argv[2]))
+    main(sys.argv[1:-1], Path(sys.argv[-1]))
