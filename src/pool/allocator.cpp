@@ -172,7 +172,8 @@ void* Allocator::search(const Request& request, Heap* grown, Mapper* mapper) {
   // A pause frees only the pages that hold nothing but its scope's blocks.
   if (request.origin.scope != 0) heaps.main.forgo_huge_pages();
   // Blocks in bulk fill their pages together, as one larger block would.
-  const std::size_t size = std::max(request.extent.size, is_bulk ? HeapGroup::kCoarsePage : 0);
+  const std::size_t size =
+      is_bulk ? align_up(request.extent.size, HeapGroup::kCoarsePage) : request.extent.size;
   Heap& heap = grown != nullptr ? *grown
                : is_small(request.extent) && !is_bulk
                    ? request.heaps.small_heap()

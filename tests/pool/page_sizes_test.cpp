@@ -53,8 +53,19 @@ TEST(PageSizes, MediumBlocksThatDieApartLeaveNoPagesHalfUsed) {
   }
 }
 
+TEST(PageSizes, NorDoesALongListOfEqualLargerOnes) {
+  for (const std::size_t bytes : {20 * kMiB, 24 * kMiB, 50 * kMiB}) {
+    const Pool pool = detail::make_dry_pool({});
+    std::vector<void*> blocks(32 * kGiB / bytes);
+    for (void*& block : blocks) block = pool.allocate(bytes);
+    for (std::size_t at = 0; at < blocks.size(); at += 2) pool.deallocate(blocks[at]);
+    pool.trim();
+    EXPECT_LE(pool.stats().reserved_bytes, pool.stats().live_bytes + 512 * kMiB) << bytes;
+  }
+}
+
 TEST(PageSizes, BlocksInBulkGetLargePagesAndEachCanBeFreed) {
-  for (const std::size_t bytes : {300 * kKiB, 3 * kMiB}) {
+  for (const std::size_t bytes : {300 * kKiB, 3 * kMiB, 20 * kMiB}) {
     const Pool pool = detail::make_dry_pool({});
     std::vector<void*> blocks(4 * kGiB / bytes);
     {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "device/address_budget.hpp"
 #include "pool/pages/chunk_heap.hpp"
@@ -20,6 +21,9 @@ constexpr std::size_t kBlocksForeseen = 8;
 /// all of the growth, few such pages would ever be idle. Among larger blocks they fill the gaps.
 constexpr std::size_t kMediumRun = 384 * kMiB;
 constexpr std::size_t kMediumPerLargeByte = 8;
+/// Blocks of a few pages share one with each neighbour, so the same holds for a long list of equal
+/// ones. A model's layers mix their sizes sooner than this.
+constexpr std::size_t kEqualRun = 1024 * kMiB;
 /// Under a limit, partly used pages can make a request fail. Training with an optimizer leaves the
 /// worth of some forty pages between its blocks, and this keeps that near 1% of the limit.
 constexpr std::size_t kPagesPerLimit = 4096;
@@ -36,6 +40,7 @@ constexpr std::size_t kPagesPerFirstSize = 4;
 Heap& HeapGroup::choose_large_heap(std::size_t size, std::optional<std::size_t> limit) {
   bool coarse = backing_ != Backing::pages || reserved_in(kCoarse) != 0;
   bool keeps_medium_apart = false;
+  bool keeps_equal_apart = false;
   if (limit && movable_) {
     // Pages cannot pass between the heaps while work is pending on them, so a pool with a limit
     // keeps all its large blocks in one.
@@ -45,14 +50,16 @@ Heap& HeapGroup::choose_large_heap(std::size_t size, std::optional<std::size_t> 
     coarse_page_ = kCoarsePage;
     coarse = coarse || reserved() + size * kBlocksForeseen > kCoarseFrom;
     keeps_medium_apart = backing_ == Backing::pages && medium_run_ >= kMediumRun;
+    keeps_equal_apart =
+        backing_ == Backing::pages && equal_run_ >= kEqualRun && size == equal_size_;
   }
   Heap* usual = &heap(coarse ? kCoarse : kFine);
   const std::size_t huge = reserved_in(kHuge);
   const std::size_t huge_room = trims_.huge_room();
   const bool takes_huge =
       huge < huge_room && reserved() - huge + huge_room <= limit.value_or(SIZE_MAX);
-  large_heaps_ = {keeps_medium_apart ? &heap(kFine) : usual, usual,
-                  takes_huge ? &heap(kHuge) : usual};
+  large_heaps_ = {keeps_medium_apart ? &heap(kFine) : usual,
+                  keeps_equal_apart ? &heap(kFine) : usual, takes_huge ? &heap(kHuge) : usual};
   return *large_heap(size);
 }
 
@@ -77,6 +84,9 @@ void HeapGroup::note_growth(std::size_t size, std::size_t bytes) noexcept {
   medium_run_ = size < kCoarsePage
                     ? std::min(medium_run_ + bytes, 2 * kMediumRun)
                     : medium_run_ - std::min(medium_run_, bytes * kMediumPerLargeByte);
+  if (bytes == 0) return;
+  const bool goes_on = std::exchange(equal_size_, size) == size && size % kCoarsePage != 0;
+  equal_run_ = goes_on ? equal_run_ + bytes : 0;
 }
 
 PagedHeap& HeapGroup::open_growing_heap(std::size_t size, std::optional<std::size_t> most,

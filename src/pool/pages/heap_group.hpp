@@ -19,7 +19,8 @@ enum class Backing : std::uint8_t { pages, chunks, pass_through };
 /// whatever the page's size, and a larger page wastes more.
 ///
 /// - The fine heap has the device's smallest pages. It holds small blocks, everything while the
-///   program is small, and medium blocks (those under a coarse page) when there are few others.
+///   program is small, medium blocks (those under a coarse page) when there are few others, and a
+///   long run of equal blocks of a few coarse pages.
 /// - The coarse heap holds the other large blocks.
 /// - The huge heap holds the largest, while the program trims after every step.
 class HeapGroup {
@@ -102,6 +103,8 @@ class HeapGroup {
   std::array<std::unique_ptr<Heap>, kHeaps> heaps_;
   std::array<Heap*, 3> large_heaps_{};  // For medium blocks, for larger, and from `kHugeFrom`.
   std::size_t medium_run_ = 0;          // The growth for medium blocks, which any other wears down.
+  std::size_t equal_size_ = 0;          // Of the last block that there was growth for.
+  std::size_t equal_run_ = 0;  // The growth for such blocks alone, unless they are whole pages.
   TrimCycles trims_;
   int leftover_searches_ = 0;
   std::size_t coarse_page_ = 0;  // For when that heap is made.
