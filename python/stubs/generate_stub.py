@@ -1,4 +1,4 @@
-"""generate_stub.py LIBRARY STUB writes the stub of the native module that lies beside STUB.
+"""generate_stub.py LIBRARY... STUB writes the stub of the native module that lies beside STUB.
 
 nanobind's stubgen writes it, with `patterns.txt` for what the bindings do not show. The bindings
 take bare objects so that their errors can name the argument, and those then get `loose_types`.
