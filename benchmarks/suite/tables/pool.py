@@ -55,13 +55,13 @@ def _by_trace(report: Node, field: str, decimals: int) -> str:
 def _on_one_stream(report: Node) -> str:
     """Under PyTorch's rules several streams hold the sum of their peaks, which swamps the mean."""
     is_alone = [each["streams"].number() == 1 for each in report["traces"]]
-    means = []
-    for name, allocator in allocators(report).items():
+    ran, means = allocators(report), []
+    for allocator in ran.values():
         ratios = [each["reserved_over_live"].measured() for each in allocator["replays"]]
         known = [ratio for ratio, keeps in zip(ratios, is_alone, strict=False) if keeps and ratio]
-        if known and len(known) == sum(is_alone):
-            means.append(f"{name} {geometric_mean(known):.3f}")
-    return f"Over the traces with one stream: {', '.join(means)}." if means else ""
+        is_whole = known and len(known) == sum(is_alone)
+        means.append(fixed(geometric_mean(known) if is_whole else None, 3))
+    return table(["Traces with one stream", *ran], [["Geometric mean", *means]])
 
 
 def _threads(report: Node) -> str:

@@ -48,7 +48,7 @@ def test_tables_hold_the_figures(page):
             "| one | 100 | 200 |\n| **Geometric mean** | **100** | **200** |",
             "| one | 1,000 | 2,000 |",
             "| one | 1.500 | - |",
-            "with one stream: memlane 1.500.",
+            "| Geometric mean | 1.500 | - |",
             "| 8 | 20.00 | 10.00 |",
             "memlane completes 0 of 1.",
             "**Not run: torch.**",
