@@ -1,9 +1,8 @@
 """The CSV and RMM's log, as people save them."""
 
 import pytest
-from trace_samples import MIB, SAMPLES, figures, read
-
 from memlane._trace import BadTrace
+from trace_samples import MIB, SAMPLES, figures, read
 
 CSV = (SAMPLES / "calls.csv").read_text()
 LOG = (SAMPLES / "rmm_log.csv").read_text()
