@@ -1,8 +1,9 @@
 """The CSV and RMM's log, as people save them."""
 
 import pytest
-from memlane._trace import BadTrace
 from trace_samples import MIB, SAMPLES, figures, read
+
+from memlane._trace import BadTrace
 
 CSV = (SAMPLES / "calls.csv").read_text()
 LOG = (SAMPLES / "rmm_log.csv").read_text()
