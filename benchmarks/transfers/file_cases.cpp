@@ -23,6 +23,7 @@ constexpr std::size_t kCheckedTail = 4 * kKiB;
 
 void on_threads(std::size_t count, const std::function<void(std::size_t)>& body) {
   std::vector<std::future<void>> calls;
+  calls.reserve(count);
   for (std::size_t at = 0; at < count; ++at) {
     calls.push_back(std::async(std::launch::async, body, at));
   }
