@@ -94,7 +94,12 @@ class Checkpoint:
         tensors, task = self.load_async(
             device, names=names, slices=slices, kind=kind, stream=stream, pool=pool, background=True
         )
-        return _once_loaded(tensors, task, self._path, progress)
+        try:
+            _progress.wait(task, _title("Loading", self._path) if progress else None)
+        except BaseException:
+            tensors.clear()  # Or the traceback would hold the memory.
+            raise
+        return tensors
 
     def load_async(
         self,
@@ -138,10 +143,9 @@ def load(
     progress: bool = True,
 ) -> dict[str, Tensor]:
     """Short for `Checkpoint(path).load(...)`."""
-    tensors, task = Checkpoint(path).load_async(
-        device, names=names, slices=slices, kind=kind, stream=stream, pool=pool, background=True
+    return Checkpoint(path).load(
+        device, names=names, slices=slices, kind=kind, stream=stream, pool=pool, progress=progress
     )
-    return _once_loaded(tensors, task, path, progress)
 
 
 def load_async(
@@ -207,17 +211,6 @@ def save_async(
     arrays = {name: _exportable(name, array) for name, array in tensors.items()}
     labels = dict(metadata or {})
     return _core._save_safetensors(arrays, path, labels, max_shard_bytes, stream, background)
-
-
-def _once_loaded(
-    tensors: dict[str, Tensor], task: Task, path: _Path, progress: bool
-) -> dict[str, Tensor]:
-    try:
-        _progress.wait(task, _title("Loading", path) if progress else None)
-    except BaseException:
-        tensors.clear()  # Or the traceback would hold the memory.
-        raise
-    return tensors
 
 
 def _title(verb: str, path: _Path) -> str:
