@@ -72,6 +72,10 @@ void Streaming::note_state(AddressRange range, std::unique_ptr<const BufferWatch
   eviction_.note_state(range, std::move(watch));
 }
 
+void Streaming::note_lookup(AddressRange table, bool is_sparse, const MakeWatch& watch) {
+  eviction_.note_lookup(table, is_sparse, watch);
+}
+
 bool Streaming::release_unused_ring() { return eviction_.release_unused_ring(); }
 
 }  // namespace memlane::detail::framework

@@ -80,7 +80,7 @@ void* pointer_to(const Block& block) noexcept { return reinterpret_cast<void*>(b
 void* Allocator::take_ready(StreamContext& context, Extent extent, std::size_t bytes,
                             const Origin& origin) {
   return is_small(extent) ? take_cached(context, extent, bytes, origin)
-                          : take_large(context, extent, bytes, origin);
+                          : take_large(context, with_own_pages(extent, pool_.heaps), bytes, origin);
 }
 
 void* Allocator::allocate(std::size_t bytes, const Stream& stream, std::size_t alignment,
@@ -134,6 +134,17 @@ void* Allocator::allocate_slowly(std::size_t bytes, const Stream& stream, std::s
   }
   // A block that starts on the host never moves, and so may share its pages.
   return spill({bytes, asked, heaps, origin, call});
+}
+
+void* Allocator::try_allocate(Side side, std::size_t bytes, const Stream& stream,
+                              std::size_t alignment, const Origin& origin) {
+  const Extent extent = extent_for(bytes, alignment, origin);
+  CallContext call;
+  streams_.for_allocation(call, stream, "allocate", nullptr);
+  HeapGroup& heaps = pool_.heaps.main;
+  return side == Side::host
+             ? take_on_host({bytes, extent, heaps, origin, call})
+             : attempt({bytes, with_own_pages(extent, pool_.heaps), heaps, origin, call});
 }
 
 void* Allocator::attempt(const Request& request) {
@@ -215,24 +226,26 @@ void* Allocator::search(const Request& request, Heap* mapped, Mapper* mapper) {
   return pointer_to(*block);
 }
 
+void* Allocator::take_on_host(const Request& request) {
+  const PoolLock lock(pool_);
+  pool_.large_blocks.reserve_one();
+  ReuseCheck reuse = pool_.heaps.begin_search(request.call);
+  Block* block = pool_.heaps.spill->take(request.extent, reuse);
+  if (block == nullptr) return nullptr;
+  pool_.add_large(*block, request.bytes, request.origin);
+  return pointer_to(*block);
+}
+
 void* Allocator::spill(const Request& request) {
   // The memory of an arena or a graph would stay slow for good.
   if (!pool_.heaps.spill || &request.heaps != &pool_.heaps.main) return nullptr;
-  Block* block = nullptr;
-  {
-    const PoolLock lock(pool_);
-    pool_.large_blocks.reserve_one();
-    ReuseCheck reuse = pool_.heaps.begin_search(request.call);
-    block = pool_.heaps.spill->take(request.extent, reuse);
-    if (block == nullptr) return nullptr;
-    pool_.add_large(*block, request.bytes, request.origin);
-    if (std::exchange(pool_.heaps.spill->has_warned, true)) return pointer_to(*block);
-  }
+  void* pointer = take_on_host(request);
+  if (pointer == nullptr || pool_.heaps.spill->has_warned.exchange(true)) return pointer;
   std::fprintf(stderr,
                "memlane: a pool has run out of memory, and spills %zu bytes to the host. Spilled "
                "blocks are slow; the pool's statistics count them from here on.\n",
                request.bytes);
-  return pointer_to(*block);
+  return pointer;
 }
 
 }  // namespace memlane::detail

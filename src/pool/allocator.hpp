@@ -1,11 +1,14 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 #include "pool/pool_state.hpp"
 #include "pool/stream_resolver.hpp"
 
 namespace memlane::detail {
+
+enum class Side : std::uint8_t { device, host };
 
 /// Hands out a pool's blocks, from the fast paths down to the last steps before failing.
 class Allocator {
@@ -21,6 +24,10 @@ class Allocator {
   /// The fast paths alone: null unless a block is ready for a stream that is not capturing.
   [[nodiscard]] void* take_ready(StreamContext& context, Extent extent, std::size_t bytes,
                                  const Origin& origin);
+  /// For a large block of a pool that can spill, and a stream that is not capturing. Null unless
+  /// that side has room as things stand.
+  [[nodiscard]] void* try_allocate(Side side, std::size_t bytes, const Stream& stream,
+                                   std::size_t alignment, const Origin& origin);
 
  private:
   struct Request {
@@ -47,6 +54,8 @@ class Allocator {
   /// It needs the lock. If it gives `mapper` work it returns null: run and publish that, and search
   /// again with the mapper's heap as `mapped`.
   [[nodiscard]] void* search(const Request& request, Heap* mapped, Mapper* mapper);
+  [[nodiscard]] void* take_on_host(const Request& request);
+  /// The same for a request that has failed on the device, with a warning.
   [[nodiscard]] void* spill(const Request& request);
 
   PoolState& pool_;

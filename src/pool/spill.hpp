@@ -76,7 +76,7 @@ struct Spill {
   std::atomic<std::uint64_t> fetched_bytes{0};  ///< Needs no lock.
   /// Pauses' contents, which count towards the limit and not in `bytes`. Needs no lock.
   std::atomic<std::size_t> paused_bytes{0};
-  bool has_warned = false;
+  std::atomic<bool> has_warned{false};  ///< Needs no lock.
 };
 
 }  // namespace memlane::detail

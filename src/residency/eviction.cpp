@@ -9,9 +9,8 @@
 
 #include "base/at_scope_end.hpp"
 #include "base/message.hpp"
-#include "device/cpu/work_queue.hpp"
 #include "pool/paused_addresses.hpp"
-#include "pool/transfer_calls.hpp"
+#include "residency/finish_devices.hpp"
 #include "residency/pauses.hpp"
 
 namespace memlane::detail {
@@ -22,11 +21,6 @@ constexpr std::size_t kHalfCopiesInRing = 5;
 /// What the ring takes is streamed too. It passes the first share only to hold one copy.
 constexpr std::size_t kCeilingPerRingByte = 8;
 constexpr std::size_t kCeilingPerCopyByte = 3;
-
-/// The device may be waiting for this very thread.
-bool may_wait_for_device() noexcept {
-  return !WorkQueue::on_a_worker() && !TransferCall::is_on_this_thread();
-}
 
 }  // namespace
 
@@ -184,6 +178,7 @@ Eviction::Use Eviction::begin_read(const Read& read, const Stream& stream) {
       streamer_.ring.drop({read.range.begin, read.range.begin + 1});
       buffer = &streamer_.buffers.add({.range = read.range, .watch = read.watch()});
     }
+    if (buffer->first_use == 0 && buffer->role != Role::state) buffer->role = Role::frozen;
     if (read.is_trained) buffer->role = Role::trained;
     if (!is_watched) streamer_.forget_copies({read.range.begin, read.range.begin + 1});
     streamer_.buffers.note_use(*buffer);
@@ -237,6 +232,18 @@ void Eviction::note_state(AddressRange range, std::unique_ptr<const BufferWatch>
   streamer_.buffers.add({.range = range, .watch = std::move(watch), .role = Role::state});
 }
 
+void Eviction::note_lookup(AddressRange table, bool is_sparse, const MakeWatch& watch) {
+  const std::lock_guard guard(streaming_);
+  TrackedBuffer* buffer = streamer_.buffers.find(table);
+  if (buffer == nullptr) {
+    streamer_.ring.drop(table);
+    buffer = &streamer_.buffers.add({.range = table, .watch = watch()});
+  }
+  // One that is also read whole, as a tied weight is, keeps the role that it has from that.
+  if (buffer->first_use == 0) buffer->role = is_sparse ? Role::idle : Role::unknown;
+  buffer->idle_periods = 0;
+}
+
 std::size_t Eviction::bytes_on_host(AddressRange range) const {
   const AddressRange part = streamer_.on_host(range);
   return part.end - part.begin;
@@ -273,11 +280,13 @@ void Eviction::review_after(std::uint32_t passes, std::unique_lock<std::mutex>& 
   streaming.lock();
 }
 
+std::size_t Eviction::find_ceiling() {
+  const std::lock_guard guard(moving_);
+  return evictor_.find_ceiling();
+}
+
 void Eviction::grow_ring(std::size_t bytes) {
-  const std::size_t ceiling = [&] {
-    const std::lock_guard guard(moving_);
-    return evictor_.find_ceiling();
-  }();
+  const std::size_t ceiling = find_ceiling();
   if (bytes > ceiling / kCeilingPerCopyByte) return;
   const std::size_t one = bytes + FetchRing::kAlignment;
   const std::size_t size =

@@ -50,6 +50,10 @@ class Eviction final : public Residency {
   void expect_state(bool is_expected);
   void end_step();
   void note_state(AddressRange range, std::unique_ptr<const BufferWatch> watch);
+  void note_lookup(AddressRange table, bool is_sparse, const MakeWatch& watch);
+  /// The most that the pool can reserve, as things stand.
+  [[nodiscard]] std::size_t find_ceiling();
+  [[nodiscard]] bool has_graphs() const { return evictor_.has_graphs(); }
 
   /// False while nothing is on the host and there is no ring. It takes no lock.
   [[nodiscard]] bool is_active() const noexcept {

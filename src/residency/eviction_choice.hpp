@@ -11,7 +11,7 @@ namespace memlane::detail {
 
 /// What a block is for, cheapest to have on the host first.
 enum class Role : std::uint8_t {
-  idle,     ///< A weight that has not been used for many steps.
+  idle,     ///< A weight that has not been used for many steps, or is read a few rows at a time.
   frozen,   ///< A weight that is only read, and so is fetched ahead.
   state,    ///< An optimizer's, which it updates in place once a step.
   trained,  ///< A weight that is written every step.

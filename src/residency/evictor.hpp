@@ -47,6 +47,10 @@ class Evictor {
   [[nodiscard]] std::uint32_t patience() const noexcept { return patience_; }
   /// The most that the pool can reserve, as things stand.
   [[nodiscard]] std::size_t find_ceiling() { return find_ceiling(framework_); }
+  /// Whether a framework's graph is being captured, or may live. No block comes back meanwhile: the
+  /// driver crashes at the launch of a copy that was captured in host pages that have since gone.
+  /// It may overlap other calls.
+  [[nodiscard]] bool has_graphs() const;
 
  private:
   static constexpr std::uint32_t kLeastPatience = 4;
@@ -64,9 +68,6 @@ class Evictor {
   [[nodiscard]] std::shared_ptr<const void> hold_framework();
   /// The most of the device that live blocks have taken since the last call.
   [[nodiscard]] std::size_t take_recent_peak();
-  /// Whether a framework's graph is being captured, or may live. No block comes back meanwhile: the
-  /// driver crashes at the launch of a copy that was captured in host pages that have since gone.
-  [[nodiscard]] bool has_graphs() const;
   void restore(std::size_t bytes, std::size_t ceiling);
   /// Evicts blocks that matter less than some that are away, which the next review brings back.
   void exchange(std::size_t ceiling);

@@ -4,8 +4,10 @@
 
 #include "base/backoff.hpp"
 #include "device/cpu/cpu_backend.hpp"
+#include "device/cpu/work_queue.hpp"
 #include "device/gpu.hpp"
 #include "device/gpus.hpp"
+#include "pool/transfer_calls.hpp"
 #include "sync/custody.hpp"
 
 namespace memlane::detail {
@@ -20,6 +22,10 @@ void for_each_gpu_near(const PoolState& pool, Visit visit) {
 }
 
 }  // namespace
+
+bool may_wait_for_device() noexcept {
+  return !WorkQueue::on_a_worker() && !TransferCall::is_on_this_thread();
+}
 
 void finish_devices(const PoolState& pool, Reclaimer& reclaimer,
                     const std::function<void()>& before_gpus) {

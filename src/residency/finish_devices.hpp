@@ -7,6 +7,9 @@
 
 namespace memlane::detail {
 
+/// False if the device may be waiting for this very thread.
+[[nodiscard]] bool may_wait_for_device() noexcept;
+
 /// Waits for all work that could use the pool's memory, so that a live block's pages can change.
 /// `before_gpus` is called between the CPU's streams and the GPUs, and may throw. No lock is held.
 void finish_devices(const PoolState& pool, Reclaimer& reclaimer,

@@ -1,16 +1,15 @@
 #include "residency/streamer.hpp"
 
 #include <algorithm>
-#include <cstring>
 #include <functional>
 #include <utility>
 #include <vector>
 
 #include "base/message.hpp"
 #include "device/access.hpp"
-#include "device/gpu.hpp"
 #include "pool/paused_addresses.hpp"
 #include "pool/transfer_calls.hpp"
+#include "residency/queued_copy.hpp"
 
 namespace memlane::detail {
 namespace {
@@ -19,17 +18,6 @@ namespace {
 constexpr std::size_t kUsesForeseen = 64;
 /// A copy that is used again and again drops the events of the uses that are over, from here on.
 constexpr std::size_t kMostUsesKept = 8;
-
-/// Between two ranges that the stream's device reaches.
-void queue_copy(Backend& backend, Address to, Address from, std::size_t bytes,
-                NativeStream stream) {
-  if (bytes == 0) return;
-  auto* destination = reinterpret_cast<void*>(to);
-  const auto* source = reinterpret_cast<const void*>(from);
-  if (Gpu* gpu = Gpu::of(backend))
-    return gpu->copy({destination, gpu}, {source, gpu}, bytes, stream);
-  backend.enqueue(stream, [=] { std::memcpy(destination, source, bytes); });
-}
 
 }  // namespace
 

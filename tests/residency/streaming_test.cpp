@@ -230,6 +230,29 @@ TEST_P(StreamedModel, ABlockThatIsKeptResidentIsPassedOver) {
   EXPECT_GT(evicted_among(8, 30), 8U);
 }
 
+TEST_P(StreamedModel, ATableOfWhichFewRowsAreReadGoesFirstUnlessItIsTied) {
+  load(20);
+  const auto look_up = [&](std::size_t at, bool is_sparse) {
+    streaming_->note_lookup(weights_[at].range(), is_sparse,
+                            [&] { return std::make_unique<const ModelWatch>(weights_[at]); });
+  };
+  for (const std::size_t at : {0U, 1U, 2U}) look_up(at, at != 0);
+  run(2, 2);
+  look_up(2, true);
+  EXPECT_TRUE(allocator_->deallocate(pointer_of(filled(*allocator_, stream_, 0, 12 * kMiB))));
+  EXPECT_EQ(evicted_among(1, 2), 1U);
+  EXPECT_EQ(evicted_among(0, 20), 1U);
+}
+
+TEST_P(StreamedModel, WeightsThatReuseFreedMemoryCanLeaveToo) {
+  EXPECT_TRUE(allocator_->deallocate(pointer_of(filled(*allocator_, stream_, 0, 120 * kMiB))));
+  load(20);
+  const BlockInfo large = filled(*allocator_, stream_, 0, 100 * kMiB);
+  EXPECT_GE(evicted_among(0, 20), 15U);
+  EXPECT_TRUE(allocator_->deallocate(pointer_of(large)));
+  run(1);
+}
+
 TEST_P(StreamedModel, NothingComesBackWhileAGraphLives) {
   load(12);
   const DeviceMemory target(kBytes, device(), {.stream = stream_});

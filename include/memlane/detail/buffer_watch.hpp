@@ -17,11 +17,13 @@ class BufferWatch {
   [[nodiscard]] virtual bool is_gone() const noexcept = 0;
 };
 
+using MakeWatch = std::function<std::unique_ptr<const BufferWatch>()>;
+
 /// A range that work is about to read, and not to write.
 struct Read {
   AddressRange range;
   /// Null unless it is a weight, which is likely to be read again and again.
-  std::function<std::unique_ptr<const BufferWatch>()> watch = nullptr;
+  MakeWatch watch = nullptr;
   bool is_trained = false;
   /// Whether every write since its last read has been reported.
   bool is_watched = false;

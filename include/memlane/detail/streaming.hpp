@@ -48,6 +48,9 @@ class MEMLANE_API Streaming {
   void end_step();
   /// Says that a block is an optimizer's state.
   void note_state(AddressRange range, std::unique_ptr<const BufferWatch> watch);
+  /// Says that work reads some rows of a table where it is. If they are few, no block costs less
+  /// on the host.
+  void note_lookup(AddressRange table, bool is_sparse, const MakeWatch& watch);
   /// Frees the room for copies if nothing is on the host any more. False if it frees nothing.
   bool release_unused_ring();
 

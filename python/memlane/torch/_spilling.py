@@ -21,6 +21,7 @@ from torch.optim.optimizer import (
 )
 
 from memlane._cli.startup._memlane_imports import watch
+from memlane.torch import _parking
 
 _Note = Callable[[Any], None]
 #: Owners, each with the names of its functions.
@@ -217,4 +218,5 @@ def observe(extension: ctypes.CDLL) -> None:
     _observe_addresses(extension)
     _observe_replays(extension.memlane_note_replay)
     _observe_optimizers(extension)
+    _parking.observe(extension, _check)
     watch(_WARM_UPS, _skip_warm_up)

@@ -2,7 +2,6 @@
 
 import copy
 import ctypes
-import gc
 import importlib.util
 import os
 import subprocess
@@ -11,54 +10,13 @@ import time
 from pathlib import Path
 
 import pytest
-from isolation import isolated, stall
+from isolation import stall
+from under_limit import LAYERS, LIMIT, MIB, WIDTH, agree, is_on_host, make_model, spilling, start
 
 import memlane
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.gpu
-
-MIB = 1 << 20
-LIMIT = 512 * MIB
-WIDTH = 2048  # A layer has 16 MiB.
-LAYERS = 48
-spilling = isolated(installs=False)
-
-
-def start(**settings):
-    os.environ.update({"MEMLANE_SPILL": "1", "MEMLANE_LIMIT": str(LIMIT), **settings})
-    memlane.torch.install()
-    return memlane.Device.cuda(0).pool()
-
-
-def make_model(layers=LAYERS, layer=None):
-    torch.manual_seed(0)
-    with torch.device("cuda"):
-        model = torch.nn.Sequential(
-            *((layer or torch.nn.Linear)(WIDTH, WIDTH) for _ in range(layers))
-        )
-        for each in model:
-            torch.nn.init.normal_(each.weight, std=WIDTH**-0.5)
-        return model, torch.randn(64, WIDTH)
-
-
-def agree(pool, program):
-    """Gives the pool's figures after the run under the limit."""
-    under_limit = [each.detach().cpu() for each in program()]
-    stats = pool.stats()
-    assert stats.peak_reserved_bytes <= LIMIT < stats.peak_live_bytes, stats
-    pool.set_limit(None)
-    gc.collect()
-    torch.cuda.empty_cache()
-    wanted = [each.detach().cpu() for each in program()]
-    assert all(bool(each.isfinite().all()) for each in wanted)
-    assert [at for at, each in enumerate(wanted) if not torch.equal(each, under_limit[at])] == []
-    return stats
-
-
-def is_on_host(pool, tensor):
-    address = torch._C._data_address(tensor)
-    return any(block.pointer == address and block.spilled_bytes for block in pool.snapshot())
 
 
 @pytest.mark.parametrize("mode", ["no_grad", "inference_mode"])
@@ -426,6 +384,21 @@ def test_activations_past_the_limit():
         return train(model, torch.randn(4096, WIDTH, device="cuda"), forward, steps=2)
 
     agree(start(), program)
+
+
+@spilling
+def test_an_embedding_goes_before_any_weight():
+    pool = start()
+    table = torch.nn.Embedding(8192, WIDTH, device="cuda")
+    model, _ = make_model(24)
+    tokens = torch.arange(0, 8192, 128, device="cuda")
+    with torch.no_grad():
+        wanted = model(table(tokens))
+        kept = torch.empty(
+            LIMIT + 16 * MIB - pool.stats().live_bytes, dtype=torch.uint8, device="cuda"
+        )
+        assert [is_on_host(pool, each.weight) for each in (table, *model)] == [True] + 24 * [False]
+        assert torch.equal(model(table(tokens)), wanted) and not is_on_host(pool, kept)
 
 
 @spilling

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import warnings
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -106,6 +107,8 @@ def test_registering_every_segment_names_the_cure(parts):
 
 @pytest.mark.gpu
 def test_a_job_without_a_compiler_runs_with_one_warning_or_not_at_all(tmp_path):
+    if plugin.build().is_relative_to(Path(plugin.__file__).parents[1]):
+        pytest.skip("the plug-in came with the wheel")
     code = """if True:
         import subprocess, sys, torch, memlane.torch
         memlane.torch.install()

@@ -61,6 +61,12 @@ class Blocks {
     Gpu::for_each_opened([](Gpu& gpu) { gpu.pools.count(); });
   }
 
+  /// Makes a block of the pool a storage's, as if it had just been allocated for that.
+  [[nodiscard]] static c10::DataPtr adopt(Gpu& gpu, const BlockInfo& block) {
+    void* pointer = instance->announce(gpu, block);
+    return {pointer, pointer, &deallocate, gpu.device()};
+  }
+
   void add_observer(caching::OutOfMemoryObserver observer) {
     const std::lock_guard guard(observers_mutex_);
     observers_.push_back(std::move(observer));
@@ -83,7 +89,10 @@ class Blocks {
   explicit Blocks(caching::CUDAAllocator& replaced) : native(replaced) {}
 
   void* allocate_in_pool(Gpu& gpu, std::size_t bytes, cudaStream_t stream) {
-    const BlockInfo block = gpu.allocator.allocate(bytes, stream);
+    return announce(gpu, gpu.allocator.allocate(bytes, stream));
+  }
+
+  void* announce(Gpu& gpu, const BlockInfo& block) {
     if (history.is_on()) history.note_allocation(gpu, block);
     if (const auto* sanitizer = c10::impl::GPUTrace::get_trace()) {
       (*sanitizer)->trace_gpu_memory_allocation(c10::kCUDA, block.address);

@@ -36,7 +36,7 @@ inline c10::CachingAllocator::Stat to_stat(const framework::Gauge& gauge) noexce
 /// For the functions that Python calls: null, or why `install` failed.
 template <typename Install>
 const char* failure_of(Install install) noexcept {
-  static std::string message;
+  static thread_local std::string message;
   try {
     install();
     return nullptr;

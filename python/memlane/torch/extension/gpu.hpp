@@ -10,6 +10,7 @@
 #include <memlane/detail/streaming.hpp>
 #include <memlane/error.hpp>
 
+#include "activations.hpp"
 #include "library_blocks.hpp"
 #include "private_pools.hpp"
 #include "python_threads.hpp"
@@ -69,6 +70,7 @@ class Gpu {
   framework::Allocator allocator;
   PrivatePools pools;
   std::optional<framework::Streaming> streaming;  ///< Only if the pool spills.
+  std::optional<Activations> activations;         ///< The same.
 
  private:
   static constexpr int kMostGpus = std::numeric_limits<c10::DeviceIndex>::max();
@@ -89,6 +91,7 @@ class Gpu {
       const std::shared_ptr<const void> hold = hold_python_threads();
       return UnseenCode::instance().is_present() ? nullptr : hold;
     });
+    activations.emplace(gpu, allocator);
   }
 
   static inline std::array<std::atomic<Gpu*>, kMostGpus> all{};

@@ -62,6 +62,8 @@ constexpr auto kWeightNames = std::to_array<std::string_view>({"mat2", "batch2",
 constexpr std::size_t kSmallestStreamed = std::size_t{1} << 20;
 /// A view with wider gaps is read where it is.
 constexpr std::size_t kMostSpannedPerByte = 4;
+/// No work hides the link while a lookup reads the host, so it must read far less than a fetch.
+constexpr std::int64_t kRowsPerSparseRead = 4;
 
 framework::AddressRange range_of(c10::StorageImpl& storage) {
   const auto begin = reinterpret_cast<std::uintptr_t>(data_of(storage).get());
@@ -125,6 +127,11 @@ std::shared_ptr<const void> fetch(const at::Tensor& operand, std::size_t bytes, 
   } catch (const std::exception&) {
     return nullptr;  // If the GPU has failed, the operator says so.
   }
+}
+
+void note_activation(const at::Tensor& operand) {
+  Gpu* gpu = Gpu::opened(operand.device().index());
+  if (gpu != nullptr && gpu->activations) gpu->activations->note_operand(operand);
 }
 
 at::Tensor alias_at(const void* address, std::size_t bytes, const at::Tensor& like) {
@@ -217,6 +224,24 @@ void guard_copy(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::
   report_writes(op, keys, stack);
 }
 
+/// An embedding's table is read where it is.
+void report_lookup(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                   torch::jit::Stack* stack) {
+  const auto arguments = torch::jit::last(*stack, op.schema().arguments().size());
+  const at::Tensor& table = arguments[0].toTensor();
+  if (span_of(table) != 0 && table.is_leaf()) {
+    c10::StorageImpl& storage = *table.storage().unsafeGetStorageImpl();
+    const bool is_trained = table.requires_grad() && c10::GradMode::is_enabled();
+    const bool is_sparse =
+        !is_trained && arguments[1].toTensor().numel() <= table.size(0) / kRowsPerSparseRead;
+    if (auto* streaming = owns_its_block(storage) ? streaming_for(storage) : nullptr) {
+      streaming->note_lookup(range_of(storage), is_sparse,
+                             [&] { return std::make_unique<const StorageWatch>(storage); });
+    }
+  }
+  redispatch(op, keys, stack);
+}
+
 /// A collective's backend may use its operands later, on a thread that the network wakes.
 void report_escapes(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                     torch::jit::Stack* stack) {
@@ -268,7 +293,9 @@ class StreamingKernel final : public c10::OperatorKernel {
     for (const Operand& operand : operands_) {
       c10::IValue& value = (*stack)[stack->size() - operand.from_end];
       const std::size_t bytes = value.isTensor() ? span_of(value.toTensor()) : 0;
-      auto copy = bytes != 0 ? fetch(value.toTensor(), bytes, operand.is_weight) : nullptr;
+      if (bytes == 0) continue;
+      if (!operand.is_weight) note_activation(value.toTensor());
+      auto copy = fetch(value.toTensor(), bytes, operand.is_weight);
       if (!copy) continue;
       replaced.push_back(std::exchange(value, alias_at(copy.get(), bytes, value.toTensor())));
       copies.push_back(std::move(copy));
@@ -302,6 +329,9 @@ std::optional<torch::CppFunction> kernel_for(const c10::OperatorHandle& op) {
   }
   if (schema.name().starts_with("c10d::")) return Function::makeFromBoxedFunction<report_escapes>();
   if (schema.name() == "aten::copy_") return Function::makeFromBoxedFunction<guard_copy>();
+  if (schema.name() == "aten::embedding" && schema.overload_name().empty()) {
+    return Function::makeFromBoxedFunction<report_lookup>();
+  }
   if (std::ranges::none_of(schema.arguments(), is_written)) return std::nullopt;
   return Function::makeFromBoxedFunction<report_writes>();
 }
