@@ -134,7 +134,8 @@ class SavedTensors:
     def _candidates(self, latest: Iterable[Any], device: torch.device) -> Iterator[_Storage]:
         yield from list(self._storages.values())
         for node in _nodes_up_to(latest):
-            if {each.device for each in node._input_metadata} == {device}:
+            # Where a release does not show a node's device, nothing is parked.
+            if {getattr(each, "device", None) for each in node._input_metadata} == {device}:
                 yield from filter(None, [self._take(slot, device) for slot in _without_hooks(node)])
 
     def _take(self, slot: Any, device: torch.device) -> _Storage | None:
@@ -188,9 +189,6 @@ _callbacks: list[Any] = []
 
 def observe(extension: ctypes.CDLL, check: Callable[[bytes | None], None]) -> None:
     """`check` raises the failure that one of the plug-in's functions has returned."""
-    autograd: Any = torch._C._autograd
-    if not hasattr(autograd.SavedTensor, "data") or not hasattr(torch._C._InputMetadata, "device"):
-        return  # This release does not show enough of its graphs.
     offer, recall = extension.memlane_offer, extension.memlane_recall
     offer.argtypes, offer.restype = [ctypes.c_void_p, ctypes.c_size_t], ctypes.c_size_t
     recall.argtypes, recall.restype = [ctypes.c_void_p], ctypes.c_char_p

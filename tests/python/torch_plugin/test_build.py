@@ -28,8 +28,13 @@ def test_many_processes_share_one_build_that_then_needs_no_compiler(tmp_path, mo
 import os, torch, memlane.torch as plugin
 children = os.fork(), os.fork()
 extension = plugin._load()
-for part in ("allocator", "copies", "pinned"):
+for part in ("allocator", "copies", "pinned", "streaming"):
     plugin._install_part(extension, part)
+plugin._spilling.observe(extension)
+table = torch.nn.Embedding.from_pretrained(torch.eye(2), freeze=False)
+(table(torch.tensor([1, 1])) @ torch.ones(2, 3)).sum().backward()
+assert table.weight.grad.tolist() == [[0, 0], [6, 6]]
+assert torch.ops.memlane.latest_activations(0) == []
 assert torch.cuda.get_allocator_backend() == "memlane"
 torch._C._accelerator_setAllocatorSettings("pinned_num_register_threads:2")
 assert torch._C._dispatch_has_kernel_for_dispatch_key("aten::copy_", "CUDA")
