@@ -51,6 +51,9 @@ class Parking::State {
     entries_.emplace_back(key, allocator_, block, std::move(buffer));
   }
   void recall(const void* key);
+  void release_dropped() {
+    if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) prune();
+  }
   /// Whether the request has been served. `is_last` means that only eviction is left to try.
   [[nodiscard]] bool make_room(const Shortage& shortage, bool is_last);
   void save_ahead();
@@ -69,8 +72,12 @@ class Parking::State {
   };
 
   /// Only activations that alone are too much go: while weights or state are on the host, more of
-  /// those cost less. A graph may have any address.
+  /// those cost less.
   [[nodiscard]] bool may_park() const;
+  /// A graph may have any address, and another context has other streams.
+  [[nodiscard]] bool may_copy() const {
+    return pool_.backend.owns_null_stream() && !eviction_.has_graphs();
+  }
   /// Starts to copy up to about `bytes` more to the host, and forgets the buffers that cannot go.
   /// False if there was none to try. It lets go of the lock meanwhile.
   bool save(std::size_t bytes, bool is_needed, std::unique_lock<std::mutex>& lock);
@@ -86,8 +93,10 @@ class Parking::State {
   }
   /// What the live blocks take of the device, with the parts of their pages that they strand.
   [[nodiscard]] std::size_t live_on_device() const;
-  /// The pool has released all that it can.
-  void note_stranded();
+  /// Brings that up to date. `is_trimmed` means that the pool has released all that it can.
+  void survey(bool is_trimmed);
+  /// The entries' blocks that are there.
+  [[nodiscard]] std::size_t own_on_host() const;
   [[nodiscard]] std::size_t most_reserved() const;
   [[nodiscard]] const Stream& copier();
   void report();
@@ -98,11 +107,14 @@ class Parking::State {
   const Gather gather_;
   std::atomic<bool> is_parking_{false};  // One thread does at a time, and no other waits for it.
 
+  // A buffer that moves may need the framework's interpreter. So a caller that may hold that waits
+  // for this only while `is_parking_`, and no other thread moves a buffer under it.
   std::mutex mutex_;          // For the rest, and the private calls above.
   std::list<Entry> entries_;  // The one that is used last comes first.
   Stream copier_;
   std::size_t ceiling_ = 0;  // At the last shortage.
   std::size_t stranded_ = 0;
+  std::size_t others_on_host_ = 0;
   std::size_t excess_ = 0;     // The most that has been on the host in this step.
   std::size_t expected_ = 0;   // The same for the last step that had entries.
   std::size_t next_look_ = 0;  // The live bytes from which `save_ahead` gathers again.
@@ -112,17 +124,15 @@ class Parking::State {
 };
 
 bool Parking::State::may_park() const {
-  if (pool_.heaps.backing != Backing::pages || allocator_.core.guarded ||
-      !pool_.backend.owns_null_stream() || eviction_.has_graphs()) {
-    return false;
-  }
+  if (pool_.heaps.backing != Backing::pages || allocator_.core.guarded || !may_copy()) return false;
   const PoolLock lock(pool_);
   return pool_.heaps.spill->evicted_bytes == 0;
 }
 
 bool Parking::State::make_room(const Shortage& shortage, bool is_last) {
-  if (shortage.framework != &allocator_ || shortage.is_live || !may_wait_for_device() ||
-      is_parking_.exchange(true)) {
+  if (!may_wait_for_device()) return false;
+  release_dropped();
+  if (shortage.framework != &allocator_ || shortage.is_live || is_parking_.exchange(true)) {
     return false;
   }
   const AtScopeEnd leave_turn([&] { is_parking_ = false; });
@@ -133,13 +143,12 @@ bool Parking::State::make_room(const Shortage& shortage, bool is_last) {
     return true;
   }
   std::unique_lock lock(mutex_);
-  prune();
-  if (is_last) note_stranded();
+  survey(is_last);
   const auto find_lacking = [&] {
     return less(live_on_device() + shortage.bytes + ceiling_ / kCeilingPerSpareByte, ceiling_);
   };
   ceiling_ = most_reserved();
-  if (find_lacking() == 0) return false;
+  if (find_lacking() == 0 || shortage.bytes > ceiling_) return false;
   lock.unlock();
   const std::size_t ceiling = eviction_.find_ceiling();  // From now on, libraries keep some room.
   lock.lock();
@@ -215,28 +224,26 @@ void Parking::State::save_ahead() {
 }
 
 void Parking::State::fetch_ahead() {
-  const std::lock_guard guard(mutex_);
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock) return;
   for (Entry& entry : entries_ | std::views::reverse) {
     if (!entry.is_on_host() || entry.is_moving() || entry.is_gone()) continue;
     const bool has_room =
         live_on_device() + entry.bytes() + ceiling_ / kCeilingPerKeptByte <= ceiling_;
-    if (!has_room || !pool_.backend.owns_null_stream() || eviction_.has_graphs() ||
-        !entry.start_move(copier())) {
-      return;
-    }
+    if (!has_room || !may_copy() || !entry.start_move(copier())) return;
   }
 }
 
 void Parking::State::recall(const void* key) {
-  const std::lock_guard guard(mutex_);
+  std::list<Entry> recalled;
+  std::unique_lock lock(mutex_);
   const auto entry = std::ranges::find(entries_, key, &Entry::key);
   if (entry == entries_.end()) return;
-  const AtScopeEnd forget([&] { entries_.erase(entry); });
+  recalled.splice(recalled.end(), entries_, entry);
   if (!entry->is_on_host()) return;
-  const auto may_fetch = [&] {
-    return pool_.backend.owns_null_stream() && !eviction_.has_graphs();
-  };
-  if (entry->is_moving() || (may_fetch() && entry->start_move(copier()))) entry->finish_move();
+  if (!entry->is_moving() && !(may_copy() && entry->start_move(copier()))) return;
+  lock.unlock();
+  entry->finish_move();
 }
 
 void Parking::State::prune() {
@@ -247,18 +254,26 @@ void Parking::State::prune() {
   next_look_ = 0;
 }
 
-std::size_t Parking::State::live_on_device() const {
-  const auto has_host_block = [](const Entry& each) {
-    return each.is_moving() || (each.is_on_host() && !each.is_gone());
-  };
-  return less(pool_.live.estimate(), bytes_of(has_host_block)) + stranded_;
+std::size_t Parking::State::own_on_host() const {
+  return bytes_of(
+      [](const Entry& each) { return each.is_on_host() ? !each.is_gone() : each.is_moving(); });
 }
 
-void Parking::State::note_stranded() {
-  stranded_ = 0;
-  const std::size_t live = live_on_device();
+std::size_t Parking::State::live_on_device() const {
+  return less(pool_.live.estimate(), own_on_host() + others_on_host_) + stranded_;
+}
+
+void Parking::State::survey(bool is_trimmed) {
   const PoolLock lock(pool_);
-  stranded_ = less(pool_.heaps.account.reserved, live);
+  std::size_t on_host = 0;
+  pool_.large_blocks.for_each([&](const Block& block) {
+    const AddressRange part = pool_.heaps.spill->on_host({block.address, block.end()});
+    on_host += part.begin != part.end ? block.requested : 0;
+  });
+  others_on_host_ = less(on_host, own_on_host());
+  if (is_trimmed) {
+    stranded_ = less(pool_.heaps.account.reserved, less(pool_.live.estimate(), on_host));
+  }
 }
 
 std::size_t Parking::State::most_reserved() const {
@@ -303,6 +318,8 @@ void Parking::offer(const void* key, const BlockInfo& block,
 }
 
 void Parking::recall(const void* key) { state_->recall(key); }
+
+void Parking::release_dropped() { state_->release_dropped(); }
 
 void Parking::note_forward() {
   if (state_->has_parked) state_->save_ahead();

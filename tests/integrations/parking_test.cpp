@@ -211,6 +211,28 @@ TEST_P(ParkedActivations, PastTheSpillLimitTheRequestFailsAndNothingIsLost) {
   backward();
 }
 
+TEST_P(ParkedActivations, ARequestThatCanNeverFitTakesNoneWithItOrAfterIt) {
+  forward(12);
+  const Activation large(*allocator_, filled(*allocator_, stream_, 255, 100 * kMiB), 255);
+  EXPECT_TRUE(is_on_host(large));
+  EXPECT_EQ(gathers_, 0);
+  forward(kFitting + 1 - 12);
+  EXPECT_EQ(saved_[0]->moves, 1);
+  EXPECT_EQ(saved_[1]->moves, 0);
+  backward();
+}
+
+TEST_P(ParkedActivations, TheCopiesOfADroppedGraphCanBeReleased) {
+  forward(kFitting + 3);
+  saved_.resize(6);
+  parking_->note_backward();
+  saved_.clear();
+  EXPECT_EQ(stats().live_blocks, 3U);
+  parking_->release_dropped();
+  allocator_->release_cached();
+  EXPECT_EQ(stats().reserved_bytes + stats().spilled_bytes, 0U);
+}
+
 TEST_P(ParkedActivations, RandomStepsKeepTheirBytesAndDroppedGraphsLeaveNothing) {
   std::mt19937 random(1);  // NOLINT(cert-msc*)
   for (int step = 0; step != 12; ++step) {

@@ -138,7 +138,7 @@ def _with_footnote(text: str) -> list[str]:
 
 def live_blocks(report: Node) -> list[str]:
     rows = []
-    sources = set()
+    sources, gaps = set(), set()
     for points in _rows(report, "live_blocks"):
         rows.append([fixed(points[0]["blocks"].positive())])
         for point in points:
@@ -147,9 +147,9 @@ def live_blocks(report: Node) -> list[str]:
             if count:
                 sources.add(f"Instructions per call are in brackets, from {source.text()}.")
             elif not source.is_null():
-                sources.add(f"Instructions are missing where {source.text()}.")
+                gaps.add(f"They are missing where {source.text()}.")
     times = table(["Live blocks; ns per call", *allocators(report)], rows)
-    return [*_with_footnote(times), " ".join(sorted(sources))]
+    return [*_with_footnote(times), " ".join([*sorted(sources), *sorted(gaps)] if sources else [])]
 
 
 def random_sizes(report: Node) -> list[str]:

@@ -36,8 +36,11 @@ class MEMLANE_API Parking {
   /// For a live block whose stream outlives this. No work on it is queued from now until `recall`
   /// is called with its `key`.
   void offer(const void* key, const BlockInfo& block, std::unique_ptr<MovableBuffer> buffer);
-  /// After this the buffer moves no more, and any stream may use it.
+  /// After this the buffer moves no more, and any stream may use it. Calls with one key do not
+  /// overlap.
   void recall(const void* key);
+  /// Frees the copies of the buffers that are gone, unless another thread is moving some.
+  void release_dropped();
 
   /// Called all through a step, these start the copies early enough for its work to hide them.
   void note_forward();

@@ -1,15 +1,22 @@
 """Finds the tensors that only autograd holds, so that the plug-in can park them on the host.
 
-Nothing here runs in a step that fits. When one does not, the graph's oldest saved tensors get
-hooks. Autograd then lets go of them, which shows whether anything else has them, and says when it
-needs them again.
+Nothing here runs in a step that fits. When one does not, this counts the references to the graph's
+oldest saved tensors. Those that have no others get hooks, which say when they are needed again.
+
+A Python function's saved tensors stay. A hook gives back a new object, which its backward could
+tell from the one that it saved.
 """
 
+import collections
 import ctypes
 import functools
+import gc
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import starmap
 from typing import Any
 
 import torch
@@ -17,76 +24,141 @@ from torch._C._dynamo import eval_frame
 
 #: A smaller tensor gives too little room for the cost of its hooks.
 _SMALLEST = 1 << 20
-_RAW = "_raw_saved_"
+#: The lock's holder may be the thread that waits for the memory.
+_LONGEST_WAIT_S = 1
 
 
-class _Storage:
-    """The saved tensors that share one."""
+@dataclass
+class _Holders:
+    """What has been found of the references to one tensor."""
 
-    def __init__(self) -> None:
-        self.saved: weakref.WeakSet[_Saved] = weakref.WeakSet()
-        self.is_offered = False
-        self.is_used = False
+    tensor: torch.Tensor
+    #: Each is a node, and the name that it has the tensor under.
+    slots: list[tuple[Any, str]] = field(default_factory=list)
+    views: int = 0
 
+    def count_others(self) -> tuple[int, int]:
+        """In C++ and in Python, each but for a constant that depends on the releases."""
+        known = len(self.slots) + self.views
+        return self.tensor._use_count() - known, sys.getrefcount(self.tensor)
 
-class _Saved:
-    """A tensor that one or more nodes have saved. Only their hooks keep it alive."""
-
-    def __init__(self, tensor: torch.Tensor, storage: _Storage) -> None:
-        self.tensor, self.version, self.storage = tensor, tensor._version, storage
-        self.is_private = False
-        storage.saved.add(self)
-
-    def make_private(self) -> None:
-        """Keeps an alias instead, unless another holder could yet give the tensor other data."""
-        if self.is_private:
-            return
-        original = weakref.ref(self.tensor)
-        self.tensor = self.tensor.detach()
-        if (survivor := original()) is None:
-            self.is_private = True
-        else:
-            survivor._fix_weakref()
-            self.tensor = survivor
+    def are_all(self) -> bool:
+        return self.count_others() == _no_others() and not weakref.getweakrefcount(self.tensor)
 
 
 @functools.cache
-def _saved_names(kind: type) -> list[tuple[str, str]]:
-    """For each attribute that gives a node's saved tensors as they are, the one that unpacks them."""
-    names = [name for name in dir(kind) if name.startswith(_RAW)]
-    return [(name, name[4:] if hasattr(kind, name[4:]) else name[5:]) for name in names]
+def _no_others() -> tuple[int, int]:
+    node = torch.ones(1, device="cpu", requires_grad=True).neg().sin().grad_fn
+    holders = _Holders(_slot(node, "self").data, [(node, "self")])
+    return holders.count_others()
+
+
+def _slot(node: Any, name: str) -> Any:
+    return getattr(node, f"_raw_saved_{name}")
+
+
+@functools.cache
+def _saved_names(kind: type) -> list[str]:
+    if issubclass(kind, torch._C._FunctionBase):
+        return []
+    return [name.removeprefix("_raw_saved_") for name in dir(kind) if "_raw_saved_" in name]
 
 
 def _nodes_up_to(latest: Iterable[Any]) -> list[Any]:
     """Those that save tensors, oldest first."""
-    found = set(latest) - {None}
-    waiting: list[Any] = list(found)
+    found = set(latest)
+    waiting = list(found)
     while waiting:
         earlier = {node for node, _ in waiting.pop().next_functions if node is not None} - found
         found |= earlier
         waiting += earlier
-    nodes: list[Any] = [node for node in found if _saved_names(type(node))]
+    nodes = [node for node in found if _saved_names(type(node))]
     return sorted(nodes, key=lambda node: node._sequence_nr())
 
 
-def _without_hooks(node: Any) -> Iterator[Any]:
-    """The node's saved tensors that have no hooks, and that autograd would accept."""
-    if getattr(getattr(node, "_forward_cls", None), "clear_saved_tensors_on_access", False):
-        return
-    for raw_name, name in _saved_names(type(node)):
-        try:
-            raw = getattr(node, raw_name)
-            slots = raw if isinstance(raw, tuple) else (raw,)
-            if any(slot.unpack_hook is not None for slot in slots):
-                continue
-            getattr(node, name)
-        except RuntimeError:
-            continue  # It has been freed or modified, which is for a backward pass to report.
-        yield from slots
+def _activation(node: Any, name: str, device: torch.device) -> torch.Tensor | None:
+    """The tensor in a slot, if it is a large and plain one that has no hooks."""
+    try:
+        slot = _slot(node, name)
+    except RuntimeError:
+        return None  # It is a list that has been freed.
+    tensor = None if isinstance(slot, tuple) or slot.unpack_hook is not None else slot.data
+    if type(tensor) is not torch.Tensor or tensor.device != device or tensor.is_nested:
+        return None
+    is_plain = tensor.layout == torch.strided and torch._C._has_storage(tensor)
+    return tensor if is_plain and tensor.nbytes >= _SMALLEST else None
+
+
+def _storages(latest: Iterable[Any], device: torch.device) -> Iterator[list[_Holders]]:
+    """Gives a storage's tensors whenever another of their slots has been found."""
+    storages: dict[int, dict[int, _Holders]] = collections.defaultdict(dict)
+
+    def add(tensor: torch.Tensor, storage: dict[int, _Holders]) -> _Holders:
+        if id(tensor) not in storage:
+            storage[id(tensor)] = _Holders(tensor)
+            if tensor._base is not None:
+                add(tensor._base, storage).views += 1
+        return storage[id(tensor)]
+
+    def note(node: Any, name: str) -> list[_Holders]:
+        if (tensor := _activation(node, name, device)) is None:
+            return []
+        storage = storages[torch._C._storage_address(tensor)]
+        add(tensor, storage).slots.append((node, name))
+        return list(storage.values())
+
+    for node in _nodes_up_to(latest):
+        # Another device's thread may be running its own nodes.
+        if {each.device for each in node._input_metadata} == {device}:
+            yield from filter(None, (note(node, name) for name in _saved_names(type(node))))
+
+
+def _is_usable(node: Any, name: str) -> bool:
+    """A tensor that has been modified is for the backward pass to report."""
+    try:
+        getattr(node, f"_saved_{name}")
+    except RuntimeError:
+        return False
+    return True
+
+
+def _compiles_backward_passes() -> bool:
+    """The compiler would break its graph at each hook."""
+    module = sys.modules.get("torch._dynamo.compiled_autograd")
+    if module is None:
+        return False
+    dynamo = sys.modules["torch._dynamo"]
+    has_compiled = bool(dynamo.utils.counters["compiled_autograd"])
+    return has_compiled or module.compiled_autograd_enabled or dynamo.config.compiled_autograd
+
+
+class _Hooks:
+    """For the tensors of one parked storage."""
+
+    def __init__(self, recall: Callable[[torch.Tensor], None]) -> None:
+        self._recall = recall
+        self._lock = threading.Lock()
+
+    @staticmethod
+    def pack(tensor: torch.Tensor) -> tuple[torch.Tensor, int]:
+        return tensor, tensor._version
+
+    def unpack(self, packed: tuple[torch.Tensor, int]) -> torch.Tensor:
+        tensor, version = packed
+        with self._lock:
+            self._recall(tensor)
+        if tensor._version != version:
+            # Autograd leaves this check to the hooks.
+            raise RuntimeError(
+                "one of the variables needed for gradient computation has been modified by an "
+                f"inplace operation: [{tensor.type()} {list(tensor.shape)}] is at version "
+                f"{tensor._version}; expected version {version} instead."
+            )
+        return tensor
 
 
 class SavedTensors:
-    """`offer` is given all the tensors of a storage, and gives its size if it takes it.
+    """`offer` is given all the known tensors of a storage, and gives its size if it takes it.
 
     `recall` is given one of those before any is used again.
     """
@@ -98,7 +170,6 @@ class SavedTensors:
     ) -> None:
         self._offer, self._recall = offer, recall
         self._lock = threading.RLock()
-        self._storages: weakref.WeakValueDictionary[int, _Storage] = weakref.WeakValueDictionary()
         self._passes = 0
 
     def counting(self, run_backward: Callable[..., Any]) -> Callable[..., Any]:
@@ -123,63 +194,30 @@ class SavedTensors:
         self, latest: Iterable[Any], device: torch.device, size: int, is_in_backward: bool
     ) -> None:
         """Offers about `size` bytes of what was saved on the way to the `latest` nodes."""
-        with self._lock:
-            if self._passes != is_in_backward:
+        if not self._lock.acquire(timeout=_LONGEST_WAIT_S):
+            return
+        try:
+            if self._passes != is_in_backward or _compiles_backward_passes():
                 return
-            for storage in self._candidates(latest, device):
+            for storage in _storages(latest, device):
                 size -= self._try_offering(storage)
                 if size <= 0:
                     return
+        finally:
+            self._lock.release()
 
-    def _candidates(self, latest: Iterable[Any], device: torch.device) -> Iterator[_Storage]:
-        yield from list(self._storages.values())
-        for node in _nodes_up_to(latest):
-            # Where a release does not show a node's device, nothing is parked.
-            if {getattr(each, "device", None) for each in node._input_metadata} == {device}:
-                yield from filter(None, [self._take(slot, device) for slot in _without_hooks(node)])
-
-    def _take(self, slot: Any, device: torch.device) -> _Storage | None:
-        tensor = slot.data
-        if type(tensor) is not torch.Tensor or tensor.device != device or tensor.is_nested:
-            return None
-        if tensor.layout != torch.strided or tensor.nbytes < _SMALLEST:
-            return None
-        base = tensor if tensor._base is None else tensor._base
-        if (base.is_leaf and base.requires_grad) or not torch._C._has_storage(tensor):
-            return None
-        storage = self._storages.setdefault(torch._C._storage_address(tensor), _Storage())
-        known = (e for e in storage.saved if e.tensor is tensor and e.version == tensor._version)
-        saved = next(known, None) or _Saved(tensor, storage)
-        slot.register_hooks(lambda _: saved, self._unpack)
-        return storage
-
-    def _try_offering(self, storage: _Storage) -> int:
-        if storage.is_offered or storage.is_used:
+    def _try_offering(self, storage: list[_Holders]) -> int:
+        if not all(each.are_all() for each in storage):
             return 0
-        # A view holds its base.
-        all_saved = sorted(storage.saved, key=lambda each: each.tensor._base is None)
-        for each in all_saved:
-            each.make_private()
-        if not all_saved or not all(each.is_private for each in all_saved):
+        slots = [slot for each in storage for slot in each.slots]
+        if not all(starmap(_is_usable, slots)):
             return 0
-        size = self._offer([each.tensor for each in all_saved])
-        storage.is_offered = size != 0
+        size = self._offer([each.tensor for each in storage])
+        if size != 0:
+            hooks = _Hooks(self._recall)
+            for node, name in slots:
+                _slot(node, name).register_hooks(hooks.pack, hooks.unpack)
         return size
-
-    def _unpack(self, saved: _Saved) -> torch.Tensor:
-        with self._lock:
-            saved.storage.is_used = True
-        tensor = saved.tensor
-        if saved.storage.is_offered:
-            self._recall(tensor)
-        if tensor._version != saved.version:
-            # Autograd leaves this check to the hooks.
-            raise RuntimeError(
-                "one of the variables needed for gradient computation has been modified by an "
-                f"inplace operation: [{tensor.type()} {list(tensor.shape)}] is at version "
-                f"{tensor._version}; expected version {saved.version} instead."
-            )
-        return tensor
 
 
 _FindSaved = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_size_t, ctypes.c_bool)
@@ -189,6 +227,8 @@ _callbacks: list[Any] = []
 
 def observe(extension: ctypes.CDLL, check: Callable[[bytes | None], None]) -> None:
     """`check` raises the failure that one of the plug-in's functions has returned."""
+    if not hasattr(torch._C._autograd.SavedTensor, "unpack_hook"):
+        return  # This release does not show what a node has saved without unpacking it.
     offer, recall = extension.memlane_offer, extension.memlane_recall
     offer.argtypes, offer.restype = [ctypes.c_void_p, ctypes.c_size_t], ctypes.c_size_t
     recall.argtypes, recall.restype = [ctypes.c_void_p], ctypes.c_char_p
@@ -200,8 +240,15 @@ def observe(extension: ctypes.CDLL, check: Callable[[bytes | None], None]) -> No
     saved = SavedTensors(offer_all, lambda tensor: check(recall(tensor._cdata)))
 
     def find_saved(gpu: int, size: int, is_in_backward: bool) -> None:
-        latest = [each.grad_fn for each in torch.ops.memlane.latest_activations(gpu)]
-        saved.gather(latest, torch.device("cuda", gpu), size, is_in_backward)
+        # A finalizer could want a lock of the thread that is waiting for this one.
+        collects = gc.isenabled()
+        gc.disable()
+        try:
+            latest = [each.grad_fn for each in torch.ops.memlane.latest_nodes(gpu)]
+            saved.gather(latest, torch.device("cuda", gpu), size, is_in_backward)
+        finally:
+            if collects:
+                gc.enable()
 
     _callbacks.append(_FindSaved(find_saved))
     extension.memlane_install_parking.restype = ctypes.c_char_p

@@ -83,8 +83,10 @@ def _noting(function: Any) -> _Note:
     def note(value: Any) -> None:
         if isinstance(value, torch.Tensor):
             with torch._C.DisableTorchFunction():
-                if value.is_cuda and torch._C._has_storage(value):
-                    note(value.untyped_storage())
+                # An object for its storage would keep a reference, and so keep it from parking.
+                has_storage = value.is_cuda and torch._C._has_storage(value)
+                if has_storage and not function(torch._C._storage_address(value)):
+                    raise MemoryError
         elif isinstance(value, torch.TypedStorage):
             note(value._untyped_storage)
         elif isinstance(value, (list, tuple)):

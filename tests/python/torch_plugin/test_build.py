@@ -34,7 +34,7 @@ plugin._spilling.observe(extension)
 table = torch.nn.Embedding.from_pretrained(torch.eye(2), freeze=False)
 (table(torch.tensor([1, 1])) @ torch.ones(2, 3)).sum().backward()
 assert table.weight.grad.tolist() == [[0, 0], [6, 6]]
-assert torch.ops.memlane.latest_activations(0) == []
+assert torch.ops.memlane.latest_nodes(0) == []
 assert torch.cuda.get_allocator_backend() == "memlane"
 torch._C._accelerator_setAllocatorSettings("pinned_num_register_threads:2")
 assert torch._C._dispatch_has_kernel_for_dispatch_key("aten::copy_", "CUDA")

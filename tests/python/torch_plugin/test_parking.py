@@ -6,7 +6,7 @@ import pytest
 from isolation import stall
 from under_limit import WIDTH, agree, is_on_host, make_model, spilling, start
 
-torch = pytest.importorskip("torch")
+torch = pytest.importorskip("torch", minversion="2.10")
 pytestmark = pytest.mark.gpu
 
 ROWS = 4096  # An activation has 32 MiB.

@@ -9,7 +9,7 @@ import weakref
 
 import pytest
 
-torch = pytest.importorskip("torch")
+torch = pytest.importorskip("torch", minversion="2.10")
 
 from torch.utils.checkpoint import checkpoint
 
@@ -50,16 +50,14 @@ class Host:
 class Cube(torch.autograd.Function):
     @staticmethod
     def forward(context, inputs):
-        context.save_for_backward(inputs, None)
+        inputs.power = 3
+        context.save_for_backward(inputs)
         return inputs**3
 
     @staticmethod
     def backward(context, gradient):
-        return 3 * context.saved_tensors[0] ** 2 * gradient
-
-
-class CubeThatClears(Cube):
-    clear_saved_tensors_on_access = True
+        (inputs,) = context.saved_tensors
+        return inputs.power * inputs**2 * gradient
 
 
 def leaves():
@@ -87,7 +85,7 @@ def same_gradients(forward, **options):
         (torch.tanh, 4),  # It saves its result, and so does the next product.
         (torch.sin, 8),
         (lambda x: (x.view(4, -1, WIDTH) * x.view(4, -1, WIDTH)).view(-1, WIDTH).tanh(), 8),
-        (lambda x: Cube.apply(x).tanh(), 8),
+        (lambda x: Cube.apply(x).tanh(), 4),
         (lambda x: checkpoint(torch.sin, x, use_reentrant=False).tanh(), 4),
     ],
 )
@@ -102,13 +100,16 @@ def test_gradients_are_the_same(layer, count, options):
     assert same_gradients(forward, **options) == count
 
 
-def test_a_function_that_clears_its_tensors_keeps_them():
-    def forward(inputs, weight, gather):
-        outputs = CubeThatClears.apply(inputs @ weight)
-        gather(outputs)
-        return outputs
+def test_nothing_is_offered_to_a_compiled_backward_pass():
+    import torch._dynamo.compiled_autograd
 
-    assert same_gradients(forward) == 0
+    host, (inputs, weight) = Host(), leaves()
+    outputs = (inputs @ weight).sin()
+    with torch._dynamo.config.patch(compiled_autograd=True):
+        host.gather(outputs)
+    assert not host.offered
+    host.gather(outputs)
+    assert host.offered
 
 
 def test_the_oldest_go_first_and_no_more_than_is_asked_for():
@@ -121,7 +122,9 @@ def test_the_oldest_go_first_and_no_more_than_is_asked_for():
     assert host.offered == [1, 2, 3]
 
 
-@pytest.mark.parametrize("hold", [lambda x: x, lambda x: x[1], torch.detach, lambda x: x.data])
+@pytest.mark.parametrize(
+    "hold", [lambda x: x, lambda x: x[1], torch.detach, lambda x: x.data, weakref.ref, torch.cos]
+)
 def test_what_the_program_holds_stays_until_it_lets_go(hold):
     host, (inputs, weight) = Host(), leaves()
     hidden = inputs @ weight
@@ -149,12 +152,11 @@ def test_new_data_for_a_saved_tensor_reaches_the_backward_pass():
 @pytest.mark.parametrize("is_modified_first", [False, True])
 def test_a_modified_tensor_is_still_an_error(is_modified_first):
     host, (inputs, weight) = Host(), leaves()
-    hidden = inputs @ weight
-    outputs = hidden.sin()
+    outputs = (inputs @ weight).sin()
     if not is_modified_first:
         host.gather(outputs)
-    hidden.detach().add_(1)
-    del hidden
+        assert host.offered
+    outputs.grad_fn._saved_self.detach().add_(1)
     host.gather(outputs)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         outputs.sum().backward()

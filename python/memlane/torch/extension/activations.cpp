@@ -1,5 +1,6 @@
 #include "activations.hpp"
 
+#include <ATen/EmptyTensor.h>
 #include <ATen/core/Tensor.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/library.h>
@@ -14,8 +15,18 @@
 namespace memlane::torch_plugin {
 namespace {
 
-/// More than a layer has, since a frozen weight's product does not keep its operand.
-constexpr std::size_t kLatestKept = 16;
+/// Several, since the latest product may lie on a short branch of the graph.
+constexpr std::size_t kLatestKept = 8;
+
+// Releases differ in how they hold a node.
+template <typename Node>
+std::weak_ptr<Node> weak_of(const std::shared_ptr<Node>& node) {
+  return node;
+}
+template <typename Node>
+c10::weak_intrusive_ptr<Node> weak_of(const c10::intrusive_ptr<Node>& node) {
+  return c10::weak_intrusive_ptr<Node>(node);
+}
 
 /// Python's. It calls `memlane_offer` on the same thread.
 using FindSaved = void (*)(int gpu, std::size_t bytes, bool is_in_backward);
@@ -38,9 +49,9 @@ class MovableStorage final : public framework::MovableBuffer {
   WeakStorage storage_;
 };
 
-std::vector<at::Tensor> latest_activations(std::int64_t gpu) {
+std::vector<at::Tensor> latest_nodes(std::int64_t gpu) {
   Gpu* opened = Gpu::opened(static_cast<c10::DeviceIndex>(gpu));
-  return opened != nullptr && opened->activations ? opened->activations->latest()
+  return opened != nullptr && opened->activations ? opened->activations->latest_nodes()
                                                   : std::vector<at::Tensor>();
 }
 
@@ -50,22 +61,32 @@ Activations::Activations(c10::DeviceIndex gpu, framework::Allocator& allocator)
     : parking(allocator, [this](std::size_t bytes) { gather(bytes); }), gpu_(gpu) {}
 
 void Activations::note_operand(const at::Tensor& operand) {
-  if (operand.requires_grad() && !operand.is_leaf()) {
+  // To ask a view for its node can make a new one, which changes the order of the backward pass.
+  const at::TensorBase& base = operand.is_view() ? operand._base() : operand;
+  if (const auto& node = base.grad_fn()) {
     const std::lock_guard guard(mutex_);
     if (latest_.size() == kLatestKept) latest_.pop_front();
-    latest_.emplace_back(operand.getIntrusivePtr());
+    latest_.emplace_back([weak = weak_of(node)] {
+      at::Tensor carrier;
+      if (auto alive = weak.lock()) {
+        carrier = at::detail::empty_cpu({0}, at::kFloat);
+        torch::autograd::impl::set_gradient_edge(carrier, {std::move(alive), 0});
+      }
+      return carrier;
+    });
   }
   torch::autograd::get_current_node() ? parking.note_backward() : parking.note_forward();
 }
 
-std::vector<at::Tensor> Activations::latest() {
-  std::vector<at::Tensor> tensors;
-  tensors.reserve(kLatestKept);
-  const std::lock_guard guard(mutex_);
-  for (const auto& each : latest_) {
-    if (auto alive = each.lock()) tensors.emplace_back(std::move(alive));
+std::vector<at::Tensor> Activations::latest_nodes() {
+  std::unique_lock lock(mutex_);
+  const auto latest = latest_;
+  lock.unlock();
+  std::vector<at::Tensor> carriers;
+  for (const auto& make : latest) {
+    if (at::Tensor carrier = make(); carrier.defined()) carriers.push_back(std::move(carrier));
   }
-  return tensors;
+  return carriers;
 }
 
 void Activations::gather(std::size_t bytes) {
@@ -96,13 +117,14 @@ extern "C" const char* memlane_install_parking(plugin::FindSaved find_saved) {
     // The operator stays registered for as long as its library lives.
     static auto* const library =
         new torch::Library(torch::Library::FRAGMENT, "memlane", std::nullopt, __FILE__, __LINE__);
-    library->def("latest_activations", plugin::latest_activations);
+    library->def("latest_nodes", plugin::latest_nodes);
     plugin::find_saved = find_saved;
   });
 }
 
-/// The caller alone has these tensors, and calls `memlane_recall` before it gives one out. Gives
-/// the size of their storage if that may be parked, which it may only if nothing else knows of it.
+/// Only autograd and the caller have these tensors, and the caller calls `memlane_recall` before it
+/// gives one out. Gives the size of their storage if that may be parked, which it may only if
+/// nothing else knows of it.
 extern "C" std::size_t memlane_offer(c10::TensorImpl* const* first, std::size_t count) noexcept
     try {
   const c10::Storage& storage = (*first)->unsafe_storage();
@@ -113,7 +135,8 @@ extern "C" std::size_t memlane_offer(c10::TensorImpl* const* first, std::size_t 
   plugin::WeakStorage weak = plugin::weaken(impl);
   // All the strong references together count as one weak one. An escape has another.
   if (!std::ranges::all_of(std::span(first, count), shares_it) || storage.use_count() != count ||
-      weak.weak_use_count() != 2 || !plugin::gathering) {
+      weak.weak_use_count() != 2 || impl.nbytes() < plugin::kSmallestStreamed ||
+      !plugin::gathering) {
     return 0;
   }
   const c10::DataPtr& data = plugin::data_of(impl);

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <c10/core/TensorImpl.h>
-#include <c10/core/UndefinedTensorImpl.h>
+#include <c10/core/Device.h>
 
 #include <cstddef>
 #include <deque>
+#include <functional>
 #include <mutex>
 #include <vector>
 
@@ -24,8 +24,8 @@ class Activations {
 
   /// For a large operand that a product is about to read, and which is no weight.
   void note_operand(const at::Tensor& operand);
-  /// Those of the latest that are part of a graph, and still live.
-  [[nodiscard]] std::vector<at::Tensor> latest();
+  /// An empty tensor for each of the latest operands' nodes that still lives, with that `grad_fn`.
+  [[nodiscard]] std::vector<at::Tensor> latest_nodes();
 
   detail::framework::Parking parking;
 
@@ -34,7 +34,7 @@ class Activations {
 
   const c10::DeviceIndex gpu_;
   std::mutex mutex_;
-  std::deque<c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>> latest_;
+  std::deque<std::function<at::Tensor()>> latest_;  // Each makes one, or an undefined tensor.
 };
 
 }  // namespace memlane::torch_plugin

@@ -99,6 +99,7 @@ class Allocator : public caching::CUDAAllocator {
     native_.emptyCache(pool);
     if (pool != MempoolId_t{}) return;
     Gpu::for_each_opened([&](Gpu& gpu) {
+      if (gpu.activations) gpu.activations->parking.release_dropped();
       do {
         gpu.pools.has_routes() ? void(gpu.allocator.pool().trim()) : gpu.allocator.release_cached();
       } while (gpu.streaming && gpu.streaming->release_unused_ring());

@@ -8,6 +8,9 @@
 
 namespace memlane::torch_plugin {
 
+/// No smaller storage has a page to itself. Such a one never moves, and so is not followed.
+inline constexpr std::size_t kSmallestStreamed = std::size_t{1} << 20;
+
 /// A strong reference could need the GIL. The storage's fields outlive it for a weak one.
 using WeakStorage = c10::weak_intrusive_ptr<c10::StorageImpl>;
 

@@ -58,8 +58,6 @@ constexpr auto kOperators = std::to_array<std::string_view>({
 /// What their schemas call the operand that a layer's weight is passed as.
 constexpr auto kWeightNames = std::to_array<std::string_view>({"mat2", "batch2", "mat", "weight"});
 
-/// No smaller tensor has a page to itself.
-constexpr std::size_t kSmallestStreamed = std::size_t{1} << 20;
 /// A view with wider gaps is read where it is.
 constexpr std::size_t kMostSpannedPerByte = 4;
 /// No work hides the link while a lookup reads the host, so it must read far less than a fetch.
