@@ -117,12 +117,12 @@ def measure(name: str, shape: jobs.Shape, settings: dict[str, str], peer: str | 
     count = max(TIMED_STEPS, row.warm_steps // 2)
     figures["step_ms"] = statistics.median(timed(job.step) for _ in range(count))
     stats = pool.stats()
+    figures["off_gpu_bytes"] = sum(block.spilled_bytes for block in pool.snapshot())
     if job.small_step:
         figures["small_steps_ms"] = [timed(job.small_step) for _ in range(SMALL_STEPS)]
     return figures | {
         "peak_bytes": stats.peak_live_bytes,
         "host_bytes": stats.spilled_bytes,
-        "off_gpu_bytes": sum(block.spilled_bytes for block in pool.snapshot()),
         "fetched_bytes_per_step": (stats.fetched_bytes - before.fetched_bytes) // count,
         "host_waits_per_step": (stats.host_waits - before.host_waits) / count,
         "digest": digest.hexdigest(),

@@ -165,13 +165,11 @@ def torch_spill(results: Node) -> list[str]:
             ]
         )
         if "small_steps_ms" in spill.names():
-            ours = [each.positive() for each in spill["small_steps_ms"]]
-            usual = statistics.median(
-                each.positive() for each in row["unlimited"]["small_steps_ms"]
-            )
+            ours, usual = (side["small_steps_ms"].positives() for side in (spill, row["unlimited"]))
+            typical = statistics.median(ours) / statistics.median(usual)
             notes.append(
-                f"After `{name}`, the first step that fits takes {ours[0] / usual:.2f} × its time "
-                f"with no limit, and the last of {len(ours)} takes {ours[-1] / usual:.2f} ×."
+                f"After `{name}`, the first step that fits takes {ours[0] / usual[0]:.2f} × its time "
+                f"with no limit, and the median of {len(ours)} takes {typical:.2f} ×."
             )
     head = ["Row", "Bits", "Peers, ms", "No limit, ms", "Floor, ms", "Spill, ms", "Over the floor"]
     return [table([*head, "Off the GPU, GiB", "Host, GiB"], rows, text_columns=3), *notes]

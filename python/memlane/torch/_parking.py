@@ -32,7 +32,7 @@ _LONGEST_WAIT_S = 1
 class _Holders:
     """What has been found of the references to one tensor."""
 
-    tensor: torch.Tensor
+    tensor: Any
     #: Each is a node, and the name that it has the tensor under.
     slots: list[tuple[Any, str]] = field(default_factory=list)
     views: int = 0
@@ -58,10 +58,12 @@ def _slot(node: Any, name: str) -> Any:
 
 
 @functools.cache
-def _saved_names(kind: type) -> list[str]:
-    if issubclass(kind, torch._C._FunctionBase):
-        return []
+def _names_in(kind: type) -> list[str]:
     return [name.removeprefix("_raw_saved_") for name in dir(kind) if "_raw_saved_" in name]
+
+
+def _saved_names(node: Any) -> list[str]:
+    return [] if isinstance(node, torch._C._FunctionBase) else _names_in(node.__class__)
 
 
 def _nodes_up_to(latest: Iterable[Any]) -> list[Any]:
@@ -72,7 +74,7 @@ def _nodes_up_to(latest: Iterable[Any]) -> list[Any]:
         earlier = {node for node, _ in waiting.pop().next_functions if node is not None} - found
         found |= earlier
         waiting += earlier
-    nodes = [node for node in found if _saved_names(type(node))]
+    nodes = [node for node in found if _saved_names(node)]
     return sorted(nodes, key=lambda node: node._sequence_nr())
 
 
@@ -103,14 +105,14 @@ def _storages(latest: Iterable[Any], device: torch.device) -> Iterator[list[_Hol
     def note(node: Any, name: str) -> list[_Holders]:
         if (tensor := _activation(node, name, device)) is None:
             return []
-        storage = storages[torch._C._storage_address(tensor)]
+        storage = storages[torch._C._storage_address(tensor)]  # type: ignore[attr-defined]
         add(tensor, storage).slots.append((node, name))
         return list(storage.values())
 
     for node in _nodes_up_to(latest):
         # Another device's thread may be running its own nodes.
         if {each.device for each in node._input_metadata} == {device}:
-            yield from filter(None, (note(node, name) for name in _saved_names(type(node))))
+            yield from filter(None, (note(node, name) for name in _saved_names(node)))
 
 
 def _is_usable(node: Any, name: str) -> bool:
@@ -175,7 +177,6 @@ class SavedTensors:
     def counting(self, run_backward: Callable[..., Any]) -> Callable[..., Any]:
         """Wraps the engine, since no hook may be added to a node that another thread could run."""
 
-        @functools.wraps(run_backward)
         def counted(*arguments: Any, **keywords: Any) -> Any:
             with self._lock:
                 self._passes += 1
@@ -188,7 +189,7 @@ class SavedTensors:
         actions = eval_frame._FrameAction
         strategy = eval_frame._FrameExecStrategy(actions.SKIP, actions.DEFAULT)
         eval_frame.set_code_exec_strategy(counted.__code__, strategy)
-        return counted
+        return functools.wraps(run_backward)(counted)
 
     def gather(
         self, latest: Iterable[Any], device: torch.device, size: int, is_in_backward: bool

@@ -79,13 +79,14 @@ def _pass_trusted(extension: ctypes.CDLL) -> None:
 def _noting(function: Any) -> _Note:
     """Calls `function` with each CUDA storage in a value, and ignores anything else."""
     function.argtypes, function.restype = [ctypes.c_void_p], ctypes.c_bool
+    storage_of = torch._C._storage_address  # type: ignore[attr-defined]
 
     def note(value: Any) -> None:
         if isinstance(value, torch.Tensor):
             with torch._C.DisableTorchFunction():
                 # An object for its storage would keep a reference, and so keep it from parking.
                 has_storage = value.is_cuda and torch._C._has_storage(value)
-                if has_storage and not function(torch._C._storage_address(value)):
+                if has_storage and not function(storage_of(value)):
                     raise MemoryError
         elif isinstance(value, torch.TypedStorage):
             note(value._untyped_storage)
