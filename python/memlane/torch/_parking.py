@@ -254,4 +254,5 @@ def observe(extension: ctypes.CDLL, check: Callable[[bytes | None], None]) -> No
     _callbacks.append(_FindSaved(find_saved))
     extension.memlane_install_parking.restype = ctypes.c_char_p
     check(extension.memlane_install_parking(_callbacks[-1]))
-    torch.autograd._engine_run_backward = saved.counting(torch.autograd._engine_run_backward)
+    autograd: Any = torch.autograd
+    autograd._engine_run_backward = saved.counting(autograd._engine_run_backward)
