@@ -98,7 +98,8 @@ std::size_t queue_shard(const ShardPlan& shard, const Metadata& metadata, Destin
 Task start_save(const char* operation, const std::vector<Entry>& entries,
                 const std::filesystem::path& path, const SaveOptions& options) try {
   const auto shards = plan_shards(entries, options.max_shard_bytes.value_or(SIZE_MAX));
-  auto destination =
+  // The writes borrow its descriptors, so it outlives the group, even if that cannot be joined.
+  const auto destination =
       std::make_shared<Destination>(path, options.max_shard_bytes.has_value(), shards.size());
   detail::TaskGroup group(operation, options.stop);
   RangeQueue queue(RangeQueue::Direction::write, group, options.stream);
@@ -107,9 +108,8 @@ Task start_save(const char* operation, const std::vector<Entry>& entries,
     bytes += queue_shard(shard, options.metadata, *destination, queue);
   }
   queue.flush();
-  // The task has the only share, so that what a failure leaves is gone by its end.
-  auto conclude = [files = std::move(destination),
-                   stop = options.stop](const std::exception_ptr& failure) {
+  // The task is left the only share, so that what a failure leaves is gone by its end.
+  auto conclude = [files = destination, stop = options.stop](const std::exception_ptr& failure) {
     if (failure) std::rethrow_exception(failure);
     files->commit(stop);
   };
