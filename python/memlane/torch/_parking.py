@@ -1,7 +1,7 @@
 """Finds the tensors that only autograd holds, so that the plug-in can park them on the host.
 
-Nothing here runs in a step that fits. When one does not, this counts the references to the graph's
-oldest saved tensors. Those that have no others get hooks, which say when they are needed again.
+When a step runs short, this counts the references to the graph's oldest saved tensors. Those that
+have no others get hooks, which say when they are needed again.
 
 A Python function's saved tensors stay. A hook gives back a new object, which its backward could
 tell from the one that it saved.
@@ -125,7 +125,6 @@ def _is_usable(node: Any, name: str) -> bool:
 
 
 def _compiles_backward_passes() -> bool:
-    """The compiler would break its graph at each hook."""
     module = sys.modules.get("torch._dynamo.compiled_autograd")
     if module is None:
         return False
@@ -140,16 +139,27 @@ class _Hooks:
     def __init__(self, recall: Callable[[torch.Tensor], None]) -> None:
         self._recall = recall
         self._lock = threading.Lock()
+        #: A strong reference could be to a tensor whose own node has these hooks.
+        self._tensors: list[weakref.ref[torch.Tensor]] = []
+        self._is_recalled = False
 
-    @staticmethod
-    def pack(tensor: torch.Tensor) -> tuple[torch.Tensor, int]:
+    def recall(self) -> None:
+        with self._lock:
+            alive = [tensor for each in self._tensors if (tensor := each()) is not None]
+            if alive and not self._is_recalled:
+                self._recall(alive[0])
+            self._is_recalled = True
+
+    def pack(self, tensor: torch.Tensor) -> tuple[torch.Tensor, int]:
+        self._tensors.append(weakref.ref(tensor))
         return tensor, tensor._version
 
     def unpack(self, packed: tuple[torch.Tensor, int]) -> torch.Tensor:
+        """After `recall`, the compiler can trace it with no break in its graph."""
         tensor, version = packed
-        with self._lock:
-            self._recall(tensor)
-        if tensor._version != version:
+        if not self._is_recalled:
+            self.recall()
+        if not torch.compiler.is_dynamo_compiling() and tensor._version != version:
             # Autograd leaves this check to the hooks.
             raise RuntimeError(
                 "one of the variables needed for gradient computation has been modified by an "
@@ -173,6 +183,7 @@ class SavedTensors:
         self._offer, self._recall = offer, recall
         self._lock = threading.RLock()
         self._passes = 0
+        self._hooks: weakref.WeakSet[_Hooks] = weakref.WeakSet()
 
     def counting(self, run_backward: Callable[..., Any]) -> Callable[..., Any]:
         """Wraps the engine, since no hook may be added to a node that another thread could run."""
@@ -181,6 +192,9 @@ class SavedTensors:
             with self._lock:
                 self._passes += 1
             try:
+                if self._hooks and _compiles_backward_passes():
+                    for hooks in list(self._hooks):
+                        hooks.recall()
                 return run_backward(*arguments, **keywords)
             finally:
                 with self._lock:
@@ -216,6 +230,7 @@ class SavedTensors:
         size = self._offer([each.tensor for each in storage])
         if size != 0:
             hooks = _Hooks(self._recall)
+            self._hooks.add(hooks)
             for node, name in slots:
                 _slot(node, name).register_hooks(hooks.pack, hooks.unpack)
         return size

@@ -112,6 +112,23 @@ def test_nothing_is_offered_to_a_compiled_backward_pass():
     assert host.offered
 
 
+def test_a_backward_pass_that_is_compiled_after_all_stays_one_graph(monkeypatch):
+    from torch._dynamo import compiled_autograd
+    from torch._dynamo.utils import counters
+
+    host, (inputs, weight) = Host(), leaves()
+    wanted = torch.autograd.grad((inputs @ weight).sin().tanh().sum(), weight)[0]
+    engine = host.saved.counting(torch.autograd._engine_run_backward)
+    monkeypatch.setattr(torch.autograd, "_engine_run_backward", engine)
+    monkeypatch.setitem(counters, "compiled_autograd", counters.default_factory())
+    loss = (inputs @ weight).sin().tanh().sum()
+    host.gather(loss)
+    assert len(host.offered) == 2
+    with compiled_autograd._enable(torch.compile(backend="eager", fullgraph=True)):
+        loss.backward()
+    assert torch.equal(weight.grad, wanted)
+
+
 def test_the_oldest_go_first_and_no_more_than_is_asked_for():
     host, outputs = Host(), torch.zeros(ROWS, WIDTH, requires_grad=True)
     for step in range(1, 6):
