@@ -34,8 +34,6 @@ constexpr std::chrono::milliseconds kLongestWaitAhead{1000};
 /// Getting host memory takes far longer than a step, so it is kept for the next spike.
 constexpr std::chrono::seconds kHostMemoryKept{60};
 
-std::size_t less(std::size_t bytes, std::size_t by) noexcept { return bytes - std::min(bytes, by); }
-
 }  // namespace
 
 class Parking::State {

@@ -16,6 +16,11 @@
 
 namespace memlane::detail {
 
+/// `bytes - by`, or zero. What is on the device is reckoned from counts that are taken apart.
+[[nodiscard]] constexpr std::size_t less(std::size_t bytes, std::size_t by) noexcept {
+  return bytes - std::min(bytes, by);
+}
+
 /// A block of a device heap that has host memory behind it. Its pages are all its own, so the heap
 /// never comes across them. Once freed it stays taken until its work is over.
 struct EvictedBlock {

@@ -39,8 +39,6 @@ constexpr std::chrono::milliseconds kLongestWaitForQuiet{2000};
 /// So that a thread that never sleeps costs only a small share of the time.
 constexpr std::chrono::seconds kRestAfterNoise{20};
 
-std::size_t less(std::size_t bytes, std::size_t by) noexcept { return bytes - std::min(bytes, by); }
-
 std::size_t resident_sum(const std::vector<Candidate>& blocks) noexcept {
   return std::transform_reduce(blocks.begin(), blocks.end(), std::size_t{0}, std::plus(),
                                std::mem_fn(&Candidate::resident));
