@@ -17,6 +17,7 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
@@ -29,19 +30,21 @@ import torch
 Figures = dict[str, Any]
 ONE_WAY = 55e9
 BOTH_WAYS = 38e9
-TIMED_STEPS = 3
+LONGEST_TURN_S = 300
 SMALL_STEPS = 12
 
 
 @dataclass(frozen=True)
 class Row:
     build: Callable[[jobs.Shape], jobs.Job]
-    #: From the peak with no limit and the bytes of the weights; None for no limit.
-    limit: Callable[[int, int], int | None]
+    #: From the peak with no limit and the bytes of the weights. With none, the two runs differ by
+    #: less than a core's speed drifts, so they take turns on one core, step by step.
+    limit: Callable[[int, int], int] | None
     #: How often a step must bring what does not fit over the link, and at what rate.
     passes: int = 1
     rate: float = ONE_WAY
     warm_steps: int = 4
+    timed_steps: int = 3
     peers: dict[str, Callable[[jobs.Job], None]] = field(default_factory=dict)
     needs: str = "transformers"
 
@@ -71,22 +74,29 @@ ROWS = {
         },
         needs="diffusers",
     ),
-    "lora": Row(jobs.lora, half_the_weights, passes=2),
+    "lora": Row(jobs.lora, half_the_weights, passes=2, timed_steps=15),
     "adamw": Row(
         lambda shape: jobs.full_training(shape, 2048),
         lambda peak, weights: peak - weights,
         rate=BOTH_WAYS,
         warm_steps=12,
+        timed_steps=6,
     ),
     "activations": Row(
         lambda shape: jobs.full_training(shape, 8192, 2048), lambda peak, _: peak * 10 // 11
     ),
-    "fits": Row(partial(jobs.inference, tokens=1), lambda *_: None, warm_steps=50),
+    "fits": Row(partial(jobs.inference, tokens=1), None, warm_steps=20, timed_steps=200),
 }
 
 
-def measure(name: str, shape: jobs.Shape, settings: dict[str, str], peer: str | None) -> Figures:
-    """Runs in a process that has not started CUDA."""
+def measure(
+    name: str,
+    shape: jobs.Shape,
+    settings: dict[str, str],
+    peer: str | None = None,
+    turns: Connection | None = None,
+) -> Figures:
+    """Runs in a process that has not started CUDA. Each step waits for a word on `turns`."""
     os.environ.update(settings)
     import memlane.torch
 
@@ -94,12 +104,18 @@ def measure(name: str, shape: jobs.Shape, settings: dict[str, str], peer: str | 
     row, digest = ROWS[name], hashlib.sha256()
 
     def timed(step: jobs.Step) -> float:
+        if turns:
+            if not turns.poll(LONGEST_TURN_S):
+                raise TimeoutError("the other run has not taken its turn")
+            turns.recv()
         torch.cuda.synchronize()
         start = time.perf_counter()
         result = step()
         torch.cuda.synchronize()
         seconds = time.perf_counter() - start
         digest.update(result.cpu().flatten().view(torch.uint8).numpy().tobytes())
+        if turns:
+            turns.send(None)
         return seconds * 1e3
 
     torch.manual_seed(0)
@@ -111,11 +127,14 @@ def measure(name: str, shape: jobs.Shape, settings: dict[str, str], peer: str | 
     torch.cuda.synchronize()
     figures: Figures = {"build_s": time.perf_counter() - start, "weight_bytes": weights}
     torch.cuda.reset_peak_memory_stats()
+    if turns:
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     figures["warm_ms"] = [timed(job.step) for _ in range(row.warm_steps)]
     pool = memlane.Device.cuda(0).pool()
     before = pool.stats()
-    count = max(TIMED_STEPS, row.warm_steps // 2)
-    figures["step_ms"] = statistics.median(timed(job.step) for _ in range(count))
+    count = row.timed_steps
+    figures["steps_ms"] = [timed(job.step) for _ in range(count)]
+    figures["step_ms"] = statistics.median(figures["steps_ms"])
     stats = pool.stats()
     figures["off_gpu_bytes"] = sum(block.spilled_bytes for block in pool.snapshot())
     if job.small_step:
@@ -137,10 +156,17 @@ def run_row(name: str, options: argparse.Namespace) -> Figures:
         with ProcessPoolExecutor(1, context) as process:
             return process.submit(measure, name, shape, settings, peer).result()
 
-    unlimited = apart({})
-    limit = row.limit(unlimited["peak_bytes"], unlimited["weight_bytes"])
-    over = 0 if limit is None else unlimited["peak_bytes"] - limit
-    spill = apart({"MEMLANE_SPILL": "1"} | ({"MEMLANE_LIMIT": str(limit)} if limit else {}))
+    if row.limit:
+        unlimited = apart({})
+        limit = row.limit(unlimited["peak_bytes"], unlimited["weight_bytes"])
+        over = unlimited["peak_bytes"] - limit
+        spill = apart({"MEMLANE_SPILL": "1", "MEMLANE_LIMIT": str(limit)})
+    else:
+        limit, over, ends = None, 0, context.Pipe()
+        ends[1].send(None)
+        with ProcessPoolExecutor(2, context) as both:
+            run = partial(measure, name, shape)
+            unlimited, spill = both.map(run, [{}, {"MEMLANE_SPILL": "1"}], [None, None], ends)
     return {
         "limit_bytes": limit,
         "floor_ms": max(unlimited["step_ms"], over * row.passes / row.rate * 1e3),

@@ -68,8 +68,8 @@ void Streaming::expect_state(bool is_expected) { eviction_.expect_state(is_expec
 
 void Streaming::end_step() { eviction_.end_step(); }
 
-void Streaming::note_state(AddressRange range, std::unique_ptr<const BufferWatch> watch) {
-  eviction_.note_state(range, std::move(watch));
+void Streaming::note_state(AddressRange range, const MakeWatch& watch) {
+  eviction_.note_state(range, watch);
 }
 
 void Streaming::note_lookup(AddressRange table, bool is_sparse, const MakeWatch& watch) {

@@ -61,6 +61,7 @@ void* pointer_to(const Block& block) noexcept { return reinterpret_cast<void*>(b
 
 [[gnu::always_inline]] inline void* Allocator::take_large(StreamContext& context, Extent extent,
                                                           std::size_t bytes, const Origin& origin) {
+  extent = with_own_pages(extent, pool_.heaps);
   const PoolLock lock(pool_);
   // What lies ready may be more than a framework's quota.
   if (origin.owner != nullptr && origin.owner->framework->has_quota() &&
@@ -80,7 +81,7 @@ void* pointer_to(const Block& block) noexcept { return reinterpret_cast<void*>(b
 void* Allocator::take_ready(StreamContext& context, Extent extent, std::size_t bytes,
                             const Origin& origin) {
   return is_small(extent) ? take_cached(context, extent, bytes, origin)
-                          : take_large(context, with_own_pages(extent, pool_.heaps), bytes, origin);
+                          : take_large(context, extent, bytes, origin);
 }
 
 void* Allocator::allocate(std::size_t bytes, const Stream& stream, std::size_t alignment,
@@ -90,9 +91,8 @@ void* Allocator::allocate(std::size_t bytes, const Stream& stream, std::size_t a
                         !pool_.settings.pass_through && !pool_.backend.is_lost();
   if (StreamContext* context = is_usual ? streams_.recall(stream) : nullptr) [[likely]] {
     const Extent extent = extent_for(bytes, alignment, origin);
-    void* pointer = is_small(extent)
-                        ? take_cached(*context, extent, bytes, origin)
-                        : take_large(*context, with_own_pages(extent, pool_.heaps), bytes, origin);
+    void* pointer = is_small(extent) ? take_cached(*context, extent, bytes, origin)
+                                     : take_large(*context, extent, bytes, origin);
     if (pointer != nullptr) [[likely]] {
       return pointer;
     }

@@ -225,23 +225,23 @@ void Eviction::expect_state(bool is_expected) {
   evictor_.expect_state(is_expected);
 }
 
-void Eviction::note_state(AddressRange range, std::unique_ptr<const BufferWatch> watch) {
+void Eviction::note_state(AddressRange range, const MakeWatch& watch) {
   const std::lock_guard guard(streaming_);
-  if (streamer_.buffers.find(range) != nullptr) return;
-  streamer_.ring.drop(range);
-  streamer_.buffers.add({.range = range, .watch = std::move(watch), .role = Role::state});
+  track(range, watch, Role::state);
 }
 
 void Eviction::note_lookup(AddressRange table, bool is_sparse, const MakeWatch& watch) {
   const std::lock_guard guard(streaming_);
-  TrackedBuffer* buffer = streamer_.buffers.find(table);
-  if (buffer == nullptr) {
-    streamer_.ring.drop(table);
-    buffer = &streamer_.buffers.add({.range = table, .watch = watch()});
-  }
+  TrackedBuffer& buffer = track(table, watch, Role::unknown);
   // One that is also read whole, as a tied weight is, keeps the role that it has from that.
-  if (buffer->first_use == 0) buffer->role = is_sparse ? Role::idle : Role::unknown;
-  buffer->idle_periods = 0;
+  if (buffer.first_use == 0) buffer.role = is_sparse ? Role::idle : Role::unknown;
+  buffer.idle_periods = 0;
+}
+
+TrackedBuffer& Eviction::track(AddressRange range, const MakeWatch& watch, Role role) {
+  if (TrackedBuffer* known = streamer_.buffers.find(range)) return *known;
+  streamer_.ring.drop(range);
+  return streamer_.buffers.add({.range = range, .watch = watch(), .role = role});
 }
 
 std::size_t Eviction::bytes_on_host(AddressRange range) const {

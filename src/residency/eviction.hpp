@@ -49,7 +49,7 @@ class Eviction final : public Residency {
   void keep_resident(std::set<Address> blocks);
   void expect_state(bool is_expected);
   void end_step();
-  void note_state(AddressRange range, std::unique_ptr<const BufferWatch> watch);
+  void note_state(AddressRange range, const MakeWatch& watch);
   void note_lookup(AddressRange table, bool is_sparse, const MakeWatch& watch);
   /// The most that the pool can reserve, as things stand.
   [[nodiscard]] std::size_t find_ceiling();
@@ -69,6 +69,8 @@ class Eviction final : public Residency {
  private:
   /// Adds its step to the pool's chain, and its hook to the pool's pauses.
   void start();
+  /// Finds a framework's buffer, or else adds it with `role`. It needs `streaming_`.
+  TrackedBuffer& track(AddressRange range, const MakeWatch& watch, Role role);
   /// What must be done with no lock held, before a use: a review that is due, and a larger ring.
   void prepare(AddressRange range);
   /// Ends the period if it has had `passes`. It lets go of the lock meanwhile.

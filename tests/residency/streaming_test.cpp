@@ -293,7 +293,8 @@ TEST_P(StreamedModel, OptimizerStateGoesBeforeActivations) {
   run(2);
   load(16);
   for (std::size_t at = 10; at != 18; ++at) {
-    streaming_->note_state(weights_[at].range(), std::make_unique<const ModelWatch>(weights_[at]));
+    streaming_->note_state(weights_[at].range(),
+                           [&] { return std::make_unique<const ModelWatch>(weights_[at]); });
   }
   load(6);
   EXPECT_GT(evicted_among(10, 18), 0U);

@@ -47,7 +47,7 @@ class MEMLANE_API Streaming {
   /// Says that a step of training is over, when blocks may come back. No capture is under way.
   void end_step();
   /// Says that a block is an optimizer's state.
-  void note_state(AddressRange range, std::unique_ptr<const BufferWatch> watch);
+  void note_state(AddressRange range, const MakeWatch& watch);
   /// Says that work reads some rows of a table where it is. If they are few, no block costs less
   /// on the host.
   void note_lookup(AddressRange table, bool is_sparse, const MakeWatch& watch);

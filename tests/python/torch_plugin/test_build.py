@@ -28,12 +28,18 @@ def test_many_processes_share_one_build_that_then_needs_no_compiler(tmp_path, mo
 import os, torch, memlane.torch as plugin
 children = os.fork(), os.fork()
 extension = plugin._load()
+def compute():
+    square = torch.arange(4.0).view(2, 2)
+    product = torch.addmm(square, square, square.T, beta=2, alpha=3).sub_(square, alpha=5)
+    return torch.conv1d(product.copy_(product.T + 1)[None], square[..., None], stride=2).tolist()
+wanted = compute()
 for part in ("allocator", "copies", "pinned", "streaming"):
     plugin._install_part(extension, part)
 plugin._spilling.observe(extension)
 table = torch.nn.Embedding.from_pretrained(torch.eye(2), freeze=False)
 (table(torch.tensor([1, 1])) @ torch.ones(2, 3)).sum().backward()
 assert table.weight.grad.tolist() == [[0, 0], [6, 6]]
+assert compute() == wanted
 assert torch.ops.memlane.latest_nodes(0) == []
 assert torch.cuda.get_allocator_backend() == "memlane"
 torch._C._accelerator_setAllocatorSettings("pinned_num_register_threads:2")

@@ -197,6 +197,50 @@ def test_weights_that_are_tied_written_and_read_elsewhere():
 
 
 @spilling
+def test_each_write_in_place_reaches_the_next_use():
+    def program():
+        with torch.no_grad():
+            model, batch = make_model()
+            row, change = torch.tensor([3], device="cuda"), model[0].weight / 8
+            writes = [
+                lambda weight: weight.add_(change),
+                lambda weight: weight.sub_(change.T),
+                lambda weight: weight.mul_(change + 1),
+                lambda weight: weight.div_(change.T + 1),
+                lambda weight: weight[0].copy_(change[1]),
+                lambda weight: weight[1].fill_(1 / WIDTH),
+                lambda weight: weight[2].zero_(),
+                lambda weight: weight[4].relu_(),
+                lambda weight: weight.masked_fill_(change > 0.008, 0),
+                lambda weight: weight.index_copy_(0, row, change[:1]),
+                lambda weight: weight.index_put_((row,), change[1]),
+                lambda weight: weight.addmm_(change, change),
+            ]
+            results = [model(batch) for _ in range(3)]
+            for write in writes:
+                hidden = batch
+                for layer in model:
+                    write(layer.weight)  # By now, its copy is on its way.
+                    hidden = layer(hidden)
+                results += [hidden, model(batch)]
+            return results
+
+    assert agree(start(), program).fetched_bytes > 0
+
+
+@spilling
+def test_a_model_that_has_long_fitted_goes_before_other_tensors():
+    pool = start()
+    with torch.no_grad():
+        model, batch = make_model(20)
+        wanted = [model(batch) for _ in range(30)][-1]
+        caches = [torch.zeros(WIDTH, WIDTH, device="cuda") for _ in range(16)]
+        assert all(torch.equal(model(batch), wanted) for _ in range(3))
+    assert pool.stats().fetched_bytes > 0
+    assert not any(is_on_host(pool, each) for each in caches)
+
+
+@spilling
 def test_writes_by_an_export_and_by_a_graph_show():
     def program():
         with torch.no_grad():

@@ -21,10 +21,6 @@ namespace {
 using c10::DeviceIndex;
 using c10::MempoolId_t;
 
-c10::DataPtr owning(void* pointer, DeviceIndex gpu) {
-  return {pointer, pointer, &Blocks::deallocate, c10::Device(c10::kCUDA, gpu)};
-}
-
 /// `native_` is PyTorch's own allocator. It keeps the private pools, and all that is asked for
 /// while caching is off. `releases::DeviceInterface` completes this class.
 class Allocator : public caching::CUDAAllocator {
@@ -51,7 +47,7 @@ class Allocator : public caching::CUDAAllocator {
     // Asking the runtime for the current device takes as long as a whole allocation.
     const bool is_alone = device_count_.load(std::memory_order_relaxed) == 1;
     const c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream(is_alone ? 0 : -1);
-    return owning(allocate_on(bytes, stream.device_index(), stream), stream.device_index());
+    return Blocks::owning(allocate_on(bytes, stream.device_index(), stream), stream.device_index());
   }
   void* raw_alloc(std::size_t bytes) override {
     return raw_alloc_with_stream(bytes, c10::cuda::getCurrentCUDAStream());
@@ -157,7 +153,8 @@ class Allocator : public caching::CUDAAllocator {
       DeviceIndex gpu, std::shared_ptr<caching::AllocatorState> state) override {
     on(gpu).pools.free_set_aside();
     caching::CheckpointDelta delta = native_.setCheckpointPoolState(gpu, std::move(state));
-    for (c10::DataPtr& block : delta.dataptrs_allocd) block = owning(block.release_context(), gpu);
+    for (c10::DataPtr& block : delta.dataptrs_allocd)
+      block = Blocks::owning(block.release_context(), gpu);
     on(gpu).pools.count();
     return delta;
   }
@@ -272,7 +269,7 @@ class Allocator : public caching::CUDAAllocator {
     gpu.pools.free_set_aside();
     c10::DataPtr block = place();
     gpu.pools.count();
-    return owning(block.release_context(), gpu.index);
+    return Blocks::owning(block.release_context(), gpu.index);
   }
 
   Gpu& on(DeviceIndex gpu) {

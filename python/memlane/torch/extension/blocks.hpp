@@ -61,10 +61,13 @@ class Blocks {
     Gpu::for_each_opened([](Gpu& gpu) { gpu.pools.count(); });
   }
 
+  /// For what `allocate` gives, or PyTorch's own allocator.
+  [[nodiscard]] static c10::DataPtr owning(void* pointer, c10::DeviceIndex gpu) {
+    return {pointer, pointer, &deallocate, c10::Device(c10::kCUDA, gpu)};
+  }
   /// Makes a block of the pool a storage's, as if it had just been allocated for that.
   [[nodiscard]] static c10::DataPtr adopt(Gpu& gpu, const BlockInfo& block) {
-    void* pointer = instance->announce(gpu, block);
-    return {pointer, pointer, &deallocate, gpu.device()};
+    return owning(instance->announce(gpu, block), gpu.index);
   }
 
   void add_observer(caching::OutOfMemoryObserver observer) {

@@ -1,14 +1,30 @@
-// Gives the operators that read their operands many times over a copy on the GPU of any that is on
-// the host. All others read and write such a tensor where it is, at the speed of the link.
+// The kernels through which the pool's streaming sees PyTorch's operators.
 //
-// The copy takes the operand's place below autograd, for one call. No tensor of the program's ever
-// points at it, and these operators write only what their schemas say, so it never goes back.
+// Those that read their operands many times over get a copy on the GPU of any that is on the host.
+// All others read and write such a tensor where it is, at the speed of the link.
 //
 // A copy that was fetched ahead is stale once its weight is written. So every operator that writes
 // says so here, and a storage whose address has gone to other code is fetched only at its use.
 #include <ATen/core/Tensor.h>
 #include <ATen/core/dispatch/Dispatcher.h>
-#include <c10/core/GradMode.h>
+#include <ATen/ops/_scaled_dot_product_cudnn_attention_ops.h>
+#include <ATen/ops/_scaled_dot_product_efficient_attention_ops.h>
+#include <ATen/ops/_scaled_dot_product_flash_attention_ops.h>
+#include <ATen/ops/add_ops.h>
+#include <ATen/ops/addmm_ops.h>
+#include <ATen/ops/bmm_ops.h>
+#include <ATen/ops/convolution_ops.h>
+#include <ATen/ops/copy_ops.h>
+#include <ATen/ops/div_ops.h>
+#include <ATen/ops/fill_ops.h>
+#include <ATen/ops/index_copy_ops.h>
+#include <ATen/ops/index_put_ops.h>
+#include <ATen/ops/masked_fill_ops.h>
+#include <ATen/ops/mm_ops.h>
+#include <ATen/ops/mul_ops.h>
+#include <ATen/ops/relu_ops.h>
+#include <ATen/ops/sub_ops.h>
+#include <ATen/ops/zero_ops.h>
 #include <c10/util/ScopeExit.h>
 #include <c10/util/SmallVector.h>
 #include <torch/library.h>
@@ -21,10 +37,12 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <tuple>
+#include <utility>
 
-#include "blocks.hpp"
 #include "library_blocks.hpp"
-#include "storage_watch.hpp"
+#include "operand_copies.hpp"
+#include "streamed_storages.hpp"
 
 namespace memlane::torch_plugin {
 namespace {
@@ -58,94 +76,17 @@ constexpr auto kOperators = std::to_array<std::string_view>({
 /// What their schemas call the operand that a layer's weight is passed as.
 constexpr auto kWeightNames = std::to_array<std::string_view>({"mat2", "batch2", "mat", "weight"});
 
-/// A view with wider gaps is read where it is.
-constexpr std::size_t kMostSpannedPerByte = 4;
 /// No work hides the link while a lookup reads the host, so it must read far less than a fetch.
 constexpr std::int64_t kRowsPerSparseRead = 4;
 
-framework::AddressRange range_of(c10::StorageImpl& storage) {
-  const auto begin = reinterpret_cast<std::uintptr_t>(data_of(storage).get());
-  return {begin, begin + storage.nbytes()};
-}
+constexpr c10::DispatchKeySet kKeysBelow(c10::DispatchKeySet::FULL_AFTER,
+                                         c10::DispatchKey::BackendSelect);
 
-/// Null unless the storage is on a GPU whose pool spills.
-framework::Streaming* streaming_for(c10::StorageImpl& storage) {
-  const c10::Device device = data_of(storage).device();
-  Gpu* gpu = device.is_cuda() ? Gpu::opened(device.index()) : nullptr;
-  return gpu != nullptr && gpu->streaming ? &*gpu->streaming : nullptr;
-}
-
-bool owns_its_block(c10::StorageImpl& storage) {
-  const c10::DataPtr& data = data_of(storage);
-  return data.get_deleter() == &Blocks::deallocate || is_copy_on_write(data);
-}
-
-/// The bytes from a plain tensor's first element to its last; zero for any other.
-std::size_t span_of(const at::Tensor& tensor) {
-  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
-  if (!tensor.defined() || !tensor.is_cuda() || impl.is_python_dispatch() || tensor.is_nested() ||
-      tensor.layout() != at::kStrided || tensor.is_quantized() || !tensor.has_storage() ||
-      releases::has_names(impl) || tensor.nbytes() < kSmallestStreamed) {
-    return 0;
-  }
-  std::int64_t last = 0;
-  for (std::int64_t axis = 0; axis != tensor.dim(); ++axis) {
-    last += (tensor.size(axis) - 1) * tensor.stride(axis);
-  }
-  const std::size_t bytes = static_cast<std::size_t>(last + 1) * tensor.itemsize();
-  return bytes <= kMostSpannedPerByte * tensor.nbytes() ? bytes : 0;
-}
-
-/// Holds a copy of the operand for the current stream. Null if the operand itself is to be read.
-std::shared_ptr<const void> fetch(const at::Tensor& operand, std::size_t bytes, bool is_weight) {
-  c10::StorageImpl& storage = *operand.storage().unsafeGetStorageImpl();
-  framework::Streaming* streaming = streaming_for(storage);
-  const c10::DataPtr& data = data_of(storage);
-  if (streaming == nullptr || !owns_its_block(storage)) return nullptr;
-  const framework::AddressRange whole = range_of(storage);
-  const std::uintptr_t begin =
-      whole.begin + static_cast<std::size_t>(operand.storage_offset()) * operand.itemsize();
-  detail::Read read{{begin, begin + bytes}};
-  if (read.range.end > whole.end) return nullptr;  // A storage can be resized under its tensors.
-
-  const bool is_on_host = streaming->is_on_host(read.range);
-  const at::TensorBase& base = operand.is_view() ? operand._base() : operand;
-  if (is_weight && base.is_leaf()) {
-    read.watch = [&storage] { return std::make_unique<const StorageWatch>(storage); };
-    read.is_trained = base.requires_grad() && c10::GradMode::is_enabled();
-    read.is_watched = is_on_host && !UnseenCode::instance().is_present();
-  } else if (!is_on_host) {
-    return nullptr;
-  }
-  const framework::StreamRef stream =
-      stream_ref(c10::cuda::getCurrentCUDAStream(data.device().index()));
-  if (!stream.is_lasting && stream.handle != nullptr) return nullptr;
-  try {
-    return streaming->begin_read(read, stream.handle);
-  } catch (const std::exception&) {
-    return nullptr;  // If the GPU has failed, the operator says so.
-  }
-}
-
-void note_activation(const at::Tensor& operand) {
-  Gpu* gpu = Gpu::opened(operand.device().index());
-  if (gpu != nullptr && gpu->activations) gpu->activations->note_operand(operand);
-}
-
-at::Tensor alias_at(const void* address, std::size_t bytes, const at::Tensor& like) {
-  c10::Storage storage(c10::Storage::use_byte_size_t(), bytes,
-                       c10::DataPtr(const_cast<void*>(address), like.device()));
-  auto alias =
-      at::detail::make_tensor<c10::TensorImpl>(std::move(storage), like.key_set(), like.dtype());
-  alias.unsafeGetTensorImpl()->set_sizes_and_strides(like.sizes(), like.strides());
-  return alias;
-}
-
-void note_escape(c10::StorageImpl& storage) {
-  framework::Streaming* streaming = streaming_for(storage);
-  if (streaming != nullptr && storage.nbytes() >= kSmallestStreamed && owns_its_block(storage)) {
-    streaming->note_escape(range_of(storage), std::make_unique<const StorageWatch>(storage));
-  }
+/// Null unless the tensor has one on a GPU.
+c10::StorageImpl* gpu_storage_of(const at::Tensor& tensor) {
+  if (!tensor.defined() || !tensor.is_cuda() || !tensor.has_storage()) return nullptr;
+  const c10::Storage& storage = tensor.unsafeGetTensorImpl()->unsafe_storage();
+  return storage.device().is_cuda() ? storage.unsafeGetStorageImpl() : nullptr;
 }
 
 /// Visits the large GPU storages in a tensor, or in lists of them.
@@ -154,13 +95,14 @@ void for_each_storage(const c10::IValue& value, const Visit& visit) {
   if (value.isList()) {
     for (const c10::IValue& each : value.toListRef()) for_each_storage(each, visit);
   } else if (value.isTensor()) {
-    const at::Tensor& tensor = value.toTensor();
-    if (!tensor.defined() || !tensor.is_cuda() || !tensor.has_storage()) return;
-    const c10::Storage& storage = tensor.unsafeGetTensorImpl()->unsafe_storage();
-    if (storage.device().is_cuda() && storage.nbytes() >= kSmallestStreamed) {
-      visit(*storage.unsafeGetStorageImpl());
-    }
+    c10::StorageImpl* storage = gpu_storage_of(value.toTensor());
+    if (storage != nullptr && storage->nbytes() >= kSmallestStreamed) visit(*storage);
   }
+}
+
+void note_write(c10::StorageImpl* storage) noexcept {
+  if (storage == nullptr || storage->nbytes() < kSmallestStreamed) return;
+  if (auto* streaming = streaming_for(*storage)) streaming->note_write(range_of(*storage));
 }
 
 bool is_written(const c10::Argument& argument) {
@@ -168,9 +110,7 @@ bool is_written(const c10::Argument& argument) {
 }
 
 void redispatch(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
-  constexpr c10::DispatchKeySet kBelow(c10::DispatchKeySet::FULL_AFTER,
-                                       c10::DispatchKey::BackendSelect);
-  op.redispatchBoxed(keys & kBelow, stack);
+  op.redispatchBoxed(keys & kKeysBelow, stack);
 }
 
 /// The writes are reported last, since the operator may itself read what it goes on to write.
@@ -200,26 +140,19 @@ bool is_capturing(const Gpu& gpu) {
 
 /// A captured copy needs its host pages for as long as its graph lives. A pool sees to that for the
 /// graphs that PyTorch captures on its GPU, but knows of no other, and a resume cannot wait.
-void guard_copy(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
-  for (const c10::IValue& value : torch::jit::last(*stack, op.schema().arguments().size())) {
-    if (!value.isTensor()) continue;
-    const at::Tensor& tensor = value.toTensor();
-    if (!tensor.defined() || !tensor.is_cuda() || !tensor.has_storage()) continue;
-    c10::StorageImpl& storage =
-        *tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl();
-    const framework::Streaming* streaming = streaming_for(storage);
-    if (streaming == nullptr || storage.nbytes() == 0) continue;
-    const framework::AddressRange range = range_of(storage);
-    const bool is_paused = framework::PausableSegments::is_paused(range);
-    if (!is_paused && !(streaming->is_active() && streaming->is_on_host(range))) continue;
-    const Gpu* capturer = Gpu::find(is_capturing);
-    if (capturer == nullptr) continue;
-    TORCH_CHECK(!is_paused, "memlane: a graph cannot capture a copy of paused memory");
-    if (capturer->device() != storage.device() || !capturer->pools.has_routes()) {
-      note_escape(storage);
-    }
+void guard_copy(const at::Tensor& tensor) {
+  c10::StorageImpl* storage = gpu_storage_of(tensor);
+  const framework::Streaming* streaming = storage != nullptr ? streaming_for(*storage) : nullptr;
+  if (streaming == nullptr || storage->nbytes() == 0) return;
+  const framework::AddressRange range = range_of(*storage);
+  const bool is_paused = framework::PausableSegments::is_paused(range);
+  if (!is_paused && !(streaming->is_active() && streaming->is_on_host(range))) return;
+  const Gpu* capturer = Gpu::find(is_capturing);
+  if (capturer == nullptr) return;
+  TORCH_CHECK(!is_paused, "memlane: a graph cannot capture a copy of paused memory");
+  if (capturer->device() != storage->device() || !capturer->pools.has_routes()) {
+    note_escape(*storage);
   }
-  report_writes(op, keys, stack);
 }
 
 /// An embedding's table is read where it is.
@@ -233,8 +166,7 @@ void report_lookup(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
     const bool is_sparse =
         !is_trained && arguments[1].toTensor().numel() <= table.size(0) / kRowsPerSparseRead;
     if (auto* streaming = owns_its_block(storage) ? streaming_for(storage) : nullptr) {
-      streaming->note_lookup(range_of(storage), is_sparse,
-                             [&] { return std::make_unique<const StorageWatch>(storage); });
+      streaming->note_lookup(range_of(storage), is_sparse, watch_maker(storage));
     }
   }
   redispatch(op, keys, stack);
@@ -251,7 +183,8 @@ void report_escapes(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
 
 /// Every matrix product goes through cuBLAS's workspace, and takes half as long again if that is on
 /// the host. The product that makes one does not say so, so this follows each.
-void keep_workspaces_resident() {
+void keep_workspaces_resident(c10::DispatchKeySet keys) {
+  if (!keys.has_backend(c10::BackendComponent::CUDABit)) return;
   static constinit std::atomic<std::uintptr_t> known_sum{0};
   std::uintptr_t sum = 0;
   for_each_workspace([&](std::uintptr_t address) { sum += address; });
@@ -267,49 +200,126 @@ void keep_workspaces_resident() {
   known_sum = sum;
 }
 
-class StreamingKernel final : public c10::OperatorKernel {
- public:
-  explicit StreamingKernel(const c10::FunctionSchema& schema) {
-    const std::vector<c10::Argument>& arguments = schema.arguments();
-    for (std::size_t at = 0; at != arguments.size(); ++at) {
-      const c10::Argument& argument = arguments[at];
-      if (argument.alias_info() != nullptr ||
-          argument.type()->kind() != c10::TypeKind::TensorType) {
-        continue;
-      }
-      operands_.push_back(
-          {arguments.size() - at, std::ranges::count(kWeightNames, argument.name()) != 0});
+/// A tensor that an operator only reads.
+struct Operand {
+  std::size_t position;  ///< Among its arguments.
+  bool is_weight;
+};
+
+std::vector<Operand> operands_of(const c10::FunctionSchema& schema) {
+  std::vector<Operand> operands;
+  for (std::size_t at = 0; at != schema.arguments().size(); ++at) {
+    const c10::Argument& argument = schema.arguments()[at];
+    if (argument.alias_info() == nullptr && argument.type()->kind() == c10::TypeKind::TensorType) {
+      operands.push_back({at, std::ranges::count(kWeightNames, argument.name()) != 0});
     }
-    // A weight gets its room first.
-    std::ranges::stable_partition(operands_, &Operand::is_weight);
   }
+  // A weight gets its room first.
+  std::ranges::stable_partition(operands, &Operand::is_weight);
+  return operands;
+}
+
+class BoxedProduct final : public c10::OperatorKernel {
+ public:
+  explicit BoxedProduct(const c10::FunctionSchema& schema) : operands_(operands_of(schema)) {}
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                   torch::jit::Stack* stack) {
-    c10::SmallVector<std::shared_ptr<const void>, 2> copies;
-    c10::SmallVector<c10::IValue, 2> replaced;  // No operand may be freed before its copy is made.
+    c10::SmallVector<c10::IValue, 2> replaced;
+    OperandCopies copies;
     for (const Operand& operand : operands_) {
-      c10::IValue& value = (*stack)[stack->size() - operand.from_end];
-      const std::size_t bytes = value.isTensor() ? span_of(value.toTensor()) : 0;
-      if (bytes == 0) continue;
-      if (!operand.is_weight) note_activation(value.toTensor());
-      auto copy = fetch(value.toTensor(), bytes, operand.is_weight);
-      if (!copy) continue;
-      replaced.push_back(std::exchange(value, alias_at(copy.get(), bytes, value.toTensor())));
-      copies.push_back(std::move(copy));
+      c10::IValue& value =
+          torch::jit::peek(*stack, operand.position, op.schema().arguments().size());
+      if (!value.isTensor()) continue;
+      at::Tensor copy = copies.stand_in(value.toTensor(), operand.is_weight);
+      if (copy.defined()) replaced.push_back(std::exchange(value, std::move(copy)));
     }
     report_writes(op, keys, stack);
-    if (keys.has_backend(c10::BackendComponent::CUDABit)) keep_workspaces_resident();
+    keep_workspaces_resident(keys);
   }
 
  private:
-  struct Operand {
-    std::size_t from_end;  ///< Of the stack.
-    bool is_weight;
-  };
+  std::vector<Operand> operands_;
+};
+
+// Boxing a call takes a good part of what launching its kernel does, which shows in a job that is
+// bound by the host. So the commonest operators have kernels of their own types.
+
+/// For an operator that writes none of its arguments.
+template <typename Op, typename Signature = typename Op::schema>
+class Product;
+template <typename Op, typename Result, typename... Arguments>
+class Product<Op, Result(Arguments...)> {
+ public:
+  explicit Product(const c10::FunctionSchema& schema) : operands_(operands_of(schema)) {}
+
+  Result operator()(c10::DispatchKeySet keys, Arguments... arguments) const {
+    const std::array<const at::Tensor*, sizeof...(Arguments)> tensors{as_tensor(arguments)...};
+    OperandCopies copies;
+    std::array<at::Tensor, sizeof...(Arguments)> stand_ins;
+    for (const auto& [position, is_weight] : operands_) {
+      stand_ins[position] = copies.stand_in(*tensors[position], is_weight);
+    }
+    const auto call = [&](const auto&... each) {
+      return Op::redispatch(keys & kKeysBelow, choose(arguments, each)...);
+    };
+    Result result = std::apply(call, stand_ins);
+    keep_workspaces_resident(keys);
+    return result;
+  }
+
+ private:
+  static const at::Tensor* as_tensor(const at::Tensor& argument) { return &argument; }
+  static const at::Tensor* as_tensor(const auto& /*argument*/) { return nullptr; }
+  static const at::Tensor& choose(const at::Tensor& argument, const at::Tensor& stand_in) {
+    return stand_in.defined() ? stand_in : argument;
+  }
+  static const auto& choose(const auto& argument, const at::Tensor& /*stand_in*/) {
+    return argument;
+  }
 
   std::vector<Operand> operands_;
 };
+
+/// For an operator that writes only its first argument.
+template <typename Op, typename Signature = typename Op::schema>
+class InPlace;
+template <typename Op, typename... Others>
+class InPlace<Op, at::Tensor&(at::Tensor&, Others...)> {
+ public:
+  explicit InPlace(const c10::FunctionSchema& /*schema*/) {}
+
+  at::Tensor& operator()(c10::DispatchKeySet keys, at::Tensor& self, Others... others) const {
+    if constexpr (std::is_same_v<Op, at::_ops::copy_>) {
+      guard_copy(self);
+      guard_copy(std::get<0>(std::tie(others...)));
+    }
+    const auto report = c10::make_scope_exit([&] { note_write(gpu_storage_of(self)); });
+    return Op::redispatch(keys & kKeysBelow, self, others...);
+  }
+};
+
+/// None unless the schema is that of one of the `Ops`.
+template <template <typename...> typename Kernel, typename Op, typename... Ops>
+std::optional<torch::CppFunction> kernel_among(const c10::FunctionSchema& schema) {
+  if (schema.name() == Op::name && schema.overload_name() == Op::overload_name) {
+    return torch::CppFunction(Kernel<Op>(schema));
+  }
+  if constexpr (sizeof...(Ops) != 0) return kernel_among<Kernel, Ops...>(schema);
+  return std::nullopt;
+}
+
+std::optional<torch::CppFunction> unboxed_kernel_for(const c10::FunctionSchema& schema) {
+  namespace ops = at::_ops;
+  auto product = kernel_among<Product, ops::mm, ops::addmm, ops::bmm, ops::convolution,
+                              ops::_scaled_dot_product_cudnn_attention,
+                              ops::_scaled_dot_product_efficient_attention,
+                              ops::_scaled_dot_product_flash_attention>(schema);
+  if (product) return product;
+  return kernel_among<InPlace, ops::copy_, ops::add__Tensor, ops::sub__Tensor, ops::mul__Tensor,
+                      ops::div__Tensor, ops::fill__Scalar, ops::zero_, ops::relu_,
+                      ops::masked_fill__Scalar, ops::index_copy_, ops::index_put_>(schema);
+}
 
 std::optional<torch::CppFunction> kernel_for(const c10::OperatorHandle& op) {
   using Function = torch::CppFunction;
@@ -322,11 +332,11 @@ std::optional<torch::CppFunction> kernel_for(const c10::OperatorHandle& op) {
       op.hasKernelForDispatchKey(c10::DispatchKey::BackendSelect)) {
     return std::nullopt;
   }
+  if (auto unboxed = unboxed_kernel_for(schema)) return unboxed;
   if (std::ranges::count(kOperators, schema.name()) != 0) {
-    return Function::makeFromBoxedFunctor(std::make_unique<StreamingKernel>(schema));
+    return Function::makeFromBoxedFunctor(std::make_unique<BoxedProduct>(schema));
   }
   if (schema.name().starts_with("c10d::")) return Function::makeFromBoxedFunction<report_escapes>();
-  if (schema.name() == "aten::copy_") return Function::makeFromBoxedFunction<guard_copy>();
   if (schema.name() == "aten::embedding" && schema.overload_name().empty()) {
     return Function::makeFromBoxedFunction<report_lookup>();
   }
@@ -375,7 +385,7 @@ extern "C" bool memlane_is_streaming() noexcept {
 
 /// These three are given a live storage. They are false if the host is out of memory.
 extern "C" bool memlane_note_write(c10::StorageImpl* storage) noexcept {
-  if (auto* owner = plugin::streaming_for(*storage)) owner->note_write(plugin::range_of(*storage));
+  plugin::note_write(storage);
   return true;
 }
 
@@ -389,8 +399,7 @@ extern "C" bool memlane_note_escape(c10::StorageImpl* storage) noexcept try {
 extern "C" bool memlane_note_state(c10::StorageImpl* storage) noexcept try {
   auto* streaming = plugin::streaming_for(*storage);
   if (streaming != nullptr && storage->nbytes() >= plugin::kSmallestStreamed) {
-    streaming->note_state(plugin::range_of(*storage),
-                          std::make_unique<const plugin::StorageWatch>(*storage));
+    streaming->note_state(plugin::range_of(*storage), plugin::watch_maker(*storage));
   }
   return true;
 } catch (const std::bad_alloc&) {
