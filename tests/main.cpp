@@ -44,8 +44,7 @@ class DriverSupervisor : public ::testing::EmptyTestEventListener {
   static void outlast_captures(const Device& device) {
     detail::Backend& backend = detail::Access::backend(device);
     const NativeStream stream = device.default_stream().native();
-    EXPECT_TRUE(
-        eventually([&] { return backend.approach(stream, detail::Joining::no).has_value(); }));
+    EXPECT_TRUE(eventually([&] { return backend.between_captures(stream, [] {}); }));
   }
 };
 

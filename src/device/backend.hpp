@@ -6,12 +6,12 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <optional>
 #include <string>
 
 #include <memlane/device.hpp>
 #include <memlane/stream.hpp>
 
+#include "base/function_ref.hpp"
 #include "base/immortal.hpp"
 #include "device/memory_source.hpp"
 
@@ -29,8 +29,12 @@ enum class CaptureStatus : std::uint8_t {
   invalidated,  ///< The capture has failed but not yet ended; nothing in it will run.
 };
 
-/// Whether a call wants to take part in the capture that it may find.
-enum class Joining : std::uint8_t { no, yes };
+/// What a thread that finds a stream capturing has to do with that capture.
+enum class CaptureRole : std::uint8_t {
+  outsider,  ///< The capture may end at any moment, so the thread must leave it alone.
+  guest,     ///< The capture seems to wait for it. It may ask for the capture, and add no work.
+  member,    ///< It has queued work in this capture.
+};
 
 /// An event that can be recorded again while no one else holds it.
 class NativeEvent : public std::enable_shared_from_this<NativeEvent> {
@@ -126,12 +130,16 @@ class Backend {
   virtual void note_new(NativeStream /*stream*/) noexcept {}
   /// Says that this thread queues work on the stream, so that no other may capture it just now.
   virtual void note_user(NativeStream /*stream*/, bool /*is_capturing*/) noexcept {}
-  /// `capture_status` for a free or a poll, which may come from any thread at any time. None if
-  /// another thread may be capturing the stream, which must then not be recorded on or asked
-  /// anything more. With `Joining::yes` it may wait some milliseconds to tell.
-  [[nodiscard]] virtual std::optional<CaptureStatus> approach(NativeStream stream,
-                                                              Joining /*joining*/) {
-    return capture_status(stream);
+  /// For a free or a poll, which may come from any thread at any time. Calls `touch`, which may use
+  /// the stream and must not wait, while no capture is under way there and none begins. False if it
+  /// cannot.
+  [[nodiscard]] virtual bool between_captures(NativeStream /*stream*/, FunctionRef touch) {
+    touch();
+    return true;
+  }
+  /// For such a call that has found the stream capturing. It may wait some milliseconds to tell.
+  [[nodiscard]] virtual CaptureRole role_in_capture(NativeStream /*stream*/) {
+    return CaptureRole::outsider;
   }
   /// Unique for the life of the process. The stream is in an active capture.
   [[nodiscard]] virtual std::uint64_t capture_id(NativeStream stream) const = 0;

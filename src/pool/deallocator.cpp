@@ -180,7 +180,7 @@ void Deallocator::free_small(Address address, const CallContext& call, Stamp sta
   Block& block = *found;
   auto uses = stamp.timeline == nullptr && needs_only(stamp, block, call)
                   ? nullptr
-                  : pending_uses(block, call, stamp, call.kind == CallKind::exclusive);
+                  : pending_uses(block, call, stamp, call.takes_no_fence());
   pool_.live.remove_small(block.requested);
   if (uses) {
     std::erase_if(*uses, [&](const Stamp& use) {

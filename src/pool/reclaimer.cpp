@@ -59,27 +59,31 @@ Reclaimer::Reclaimer(PoolState& pool, EmptyQuarantine empty_quarantine)
 }
 
 std::size_t Reclaimer::trim(std::size_t keep_bytes) {
-  if (pool_.contexts.has_parked()) drain_for_parked();
+  drain_for_parked();
   return trim(keep_bytes, Cause::request);
 }
 
 void Reclaimer::drain_for_parked() {
   std::unique_ptr<Custody> custody;
+  Backend* device = nullptr;
   {
     const PoolLock lock(pool_, "trim");
     if (!background_drain_.expired()) return;
     HeapSet& heaps = pool_.heaps;
+    StreamContexts& contexts = pool_.contexts;
     std::exchange(background_barrier_, {}).end(heaps);
-    bool is_needed = std::exchange(follows_parked_, false);
+    device = std::exchange(follows_parked_, nullptr);
+    const auto is_parked = [&](StreamContext& each) { return contexts.is_parked(each.timeline); };
+    if (std::ranges::none_of(contexts.all(), is_parked)) return;
     heaps.for_each_pending(heaps.begin_search(), [&](const Stamp& stamp) {
-      is_needed = is_needed || pool_.contexts.is_parked(*stamp.timeline);
+      if (contexts.is_parked(*stamp.timeline)) device = stamp.timeline->backend();
     });
-    if (!is_needed) return;
+    if (device == nullptr) return;
     custody = std::make_unique<Custody>(std::make_shared<char>());
-    background_barrier_.begin(pool_.contexts, pool_.backend, nullptr);
+    background_barrier_.begin(contexts, *device, nullptr);
     background_drain_ = custody->owner;
   }
-  release_after_drain(std::move(custody), pool_.backend);
+  release_after_drain(std::move(custody), *device);
 }
 
 std::size_t Reclaimer::trim(std::size_t keep_bytes, Cause cause) {
@@ -202,7 +206,7 @@ void Reclaimer::follow(const PendingWork& work, bool may_wait) {
     const ReuseCheck reuse = pool_.heaps.begin_search();
     for (const Stamp& stamp : work) {
       if (reuse.is_over(stamp)) continue;
-      follows_parked_ = follows_parked_ || pool_.contexts.is_parked(*stamp.timeline);
+      if (pool_.contexts.is_parked(*stamp.timeline)) follows_parked_ = stamp.timeline->backend();
       if (may_wait) add_pending(pending, stamp, nullptr);
     }
   }

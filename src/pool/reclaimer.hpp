@@ -80,7 +80,7 @@ class Reclaimer {
 
   // Under the pool's lock.
   std::shared_ptr<const OutOfMemoryCallback> callback_;
-  bool follows_parked_ = false;  // `follow` has met parked work since the last background drain.
+  Backend* follows_parked_ = nullptr;  // Where `follow` has met parked work since the last drain.
   Barrier background_barrier_;
   std::weak_ptr<const void> background_drain_;  // Expires when the device has drained for it.
 };

@@ -24,8 +24,7 @@ bool can_wait_for(Backend& backend, const Stream& stream) {
   const Backend* named = Access::backend(stream);
   if (named != nullptr && named != &backend) return false;
   backend.check_stream(stream.native());
-  return backend.approach(stream.native(), Joining::no) == CaptureStatus::none &&
-         !WorkQueue::on_a_worker();
+  return backend.between_captures(stream.native(), [] {}) && !WorkQueue::on_a_worker();
 }
 
 Kind kind_of(const StreamState* state) noexcept {
@@ -74,7 +73,7 @@ Stamp StreamResolver::for_use(CallContext& call, const Stream& stream) {
   backend.require_usable("record_use");
   resolve(backend, call, stream, "record_use", Purpose::release);
   if (call.kind == Kind::owned) return {&call.context->timeline, kTickAtFree};
-  if (call.kind != Kind::exclusive || &backend == &pool_.backend) return call.stamp(true);
+  if (!call.takes_no_fence() || &backend == &pool_.backend) return call.stamp(true);
   backend.drain();  // The stream must not be touched, and this pool's barriers pass it by.
   return {};
 }
@@ -91,46 +90,58 @@ void StreamResolver::resolve(Backend& backend, CallContext& call, const Stream& 
   StreamState* state = Access::state(stream);
   call.stream = stream.native();
   call.knows_when_idle = backend.type() == DeviceType::cpu;
-  call.unfenced = &contexts.unfenced();
   if (named == nullptr && is_default_handle(call.stream)) backend.require_null_stream();
   if (state == nullptr && backend.is_default(call.stream)) {
     state = &StreamState::of_default_stream(backend);
   }
 
   // This comes first: asking a capturing stream for its id invalidates the capture.
-  std::optional<CaptureStatus> status = backend.capture_status(call.stream);
+  const CaptureStatus status = backend.capture_status(call.stream);
+  CaptureRole role = CaptureRole::member;
   if (purpose == Purpose::allocate) {
     backend.note_user(call.stream, status != CaptureStatus::none);
-  } else if (state == nullptr || status != CaptureStatus::none) {
-    status = backend.approach(call.stream, Joining::yes);
+  } else if (status == CaptureStatus::active) {
+    role = backend.role_in_capture(call.stream);
   }
   if (state == nullptr && status == CaptureStatus::none) {
-    return resolve_bare(backend, call, operation);
+    StreamId key;
+    const auto ask = [&] { key = StreamId::of(backend, call.stream); };
+    if (purpose == Purpose::allocate) ask();
+    if (key || backend.between_captures(call.stream, ask)) {
+      return resolve_bare(backend, call, key, operation);
+    }
   }
+  const bool is_outside = status == CaptureStatus::none || role == CaptureRole::outsider;
   // The driver will not name the context of a stream whose capture is invalidated.
-  if (state == nullptr && status == CaptureStatus::active) backend.check_stream(call.stream);
+  if (state == nullptr && status == CaptureStatus::active && !is_outside) {
+    backend.check_stream(call.stream);
+  }
 
   const PoolLock lock(pool_);
   StreamContext& own = state != nullptr ? contexts.open_owned(backend, call.stream, *state, self_)
                                         : contexts.park(backend, call.stream);
-  if (status.value_or(CaptureStatus::none) == CaptureStatus::none) {
-    // A bare stream comes here only if it must not be touched.
-    call.kind = kind_of(state) == Kind::owned ? Kind::owned : Kind::exclusive;
+  if (state == nullptr) call.set_pinned(&own);
+  if (is_outside) {
+    call.kind = state != nullptr ? kind_of(state) : Kind::parked;
     call.context = &own;
     return;
   }
   call.before_capture = &own;
   if (status == CaptureStatus::invalidated) {
     call.context = &contexts.host();  // Nothing that it queues will ever run.
-    return;
+  } else if (state != nullptr) {
+    pool_.heaps.arenas.join(call, kind_of(state), backend, StreamId::of(*state), arena);
+  } else if (role == CaptureRole::member) {
+    pool_.heaps.arenas.join(call, Kind::bare, backend, StreamId::of_handle(call.stream), arena);
+  } else {
+    // A guest records no event, so what it frees belongs to no stream of the capture.
+    pool_.heaps.arenas.join(call, Kind::parked, backend, {}, arena);
   }
-  const StreamId key = state != nullptr ? StreamId::of(*state) : StreamId::of_handle(call.stream);
-  pool_.heaps.arenas.join(call, kind_of(state), backend, key, arena);
 }
 
-void StreamResolver::resolve_bare(Backend& backend, CallContext& call, const char* operation) {
+void StreamResolver::resolve_bare(Backend& backend, CallContext& call, StreamId key,
+                                  const char* operation) {
   StreamContexts& contexts = pool_.contexts;
-  const StreamId key = StreamId::of(backend, call.stream);
   call.context = contexts.recall_pinned(key);
   if (call.context == nullptr) {
     const PoolLock lock(pool_);
@@ -140,11 +151,10 @@ void StreamResolver::resolve_bare(Backend& backend, CallContext& call, const cha
       throw std::invalid_argument(std::string(operation) + ": " + error.what());
     }
   }
+  call.set_pinned(call.context);
   call.kind = Kind::bare;
-  if (contexts.has_parked()) {
-    const PoolLock lock(pool_);
-    contexts.unpark(call.stream);
-  }
+  Timeline& timeline = call.context->timeline;
+  if (timeline.owes_fence()) static_cast<void>(timeline.record(call.stream));
 }
 
 void StreamResolver::resolve_without_memory(CallContext& call, const Stream& stream) {

@@ -42,7 +42,7 @@ class StreamResolver final : public StreamObserver {
 
   void resolve(Backend& backend, CallContext& call, const Stream& stream, const char* operation,
                Purpose purpose, ArenaState* arena = nullptr);
-  void resolve_bare(Backend& backend, CallContext& call, const char* operation);
+  void resolve_bare(Backend& backend, CallContext& call, StreamId key, const char* operation);
   void resolve_without_memory(CallContext& call, const Stream& stream);
   [[nodiscard]] Backend& backend_of(const Stream& stream) const;
   void stream_closing(const StreamState& state) noexcept override;

@@ -16,6 +16,7 @@
 
 #include "base/per_process.hpp"
 #include "device/access.hpp"
+#include "sync/timeline.hpp"
 
 namespace memlane::detail {
 namespace {
@@ -172,13 +173,8 @@ void release_after_graph(std::unique_ptr<Custody> custody, Backend& backend,
 
 /// An event after the stream's work. Null if a capture may be in the way.
 std::shared_ptr<NativeEvent> try_fence(Backend& backend, NativeStream stream) {
-  // The event is made first, so that little time passes between the look and the record.
   std::shared_ptr<NativeEvent> event = backend.create_event();
-  if (backend.approach(stream, Joining::no) != CaptureStatus::none) return nullptr;
-  event->record(stream);
-  // An event that fell into a capture says nothing, and asking about it would invalidate that
-  // capture.
-  return backend.capture_status(stream) == CaptureStatus::none ? event : nullptr;
+  return try_record(*event, stream) ? event : nullptr;
 }
 
 }  // namespace
@@ -200,7 +196,8 @@ void release_after(std::unique_ptr<Custody> custody, const Stream& stream,
   if (LateDrop::may_have_outlived(stream)) return release_after_drain(std::move(custody), backend);
   try {
     if (joining == Joining::yes &&
-        backend.approach(stream.native(), joining) == CaptureStatus::active) {
+        backend.capture_status(stream.native()) == CaptureStatus::active &&
+        backend.role_in_capture(stream.native()) != CaptureRole::outsider) {
       return release_after_graph(std::move(custody), backend, stream.native());
     }
     if (const auto end = try_fence(backend, stream.native())) {
@@ -213,7 +210,7 @@ void release_after(std::unique_ptr<Custody> custody, const Stream& stream,
   if (Access::state(stream) != nullptr) custody->captured = stream;
   if (try_drain_in_background(custody, backend)) return;
   const auto wait_here = [&] {
-    const bool is_safe = backend.approach(stream.native(), Joining::no) == CaptureStatus::none;
+    const bool is_safe = backend.between_captures(stream.native(), [] {});
     is_safe ? backend.synchronize(stream.native()) : backend.drain();
   };
   if (!has_ended_after(backend, wait_here)) release_after_drain(std::move(custody), backend);

@@ -1,6 +1,7 @@
 // Keeps the owner of dropped memory until the work on it has ended, so that no one else waits.
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <utility>
 
@@ -39,6 +40,9 @@ struct Custody {
   Stream captured;
   Custody* next = nullptr;
 };
+
+/// Whether a call wants to take part in the capture that it may find.
+enum class Joining : std::uint8_t { no, yes };
 
 /// As `hold_for_stream`. With `Joining::yes`, a graph that is being captured there counts too. It
 /// waits only for want of memory or a thread.

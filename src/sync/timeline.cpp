@@ -14,6 +14,18 @@ bool has_passed(const NativeEvent& event) noexcept {
   }
 }
 
+bool try_record(NativeEvent& event, NativeStream stream) {
+  Backend& backend = event.backend();
+  bool is_outside = false;
+  const auto record = [&] {
+    event.record(stream);
+    // Where the backend has only guessed, the event may have fallen into a capture. It is harmless
+    // there, but says nothing, and asking about it would invalidate that capture.
+    is_outside = backend.capture_status(stream) == CaptureStatus::none;
+  };
+  return backend.between_captures(stream, record) && is_outside;
+}
+
 void Timeline::follow(Backend* backend, NativeStream owned) noexcept {
   const std::lock_guard guard(lock_);
   if (backend != backend_) spare_events_.clear();
@@ -23,7 +35,7 @@ void Timeline::follow(Backend* backend, NativeStream owned) noexcept {
 
 bool Timeline::let_go(bool is_last_holder) noexcept {
   if (is_last_holder) backend_->note_user(owned_, false);
-  if (!record_owned()) return false;
+  if (!record(owned_)) return false;
   owned_ = nullptr;
   return true;
 }
@@ -49,15 +61,10 @@ void Timeline::end_barrier(std::uint64_t tick) noexcept {
   pass(std::ranges::upper_bound(fences_, tick, {}, &Fence::tick), tick);
 }
 
-std::optional<std::uint64_t> Timeline::record_owned() noexcept {
-  try {
-    if (backend_->is_lost() || backend_->approach(owned_, Joining::no) != CaptureStatus::none) {
-      return std::nullopt;
-    }
-  } catch (...) {
-    return std::nullopt;
-  }
-  return record(owned_);
+Stamp Timeline::unfenced_stamp() noexcept {
+  const std::lock_guard guard(lock_);
+  unfenced_.store(open_tick(), std::memory_order_relaxed);
+  return open_stamp();
 }
 
 std::optional<std::uint64_t> Timeline::record(NativeStream stream) noexcept {
@@ -69,16 +76,13 @@ std::optional<std::uint64_t> Timeline::record(NativeStream stream) noexcept {
     fences_.reserve(kMostFences);
     spare_events_.reserve(kMostFences);
     if (spare_events_.empty()) spare_events_.push_back(backend_->create_event());
-    std::shared_ptr<NativeEvent> event = std::move(spare_events_.back());
-    spare_events_.pop_back();
 
     // The clock moves first: whoever read the old open tick had queued their work before that.
     const std::uint64_t tick = clock_.load(std::memory_order_relaxed) + 2;
     clock_.store(tick);
-    event->record(stream);
-    // An event recorded into a capture is harmless there, but says nothing about the stream.
-    if (backend_->capture_status(stream) != CaptureStatus::none) return std::nullopt;
-    fences_.push_back({tick, std::move(event)});
+    if (!try_record(*spare_events_.back(), stream)) return std::nullopt;
+    fences_.push_back({tick, std::move(spare_events_.back())});
+    spare_events_.pop_back();
     last_fence_.store(tick, std::memory_order_relaxed);
     events_recorded_.store(events_recorded() + 1, std::memory_order_relaxed);
     return tick;
@@ -88,17 +92,20 @@ std::optional<std::uint64_t> Timeline::record(NativeStream stream) noexcept {
 }
 
 std::uint64_t Timeline::latest_tick(bool prompt) noexcept {
-  if (owned_ == nullptr) return last_fence_.load(std::memory_order_relaxed);
-  // An event on the legacy stream can invalidate another thread's capture, so it is put off.
+  if (owned_ == nullptr) {
+    return std::max(last_fence_.load(std::memory_order_relaxed),
+                    unfenced_.load(std::memory_order_relaxed));
+  }
+  // An event on the legacy stream also holds up every blocking stream, so it is put off.
   const bool is_legacy = backend_->type() != DeviceType::cpu && backend_->is_default(owned_);
-  const auto fence = prompt && !is_legacy ? record_owned() : std::nullopt;
+  const auto fence = prompt && !is_legacy ? record(owned_) : std::nullopt;
   return fence ? *fence : open_tick();
 }
 
 bool Timeline::is_over(std::uint64_t tick, std::uint64_t round) noexcept {
   if (is_known_over(tick)) return true;
   const bool fenced = !is_covered(tick) && owned_ != nullptr &&
-                      std::exchange(fenced_in_round_, round) != round && record_owned();
+                      std::exchange(fenced_in_round_, round) != round && record(owned_);
   if (std::exchange(polled_in_round_, round) != round || fenced) {
     const std::lock_guard guard(lock_);
     poll();

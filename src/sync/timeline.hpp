@@ -16,6 +16,8 @@ namespace memlane::detail {
 
 /// False if the driver cannot tell: after a device error nothing is proven over.
 [[nodiscard]] bool has_passed(const NativeEvent& event) noexcept;
+/// For a free or a poll. False if a capture is in the way.
+[[nodiscard]] bool try_record(NativeEvent& event, NativeStream stream);
 
 /// A fence is a recorded event, and has an even tick. An odd tick stands for work that no fence
 /// was recorded for: the next fence covers it, along with whatever was queued meanwhile.
@@ -62,13 +64,19 @@ class Timeline {
   /// Stands for the work queued so far, and costs nothing. Needs no lock.
   [[nodiscard]] std::uint64_t open_tick() const noexcept { return clock_.load() + 1; }
   [[nodiscard]] Stamp open_stamp() noexcept { return {this, open_tick()}; }
+  /// The same for a stream that can take no fence just now. `owes_fence` is then true until a fence
+  /// or a barrier covers that work. Neither needs the pool's lock.
+  [[nodiscard]] Stamp unfenced_stamp() noexcept;
+  [[nodiscard]] bool owes_fence() const noexcept {
+    return !is_covered(unfenced_.load(std::memory_order_relaxed));
+  }
   [[nodiscard]] static bool has_own_fence(std::uint64_t tick) noexcept { return tick % 2 == 0; }
   /// Needs no lock.
   [[nodiscard]] bool is_known_over(std::uint64_t tick) const noexcept {
     return tick <= completed_.load(std::memory_order_acquire);
   }
 
-  /// Records a fence on the stream, which the caller may touch and is not capturing. Needs no lock.
+  /// Records a fence on its stream, unless a capture is in the way or that fails. Needs no lock.
   [[nodiscard]] std::optional<std::uint64_t> record(NativeStream stream) noexcept;
   /// A tick for all work so far that the pool can know of. `prompt` asks for a fence now, if that
   /// is possible, so that later work on the stream does not hold the memory up.
@@ -93,8 +101,6 @@ class Timeline {
   /// Enough that a stream this far behind the host loses little by coarser fences.
   static constexpr std::size_t kMostFences = 256;
 
-  /// Records a fence on the owned stream, unless it is capturing or must not be touched.
-  std::optional<std::uint64_t> record_owned() noexcept;
   // These need `lock_`.
   void poll() noexcept;
   /// Declares the work up to `tick` over, and drops the fences before `pending`.
@@ -111,6 +117,7 @@ class Timeline {
   SpinLock lock_;  // For the rest, whose atomics may be read without it.
   std::atomic<std::uint64_t> clock_{0};
   std::atomic<std::uint64_t> last_fence_{0};
+  std::atomic<std::uint64_t> unfenced_{0};
   std::atomic<std::uint64_t> completed_{0};
   std::atomic<std::uint64_t> events_recorded_{0};
   std::vector<Fence> fences_;  // Not known to be over, oldest first.

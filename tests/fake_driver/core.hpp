@@ -15,7 +15,8 @@ struct Gpu {
   std::size_t capacity = kDefaultCapacity;
   std::size_t used = 0;
   bool faulted = false;
-  char green = 0;  ///< Its address is the handle of the device's one green context.
+  int lock_holds = 0;  ///< Callbacks that run under the context's lock, which keeps captures off.
+  char green = 0;      ///< Its address is the handle of the device's one green context.
 };
 
 struct Settings {

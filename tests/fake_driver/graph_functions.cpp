@@ -23,6 +23,11 @@ GraphTables& graph_tables() {
 
 void begin(CUstream stream, CUstreamCaptureMode mode) {
   const auto queue = queue_of(stream);
+  while (queue->gpu.lock_holds != 0 && !queue->is_green) {
+    core().mutex.unlock();
+    std::this_thread::yield();
+    core().mutex.lock();
+  }
   require(queue->kind != QueueKind::legacy, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
   require(!queue->capture, CUDA_ERROR_ILLEGAL_STATE);
   const auto graph = std::make_shared<Recording>();

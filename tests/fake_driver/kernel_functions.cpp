@@ -83,12 +83,29 @@ void launch_kernel(CUfunction function, unsigned columns, unsigned rows, unsigne
   submit(*queue, reinterpret_cast<Kernel>(function)({columns, parameters}));
 }
 
+/// The callback may call the driver.
+void find_block_size(int* blocks, int* threads, CUfunction function, CUoccupancyB2DSize callback,
+                     std::size_t /*shared_bytes*/, int most_threads) {
+  Gpu& gpu = current_gpu();
+  require(function != nullptr && callback != nullptr);
+  require_healthy(gpu);
+  ++gpu.lock_holds;
+  core().mutex.unlock();
+  callback(most_threads);
+  core().mutex.lock();
+  --gpu.lock_holds;
+  *blocks = 1;
+  *threads = most_threads;
+}
+
 }  // namespace
 
 Functions kernel_functions() {
   return {MEMLANE_OFFER(cuModuleLoadData, 2000, load_module),
           MEMLANE_OFFER(cuModuleUnload, 2000, unload_module),
           MEMLANE_OFFER(cuModuleGetFunction, 2000, get_kernel),
+          Entry<PFN_cuOccupancyMaxPotentialBlockSize_v6050, find_block_size>::offer(
+              "cuOccupancyMaxPotentialBlockSize", 13000),
           MEMLANE_OFFER(cuLaunchKernel, 4000, launch_kernel)};
 }
 

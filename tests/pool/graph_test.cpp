@@ -142,6 +142,32 @@ TEST_P(Graphs, ThatWereRuinedDoNotFreeABlockUnderEarlierWork) {
   EXPECT_TRUE(holds(other, next, 2, kLargeBlock));
 }
 
+TEST_P(Graphs, DoNotTakeALaterStreamWithTheSameHandleForTheirOwn) {
+  for (const bool is_known : {false, true}) {
+    const Pool pool = new_pool();
+    const Stream other(device());
+    void* block = pool.allocate(kLargeBlock);
+    std::optional<Stall> stall;
+    {
+      const SortedStream stream = new_stream();
+      if (is_known) pool.deallocate(pool.allocate(1, stream), stream);
+      stall.emplace(stream);
+      queue_fill(stream, block, 1, kLargeBlock);
+      Graph graph(stream);
+      pool.deallocate(block, stream);
+      ASSERT_TRUE(graph.end());
+    }
+    const SortedStream successor = new_stream();
+    pool.deallocate(pool.allocate(1, successor), successor);
+    successor->synchronize();
+    void* next = filled_block(pool, other, 2, kLargeBlock);
+    void* after = filled_block(pool, other, 2, kLargeBlock);
+    EXPECT_TRUE(stall->is_holding());
+    EXPECT_NE(next, block);
+    EXPECT_NE(after, block);
+  }
+}
+
 TEST_P(Graphs, KeepABlockThatADeadStreamHadAlsoUsed) {
   for (const std::size_t bytes : {kSmallBlock, kLargeBlock}) {
     const Pool pool = new_pool();

@@ -11,6 +11,7 @@
 
 #include "kit/faults.hpp"
 #include "kit/rig.hpp"
+#include "sync/custody.hpp"
 
 namespace memlane::testing {
 
@@ -119,6 +120,8 @@ class Story {
     EXPECT_EQ(stats.live_bytes, bytes);
     EXPECT_EQ(stats.live_blocks, live_.size());
     if (device_.type() == DeviceType::cuda && failing() != Failing::cleanup) {
+      // A barrier takes a byte of the device.
+      EXPECT_TRUE(eventually([] { return !detail::is_draining_elsewhere(); }));
       EXPECT_EQ(stats.reserved_bytes,
                 driver_bytes() - outside_bytes_ - staging_.stats().reserved_bytes);
     }

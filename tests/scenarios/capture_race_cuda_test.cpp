@@ -1,55 +1,105 @@
 // One thread captures graphs again and again, while another only frees or uses other streams.
 #include <atomic>
 #include <chrono>
+#include <deque>
 #include <functional>
 #include <thread>
 
+#include "device/cuda/capture_watch.hpp"
+#include "device/cuda/context_lock.hpp"
 #include "kit/cuda/raw_driver.hpp"
+#include "kit/graph.hpp"
 #include "scenarios/scenario.hpp"
 
 namespace memlane::testing {
 namespace {
 
-/// Calls `other` on a thread of its own for as long as this one captures. Returns how many
-/// captures were ruined.
+constexpr int kRounds = 40;
+
+/// Calls `other` again and again on a thread of its own, and captures whenever that has been
+/// seen to run. Returns how many captures were ruined.
 int ruined_beside(const Stream& stream, const std::function<void()>& other) {
-  constexpr int kCaptures = 3000;
+  constexpr int kCaptures = 60;
   const detail::cuda::CurrentScope current(context_of(stream.device()));
   const RawDriver& driver = raw_driver();
-  std::jthread thread;
+  std::atomic<int> calls = 0;
+  const std::jthread thread([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) {
+      EXPECT_NO_THROW(other());
+      ++calls;
+    }
+  });
   int ruined = 0;
   // On a busy machine, each yield can take milliseconds.
-  const auto end = std::chrono::steady_clock::now() + std::chrono::seconds(2);
+  const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(50);
   for (int capture = 0; capture != kCaptures && std::chrono::steady_clock::now() < end; ++capture) {
+    for (const int before = calls; calls == before;) std::this_thread::yield();
     CUgraph graph = nullptr;
     driver.cuStreamBeginCapture(stream.native(), CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
-    if (capture == 0) {
-      thread = std::jthread([&](const std::stop_token& stop) {
-        while (!stop.stop_requested()) EXPECT_NO_THROW(other());
-      });
-      std::this_thread::sleep_for(std::chrono::milliseconds(5));
-    }
     ruined += driver.cuStreamEndCapture(stream.native(), &graph) != CUDA_SUCCESS ? 1 : 0;
     if (graph != nullptr) driver.cuGraphDestroy(graph);
-    std::this_thread::yield();
   }
   return ruined;
 }
 
-class CaptureRace : public Scenario {};
+class CaptureRace : public Scenario {
+ protected:
+  /// Each has a handle of its own, which the pool has never seen in a capture.
+  const SortedStream& unseen_stream() { return streams_.emplace_back(new_stream()); }
+
+ private:
+  std::deque<SortedStream> streams_;
+};
 
 TEST_P(CaptureRace, AnotherThreadsFreesNeitherCrashNorRuinACapture) {
+  for (int round = 0; round != kRounds; ++round) {
+    const SortedStream& stream = unseen_stream();
+    const Pool pool = new_pool(16 * kMiB);
+    const auto drop = [&] { pool.deallocate(pool.allocate(kSmallBlock), stream); };
+    EXPECT_EQ(ruined_beside(stream, drop), 0);
+    pool.deallocate(pool.allocate(12 * kMiB));  // Nothing has been held for good.
+  }
+}
+
+TEST_P(CaptureRace, TheThreadThatAllocatedMayFreeWhileAnotherCaptures) {
+  constexpr std::size_t kBlocks = 1000;
+  const Pool pool = new_pool();
+  for (int round = 0; round != kRounds; ++round) {
+    const SortedStream& stream = unseen_stream();
+    std::vector<void*> blocks;
+    const auto drop = [&] {
+      if (blocks.capacity() == 0) {
+        while (blocks.size() != kBlocks) blocks.push_back(pool.allocate(1, stream));
+      } else if (!blocks.empty()) {
+        pool.deallocate(blocks.back(), stream);
+        blocks.pop_back();
+      }
+    };
+    EXPECT_EQ(ruined_beside(stream, drop), 0);
+    for (void* block : blocks) pool.deallocate(block, stream);
+  }
+}
+
+TEST_P(CaptureRace, AHelperThatTheCaptureWaitsForFreesIntoTheGraph) {
+  const Pool pool = new_pool();
   const SortedStream stream = new_stream();
-  const Pool pool = new_pool(16 * kMiB);
-  EXPECT_EQ(ruined_beside(stream, [&] { pool.deallocate(pool.allocate(kSmallBlock), stream); }), 0);
-  pool.deallocate(pool.allocate(12 * kMiB));  // Nothing has been held for good.
+  void* block = pool.allocate(kLargeBlock);
+  Graph graph(stream);
+  queue_fill(stream, block, 1, kLargeBlock);
+  std::thread([&] { pool.deallocate(block, stream); }).join();
+  ASSERT_TRUE(graph.end());
+  pool.deallocate(pool.allocate(1, stream), stream);
+  stream->synchronize();
+  void* next = filled_block(pool, stream, 2, kLargeBlock);
+  graph.launch(stream);
+  EXPECT_TRUE(holds(stream, next, 2, kLargeBlock));
 }
 
 MEMLANE_SCENARIO_IN(CaptureRace, with_every_stream({PoolSort::gpu_pages}));
 
-class BlockingCaptureRace : public BackendTest {};
+class CaptureWatch : public BackendTest {};
 
-TEST_P(BlockingCaptureRace, FreesOnTheDefaultStreamRuinNoCapture) {
+TEST_P(CaptureWatch, FreesOnTheDefaultStreamRuinNoCapture) {
   const ForeignStream blocking(device(), true);
   const Pool pool(device());
   const Stream other(device());
@@ -58,10 +108,66 @@ TEST_P(BlockingCaptureRace, FreesOnTheDefaultStreamRuinNoCapture) {
       pool.deallocate(pool.allocate(2 * kMiB, stream), stream);
     }
   };
-  EXPECT_EQ(ruined_beside(Stream::borrow(device(), blocking.handle()), use_both), 0);
+  for (int round = 0; round != kRounds; ++round) {
+    EXPECT_EQ(ruined_beside(Stream::borrow(device(), blocking.handle()), use_both), 0);
+  }
 }
 
-MEMLANE_TEST_ON(BlockingCaptureRace, gpu_only());
+TEST_P(CaptureWatch, NoCaptureBeginsDuringATouch) {
+  if (!detail::cuda::can_lock(context_of(device()))) GTEST_SKIP() << "the driver is too old";
+  const Stream stream(device());
+  std::atomic<bool> has_begun = false;
+  std::jthread capturer;
+  const auto touch = [&] {
+    capturer = std::jthread([&] {
+      Graph graph(stream);
+      has_begun = true;
+      EXPECT_TRUE(graph.end());
+    });
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    EXPECT_FALSE(has_begun);
+  };
+  EXPECT_TRUE(gpu_of(device()).between_captures(stream.native(), touch));
+}
+
+TEST_P(CaptureWatch, AThreadIsAMemberOnlyOfTheCaptureThatItWorkedIn) {
+  const Pool pool(device());
+  const Stream stream(device());
+  const auto role = [&] { return gpu_of(device()).role_in_capture(stream.native()); };
+  Graph first(stream);
+  pool.deallocate(pool.allocate(1, stream), stream);
+  EXPECT_EQ(role(), detail::CaptureRole::member);
+  ASSERT_TRUE(first.end());
+  Graph second(stream);
+  EXPECT_EQ(role(), detail::CaptureRole::guest);
+  ASSERT_TRUE(second.end());
+  EXPECT_EQ(role(), detail::CaptureRole::outsider);
+}
+
+TEST_P(CaptureWatch, WithoutTheLockAStreamIsLeftAloneOnceAnotherThreadHasEndedItsCapture) {
+  detail::cuda::Driver older = raw_driver();
+  older.cuOccupancyMaxPotentialBlockSize = nullptr;
+  const detail::cuda::Context context(older, gpu_of(device()));
+  detail::cuda::CaptureWatch watch(context);
+  const Stream stream(device());
+  int touches = 0;
+  const auto try_touching = [&] {
+    return watch.between_captures(stream.native(), [&] { ++touches; });
+  };
+  EXPECT_TRUE(try_touching());
+  Graph graph(stream);
+  EXPECT_FALSE(try_touching());
+  ASSERT_TRUE(graph.end());
+  std::thread([&] {
+    EXPECT_EQ(watch.role_in_capture(stream.native()), detail::CaptureRole::outsider);
+  }).join();
+  EXPECT_FALSE(try_touching());
+  watch.note_user(stream.native(), false);
+  EXPECT_TRUE(try_touching());
+  EXPECT_EQ(touches, 2);
+}
+
+MEMLANE_TEST_ON(CaptureWatch, gpu_only());
 
 }  // namespace
 }  // namespace memlane::testing

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/backoff.hpp"
+#include "device/cuda/context_lock.hpp"
 
 namespace memlane::detail::cuda {
 namespace {
@@ -47,44 +48,80 @@ void CaptureWatch::note_new(CUstream stream) noexcept {
   history.contested_until = Clock::time_point();
 }
 
-void CaptureWatch::note_user(CUstream stream, bool is_capturing) noexcept {
+void CaptureWatch::note_user(CUstream stream, bool in_capture) noexcept {
   History& history = history_of(stream);
   if (!is_this_thread(history.user)) {
     history.user = std::this_thread::get_id();
     history.capturer = std::thread::id();
   }
-  if (!is_capturing) return;
+  if (!in_capture) return;
+  history.capture = capture_on(stream);
   // A blocking stream's capture is one of the legacy stream too.
   history.capturer = legacy_.capturer = std::this_thread::get_id();
   history.captured_until = Clock::now() + kContestLasts;
 }
 
-std::optional<CaptureStatus> CaptureWatch::approach(CUstream stream, Joining joining) {
-  const CaptureStatus status = status_of(stream);
-  if (stream == CU_STREAM_PER_THREAD) return status;  // No other thread can name it.
+bool CaptureWatch::between_captures(CUstream stream, FunctionRef touch) {
+  bool is_free = false;
+  if (stream == CU_STREAM_PER_THREAD) {  // No other thread can name it.
+    is_free = !is_capturing(stream);
+  } else if (is_under_lock(stream)) {
+    run_locked(context_, [&] {
+      is_free = !is_capturing(stream);
+      if (is_free) touch();
+    });
+    return is_free;
+  } else {
+    is_free = seems_quiet(stream);
+  }
+  if (is_free) touch();
+  return is_free;
+}
+
+CaptureRole CaptureWatch::role_in_capture(CUstream stream) {
+  if (stream == CU_STREAM_PER_THREAD) return CaptureRole::member;
+  History& history = history_of(stream);
+  history.captured_until = Clock::now() + kContestLasts;
+  if (is_this_thread(history.capturer)) {
+    if (capture_on(stream) == history.capture) return CaptureRole::member;
+    history.capturer = std::thread::id();
+  }
+  if (outlasts_a_wait(stream, history)) return CaptureRole::guest;
+  history.user = history.capturer = std::thread::id();
+  history.contested_until = Clock::now() + kRivalLasts;
+  history.needs_glance = true;
+  return CaptureRole::outsider;
+}
+
+bool CaptureWatch::is_under_lock(CUstream stream) const {
+  if (!can_lock(context_)) return false;
+  if (stream == CU_STREAM_LEGACY) return true;
+  CUcontext owner = nullptr;
+  // It fails for a capture that is invalidated.
+  return context_.driver().cuStreamGetCtx(stream, &owner) != CUDA_SUCCESS ||
+         owner == context_.handle();
+}
+
+bool CaptureWatch::seems_quiet(CUstream stream) {
   const bool is_legacy = stream == CU_STREAM_LEGACY;  // Every thread uses it.
   History& history = history_of(stream);
-  bool is_capturing = status != CaptureStatus::none;
-  if (!is_capturing) {
-    if (!is_legacy && is_this_thread(history.user)) return status;
-    if (history.needs_glance) {
-      const Clock::time_point contested_until = history.contested_until;
-      if (!is_past(contested_until)) return std::nullopt;
-      const bool was_contested = contested_until != Clock::time_point();
-      if (was_contested && !is_legacy && !is_past(history.captured_until)) return std::nullopt;
-      is_capturing = !stays(stream, false, was_contested ? kGlanceAfterContest : kGlance);
-    }
+  bool is_busy = is_capturing(stream);
+  if (!is_busy && !is_legacy && is_this_thread(history.user)) return true;
+  if (!is_busy && history.needs_glance) {
+    const Clock::time_point contested_until = history.contested_until;
+    if (!is_past(contested_until)) return false;
+    const bool was_contested = contested_until != Clock::time_point();
+    if (was_contested && !is_legacy && !is_past(history.captured_until)) return false;
+    is_busy = !stays(stream, false, was_contested ? kGlanceAfterContest : kGlance);
   }
-  if (is_capturing) {
+  if (is_busy) {
     history.captured_until = Clock::now() + kContestLasts;
-    if (joining == Joining::no && !is_legacy) return std::nullopt;
-    if (!can_join(stream, history)) {
-      history.user = history.capturer = std::thread::id();
-      history.contested_until = Clock::now() + (is_legacy ? kContestLasts : kRivalLasts);
+    if (is_legacy && !is_this_thread(history.capturer) && !stays(stream, true, kGlance)) {
+      history.capturer = std::thread::id();
+      history.contested_until = Clock::now() + kContestLasts;
       history.needs_glance = true;
-      return std::nullopt;
     }
-    if (is_legacy) return std::nullopt;
+    return false;
   }
   if (history.needs_glance && Clock::now() >= history.contested_until.load()) {
     history.needs_glance = false;
@@ -92,12 +129,11 @@ std::optional<CaptureStatus> CaptureWatch::approach(CUstream stream, Joining joi
   if (std::thread::id nobody; !history.needs_glance && history.user.load() == nobody) {
     history.user.compare_exchange_strong(nobody, std::this_thread::get_id());
   }
-  if (is_capturing) return status_of(stream);
-  const bool is_own = is_this_thread(is_legacy ? history.capturer : history.user);
-  return is_own || is_past(history.captured_until) ? std::optional(status) : std::nullopt;
+  return is_this_thread(is_legacy ? history.capturer : history.user) ||
+         is_past(history.captured_until);
 }
 
-bool CaptureWatch::can_join(CUstream stream, History& history) const {
+bool CaptureWatch::outlasts_a_wait(CUstream stream, const History& history) const {
   /// What this thread found when it last waited for another's capture to end.
   struct Finding {
     CUstream stream = nullptr;
@@ -105,9 +141,6 @@ bool CaptureWatch::can_join(CUstream stream, History& history) const {
     Clock::time_point until;
   };
   static constinit thread_local Finding last;
-  if (is_this_thread(history.capturer)) return true;
-  // The legacy stream is asked about under a pool's lock, and is never joined.
-  if (stream == CU_STREAM_LEGACY) return stays(stream, true, kGlance);
   // A thread under whose call a capture has ended is not one that the next capture waits for.
   const bool is_known = last.stream == stream && Clock::now() < last.until;
   if (is_known && last.has_ended) return false;
@@ -125,20 +158,26 @@ CaptureWatch::History& CaptureWatch::history_of(CUstream stream) noexcept {
   return histories_[reinterpret_cast<std::uint64_t>(stream) * kGoldenRatio >> (64 - kHistoryBits)];
 }
 
-CaptureStatus CaptureWatch::status_of(CUstream stream) const {
+bool CaptureWatch::is_capturing(CUstream stream) const {
   const CurrentScope current(context_, stream);
   CUstreamCaptureStatus status{};
   const CUresult result = context_.driver().cuStreamIsCapturing(stream, &status);
-  if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) return CaptureStatus::active;
+  if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) return true;
   context_.check(result, "cuStreamIsCapturing");
-  return to_capture_status(status);
+  return status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
-bool CaptureWatch::stays(CUstream stream, bool is_capturing, Clock::duration duration) const {
+std::uint64_t CaptureWatch::capture_on(CUstream stream) const noexcept {
+  CUstreamCaptureStatus status{};
+  cuuint64_t id = 0;
+  const CUresult result =
+      context_.driver().cuStreamGetCaptureInfo(stream, &status, &id, nullptr, nullptr, nullptr);
+  return result == CUDA_SUCCESS && status == CU_STREAM_CAPTURE_STATUS_ACTIVE ? id : 0;
+}
+
+bool CaptureWatch::stays(CUstream stream, bool in_capture, Clock::duration duration) const {
   const Clock::time_point end = Clock::now() + duration;
-  const auto has_changed = [&] {
-    return (status_of(stream) != CaptureStatus::none) != is_capturing;
-  };
+  const auto has_changed = [&] { return is_capturing(stream) != in_capture; };
   for (Backoff backoff; Clock::now() < end; backoff.pause()) {
     if (has_changed()) return false;
   }

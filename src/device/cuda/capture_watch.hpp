@@ -1,32 +1,33 @@
 // Which threads may touch a stream that is captured now and then.
 //
-// The driver crashes if one thread records an event on a stream, or asks for its capture, while
-// another begins or ends a capture there. Asking for its id at that moment ruins the capture, and
-// so does any use of the legacy stream as a blocking stream's capture begins. Only the question
-// whether it is capturing is safe. A call that queues work is its program's to order, but a free
-// or a poll can come from any thread at any time, and has to go by what it has seen.
+// Any call that uses a stream crashes the driver if another thread ends the stream's capture just
+// then. Asking for a capturing stream's id ruins the capture, and so does any use of the legacy
+// stream while a blocking one is captured. Only the question whether it is capturing is safe. A
+// call that queues work is its program's to order, but a free or a poll can come at any time.
+//
+// The context's lock keeps a capture from beginning. Where that is not to be had, and for a capture
+// that is under way, whose end takes no lock, this goes by what it has seen of the stream.
 #pragma once
 
 #include <array>
 #include <atomic>
 #include <chrono>
 #include <cstdint>
-#include <optional>
 #include <thread>
 
 #include "device/cuda/context.hpp"
 
 namespace memlane::detail::cuda {
 
-/// Serves `Backend::note_user` and `Backend::approach` for one GPU. It takes no lock.
+/// Serves the calls of `Backend` that have these names, for one GPU. It is thread-safe.
 class CaptureWatch {
  public:
   explicit CaptureWatch(const Context& context) noexcept : context_(context) {}
 
-  /// This thread has just made the stream.
   void note_new(CUstream stream) noexcept;
-  void note_user(CUstream stream, bool is_capturing) noexcept;
-  [[nodiscard]] std::optional<CaptureStatus> approach(CUstream stream, Joining joining);
+  void note_user(CUstream stream, bool in_capture) noexcept;
+  [[nodiscard]] bool between_captures(CUstream stream, FunctionRef touch);
+  [[nodiscard]] CaptureRole role_in_capture(CUstream stream);
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -36,6 +37,7 @@ class CaptureWatch {
     /// Made the stream, or last allocated on it. No thread, once another has been seen to capture.
     std::atomic<std::thread::id> user;
     std::atomic<std::thread::id> capturer;  ///< Last allocated on it during a capture.
+    std::atomic<std::uint64_t> capture{0};  ///< The id of that capture.
     /// Set for a while by any capture, since another is then likely.
     std::atomic<Clock::time_point> captured_until{};
     /// Set for a while when another thread is seen to end a capture.
@@ -47,11 +49,17 @@ class CaptureWatch {
 
   [[nodiscard]] History& history_of(CUstream stream) noexcept;
   /// The legacy stream counts as capturing while a blocking stream is.
-  [[nodiscard]] CaptureStatus status_of(CUstream stream) const;
+  [[nodiscard]] bool is_capturing(CUstream stream) const;
+  /// Zero if there is none, or it is invalidated.
+  [[nodiscard]] std::uint64_t capture_on(CUstream stream) const noexcept;
+  /// A green context has a lock of its own.
+  [[nodiscard]] bool is_under_lock(CUstream stream) const;
+  /// Whether the stream is not capturing, and is unlikely to be in a moment.
+  [[nodiscard]] bool seems_quiet(CUstream stream);
   /// Whether the stream stays in a capture, or stays out of one, for all of `duration`.
-  [[nodiscard]] bool stays(CUstream stream, bool is_capturing, Clock::duration duration) const;
-  /// Whether the capture is this thread's own, or so long that it is unlikely to end just now.
-  [[nodiscard]] bool can_join(CUstream stream, History& history) const;
+  [[nodiscard]] bool stays(CUstream stream, bool in_capture, Clock::duration duration) const;
+  /// Whether the capture is so long that it is unlikely to end just now.
+  [[nodiscard]] bool outlasts_a_wait(CUstream stream, const History& history) const;
 
   const Context& context_;
   History legacy_;

@@ -42,9 +42,11 @@ class CudaBackend final : public Gpu {
   void note_user(NativeStream stream, bool is_capturing) noexcept override {
     capture_watch_.note_user(stream, is_capturing);
   }
-  [[nodiscard]] std::optional<CaptureStatus> approach(NativeStream stream,
-                                                      Joining joining) override {
-    return capture_watch_.approach(stream, joining);
+  [[nodiscard]] bool between_captures(NativeStream stream, FunctionRef touch) override {
+    return capture_watch_.between_captures(stream, touch);
+  }
+  [[nodiscard]] CaptureRole role_in_capture(NativeStream stream) override {
+    return capture_watch_.role_in_capture(stream);
   }
   [[nodiscard]] std::uint64_t capture_id(NativeStream stream) const override;
   void retain_in_graph(NativeStream stream, std::shared_ptr<const void> token) override;

@@ -8,6 +8,7 @@ namespace memlane::detail::cuda {
 namespace {
 
 constexpr int kFirstWithGreenContexts = 12040;
+constexpr int kFirstWithKnownLock = 13000;
 
 std::atomic<Resolver> substitute{nullptr};
 
@@ -59,6 +60,8 @@ LoadedDriver start_driver(Resolver resolver) {
                        "; memlane needs a driver for CUDA 12.0 or later");
   }
   fill(table.cuStreamGetGreenCtx, "cuStreamGetGreenCtx", kFirstWithGreenContexts);
+  fill(table.cuOccupancyMaxPotentialBlockSize, "cuOccupancyMaxPotentialBlockSize",
+       kFirstWithKnownLock);
   CUresult result = table.cuInit(0);
   if (result == CUDA_SUCCESS) result = table.cuDeviceGetCount(&driver.device_count);
   if (result != CUDA_SUCCESS) {

@@ -77,6 +77,8 @@ struct Driver {
 #undef MEMLANE_DECLARE
   /// Null before CUDA 12.4, which has no green contexts.
   CUresult (*cuStreamGetGreenCtx)(CUstream stream, void** green) = nullptr;
+  /// Null before CUDA 13; see `context_lock.hpp`.
+  PFN_cuOccupancyMaxPotentialBlockSize_v6050 cuOccupancyMaxPotentialBlockSize = nullptr;
 };
 
 /// `cuGetProcAddress`, through which the table is filled.

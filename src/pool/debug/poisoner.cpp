@@ -46,13 +46,15 @@ void Poisoner::finish() {
 
 bool Poisoner::paint_after(NativeStream stream, Span span, Paint paint) const noexcept try {
   if (span.bytes == 0) return true;
-  if (backend_.approach(stream, Joining::no) != CaptureStatus::none) return false;
   if (gpu_ != nullptr) {
-    // Another thread may begin to capture any other stream, and each launch would then paint.
-    if (!is_default_handle(stream)) return false;
-    gpu_->fill(reinterpret_cast<void*>(span.address), static_cast<std::byte>(paint), span.bytes,
-               stream);
-  } else if (backend_.known_idle(stream)) {
+    const auto fill = [&] {
+      gpu_->fill(reinterpret_cast<void*>(span.address), static_cast<std::byte>(paint), span.bytes,
+                 stream);
+    };
+    // If the work fell into another stream's capture after all, each launch would paint.
+    return is_default_handle(stream) && backend_.between_captures(stream, fill);
+  }
+  if (backend_.known_idle(stream)) {
     paint_on_host(span, paint);
   } else if (backend_.type() == DeviceType::cpu) {
     backend_.enqueue(stream, [span, paint] { paint_on_host(span, paint); });

@@ -17,19 +17,11 @@ Stamp CallContext::make_stamp(bool prompt) const noexcept {
   if (kind == Kind::host) return {};
   Timeline& timeline = context->timeline;
   if (kind == Kind::captured || kind == Kind::exclusive) return timeline.open_stamp();
-  try {
-    if (knows_when_idle && timeline.backend()->known_idle(stream)) return {};
-    if (kind == Kind::owned) return {&timeline, timeline.latest_tick(prompt)};
-    if (const auto tick = timeline.record(stream)) return {&timeline, *tick};
-    // With no event and no later chance to record one, only waiting proves the work over.
-    if (timeline.backend()->capture_status(stream) == CaptureStatus::none) {
-      timeline.backend()->synchronize(stream);
-      return {};
-    }
-  } catch (...) {
-    // The device has failed.
-  }
-  return unfenced->timeline.open_stamp();
+  if (kind == Kind::parked) return timeline.unfenced_stamp();
+  if (knows_when_idle && timeline.backend()->known_idle(stream)) return {};
+  if (kind == Kind::owned) return {&timeline, timeline.latest_tick(prompt)};
+  const auto tick = timeline.record(stream);
+  return tick ? Stamp{&timeline, *tick} : timeline.unfenced_stamp();
 }
 
 }  // namespace memlane::detail

@@ -43,6 +43,7 @@ struct alignas(kCacheLine) StreamContext {
   StreamCache cache;
 
   // Under the pool's lock.
+  StreamId handle;  ///< Set only if it is for bare streams.
   /// Of an exclusive stream: the large bytes that it has freed since the last barrier, less those
   /// that it has taken again.
   std::size_t withheld = 0;
@@ -58,8 +59,9 @@ struct alignas(kCacheLine) StreamContext {
 /// The stream of one call.
 struct CallContext {
   enum class Kind : std::uint8_t {
-    owned,  ///< The pool can record on it later, so a free needs no event.
-    bare,   ///< The pool may use it only during this call.
+    owned,   ///< The pool can record on it later, so a free needs no event.
+    bare,    ///< The pool may use it only during this call.
+    parked,  ///< A bare one that must not be touched even now, because of a capture.
     /// The pool never records on it or makes it wait. What it frees serves only it until a barrier.
     exclusive,
     captured,  ///< Its work runs whenever the graph does.
@@ -68,11 +70,15 @@ struct CallContext {
 
   CallContext() noexcept = default;
   explicit CallContext(StreamContext& host_context) noexcept : context(&host_context) {}
-  ~CallContext() {
-    if (kind == Kind::bare) context->pins.fetch_sub(1);
-  }
+  ~CallContext() { set_pinned(nullptr); }
   CallContext(const CallContext&) = delete;
   CallContext& operator=(const CallContext&) = delete;
+
+  /// Takes over a pin, and drops any earlier one.
+  void set_pinned(StreamContext* pinned) noexcept {
+    if (pinned_ != nullptr) pinned_->pins.fetch_sub(1);
+    pinned_ = pinned;
+  }
 
   /// For an owned or exclusive stream that is not capturing.
   void set_owned(StreamContext& owned_context, const Stream& owned, bool is_cpu) noexcept {
@@ -91,13 +97,16 @@ struct CallContext {
     return make_stamp(prompt);
   }
 
+  [[nodiscard]] bool takes_no_fence() const noexcept {
+    return kind == Kind::exclusive || kind == Kind::parked;
+  }
   /// Also true if the capture has been invalidated.
   [[nodiscard]] bool is_in_capture() const noexcept {
     return kind == Kind::captured || before_capture != nullptr;
   }
   /// What a capturing stream had queued before its capture.
   [[nodiscard]] Stamp work_before_capture() const noexcept {
-    return before_capture != nullptr ? before_capture->timeline.open_stamp() : Stamp{};
+    return before_capture != nullptr ? before_capture->timeline.unfenced_stamp() : Stamp{};
   }
   /// Whether the block was handed out to this stream in the capture under way.
   [[nodiscard]] bool has_captured(const Block& block) const noexcept {
@@ -112,11 +121,11 @@ struct CallContext {
   /// In a capture: the context for the work that the stream queued before it, if any.
   StreamContext* before_capture = nullptr;
   ArenaState* capture_arena = nullptr;
-  /// For a bare stream: the context for work that gets no fence.
-  StreamContext* unfenced = nullptr;
 
  private:
   [[nodiscard]] Stamp make_stamp(bool prompt) const noexcept;
+
+  StreamContext* pinned_ = nullptr;
 };
 
 }  // namespace memlane::detail

@@ -44,7 +44,11 @@ StreamContext& StreamContexts::open_bare(Backend& backend, NativeStream stream, 
   if (context == nullptr) {
     backend.check_stream(stream);
     context = &prepare_unused();
+    const StreamId handle = StreamId::of_handle(stream);
+    StreamContext*& latest = by_handle_[handle];
     bind(key, &backend, nullptr);
+    context->handle = handle;
+    latest = context;
     bare_.push_back(context);
   }
   context->pins.fetch_add(1);
@@ -58,27 +62,23 @@ StreamContext& StreamContexts::open_manual() {
 }
 
 StreamContext& StreamContexts::park(Backend& backend, NativeStream stream) {
-  Parked& parked = parked_[StreamId::of_handle(stream)];
-  if (parked.context == nullptr) parked.context = &open_manual();
-  parked.context->timeline.follow(&backend, nullptr);
-  parked.is_waiting = true;
-  has_parked_.store(true, std::memory_order_relaxed);
-  return *parked.context;
-}
-
-void StreamContexts::unpark(NativeStream stream) noexcept {
-  const auto found = parked_.find(StreamId::of_handle(stream));
-  if (found == parked_.end() || !found->second.is_waiting) return;
-  // The context stays the handle's, as a call that has just parked may not have read its clock yet.
-  found->second.is_waiting = !found->second.context->timeline.record(stream);
-  has_parked_.store(std::ranges::any_of(parked_, [](auto& each) { return each.second.is_waiting; }),
-                    std::memory_order_relaxed);
+  const auto last = by_handle_.find(StreamId::of_handle(stream));
+  StreamContext* context = last != by_handle_.end() ? last->second : nullptr;
+  if (context == nullptr || context->timeline.backend() != &backend) {
+    StreamContext*& shared = strangers_[&backend];
+    if (shared == nullptr) {
+      shared = &open_manual();
+      shared->timeline.follow(&backend, nullptr);
+      shared->handle = StreamId::of_handle(stream);
+    }
+    context = shared;
+  }
+  context->pins.fetch_add(1);
+  return *context;
 }
 
 bool StreamContexts::is_parked(const Timeline& timeline) const noexcept {
-  return std::ranges::any_of(parked_, [&](const auto& each) {
-    return each.second.context != nullptr && &each.second.context->timeline == &timeline;
-  });
+  return contexts_[timeline.index()].handle && timeline.owes_fence();
 }
 
 StreamContext* StreamContexts::close(StreamId key) noexcept {
@@ -167,9 +167,14 @@ void StreamContexts::reclaim_one() {
   if (bare_.size() < kBareContextsKept) return;
   reclaim_from(bare_, [&](StreamContext& context) {
     const StreamId key = context.key.exchange({});
-    if (context.pins.load() == 0 && has_settled(context)) return by_key_.erase(key) == 1;
-    context.key.store(key);
-    return false;
+    if (context.pins.load() != 0 || !has_settled(context)) {
+      context.key.store(key);
+      return false;
+    }
+    by_key_.erase(key);
+    const auto latest = by_handle_.find(std::exchange(context.handle, {}));
+    if (latest != by_handle_.end() && latest->second == &context) by_handle_.erase(latest);
+    return true;
   });
 }
 

@@ -43,15 +43,12 @@ class StreamContexts {
   /// For work that no stream ends: a graph's, or a pause. It is pending until `close_manual`.
   [[nodiscard]] StreamContext& open_manual();
 
-  /// The context for the work of a bare stream that cannot be touched just now, because of a
-  /// capture. That work is pending until a barrier, or until the handle comes again, to `unpark`.
+  /// The context, pinned, for the work of a bare stream that cannot be asked for its id, because of
+  /// a capture. It is that of the last stream that had the handle. If that stream comes again, it
+  /// was this one, and takes the fence; if not, the work is pending until a barrier.
   [[nodiscard]] StreamContext& park(Backend& backend, NativeStream stream);
-  void unpark(NativeStream stream) noexcept;
+  /// Whether it has work that only a barrier may ever end, though it is no framework's stream.
   [[nodiscard]] bool is_parked(const Timeline& timeline) const noexcept;
-  /// Needs no lock.
-  [[nodiscard]] bool has_parked() const noexcept {
-    return has_parked_.load(std::memory_order_relaxed);
-  }
 
   /// Notes that an owned stream is gone, and returns its context if it had one.
   StreamContext* close(StreamId key) noexcept;
@@ -77,16 +74,13 @@ class StreamContexts {
   void reclaim_one();
 
   std::array<std::atomic<StreamContext*>, kRecent> recent_{};
-  std::atomic<bool> has_parked_{false};
   std::deque<StreamContext> contexts_;
   StreamContext* host_;
   StreamContext* unfenced_;
   std::unordered_map<StreamId, StreamContext*> by_key_;
-  struct Parked {
-    StreamContext* context = nullptr;
-    bool is_waiting = false;
-  };
-  std::unordered_map<StreamId, Parked> parked_;  // By handle.
+  std::unordered_map<StreamId, StreamContext*> by_handle_;  // The latest bare ones.
+  /// For each device, the parked work of the streams that the pool had not seen before.
+  std::unordered_map<const Backend*, StreamContext*> strangers_;
   // Each has room for every context, so moving one between them cannot fail.
   std::vector<StreamContext*> bare_;
   std::vector<StreamContext*> closing_;   // Closed, but still without a last fence.

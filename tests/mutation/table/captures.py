@@ -26,14 +26,14 @@ SCENARIOS = [
                 "A late event is not kept if its stream was capturing, just before or just after.",
                 [
                     Edit(
-                        "src/sync/timeline.cpp",
-                        "backend_->approach(owned_, Joining::no) != CaptureStatus::none",
-                        "false",
+                        "src/device/cuda/capture_watch.cpp",
+                        "is_free = !is_capturing(stream); if (is_free) touch();",
+                        "is_free = true; touch();",
                     ),
                     Edit(
                         "src/sync/timeline.cpp",
-                        "backend_->capture_status(stream) != CaptureStatus::none",
-                        "false",
+                        "backend.capture_status(stream) == CaptureStatus::none",
+                        "true",
                     ),
                 ],
                 [GoogleTest("DuringACapture.AnotherThreadMayNeedWhatTheStreamFreedBefore")],
