@@ -13,6 +13,7 @@
 
 #include "base/function_ref.hpp"
 #include "base/immortal.hpp"
+#include "device/graph_capture.hpp"
 #include "device/memory_source.hpp"
 
 namespace memlane::detail {
@@ -27,13 +28,6 @@ enum class CaptureStatus : std::uint8_t {
   none,
   active,
   invalidated,  ///< The capture has failed but not yet ended; nothing in it will run.
-};
-
-/// What a thread that finds a stream capturing has to do with that capture.
-enum class CaptureRole : std::uint8_t {
-  outsider,  ///< The capture may end at any moment, so the thread must leave it alone.
-  guest,     ///< The capture seems to wait for it. It may ask for the capture, and add no work.
-  member,    ///< It has queued work in this capture.
 };
 
 /// An event that can be recorded again while no one else holds it.
@@ -129,7 +123,7 @@ class Backend {
   /// Says that this thread has just made the stream, whose handle may have been another's.
   virtual void note_new(NativeStream /*stream*/) noexcept {}
   /// Says that this thread queues work on the stream, so that no other may capture it just now.
-  virtual void note_user(NativeStream /*stream*/, bool /*is_capturing*/) noexcept {}
+  virtual void note_user(NativeStream /*stream*/) noexcept {}
   /// For a free or a poll, which may come from any thread at any time. Calls `touch`, which may use
   /// the stream and must not wait, while no capture is under way there and none begins. False if it
   /// cannot.
@@ -137,16 +131,13 @@ class Backend {
     touch();
     return true;
   }
-  /// For such a call that has found the stream capturing. It may wait some milliseconds to tell.
-  [[nodiscard]] virtual CaptureRole role_in_capture(NativeStream /*stream*/) {
-    return CaptureRole::outsider;
-  }
-  /// Unique for the life of the process. The stream is in an active capture.
+  /// Unique for the life of the process. The caller may queue work in the stream's active capture.
   [[nodiscard]] virtual std::uint64_t capture_id(NativeStream stream) const = 0;
-  /// Holds `token` until the graph being captured, its copies and their launches are all gone. It
-  /// is dropped on a driver thread, so its destructor must neither block nor call the driver.
-  /// Throws `CaptureError` if the capture has ended.
-  virtual void retain_in_graph(NativeStream stream, std::shared_ptr<const void> token) = 0;
+  /// The same for that capture itself. Throws `CaptureError` if it has ended or is invalidated.
+  [[nodiscard]] virtual std::shared_ptr<GraphCapture> join_capture(NativeStream stream) = 0;
+  /// For a free that has found the stream in an active capture. If no call has joined that yet,
+  /// this may wait some milliseconds for it to end.
+  [[nodiscard]] virtual CaptureVisit visit_capture(NativeStream stream) = 0;
 
  protected:
   ~Backend() = default;

@@ -165,7 +165,7 @@ bool Allocator::record_stream(const void* pointer, StreamRef stream) {
   Stream& kept = state.kept_streams[stream.handle];
   if (!kept) kept = Stream::borrow(device, stream.handle, std::make_shared<char>());
   lock.unlock();
-  state.core.state.backend.note_user(kept.native(), kept.is_capturing());
+  state.core.state.backend.note_user(kept.native());
   state.pool.record_use(pointer, kept);
   return true;
 }
@@ -183,7 +183,7 @@ void Allocator::release_cached() {
 
 void Allocator::hold_for_graph(NativeStream stream, const std::shared_ptr<const void>& graph) {
   PoolState& pool = state_->core.state;
-  pool.backend.note_user(native_of(stream), true);
+  pool.backend.note_user(native_of(stream));
   StreamContext& context = state_->streams.context_of(stream);
   const PoolLock lock(pool, "capture");
   context.hold_for(graph);

@@ -27,7 +27,7 @@ void record_use_now(const Pool& pool, const void* pointer, StreamRef stream) {
     gpu.follow_null_stream(follower.native());
     return pool.record_use(pointer, follower);
   }
-  gpu.note_user(native_of(stream.handle), false);
+  gpu.note_user(native_of(stream.handle));
   pool.record_use(pointer, Access::stream(gpu, native_of(stream.handle), nullptr));
 }
 

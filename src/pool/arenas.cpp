@@ -72,15 +72,15 @@ void Arenas::remove(ArenaState& arena) noexcept {
 }
 
 void Arenas::join(CallContext& call, CallContext::Kind eager_kind, Backend& backend,
-                  StreamId stream_key, ArenaState* wanted) {
-  const std::uint64_t id = backend.capture_id(call.stream);
+                  const CaptureVisit& visit, StreamId stream_key, ArenaState* wanted) {
+  const std::uint64_t id = visit.capture->id;
   auto known = by_capture_.find(id);
   if (known == by_capture_.end()) {
     sweep();
     ArenaState& joined = wanted != nullptr ? *wanted : create();
     hand_on_freed_blocks(joined);
     const auto token = std::make_shared<char>();
-    backend.retain_in_graph(call.stream, token);
+    visit.capture->retain(token);
     joined.captures.reserve(joined.captures.size() + 1);
     known = by_capture_.emplace(id, &joined).first;
     joined.captures.push_back({id, token});
@@ -95,8 +95,11 @@ void Arenas::join(CallContext& call, CallContext::Kind eager_kind, Backend& back
       own != nullptr && eager_kind == CallContext::Kind::exclusive) {
     own->hold_for(std::ranges::find(arena.captures, id, &ArenaState::Capture::id)->graph);
   }
+  const bool is_bare = eager_kind == CallContext::Kind::bare;
+  // With no event to follow, what is freed on a bare stream serves no stream of this capture.
+  if (is_bare && !visit.is_member) stream_key = {};
   ArenaState::CapturedStream& stream = stream_in(arena, id, stream_key);
-  if (eager_kind == CallContext::Kind::bare) {
+  if (is_bare && visit.is_member) {
     // The handle may have passed to another stream of this capture, which must follow the first.
     if (stream.last_call) backend.wait(call.stream, *stream.last_call);
     auto event = stream.last_call ? stream.last_call : backend.create_event();

@@ -70,8 +70,8 @@ class Arenas {
   /// Gives a caller whose stream is capturing its context and arena. A capture that is new to the
   /// pool joins `wanted`, or else gets an arena of its own. `stream_key` tells its streams apart,
   /// and `eager_kind` is the kind that the call would have outside a capture.
-  void join(CallContext& call, CallContext::Kind eager_kind, Backend& backend, StreamId stream_key,
-            ArenaState* wanted);
+  void join(CallContext& call, CallContext::Kind eager_kind, Backend& backend,
+            const CaptureVisit& visit, StreamId stream_key, ArenaState* wanted);
 
   /// Notes the handles that were dropped, and ends the work of the arenas whose graphs are all
   /// gone.

@@ -12,9 +12,6 @@ namespace {
 
 using Kind = CallContext::Kind;
 
-/// A free tries again only if a capture has ended within a microsecond or so of its look.
-constexpr int kMostAttempts = 16;
-
 [[noreturn]] void reject_stream(const char* operation, const Backend& theirs, const Backend& ours) {
   throw std::invalid_argument(std::string(operation) + ": the stream is on " + theirs.name() +
                               " but the pool is on " + ours.name());
@@ -41,30 +38,23 @@ void StreamResolver::for_allocation(CallContext& call, const Stream& stream, con
     return resolve(pool_.backend, call, stream, operation, Purpose::allocate, arena);
   }
   call.set_owned(*known, stream, pool_.is_cpu);
-  pool_.backend.note_user(call.stream, false);
+  pool_.backend.note_user(call.stream);
 }
 
 void StreamResolver::for_free(CallContext& call, const Stream& given) {
   const Stream& stream = given ? given : pool_.default_stream;
   if (StreamContext* known = recall(stream)) return call.set_owned(*known, stream, pool_.is_cpu);
-  for (int attempt = 1;; ++attempt) {
-    try {
-      return resolve(pool_.backend, call, stream, "deallocate", Purpose::release);
-    } catch (const CaptureError&) {
-      // Another thread has just ended the stream's capture, or invalidated it.
-      if (attempt == kMostAttempts) throw;
-      call.before_capture = nullptr;
-    } catch (const std::bad_alloc&) {
-      if (call.context != nullptr || !can_wait_for(pool_.backend, stream)) throw;
-      return resolve_without_memory(call, stream);
-    } catch (const DeviceError& error) {
-      if (!pool_.backend.is_fatal(error.code())) throw;
-      const PoolLock lock(pool_);
-      if (failed_ == nullptr) failed_ = &pool_.contexts.open_manual();
-      call.kind = Kind::captured;
-      call.context = failed_;
-      return;
-    }
+  try {
+    resolve(pool_.backend, call, stream, "deallocate", Purpose::release);
+  } catch (const std::bad_alloc&) {
+    if (call.context != nullptr || !can_wait_for(pool_.backend, stream)) throw;
+    resolve_without_memory(call, stream);
+  } catch (const DeviceError& error) {
+    if (!pool_.backend.is_fatal(error.code())) throw;
+    const PoolLock lock(pool_);
+    if (failed_ == nullptr) failed_ = &pool_.contexts.open_manual();
+    call.kind = Kind::captured;
+    call.context = failed_;
   }
 }
 
@@ -97,12 +87,7 @@ void StreamResolver::resolve(Backend& backend, CallContext& call, const Stream& 
 
   // This comes first: asking a capturing stream for its id invalidates the capture.
   const CaptureStatus status = backend.capture_status(call.stream);
-  CaptureRole role = CaptureRole::member;
-  if (purpose == Purpose::allocate) {
-    backend.note_user(call.stream, status != CaptureStatus::none);
-  } else if (status == CaptureStatus::active) {
-    role = backend.role_in_capture(call.stream);
-  }
+  if (purpose == Purpose::allocate) backend.note_user(call.stream);
   if (state == nullptr && status == CaptureStatus::none) {
     StreamId key;
     const auto ask = [&] { key = StreamId::of(backend, call.stream); };
@@ -111,31 +96,28 @@ void StreamResolver::resolve(Backend& backend, CallContext& call, const Stream& 
       return resolve_bare(backend, call, key, operation);
     }
   }
-  const bool is_outside = status == CaptureStatus::none || role == CaptureRole::outsider;
-  // The driver will not name the context of a stream whose capture is invalidated.
-  if (state == nullptr && status == CaptureStatus::active && !is_outside) {
-    backend.check_stream(call.stream);
+  CaptureVisit visit;
+  if (status == CaptureStatus::active) {
+    // The driver will not name the context of a stream whose capture is invalidated.
+    if (state == nullptr) backend.check_stream(call.stream);
+    visit = purpose == Purpose::allocate ? CaptureVisit{backend.join_capture(call.stream), true}
+                                         : backend.visit_capture(call.stream);
   }
 
   const PoolLock lock(pool_);
   StreamContext& own = state != nullptr ? contexts.open_owned(backend, call.stream, *state, self_)
                                         : contexts.park(backend, call.stream);
-  if (state == nullptr) call.set_pinned(&own);
-  if (is_outside) {
+  if (state == nullptr) call.pinned = &own;
+  if (visit.capture) {
+    call.before_capture = &own;
+    const StreamId key = state != nullptr ? StreamId::of(*state) : StreamId::of_handle(call.stream);
+    pool_.heaps.arenas.join(call, kind_of(state), backend, visit, key, arena);
+  } else if (status == CaptureStatus::invalidated) {
+    call.before_capture = &own;
+    call.context = &contexts.host();  // Nothing that it queues will ever run.
+  } else {
     call.kind = state != nullptr ? kind_of(state) : Kind::parked;
     call.context = &own;
-    return;
-  }
-  call.before_capture = &own;
-  if (status == CaptureStatus::invalidated) {
-    call.context = &contexts.host();  // Nothing that it queues will ever run.
-  } else if (state != nullptr) {
-    pool_.heaps.arenas.join(call, kind_of(state), backend, StreamId::of(*state), arena);
-  } else if (role == CaptureRole::member) {
-    pool_.heaps.arenas.join(call, Kind::bare, backend, StreamId::of_handle(call.stream), arena);
-  } else {
-    // A guest records no event, so what it frees belongs to no stream of the capture.
-    pool_.heaps.arenas.join(call, Kind::parked, backend, {}, arena);
   }
 }
 
@@ -151,7 +133,7 @@ void StreamResolver::resolve_bare(Backend& backend, CallContext& call, StreamId 
       throw std::invalid_argument(std::string(operation) + ": " + error.what());
     }
   }
-  call.set_pinned(call.context);
+  call.pinned = call.context;
   call.kind = Kind::bare;
   Timeline& timeline = call.context->timeline;
   if (timeline.owes_fence()) static_cast<void>(timeline.record(call.stream));

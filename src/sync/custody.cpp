@@ -156,16 +156,14 @@ void release_after_event(std::unique_ptr<Custody>& custody, const NativeEvent& e
 }
 
 void release_after_graph(std::unique_ptr<Custody> custody, Backend& backend,
-                         NativeStream stream) noexcept {
+                         GraphCapture& capture) noexcept {
   try {
     static_cast<void>(drainer_of(backend));  // There may be no memory for it when the graph ends.
     // No event can mark the end of the stream's work from before the capture, so a drain does.
     std::shared_ptr<Custody> token(new Custody(custody->owner), [&backend](Custody* cell) {
       release_after_drain(std::unique_ptr<Custody>(cell), backend);
     });
-    backend.retain_in_graph(stream, std::move(token));
-  } catch (const CaptureError&) {
-    release_after_drain(std::move(custody), backend);  // Another thread has ended the capture.
+    capture.retain(std::move(token));
   } catch (const std::exception&) {
     keep_for_good(std::move(custody));
   }
@@ -194,17 +192,22 @@ void release_after(std::unique_ptr<Custody> custody, const Stream& stream,
   Backend& backend = *Access::backend(stream);
   if (backend.is_lost()) return;
   if (LateDrop::may_have_outlived(stream)) return release_after_drain(std::move(custody), backend);
+  bool is_in_graph = false;
   try {
     if (joining == Joining::yes &&
-        backend.capture_status(stream.native()) == CaptureStatus::active &&
-        backend.role_in_capture(stream.native()) != CaptureRole::outsider) {
-      return release_after_graph(std::move(custody), backend, stream.native());
+        backend.capture_status(stream.native()) == CaptureStatus::active) {
+      is_in_graph = true;
+      if (const auto capture = backend.visit_capture(stream.native()).capture) {
+        return release_after_graph(std::move(custody), backend, *capture);
+      }
+      is_in_graph = false;
     }
     if (const auto end = try_fence(backend, stream.native())) {
       if (!end->ready()) release_after_event(custody, *end);
       return;
     }
   } catch (const std::exception&) {
+    if (is_in_graph) return keep_for_good(std::move(custody));
     // A drain needs neither an event nor the stream.
   }
   if (Access::state(stream) != nullptr) custody->captured = stream;

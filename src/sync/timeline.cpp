@@ -34,7 +34,7 @@ void Timeline::follow(Backend* backend, NativeStream owned) noexcept {
 }
 
 bool Timeline::let_go(bool is_last_holder) noexcept {
-  if (is_last_holder) backend_->note_user(owned_, false);
+  if (is_last_holder) backend_->note_user(owned_);
   if (!record(owned_)) return false;
   owned_ = nullptr;
   return true;

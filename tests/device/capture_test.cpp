@@ -81,7 +81,7 @@ TEST_P(Captures, HoldATokenUntilTheirLastLaunchHasEnded) {
   const Stream stream(device());
   const auto token = std::make_shared<int>();
   Graph graph(stream);
-  detail::Access::backend(device()).retain_in_graph(stream.native(), token);
+  detail::Access::backend(device()).join_capture(stream.native())->retain(token);
   queue_fill(stream, chunk.data(), 1, kKiB);
   ASSERT_TRUE(graph.end());
   graph.launch(stream);  // The first launch sets the graph up, which may wait for the stream.
@@ -99,10 +99,10 @@ TEST_P(Captures, DropTheirTokenAfterTheyFail) {
   const Stream stream(device());
   const auto token = std::make_shared<int>();
   Graph graph(stream);
-  backend.retain_in_graph(stream.native(), token);
+  backend.join_capture(stream.native())->retain(token);
   graph.ruin();
   EXPECT_EQ(backend.capture_status(stream.native()), detail::CaptureStatus::invalidated);
-  EXPECT_THROW(backend.retain_in_graph(stream.native(), token), CaptureError);
+  EXPECT_THROW(static_cast<void>(backend.join_capture(stream.native())), CaptureError);
   EXPECT_FALSE(graph.end());
   graph.destroy();
   EXPECT_EQ(token.use_count(), 1);

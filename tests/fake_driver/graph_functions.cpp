@@ -71,6 +71,16 @@ void is_capturing(CUstream stream, CUstreamCaptureStatus* status) {
   get_capture_info(stream, status, nullptr, nullptr, nullptr, nullptr);
 }
 
+/// Only the clearing of a stream's dependencies.
+void update_dependencies(CUstream stream, CUgraphNode* nodes, std::size_t count, unsigned flags) {
+  require(nodes == nullptr && count == 0 && flags == CU_STREAM_SET_CAPTURE_DEPENDENCIES,
+          CUDA_ERROR_NOT_SUPPORTED);
+  const auto queue = queue_of(stream);
+  require(queue->capture != nullptr, CUDA_ERROR_ILLEGAL_STATE);
+  check_usable(*queue);
+  queue->capture->progress.erase(queue->id);
+}
+
 void instantiate(CUgraphExec* executable, CUgraph graph,
                  unsigned long long /*flags*/) {  // NOLINT(google-runtime-int)
   *executable =
@@ -118,6 +128,7 @@ Functions graph_functions() {
           MEMLANE_OFFER(cuStreamEndCapture, 10000, end),
           MEMLANE_OFFER(cuStreamIsCapturing, 10000, is_capturing),
           MEMLANE_OFFER(cuStreamGetCaptureInfo, 11030, get_capture_info),
+          MEMLANE_OFFER(cuStreamUpdateCaptureDependencies, 11030, update_dependencies),
           MEMLANE_OFFER(cuGraphInstantiateWithFlags, 11040, instantiate),
           MEMLANE_OFFER(cuGraphLaunch, 10000, launch),
           MEMLANE_OFFER(cuGraphDestroy, 10000, destroy_graph),

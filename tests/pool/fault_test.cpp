@@ -261,6 +261,11 @@ INSTANTIATE_TEST_SUITE_P(, FaultsInPagedPools, ::testing::Values(kCpuPages, kGpu
 class FaultsInCaptures : public Faults {};
 
 TEST_P(FaultsInCaptures, LeaveTheGraphAndItsMemoryIntact) {
+  {
+    Graph graph(first_);  // The first capture that is joined leaves the GPU a stream and an event.
+    static_cast<void>(detail::Access::backend(first_)->join_capture(first_.native()));
+    ASSERT_TRUE(graph.end());
+  }
   const std::size_t large = options().guard ? 4 * kFewBytes : kMiB;
   tell_all(options(), [&](Story& story) {
     std::optional<Arena> arena;

@@ -3,10 +3,12 @@
 #include <chrono>
 #include <deque>
 #include <functional>
+#include <future>
 #include <thread>
 
 #include "device/cuda/capture_watch.hpp"
 #include "device/cuda/context_lock.hpp"
+#include "fake_driver/control.hpp"
 #include "kit/cuda/raw_driver.hpp"
 #include "kit/graph.hpp"
 #include "scenarios/scenario.hpp"
@@ -95,6 +97,23 @@ TEST_P(CaptureRace, AHelperThatTheCaptureWaitsForFreesIntoTheGraph) {
   EXPECT_TRUE(holds(stream, next, 2, kLargeBlock));
 }
 
+TEST_P(CaptureRace, OtherThreadsAskTheDriverNothingOfACaptureThatUsesThePool) {
+  if (!on_fake_driver()) GTEST_SKIP() << "only the fake counts calls";
+  const Pool pool = new_pool();
+  const SortedStream stream = new_stream();
+  void* older = pool.allocate(kLargeBlock, stream);
+  Graph graph(stream);
+  void* newer = pool.allocate(kSmallBlock, stream);
+  const auto count_touches = [] {
+    return fake::calls("cuStreamGetCaptureInfo") + fake::calls("cuEventRecord") +
+           fake::calls("cuStreamWaitEvent") + fake::calls("cuGraphRetainUserObject");
+  };
+  const std::size_t before = count_touches();
+  for (void* block : {older, newer}) std::thread([&] { pool.deallocate(block, stream); }).join();
+  EXPECT_EQ(count_touches(), before);
+  EXPECT_TRUE(graph.end());
+}
+
 MEMLANE_SCENARIO_IN(CaptureRace, with_every_stream({PoolSort::gpu_pages}));
 
 class CaptureWatch : public BackendTest {};
@@ -130,18 +149,25 @@ TEST_P(CaptureWatch, NoCaptureBeginsDuringATouch) {
   EXPECT_TRUE(gpu_of(device()).between_captures(stream.native(), touch));
 }
 
-TEST_P(CaptureWatch, AThreadIsAMemberOnlyOfTheCaptureThatItWorkedIn) {
-  const Pool pool(device());
+TEST_P(CaptureWatch, AVisitorFindsTheCaptureThatIsUnderWayAndNotAnEarlierOne) {
+  detail::Backend& gpu = gpu_of(device());
   const Stream stream(device());
-  const auto role = [&] { return gpu_of(device()).role_in_capture(stream.native()); };
+  const auto visit_apart = [&] {
+    return std::async(std::launch::async, [&] { return gpu.visit_capture(stream.native()); }).get();
+  };
   Graph first(stream);
-  pool.deallocate(pool.allocate(1, stream), stream);
-  EXPECT_EQ(role(), detail::CaptureRole::member);
+  const std::uint64_t id = gpu.join_capture(stream.native())->id;
+  EXPECT_TRUE(gpu.visit_capture(stream.native()).is_member);
+  EXPECT_FALSE(visit_apart().is_member);
+  EXPECT_EQ(visit_apart().capture->id, id);
   ASSERT_TRUE(first.end());
+  EXPECT_EQ(visit_apart().capture, nullptr);
+
   Graph second(stream);
-  EXPECT_EQ(role(), detail::CaptureRole::guest);
-  ASSERT_TRUE(second.end());
-  EXPECT_EQ(role(), detail::CaptureRole::outsider);
+  EXPECT_FALSE(gpu.visit_capture(stream.native()).is_member);
+  EXPECT_EQ(visit_apart().capture->id, gpu.capture_id(stream.native()));
+  EXPECT_NE(gpu.capture_id(stream.native()), id);
+  EXPECT_TRUE(second.end());
 }
 
 TEST_P(CaptureWatch, WithoutTheLockAStreamIsLeftAloneOnceAnotherThreadHasEndedItsCapture) {
@@ -158,11 +184,9 @@ TEST_P(CaptureWatch, WithoutTheLockAStreamIsLeftAloneOnceAnotherThreadHasEndedIt
   Graph graph(stream);
   EXPECT_FALSE(try_touching());
   ASSERT_TRUE(graph.end());
-  std::thread([&] {
-    EXPECT_EQ(watch.role_in_capture(stream.native()), detail::CaptureRole::outsider);
-  }).join();
+  watch.note_capture(stream.native(), true);
   EXPECT_FALSE(try_touching());
-  watch.note_user(stream.native(), false);
+  watch.note_user(stream.native());
   EXPECT_TRUE(try_touching());
   EXPECT_EQ(touches, 2);
 }

@@ -186,9 +186,11 @@ class CpuBackend final : public Backend {
 
   [[nodiscard]] std::uint64_t capture_id(NativeStream /*stream*/) const override { no_graphs(); }
 
-  void retain_in_graph(NativeStream /*stream*/, std::shared_ptr<const void> /*token*/) override {
+  [[nodiscard]] std::shared_ptr<GraphCapture> join_capture(NativeStream /*stream*/) override {
     no_graphs();
   }
+
+  [[nodiscard]] CaptureVisit visit_capture(NativeStream /*stream*/) override { no_graphs(); }
 
  private:
   [[noreturn]] static void no_graphs() { throw std::logic_error("cpu streams cannot be captured"); }

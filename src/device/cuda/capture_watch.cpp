@@ -17,10 +17,7 @@ constexpr auto kGlance = 200us;
 /// not only where it yields.
 constexpr auto kGlanceAfterContest = 5ms;
 constexpr auto kUnbrokenLook = 40us;
-/// Most captures are over by then. One that is not may well be waiting for this very call.
-constexpr auto kLongestCaptureAwaited = 20ms;
-/// A thread that has waited in vain does not do so again for every block that it frees.
-constexpr auto kJoinLasts = 100ms;
+constexpr auto kLongestLook = 20ms;
 /// Captures come in bursts, as when a server records a graph for each batch size.
 constexpr auto kContestLasts = 1000ms;
 /// For a stream on which another thread has been seen to end a capture. On a busy machine, a second
@@ -39,26 +36,33 @@ bool is_past(std::chrono::steady_clock::time_point time) noexcept {
 }  // namespace
 
 void CaptureWatch::note_new(CUstream stream) noexcept {
-  note_user(stream, false);
+  note_user(stream);
   // The driver reuses handles, and the last stream's captures say nothing about this one.
   History& history = history_of(stream);
   if (history.newest.exchange(stream) != stream) return;
-  history.capturer = std::thread::id();
   history.captured_until = Clock::time_point();
   history.contested_until = Clock::time_point();
 }
 
-void CaptureWatch::note_user(CUstream stream, bool in_capture) noexcept {
-  History& history = history_of(stream);
-  if (!is_this_thread(history.user)) {
-    history.user = std::this_thread::get_id();
-    history.capturer = std::thread::id();
-  }
-  if (!in_capture) return;
-  history.capture = capture_on(stream);
+void CaptureWatch::note_user(CUstream stream) noexcept {
+  std::atomic<std::thread::id>& user = history_of(stream).user;
+  if (stream != CU_STREAM_LEGACY && !is_this_thread(user)) user = std::this_thread::get_id();
+}
+
+void CaptureWatch::note_own_capture(CUstream stream) noexcept {
+  note_capture(stream, false);
   // A blocking stream's capture is one of the legacy stream too.
-  history.capturer = legacy_.capturer = std::this_thread::get_id();
+  history_of(stream).user = legacy_.user = std::this_thread::get_id();
+}
+
+void CaptureWatch::note_capture(CUstream stream, bool has_ended) noexcept {
+  History& history = history_of(stream);
   history.captured_until = Clock::now() + kContestLasts;
+  if (!has_ended) return;
+  history.user = std::thread::id();
+  history.contested_until =
+      Clock::now() + (stream == CU_STREAM_LEGACY ? kContestLasts : kRivalLasts);
+  history.needs_glance = true;
 }
 
 bool CaptureWatch::between_captures(CUstream stream, FunctionRef touch) {
@@ -76,21 +80,6 @@ bool CaptureWatch::between_captures(CUstream stream, FunctionRef touch) {
   }
   if (is_free) touch();
   return is_free;
-}
-
-CaptureRole CaptureWatch::role_in_capture(CUstream stream) {
-  if (stream == CU_STREAM_PER_THREAD) return CaptureRole::member;
-  History& history = history_of(stream);
-  history.captured_until = Clock::now() + kContestLasts;
-  if (is_this_thread(history.capturer)) {
-    if (capture_on(stream) == history.capture) return CaptureRole::member;
-    history.capturer = std::thread::id();
-  }
-  if (outlasts_a_wait(stream, history)) return CaptureRole::guest;
-  history.user = history.capturer = std::thread::id();
-  history.contested_until = Clock::now() + kRivalLasts;
-  history.needs_glance = true;
-  return CaptureRole::outsider;
 }
 
 bool CaptureWatch::is_under_lock(CUstream stream) const {
@@ -115,41 +104,17 @@ bool CaptureWatch::seems_quiet(CUstream stream) {
     is_busy = !stays(stream, false, was_contested ? kGlanceAfterContest : kGlance);
   }
   if (is_busy) {
-    history.captured_until = Clock::now() + kContestLasts;
-    if (is_legacy && !is_this_thread(history.capturer) && !stays(stream, true, kGlance)) {
-      history.capturer = std::thread::id();
-      history.contested_until = Clock::now() + kContestLasts;
-      history.needs_glance = true;
-    }
+    note_capture(stream,
+                 is_legacy && !is_this_thread(history.user) && !stays(stream, true, kGlance));
     return false;
   }
   if (history.needs_glance && Clock::now() >= history.contested_until.load()) {
     history.needs_glance = false;
   }
-  if (std::thread::id nobody; !history.needs_glance && history.user.load() == nobody) {
+  if (std::thread::id nobody; !is_legacy && !history.needs_glance) {
     history.user.compare_exchange_strong(nobody, std::this_thread::get_id());
   }
-  return is_this_thread(is_legacy ? history.capturer : history.user) ||
-         is_past(history.captured_until);
-}
-
-bool CaptureWatch::outlasts_a_wait(CUstream stream, const History& history) const {
-  /// What this thread found when it last waited for another's capture to end.
-  struct Finding {
-    CUstream stream = nullptr;
-    bool has_ended = false;
-    Clock::time_point until;
-  };
-  static constinit thread_local Finding last;
-  // A thread under whose call a capture has ended is not one that the next capture waits for.
-  const bool is_known = last.stream == stream && Clock::now() < last.until;
-  if (is_known && last.has_ended) return false;
-  const bool is_likely = is_known || is_this_thread(history.user);
-  const bool has_ended = !stays(stream, true, is_likely ? kGlance : kLongestCaptureAwaited);
-  if (has_ended || !is_likely) {
-    last = {stream, has_ended, Clock::now() + (has_ended ? kContestLasts : kJoinLasts)};
-  }
-  return !has_ended;
+  return is_this_thread(history.user) || is_past(history.captured_until);
 }
 
 CaptureWatch::History& CaptureWatch::history_of(CUstream stream) noexcept {
@@ -167,14 +132,6 @@ bool CaptureWatch::is_capturing(CUstream stream) const {
   return status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
-std::uint64_t CaptureWatch::capture_on(CUstream stream) const noexcept {
-  CUstreamCaptureStatus status{};
-  cuuint64_t id = 0;
-  const CUresult result =
-      context_.driver().cuStreamGetCaptureInfo(stream, &status, &id, nullptr, nullptr, nullptr);
-  return result == CUDA_SUCCESS && status == CU_STREAM_CAPTURE_STATUS_ACTIVE ? id : 0;
-}
-
 bool CaptureWatch::stays(CUstream stream, bool in_capture, Clock::duration duration) const {
   const Clock::time_point end = Clock::now() + duration;
   const auto has_changed = [&] { return is_capturing(stream) != in_capture; };
@@ -184,7 +141,7 @@ bool CaptureWatch::stays(CUstream stream, bool in_capture, Clock::duration durat
   // One capture can give way to the next while this thread is not running, so it ends with a
   // stretch in which it has looked all the time.
   Clock::time_point last = Clock::now();
-  const Clock::time_point latest = last + kLongestCaptureAwaited;
+  const Clock::time_point latest = last + kLongestLook;
   for (Clock::time_point since = last; last - since < kUnbrokenLook && last < latest;) {
     if (has_changed()) return false;
     const Clock::time_point now = Clock::now();

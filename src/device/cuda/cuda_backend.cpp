@@ -52,24 +52,6 @@ class CudaEvent final : public NativeEvent {
   CUevent handle_ = nullptr;
 };
 
-struct CaptureInfo {
-  cuuint64_t id = 0;
-  CUgraph graph = nullptr;
-};
-
-CaptureInfo capture_info(const Context& context, CUstream stream) {
-  const CurrentScope current(context, stream);
-  CUstreamCaptureStatus status{};
-  CaptureInfo info;
-  context.check(context.driver().cuStreamGetCaptureInfo(stream, &status, &info.id, &info.graph,
-                                                        nullptr, nullptr),
-                "cuStreamGetCaptureInfo");
-  if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE) {
-    throw CaptureError("the stream's graph capture ended while the stream was in use");
-  }
-  return info;
-}
-
 CUdeviceptr address_of(const void* pointer) noexcept {
   return reinterpret_cast<CUdeviceptr>(pointer);
 }
@@ -227,24 +209,10 @@ bool CudaBackend::known_not_capturing(NativeStream stream) const noexcept {
           status == CU_STREAM_CAPTURE_STATUS_NONE);
 }
 
-std::uint64_t CudaBackend::capture_id(NativeStream stream) const {
-  return capture_info(context_, stream).id;
-}
-
-void CudaBackend::retain_in_graph(NativeStream stream, std::shared_ptr<const void> token) {
-  using Token = std::shared_ptr<const void>;
-  const CallScope scope(context_);
-  auto held = std::make_unique<Token>(std::move(token));
-  CUuserObject object = nullptr;
-  const CUhostFn drop = [](void* pointer) { delete static_cast<Token*>(pointer); };
-  context_.check(
-      driver_.cuUserObjectCreate(&object, held.get(), drop, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC),
-      "cuUserObjectCreate");
-  static_cast<void>(held.release());
-  const AtScopeEnd release([&] { driver_.cuUserObjectRelease(object, 1); });
-  // Nothing comes between these two calls, as the graph lives only while the capture does.
-  CUgraph graph = capture_info(context_, stream).graph;
-  context_.check(driver_.cuGraphRetainUserObject(graph, object, 1, 0), "cuGraphRetainUserObject");
+CaptureVisit CudaBackend::visit_capture(NativeStream stream) {
+  CaptureVisit visit = joined_.visit(stream);
+  if (!visit.is_member) capture_watch_.note_capture(stream, !visit.capture);
+  return visit;
 }
 
 void CudaBackend::copy(Location to, Location from, std::size_t bytes, NativeStream stream) {

@@ -7,6 +7,7 @@
 #include "device/cuda/gpu_exchange.hpp"
 #include "device/cuda/gpu_memory.hpp"
 #include "device/cuda/host_calls.hpp"
+#include "device/cuda/joined_captures.hpp"
 #include "device/gpu.hpp"
 
 namespace memlane::detail::cuda {
@@ -39,17 +40,18 @@ class CudaBackend final : public Gpu {
   [[nodiscard]] CaptureStatus capture_status(NativeStream stream) const override;
   [[nodiscard]] bool known_not_capturing(NativeStream stream) const noexcept override;
   void note_new(NativeStream stream) noexcept override { capture_watch_.note_new(stream); }
-  void note_user(NativeStream stream, bool is_capturing) noexcept override {
-    capture_watch_.note_user(stream, is_capturing);
-  }
+  void note_user(NativeStream stream) noexcept override { capture_watch_.note_user(stream); }
   [[nodiscard]] bool between_captures(NativeStream stream, FunctionRef touch) override {
     return capture_watch_.between_captures(stream, touch);
   }
-  [[nodiscard]] CaptureRole role_in_capture(NativeStream stream) override {
-    return capture_watch_.role_in_capture(stream);
+  [[nodiscard]] std::uint64_t capture_id(NativeStream stream) const override {
+    return joined_.id_on(stream);
   }
-  [[nodiscard]] std::uint64_t capture_id(NativeStream stream) const override;
-  void retain_in_graph(NativeStream stream, std::shared_ptr<const void> token) override;
+  [[nodiscard]] std::shared_ptr<GraphCapture> join_capture(NativeStream stream) override {
+    capture_watch_.note_own_capture(stream);
+    return joined_.join(stream);
+  }
+  [[nodiscard]] CaptureVisit visit_capture(NativeStream stream) override;
 
   void copy(Location to, Location from, std::size_t bytes, NativeStream stream) override;
   void fill(void* pointer, std::byte value, std::size_t bytes, NativeStream stream) override;
@@ -79,6 +81,7 @@ class CudaBackend final : public Gpu {
   GpuMemory managed_memory_{context_, MemoryKind::managed};
   GpuExchange exchange_{context_, device_memory_};
   CaptureWatch capture_watch_{context_};
+  JoinedCaptures joined_{context_};
   HostCalls host_calls_;
   CudaKernels kernels_{context_};
   CachedAnswer reaches_pageable_memory_;

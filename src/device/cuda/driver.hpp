@@ -33,6 +33,7 @@ namespace memlane::detail::cuda {
   X(cuStreamWaitEvent, 3020)                  \
   X(cuStreamIsCapturing, 10000)               \
   X(cuStreamGetCaptureInfo, 11030)            \
+  X(cuStreamUpdateCaptureDependencies, 11030) \
   X(cuLaunchHostFunc, 10000)                  \
   X(cuEventCreate, 2000)                      \
   X(cuEventDestroy, 4000)                     \

@@ -70,15 +70,11 @@ struct CallContext {
 
   CallContext() noexcept = default;
   explicit CallContext(StreamContext& host_context) noexcept : context(&host_context) {}
-  ~CallContext() { set_pinned(nullptr); }
+  ~CallContext() {
+    if (pinned != nullptr) pinned->pins.fetch_sub(1);
+  }
   CallContext(const CallContext&) = delete;
   CallContext& operator=(const CallContext&) = delete;
-
-  /// Takes over a pin, and drops any earlier one.
-  void set_pinned(StreamContext* pinned) noexcept {
-    if (pinned_ != nullptr) pinned_->pins.fetch_sub(1);
-    pinned_ = pinned;
-  }
 
   /// For an owned or exclusive stream that is not capturing.
   void set_owned(StreamContext& owned_context, const Stream& owned, bool is_cpu) noexcept {
@@ -121,11 +117,10 @@ struct CallContext {
   /// In a capture: the context for the work that the stream queued before it, if any.
   StreamContext* before_capture = nullptr;
   ArenaState* capture_arena = nullptr;
+  StreamContext* pinned = nullptr;  ///< A bare stream's, until the call ends.
 
  private:
   [[nodiscard]] Stamp make_stamp(bool prompt) const noexcept;
-
-  StreamContext* pinned_ = nullptr;
 };
 
 }  // namespace memlane::detail

@@ -37,9 +37,24 @@ struct Graph::State {
   void add_witness() {
     detail::Backend& backend = detail::Access::backend(device);
     if (backend.capture_status(capturing.native()) != detail::CaptureStatus::active) return;
-    const auto witness = std::make_shared<int>();
-    backend.retain_in_graph(capturing.native(), witness);
-    witnesses.push_back(witness);
+    // It goes round the library, which is to learn of a capture only from the test's own calls.
+    using Held = std::shared_ptr<int>;
+    const RawDriver& driver = raw_driver();
+    const detail::cuda::CallScope scope(context);
+    auto* held = new Held(std::make_shared<int>());
+    witnesses.emplace_back(*held);
+    const CUhostFn drop = [](void* pointer) { delete static_cast<Held*>(pointer); };
+    CUuserObject object = nullptr;
+    CUstreamCaptureStatus status{};
+    CUgraph recorded = nullptr;
+    context.check(
+        driver.cuUserObjectCreate(&object, held, drop, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC),
+        "cuUserObjectCreate");
+    context.check(driver.cuStreamGetCaptureInfo(capturing.native(), &status, nullptr, &recorded,
+                                                nullptr, nullptr),
+                  "cuStreamGetCaptureInfo");
+    context.check(driver.cuGraphRetainUserObject(recorded, object, 1, CU_GRAPH_USER_OBJECT_MOVE),
+                  "cuGraphRetainUserObject");
   }
 
   void await_witnesses() {

@@ -1,0 +1,183 @@
+#include "device/cuda/joined_captures.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+#include "base/at_scope_end.hpp"
+
+namespace memlane::detail::cuda {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using std::chrono_literals::operator""us;
+using std::chrono_literals::operator""ms;
+
+/// Most captures are over by then. One that is not may well be waiting for this very call.
+constexpr auto kLongestWait = 20ms;
+/// For a thread whose last wait was in vain, as those of a thread that captures always are.
+constexpr auto kShortWait = 200us;
+/// One capture can give way to the next while a thread is not running, so a wait ends with a
+/// stretch in which it has looked all the time.
+constexpr auto kUnbrokenLook = 40us;
+
+struct CaptureInfo {
+  cuuint64_t id = 0;
+  CUgraph graph = nullptr;
+};
+
+CaptureInfo capture_info(const Context& context, CUstream stream) {
+  const CurrentScope current(context, stream);
+  CUstreamCaptureStatus status{};
+  CaptureInfo info;
+  context.check(context.driver().cuStreamGetCaptureInfo(stream, &status, &info.id, &info.graph,
+                                                        nullptr, nullptr),
+                "cuStreamGetCaptureInfo");
+  if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE) {
+    throw CaptureError("the stream's graph capture ended while the stream was in use");
+  }
+  return info;
+}
+
+template <typename T>
+bool has(const std::vector<T>& all, const T& one) {
+  return std::ranges::find(all, one) != all.end();
+}
+
+/// Whether `holds` stays true for all of `duration`.
+template <typename Holds>
+bool lasts(Clock::duration duration, Holds holds) {
+  Clock::time_point last = Clock::now();
+  const Clock::time_point end = last + duration;
+  for (Clock::time_point since = end; last < since + kUnbrokenLook && last < end + kLongestWait;) {
+    if (last < end) std::this_thread::yield();
+    if (!holds()) return false;
+    const Clock::time_point now = Clock::now();
+    if (now - std::exchange(last, now) > kUnbrokenLook / 2) since = std::max(now, end);
+  }
+  return true;
+}
+
+}  // namespace
+
+std::uint64_t JoinedCaptures::id_on(CUstream stream) const {
+  return capture_info(context_, stream).id;
+}
+
+CaptureVisit JoinedCaptures::visit(CUstream stream) {
+  static constinit thread_local bool has_waited_in_vain = false;
+  CaptureVisit known = recall(stream);
+  if (known.capture) return known;
+  // No other thread can name the per-thread stream.
+  const bool is_member = known.is_member || stream == CU_STREAM_PER_THREAD;
+  if (!is_member) {
+    // Nothing tells a capturing thread from any other, but that its capture does not end.
+    const auto is_unknown = [&] {
+      return !(known = recall(stream)).capture && is_capturing(stream);
+    };
+    has_waited_in_vain = lasts(has_waited_in_vain ? kShortWait : kLongestWait, is_unknown);
+    if (!has_waited_in_vain) return known;
+  }
+  try {
+    return {enter(stream, is_member), is_member};
+  } catch (const CaptureError&) {
+    return {};
+  } catch (const DeviceError&) {
+    if (is_capturing(stream)) throw;
+    return {};
+  }
+}
+
+CaptureVisit JoinedCaptures::recall(CUstream stream) {
+  const StreamId handle = StreamId::of_handle(stream);
+  CaptureVisit found;
+  const std::lock_guard guard(mutex_);
+  for (Witness& witness : witnesses_) {
+    std::shared_ptr<GraphCapture> capture = capture_of(witness);
+    if (!capture) continue;
+    const bool is_member = has(witness.members, std::this_thread::get_id());
+    if (has(witness.streams, handle)) return {std::move(capture), is_member};
+    found.is_member = found.is_member || is_member;
+  }
+  return found;
+}
+
+std::shared_ptr<GraphCapture> JoinedCaptures::enter(CUstream stream, bool is_member) {
+  const std::lock_guard guard(mutex_);
+  const std::uint64_t id = id_on(stream);
+  const auto known = std::ranges::find_if(witnesses_, [&](const Witness& each) {
+    const std::shared_ptr<GraphCapture> capture = each.capture.lock();
+    return capture && capture->id == id;
+  });
+  Witness& witness = known != witnesses_.end() ? *known : idle_witness();
+  std::shared_ptr<GraphCapture> capture = witness.capture.lock();
+  if (!capture) capture = attach(witness, stream);
+  const StreamId handle = StreamId::of_handle(stream);
+  if (!has(witness.streams, handle)) witness.streams.push_back(handle);
+  if (is_member && !has(witness.members, std::this_thread::get_id())) {
+    witness.members.push_back(std::this_thread::get_id());
+  }
+  return capture;
+}
+
+bool JoinedCaptures::is_capturing(CUstream stream) const {
+  const CurrentScope current(context_, stream);
+  CUstreamCaptureStatus status{};
+  context_.check(context_.driver().cuStreamIsCapturing(stream, &status), "cuStreamIsCapturing");
+  return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+std::shared_ptr<GraphCapture> JoinedCaptures::capture_of(Witness& witness) const {
+  std::shared_ptr<GraphCapture> capture = witness.capture.lock();
+  if (capture && is_capturing(witness.stream)) return capture;
+  witness.capture.reset();
+  return nullptr;
+}
+
+JoinedCaptures::Witness& JoinedCaptures::idle_witness() {
+  const auto idle = std::ranges::find_if(witnesses_, [&](const Witness& each) {
+    return each.stream == nullptr || !is_capturing(each.stream);
+  });
+  Witness& witness = idle != witnesses_.end() ? *idle : witnesses_.emplace_back();
+  witness = {witness.stream, witness.event, {}, {}, {}};
+  const Driver& driver = context_.driver();
+  const CallScope scope(context_);
+  if (witness.event == nullptr) {
+    context_.check(driver.cuEventCreate(&witness.event, CU_EVENT_DISABLE_TIMING), "cuEventCreate");
+  }
+  if (witness.stream == nullptr) {
+    context_.check(driver.cuStreamCreate(&witness.stream, CU_STREAM_NON_BLOCKING),
+                   "cuStreamCreate");
+  }
+  return witness;
+}
+
+std::shared_ptr<GraphCapture> JoinedCaptures::attach(Witness& witness, CUstream stream) const {
+  using Held = std::shared_ptr<GraphCapture>;
+  const Driver& driver = context_.driver();
+  const CallScope scope(context_);
+  auto capture = std::make_shared<GraphCapture>();
+  auto held = std::make_unique<Held>(capture);
+  CUuserObject object = nullptr;
+  const CUhostFn drop = [](void* pointer) { delete static_cast<Held*>(pointer); };
+  context_.check(
+      driver.cuUserObjectCreate(&object, held.get(), drop, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC),
+      "cuUserObjectCreate");
+  static_cast<void>(held.release());
+  const AtScopeEnd release([&] { driver.cuUserObjectRelease(object, 1); });
+  // Nothing comes between these two calls, as the graph lives only while the capture does.
+  const CaptureInfo info = capture_info(context_, stream);
+  context_.check(driver.cuGraphRetainUserObject(info.graph, object, 1, 0),
+                 "cuGraphRetainUserObject");
+  capture->id = info.id;
+  context_.check(driver.cuEventRecord(witness.event, stream), "cuEventRecord");
+  context_.check(driver.cuStreamWaitEvent(witness.stream, witness.event, 0), "cuStreamWaitEvent");
+  witness.capture = capture;
+  // With no node behind it, a stream need not be joined back.
+  context_.check(driver.cuStreamUpdateCaptureDependencies(witness.stream, nullptr, 0,
+                                                          CU_STREAM_SET_CAPTURE_DEPENDENCIES),
+                 "cuStreamUpdateCaptureDependencies");
+  return capture;
+}
+
+}  // namespace memlane::detail::cuda

@@ -1,0 +1,58 @@
+// The captures under way that memlane has joined, for the threads that may not ask the driver.
+//
+// To ask for a stream's capture crashes the driver if another thread ends that capture just then,
+// and no lock keeps it from ending. So the first call in a capture brings an idle stream of
+// memlane's into it. While that witness is capturing, which is safe to ask, it is the same capture.
+#pragma once
+
+#include <cstdint>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "device/cuda/context.hpp"
+#include "device/graph_capture.hpp"
+#include "device/stream_id.hpp"
+
+namespace memlane::detail::cuda {
+
+/// Serves `Backend::join_capture` and `Backend::visit_capture` for one GPU. It is thread-safe.
+class JoinedCaptures {
+ public:
+  explicit JoinedCaptures(const Context& context) noexcept : context_(context) {}
+
+  [[nodiscard]] std::shared_ptr<GraphCapture> join(CUstream stream) { return enter(stream, true); }
+  [[nodiscard]] CaptureVisit visit(CUstream stream);
+  /// For `Backend::capture_id`.
+  [[nodiscard]] std::uint64_t id_on(CUstream stream) const;
+
+ private:
+  /// Like its context, it is never destroyed. It serves one capture after another.
+  struct Witness {
+    CUstream stream = nullptr;
+    CUevent event = nullptr;
+    std::weak_ptr<GraphCapture> capture;
+    std::vector<StreamId> streams;  ///< Known to be in that capture, by handle.
+    std::vector<std::thread::id> members;
+  };
+
+  /// Asks the driver.
+  std::shared_ptr<GraphCapture> enter(CUstream stream, bool is_member);
+  /// Asks only the witnesses. `is_member` is set for a member of any capture that is under way.
+  [[nodiscard]] CaptureVisit recall(CUstream stream);
+  [[nodiscard]] bool is_capturing(CUstream stream) const;
+  // These need `mutex_`.
+  /// Null once its capture has ended.
+  [[nodiscard]] std::shared_ptr<GraphCapture> capture_of(Witness& witness) const;
+  [[nodiscard]] Witness& idle_witness();
+  /// Has the stream's graph hold a new capture, and brings the witness in.
+  [[nodiscard]] std::shared_ptr<GraphCapture> attach(Witness& witness, CUstream stream) const;
+
+  const Context& context_;
+  std::mutex mutex_;
+  std::list<Witness> witnesses_;
+};
+
+}  // namespace memlane::detail::cuda
