@@ -1,10 +1,12 @@
 // A framework's blocks, which are evicted under code that does not say when it uses them.
 #include <atomic>
 #include <optional>
+#include <ranges>
 #include <set>
 #include <thread>
 #include <vector>
 
+#include <memlane/detail/round_trips.hpp>
 #include <memlane/detail/streaming.hpp>
 #include <memlane/detail/validate.hpp>
 #include <memlane/memlane.hpp>
@@ -18,6 +20,7 @@
 namespace memlane::testing {
 namespace {
 
+using detail::framework::RoundTrips;
 using detail::framework::Streaming;
 
 struct ModelWeight {
@@ -331,6 +334,59 @@ TEST(QuietThreads, ARunningThreadIsNoticedAndASleepingOneIsNot) {
   stage = 2;
   stage.notify_one();
   other.join();
+}
+
+TEST_P(StreamedModel, RoundTripsFollowEarlierWorkAndLaterWorkFindsThemAtHome) {
+  load(44);
+  for (int freed = 0; freed != 6;) {
+    const auto resident = std::ranges::find_if(
+        weights_, [&](const ModelWeight& each) { return !streaming_->is_on_host(each.range()); });
+    freed += allocator_->deallocate(pointer_of(resident->block)) ? 1 : 0;
+    weights_.erase(resident);
+  }
+  const std::size_t live = stats().live_bytes;
+  Stall stall(stream_);
+  for (ModelWeight& each : weights_)
+    queue_fill(stream_, pointer_of(each.block), ++each.value, kBytes);
+  {
+    const auto trips = RoundTrips::begin(*allocator_, stream_.native());
+    ASSERT_NE(trips, nullptr);
+    for (ModelWeight& each : weights_) {
+      if (!streaming_->is_on_host(each.range())) continue;
+      constexpr std::size_t kHalf = kBytes / 2;
+      for (const std::uintptr_t home : {each.block.address, each.block.address + kHalf}) {
+        void* copy = trips->fetch({home, home + kHalf});
+        EXPECT_EQ((reinterpret_cast<std::uintptr_t>(copy) - home) % RoundTrips::kAlignment, 0U);
+        trips->run([&] {
+          checks_->queue(stream_, copy, each.value, kHalf);
+          queue_fill(stream_, copy, static_cast<std::uint8_t>(each.value + 100), kHalf);
+        });
+      }
+      each.value += 100;
+    }
+    EXPECT_THROW(static_cast<void>(trips->fetch({0, trips->room() + 1})), std::length_error);
+  }
+  for (const ModelWeight& each : weights_ | std::views::reverse) {
+    checks_->queue(stream_, pointer_of(each.block), each.value, kBytes);
+  }
+  EXPECT_TRUE(stall.is_holding());
+  stall.release();
+  stream_.synchronize();
+  EXPECT_EQ(checks_->failures(), 0U);
+  EXPECT_GT(stats().fetched_bytes, 64 * kMiB);
+  EXPECT_EQ(stats().live_bytes, live);
+  EXPECT_LE(stats().peak_reserved_bytes, kLimit);
+}
+
+TEST_P(StreamedModel, RoundTripsEvictNothingAndJoinNoCapture) {
+  {
+    Graph graph(stream_);
+    EXPECT_EQ(RoundTrips::begin(*allocator_, stream_.native()), nullptr);
+    EXPECT_TRUE(graph.end());
+  }
+  load(20);
+  EXPECT_EQ(RoundTrips::begin(*allocator_, stream_.native()), nullptr);
+  EXPECT_EQ(stats().spilled_bytes, 0U);
 }
 
 MEMLANE_TEST_ON(StreamedModel, gpu_only());

@@ -31,6 +31,8 @@ extension = plugin._load()
 def compute():
     square = torch.arange(4.0).view(2, 2)
     product = torch.addmm(square, square, square.T, beta=2, alpha=3).sub_(square, alpha=5)
+    product.grad = square
+    torch.optim.AdamW([product], fused=True).step()
     return torch.conv1d(product.copy_(product.T + 1)[None], square[..., None], stride=2).tolist()
 wanted = compute()
 for part in ("allocator", "copies", "pinned", "streaming"):

@@ -414,6 +414,35 @@ def test_full_training_ends_with_its_weights_on_the_gpu():
     agree(pool, program)
 
 
+@pytest.mark.parametrize("kind", ["AdamW", "amsgrad", "SGD", "scaled"])
+@spilling
+def test_a_fused_step_in_slices_gives_the_same_bits(kind):
+    shapes = [(WIDTH, WIDTH + 3), (7,), (0,), (64, 128, 21, 21), (5 * MIB + 1,)] * 4
+    make = {
+        "SGD": lambda each: torch.optim.SGD(each, lr=0.1, momentum=0.9, fused=True),
+        "amsgrad": lambda each: torch.optim.Adam(each, amsgrad=True, fused=True),
+    }.get(kind, lambda each: torch.optim.AdamW(each, torch.tensor(0.1).cuda(), fused=True))
+
+    def program():
+        torch.manual_seed(0)
+        weights = [torch.randn(shape, device="cuda") for shape in shapes]
+        weights[3] = weights[3].to(memory_format=torch.channels_last)
+        optimizer = make(weights)
+        for step in range(4):
+            for each in weights:
+                each.grad = torch.randn_like(each)
+            if kind == "scaled":
+                optimizer.grad_scale = torch.tensor(4.0).cuda()
+                optimizer.found_inf = torch.tensor(float(step == 2)).cuda()
+            activations = torch.empty(40 * MIB, dtype=torch.uint8, device="cuda")
+            del activations
+            optimizer.step()
+        state = [each for entry in optimizer.state.values() for each in entry.values()]
+        return [*weights, *(each.grad for each in weights), *state]
+
+    assert agree(start(), program).fetched_bytes > 0
+
+
 @spilling
 def test_activations_past_the_limit():
     def program():

@@ -81,7 +81,8 @@ class OperandCopies {
     if (!is_weight) note_activation(operand);
     std::shared_ptr<const void> copy = fetch(operand, bytes, is_weight);
     if (!copy) return {};
-    return alias_at(held_.emplace_back(std::move(copy)).get(), bytes, operand);
+    return alias_at(held_.emplace_back(std::move(copy)).get(), bytes, operand, operand.sizes(),
+                    operand.strides());
   }
 
  private:
@@ -124,15 +125,6 @@ class OperandCopies {
     } catch (const std::exception&) {
       return nullptr;  // If the GPU has failed, the operator says so.
     }
-  }
-
-  static at::Tensor alias_at(const void* address, std::size_t bytes, const at::Tensor& like) {
-    c10::Storage storage(c10::Storage::use_byte_size_t(), bytes,
-                         c10::DataPtr(const_cast<void*>(address), like.device()));
-    auto alias =
-        at::detail::make_tensor<c10::TensorImpl>(std::move(storage), like.key_set(), like.dtype());
-    alias.unsafeGetTensorImpl()->set_sizes_and_strides(like.sizes(), like.strides());
-    return alias;
   }
 
   static inline KnownWeights known_weights;

@@ -1,6 +1,8 @@
 // A storage, as the streaming of its GPU's pool sees it.
 #pragma once
 
+#include <ATen/core/Tensor.h>
+
 #include <cstdint>
 #include <memory>
 
@@ -8,6 +10,24 @@
 #include "storage_watch.hpp"
 
 namespace memlane::torch_plugin {
+
+/// Null unless the tensor has one on a GPU.
+inline c10::StorageImpl* gpu_storage_of(const at::Tensor& tensor) {
+  if (!tensor.defined() || !tensor.is_cuda() || !tensor.has_storage()) return nullptr;
+  const c10::Storage& storage = tensor.unsafeGetTensorImpl()->unsafe_storage();
+  return storage.device().is_cuda() ? storage.unsafeGetStorageImpl() : nullptr;
+}
+
+/// A tensor of the same type and device over memory that it does not own.
+inline at::Tensor alias_at(const void* address, std::size_t bytes, const at::Tensor& like,
+                           c10::IntArrayRef sizes, c10::IntArrayRef strides) {
+  c10::Storage storage(c10::Storage::use_byte_size_t(), bytes,
+                       c10::DataPtr(const_cast<void*>(address), like.device()));
+  auto alias =
+      at::detail::make_tensor<c10::TensorImpl>(std::move(storage), like.key_set(), like.dtype());
+  alias.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides);
+  return alias;
+}
 
 inline framework::AddressRange range_of(c10::StorageImpl& storage) {
   const auto begin = reinterpret_cast<std::uintptr_t>(data_of(storage).get());

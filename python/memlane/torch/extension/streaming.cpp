@@ -1,7 +1,8 @@
 // The kernels through which the pool's streaming sees PyTorch's operators.
 //
 // Those that read their operands many times over get a copy on the GPU of any that is on the host.
-// All others read and write such a tensor where it is, at the speed of the link.
+// So does a fused optimizer, a slice at a time. All others read and write such a tensor where it
+// is, at the speed of the link.
 //
 // A copy that was fetched ahead is stale once its weight is written. So every operator that writes
 // says so here, and a storage whose address has gone to other code is fetched only at its use.
@@ -40,6 +41,7 @@
 #include <tuple>
 #include <utility>
 
+#include "fused_step.hpp"
 #include "library_blocks.hpp"
 #include "operand_copies.hpp"
 #include "streamed_storages.hpp"
@@ -73,6 +75,8 @@ constexpr auto kOperators = std::to_array<std::string_view>({
     "aten::mm",
     "aten::mv",
 });
+constexpr auto kFusedSteps = std::to_array<std::string_view>(
+    {"aten::_fused_adagrad_", "aten::_fused_adam_", "aten::_fused_adamw_", "aten::_fused_sgd_"});
 /// What their schemas call the operand that a layer's weight is passed as.
 constexpr auto kWeightNames = std::to_array<std::string_view>({"mat2", "batch2", "mat", "weight"});
 
@@ -81,13 +85,6 @@ constexpr std::int64_t kRowsPerSparseRead = 4;
 
 constexpr c10::DispatchKeySet kKeysBelow(c10::DispatchKeySet::FULL_AFTER,
                                          c10::DispatchKey::BackendSelect);
-
-/// Null unless the tensor has one on a GPU.
-c10::StorageImpl* gpu_storage_of(const at::Tensor& tensor) {
-  if (!tensor.defined() || !tensor.is_cuda() || !tensor.has_storage()) return nullptr;
-  const c10::Storage& storage = tensor.unsafeGetTensorImpl()->unsafe_storage();
-  return storage.device().is_cuda() ? storage.unsafeGetStorageImpl() : nullptr;
-}
 
 /// Visits the large GPU storages in a tensor, or in lists of them.
 template <typename Visit>
@@ -114,6 +111,7 @@ void redispatch(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::
 }
 
 /// The writes are reported last, since the operator may itself read what it goes on to write.
+template <auto Call = redispatch>
 void report_writes(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                    torch::jit::Stack* stack) {
   c10::SmallVector<std::pair<framework::Streaming*, framework::AddressRange>, 2> written;
@@ -128,7 +126,18 @@ void report_writes(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   const auto report = c10::make_scope_exit([&] {
     for (const auto& [streaming, range] : written) streaming->note_write(range);
   });
-  redispatch(op, keys, stack);
+  Call(op, keys, stack);
+}
+
+void step_in_slices(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                    torch::jit::Stack* stack) {
+  const std::size_t count = op.schema().arguments().size();
+  const auto call = [&](torch::jit::Stack& batch) { redispatch(op, keys, &batch); };
+  if (FusedStep(op.schema(), torch::jit::last(*stack, count)).run(call)) {
+    torch::jit::drop(*stack, count);
+  } else {
+    redispatch(op, keys, stack);
+  }
 }
 
 bool is_capturing(const Gpu& gpu) {
@@ -341,7 +350,10 @@ std::optional<torch::CppFunction> kernel_for(const c10::OperatorHandle& op) {
     return Function::makeFromBoxedFunction<report_lookup>();
   }
   if (std::ranges::none_of(schema.arguments(), is_written)) return std::nullopt;
-  return Function::makeFromBoxedFunction<report_writes>();
+  if (std::ranges::count(kFusedSteps, schema.name()) != 0) {
+    return Function::makeFromBoxedFunction<report_writes<step_in_slices>>();
+  }
+  return Function::makeFromBoxedFunction<report_writes<>>();
 }
 
 /// Every call passes `BackendSelect`, on any thread and in any mode, just before its backend's
