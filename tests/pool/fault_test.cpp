@@ -3,6 +3,7 @@
 
 #include <memlane/memlane.hpp>
 
+#include "device/access.hpp"
 #include "kit/graph.hpp"
 #include "kit/sanitizers.hpp"
 #include "pool/story.hpp"

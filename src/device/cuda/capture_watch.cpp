@@ -1,9 +1,8 @@
 #include "device/cuda/capture_watch.hpp"
 
-#include <utility>
-
 #include "base/backoff.hpp"
 #include "device/cuda/context_lock.hpp"
+#include "device/cuda/lasts.hpp"
 
 namespace memlane::detail::cuda {
 namespace {
@@ -16,8 +15,6 @@ constexpr auto kGlance = 200us;
 /// Long enough to sleep in. A thread that shares this one's core is then caught at any point, and
 /// not only where it yields.
 constexpr auto kGlanceAfterContest = 5ms;
-constexpr auto kUnbrokenLook = 40us;
-constexpr auto kLongestLook = 20ms;
 /// Captures come in bursts, as when a server records a graph for each batch size.
 constexpr auto kContestLasts = 1000ms;
 /// For a stream on which another thread has been seen to end a capture. On a busy machine, a second
@@ -132,22 +129,11 @@ bool CaptureWatch::is_capturing(CUstream stream) const {
   return status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
-bool CaptureWatch::stays(CUstream stream, bool in_capture, Clock::duration duration) const {
-  const Clock::time_point end = Clock::now() + duration;
-  const auto has_changed = [&] { return is_capturing(stream) != in_capture; };
-  for (Backoff backoff; Clock::now() < end; backoff.pause()) {
-    if (has_changed()) return false;
-  }
-  // One capture can give way to the next while this thread is not running, so it ends with a
-  // stretch in which it has looked all the time.
-  Clock::time_point last = Clock::now();
-  const Clock::time_point latest = last + kLongestLook;
-  for (Clock::time_point since = last; last - since < kUnbrokenLook && last < latest;) {
-    if (has_changed()) return false;
-    const Clock::time_point now = Clock::now();
-    if (now - std::exchange(last, now) > kUnbrokenLook / 2) since = now;
-  }
-  return true;
+bool CaptureWatch::stays(CUstream stream, bool in_capture,
+                         std::chrono::microseconds duration) const {
+  Backoff backoff;
+  return lasts(
+      duration, [&] { backoff.pause(); }, [&] { return is_capturing(stream) == in_capture; });
 }
 
 }  // namespace memlane::detail::cuda

@@ -59,7 +59,8 @@ class CaptureWatch {
   /// Whether the stream is not capturing, and is unlikely to be in a moment.
   [[nodiscard]] bool seems_quiet(CUstream stream);
   /// Whether the stream stays in a capture, or stays out of one, for all of `duration`.
-  [[nodiscard]] bool stays(CUstream stream, bool in_capture, Clock::duration duration) const;
+  [[nodiscard]] bool stays(CUstream stream, bool in_capture,
+                           std::chrono::microseconds duration) const;
 
   const Context& context_;
   History legacy_;

@@ -2,24 +2,17 @@
 
 #include <algorithm>
 #include <chrono>
-#include <utility>
 
 #include "base/at_scope_end.hpp"
+#include "device/cuda/lasts.hpp"
 
 namespace memlane::detail::cuda {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-using std::chrono_literals::operator""us;
-using std::chrono_literals::operator""ms;
-
 /// Most captures are over by then. One that is not may well be waiting for this very call.
-constexpr auto kLongestWait = 20ms;
+constexpr std::chrono::microseconds kLongestWait{20'000};
 /// For a thread whose last wait was in vain, as those of a thread that captures always are.
-constexpr auto kShortWait = 200us;
-/// One capture can give way to the next while a thread is not running, so a wait ends with a
-/// stretch in which it has looked all the time.
-constexpr auto kUnbrokenLook = 40us;
+constexpr std::chrono::microseconds kShortWait{200};
 
 struct CaptureInfo {
   cuuint64_t id = 0;
@@ -44,20 +37,6 @@ bool has(const std::vector<T>& all, const T& one) {
   return std::ranges::find(all, one) != all.end();
 }
 
-/// Whether `holds` stays true for all of `duration`.
-template <typename Holds>
-bool lasts(Clock::duration duration, Holds holds) {
-  Clock::time_point last = Clock::now();
-  const Clock::time_point end = last + duration;
-  for (Clock::time_point since = end; last < since + kUnbrokenLook && last < end + kLongestWait;) {
-    if (last < end) std::this_thread::yield();
-    if (!holds()) return false;
-    const Clock::time_point now = Clock::now();
-    if (now - std::exchange(last, now) > kUnbrokenLook / 2) since = std::max(now, end);
-  }
-  return true;
-}
-
 }  // namespace
 
 std::uint64_t JoinedCaptures::id_on(CUstream stream) const {
@@ -75,7 +54,9 @@ CaptureVisit JoinedCaptures::visit(CUstream stream) {
     const auto is_unknown = [&] {
       return !(known = recall(stream)).capture && is_capturing(stream);
     };
-    has_waited_in_vain = lasts(has_waited_in_vain ? kShortWait : kLongestWait, is_unknown);
+    has_waited_in_vain = lasts(
+        has_waited_in_vain ? kShortWait : kLongestWait, [] { std::this_thread::yield(); },
+        is_unknown);
     if (!has_waited_in_vain) return known;
   }
   try {

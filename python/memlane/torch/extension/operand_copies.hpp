@@ -84,6 +84,8 @@ class OperandCopies {
     return alias_at(held_.emplace_back(std::move(copy)).get(), bytes, operand, operand.sizes(),
                     operand.strides());
   }
+  /// Whether the call has read a weight that is known, with nothing on the host.
+  [[nodiscard]] bool is_routine() const noexcept { return is_routine_; }
 
  private:
   static void note_activation(const at::Tensor& operand) {
@@ -91,8 +93,7 @@ class OperandCopies {
     if (gpu != nullptr && gpu->activations) gpu->activations->note_operand(operand);
   }
 
-  static std::shared_ptr<const void> fetch(const at::Tensor& operand, std::size_t bytes,
-                                           bool is_weight) {
+  std::shared_ptr<const void> fetch(const at::Tensor& operand, std::size_t bytes, bool is_weight) {
     c10::StorageImpl& storage = *operand.storage().unsafeGetStorageImpl();
     framework::Streaming* streaming = streaming_for(storage);
     if (streaming == nullptr || !owns_its_block(storage)) return nullptr;
@@ -110,6 +111,7 @@ class OperandCopies {
       if (is_active) {
         known_weights.clear();
       } else if (known_weights.note_use(storage, begin, read.is_trained)) {
+        is_routine_ = true;
         return nullptr;
       }
       read.watch = watch_maker(storage);
@@ -129,6 +131,7 @@ class OperandCopies {
 
   static inline KnownWeights known_weights;
   c10::SmallVector<std::shared_ptr<const void>, 2> held_;
+  bool is_routine_ = false;
 };
 
 }  // namespace memlane::torch_plugin

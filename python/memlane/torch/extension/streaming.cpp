@@ -191,7 +191,8 @@ void report_escapes(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
 }
 
 /// Every matrix product goes through cuBLAS's workspace, and takes half as long again if that is on
-/// the host. The product that makes one does not say so, so this follows each.
+/// the host. The product that makes one does not say so, so this follows each, but for a
+/// routine one: by then, what has no role is evicted last anyway.
 void keep_workspaces_resident(c10::DispatchKeySet keys) {
   if (!keys.has_backend(c10::BackendComponent::CUDABit)) return;
   static constinit std::atomic<std::uintptr_t> known_sum{0};
@@ -244,7 +245,7 @@ class BoxedProduct final : public c10::OperatorKernel {
       if (copy.defined()) replaced.push_back(std::exchange(value, std::move(copy)));
     }
     report_writes(op, keys, stack);
-    keep_workspaces_resident(keys);
+    if (!copies.is_routine()) keep_workspaces_resident(keys);
   }
 
  private:
@@ -273,7 +274,7 @@ class Product<Op, Result(Arguments...)> {
       return Op::redispatch(keys & kKeysBelow, choose(arguments, each)...);
     };
     Result result = std::apply(call, stand_ins);
-    keep_workspaces_resident(keys);
+    if (!copies.is_routine()) keep_workspaces_resident(keys);
     return result;
   }
 
