@@ -166,13 +166,13 @@ class Arena;
 /// before the capture is out of reach until the capture ends, or memory runs out.
 ///
 /// If a stream that memlane cannot keep alive frees or uses an older block during a capture, that
-/// block waits until the pool is next given the stream. Failing that, one `trim` has another thread
-/// wait for the device, and a later one releases the block.
+/// block waits until the pool is next given the stream. Failing that, or if the pool had not seen
+/// the stream before, one `trim` has another thread wait for the device, and a later one releases
+/// the block.
 ///
-/// Other threads may free blocks on a stream while one captures it. CUDA allows them no call on the
-/// stream just as a capture begins or ends, so for a while after another thread's capture a free
-/// leaves the stream alone, and its block waits in the same way. The first such free can take up to
-/// 20 ms.
+/// Other threads may free blocks on a stream while one captures it. Until something is allocated in
+/// a capture, a free or `record_use` there cannot tell whose capture it is, and waits for it to end:
+/// for up to 20 ms, or 0.2 ms if this thread's last such wait was in vain.
 ///
 /// In a program that is built with AddressSanitizer, the CPU's pools mark the first 4 MiB of a
 /// freed block until it is reused, and the bytes from a block's end to the next multiple of 256. A
