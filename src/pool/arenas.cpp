@@ -73,7 +73,9 @@ void Arenas::remove(ArenaState& arena) noexcept {
 
 void Arenas::join(CallContext& call, CallContext::Kind eager_kind, Backend& backend,
                   const CaptureVisit& visit, StreamId stream_key, ArenaState* wanted) {
-  const std::uint64_t id = visit.capture->id;
+  std::uint64_t id = visit.capture->id;
+  // Another thread's free must not choose the capture's arena, so it gets one apart.
+  if (!visit.is_member && !by_capture_.contains(id)) id = ~id;
   auto known = by_capture_.find(id);
   if (known == by_capture_.end()) {
     sweep();

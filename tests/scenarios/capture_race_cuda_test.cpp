@@ -114,6 +114,19 @@ TEST_P(CaptureRace, OtherThreadsAskTheDriverNothingOfACaptureThatUsesThePool) {
   EXPECT_TRUE(graph.end());
 }
 
+TEST_P(CaptureRace, AnotherThreadsFreeLeavesTheChoiceOfArenaOpen) {
+  const Pool pool = new_pool();
+  const Arena arena = pool.create_arena();
+  const SortedStream stream = new_stream();
+  void* older = pool.allocate(kLargeBlock, stream);
+  Graph graph(stream);
+  std::thread([&] { pool.deallocate(older, stream); }).join();
+  arena.share_with_capture(stream);
+  pool.deallocate(pool.allocate(kLargeBlock, stream), stream);
+  EXPECT_EQ(arena.reserved_bytes(), kLargeBlock);
+  EXPECT_TRUE(graph.end());
+}
+
 MEMLANE_SCENARIO_IN(CaptureRace, with_every_stream({PoolSort::gpu_pages}));
 
 class CaptureWatch : public BackendTest {};
@@ -168,6 +181,19 @@ TEST_P(CaptureWatch, AVisitorFindsTheCaptureThatIsUnderWayAndNotAnEarlierOne) {
   EXPECT_EQ(visit_apart().capture->id, gpu.capture_id(stream.native()));
   EXPECT_NE(gpu.capture_id(stream.native()), id);
   EXPECT_TRUE(second.end());
+}
+
+TEST_P(CaptureWatch, AMemberOfOneCaptureIsNoMemberOfAnother) {
+  detail::Backend& gpu = gpu_of(device());
+  const Stream own(device());
+  const Stream foreign(device());
+  Graph first(own, CaptureMode::thread_local_only);
+  Graph second(foreign, CaptureMode::thread_local_only);
+  const std::uint64_t id = gpu.join_capture(own.native())->id;
+  EXPECT_NE(gpu.visit_capture(foreign.native()).capture->id, id);
+  EXPECT_FALSE(gpu.visit_capture(foreign.native()).is_member);
+  EXPECT_TRUE(second.end());
+  EXPECT_TRUE(first.end());
 }
 
 TEST_P(CaptureWatch, WithoutTheLockAStreamIsLeftAloneOnceAnotherThreadHasEndedItsCapture) {

@@ -47,9 +47,8 @@ CaptureVisit JoinedCaptures::visit(CUstream stream) {
   static constinit thread_local bool has_waited_in_vain = false;
   CaptureVisit known = recall(stream);
   if (known.capture) return known;
-  // No other thread can name the per-thread stream.
-  const bool is_member = known.is_member || stream == CU_STREAM_PER_THREAD;
-  if (!is_member) {
+  const bool is_own = stream == CU_STREAM_PER_THREAD;  // No other thread can name it.
+  if (!is_own) {
     // Nothing tells a capturing thread from any other, but that its capture does not end.
     const auto is_unknown = [&] {
       return !(known = recall(stream)).capture && is_capturing(stream);
@@ -60,7 +59,7 @@ CaptureVisit JoinedCaptures::visit(CUstream stream) {
     if (!has_waited_in_vain) return known;
   }
   try {
-    return {enter(stream, is_member), is_member};
+    return enter(stream, is_own);
   } catch (const CaptureError&) {
     return {};
   } catch (const DeviceError&) {
@@ -71,19 +70,17 @@ CaptureVisit JoinedCaptures::visit(CUstream stream) {
 
 CaptureVisit JoinedCaptures::recall(CUstream stream) {
   const StreamId handle = StreamId::of_handle(stream);
-  CaptureVisit found;
   const std::lock_guard guard(mutex_);
   for (Witness& witness : witnesses_) {
     std::shared_ptr<GraphCapture> capture = capture_of(witness);
-    if (!capture) continue;
-    const bool is_member = has(witness.members, std::this_thread::get_id());
-    if (has(witness.streams, handle)) return {std::move(capture), is_member};
-    found.is_member = found.is_member || is_member;
+    if (capture && has(witness.streams, handle)) {
+      return {std::move(capture), has(witness.members, std::this_thread::get_id())};
+    }
   }
-  return found;
+  return {};
 }
 
-std::shared_ptr<GraphCapture> JoinedCaptures::enter(CUstream stream, bool is_member) {
+CaptureVisit JoinedCaptures::enter(CUstream stream, bool queues_work) {
   const std::lock_guard guard(mutex_);
   const std::uint64_t id = id_on(stream);
   const auto known = std::ranges::find_if(witnesses_, [&](const Witness& each) {
@@ -94,11 +91,12 @@ std::shared_ptr<GraphCapture> JoinedCaptures::enter(CUstream stream, bool is_mem
   std::shared_ptr<GraphCapture> capture = witness.capture.lock();
   if (!capture) capture = attach(witness, stream);
   const StreamId handle = StreamId::of_handle(stream);
-  if (!has(witness.streams, handle)) witness.streams.push_back(handle);
-  if (is_member && !has(witness.members, std::this_thread::get_id())) {
-    witness.members.push_back(std::this_thread::get_id());
-  }
-  return capture;
+  // The handle may have been that of a stream in another capture.
+  for (Witness& each : witnesses_) std::erase(each.streams, handle);
+  witness.streams.push_back(handle);
+  const bool was_member = has(witness.members, std::this_thread::get_id());
+  if (queues_work && !was_member) witness.members.push_back(std::this_thread::get_id());
+  return {std::move(capture), queues_work || was_member};
 }
 
 bool JoinedCaptures::is_capturing(CUstream stream) const {

@@ -23,7 +23,9 @@ class JoinedCaptures {
  public:
   explicit JoinedCaptures(const Context& context) noexcept : context_(context) {}
 
-  [[nodiscard]] std::shared_ptr<GraphCapture> join(CUstream stream) { return enter(stream, true); }
+  [[nodiscard]] std::shared_ptr<GraphCapture> join(CUstream stream) {
+    return enter(stream, true).capture;
+  }
   [[nodiscard]] CaptureVisit visit(CUstream stream);
   /// For `Backend::capture_id`.
   [[nodiscard]] std::uint64_t id_on(CUstream stream) const;
@@ -39,8 +41,8 @@ class JoinedCaptures {
   };
 
   /// Asks the driver.
-  std::shared_ptr<GraphCapture> enter(CUstream stream, bool is_member);
-  /// Asks only the witnesses. `is_member` is set for a member of any capture that is under way.
+  [[nodiscard]] CaptureVisit enter(CUstream stream, bool queues_work);
+  /// Asks only the witnesses.
   [[nodiscard]] CaptureVisit recall(CUstream stream);
   [[nodiscard]] bool is_capturing(CUstream stream) const;
   // These need `mutex_`.
