@@ -185,8 +185,9 @@ class SavedTensors:
         self._passes = 0
         self._hooks: weakref.WeakSet[_Hooks] = weakref.WeakSet()
 
-    def counting(self, run_backward: Callable[..., Any]) -> Callable[..., Any]:
-        """Wraps the engine, since no hook may be added to a node that another thread could run."""
+    def counting_engine(self) -> Any:
+        """Counts backward passes, since no hook may be added to a node that another thread could run."""
+        engine: Any = torch._C._ImperativeEngine
 
         def counted(*arguments: Any, **keywords: Any) -> Any:
             with self._lock:
@@ -195,7 +196,7 @@ class SavedTensors:
                 if self._hooks and _compiles_backward_passes():
                     for hooks in list(self._hooks):
                         hooks.recall()
-                return run_backward(*arguments, **keywords)
+                return engine.run_backward(*arguments, **keywords)
             finally:
                 with self._lock:
                     self._passes -= 1
@@ -203,7 +204,7 @@ class SavedTensors:
         actions = eval_frame._FrameAction
         strategy = eval_frame._FrameExecStrategy(actions.SKIP, actions.DEFAULT)
         eval_frame.set_code_exec_strategy(counted.__code__, strategy)
-        return functools.wraps(run_backward)(counted)
+        return type("CountingEngine", (engine,), {"run_backward": counted})()
 
     def gather(
         self, latest: Iterable[Any], device: torch.device, size: int, is_in_backward: bool
@@ -269,5 +270,4 @@ def observe(extension: ctypes.CDLL, check: Callable[[bytes | None], None]) -> No
     _callbacks.append(_FindSaved(find_saved))
     extension.memlane_install_parking.restype = ctypes.c_char_p
     check(extension.memlane_install_parking(_callbacks[-1]))
-    autograd: Any = torch.autograd
-    autograd._engine_run_backward = saved.counting(autograd._engine_run_backward)
+    torch.autograd.Variable._execution_engine = saved.counting_engine()

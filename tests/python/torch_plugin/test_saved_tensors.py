@@ -118,8 +118,8 @@ def test_a_backward_pass_that_is_compiled_after_all_stays_one_graph(monkeypatch)
 
     host, (inputs, weight) = Host(), leaves()
     wanted = torch.autograd.grad((inputs @ weight).sin().tanh().sum(), weight)[0]
-    engine = host.saved.counting(torch.autograd._engine_run_backward)
-    monkeypatch.setattr(torch.autograd, "_engine_run_backward", engine)
+    engine = host.saved.counting_engine()
+    monkeypatch.setattr(torch.autograd.Variable, "_execution_engine", engine)
     monkeypatch.setitem(counters, "compiled_autograd", counters.default_factory())
     loss = (inputs @ weight).sin().tanh().sum()
     host.gather(loss)
@@ -194,11 +194,12 @@ def test_a_dropped_graph_frees_its_tensors_at_once():
         gc.enable()
 
 
-def test_a_backward_pass_can_gather_but_no_other_thread_meanwhile(monkeypatch):
+@pytest.mark.parametrize("calls_the_engine", [False, True])
+def test_a_backward_pass_can_gather_but_no_other_thread_meanwhile(monkeypatch, calls_the_engine):
     host, (inputs, weight) = Host(), leaves()
-    engine = host.saved.counting(torch.autograd._engine_run_backward)
+    engine = host.saved.counting_engine()
     wanted = torch.autograd.grad((inputs @ weight).sin().sin().sum(), weight)[0]
-    monkeypatch.setattr(torch.autograd, "_engine_run_backward", engine)
+    monkeypatch.setattr(torch.autograd.Variable, "_execution_engine", engine)
     outputs, counts = (inputs @ weight).sin().sin(), []
 
     def in_backward(_):
@@ -210,5 +211,11 @@ def test_a_backward_pass_can_gather_but_no_other_thread_meanwhile(monkeypatch):
         counts.append(len(host.offered))
 
     outputs.register_hook(in_backward)
-    assert torch.equal(torch.autograd.grad(outputs.sum(), weight)[0], wanted)
+    if calls_the_engine:  # As Megatron's pipeline does.
+        (gradient,) = torch.autograd.Variable._execution_engine.run_backward(
+            (outputs.sum(),), (torch.ones(()),), False, False, (weight,), False, False
+        )
+    else:
+        (gradient,) = torch.autograd.grad(outputs.sum(), weight)
+    assert torch.equal(gradient, wanted)
     assert counts == [0, 2]

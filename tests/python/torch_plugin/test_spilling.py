@@ -414,23 +414,28 @@ def test_full_training_ends_with_its_weights_on_the_gpu():
     agree(pool, program)
 
 
-@pytest.mark.parametrize("kind", ["AdamW", "amsgrad", "SGD", "scaled"])
+@pytest.mark.parametrize("kind", ["bfloat16", "float16", "amsgrad", "SGD", "scaled"])
 @spilling
 def test_a_fused_step_in_slices_gives_the_same_bits(kind):
-    shapes = [(WIDTH, WIDTH + 3), (7,), (0,), (64, 128, 21, 21), (5 * MIB + 1,)] * 4
+    dtype = getattr(torch, kind, torch.float32)
+    shapes = [(WIDTH, WIDTH + 3), (7,), (0,), (64, 128, 21, 21), (5 * MIB + 1,), (8, 8, 1, 1)]
+    shapes *= 16 // dtype.itemsize
     make = {
         "SGD": lambda each: torch.optim.SGD(each, lr=0.1, momentum=0.9, fused=True),
         "amsgrad": lambda each: torch.optim.Adam(each, amsgrad=True, fused=True),
-    }.get(kind, lambda each: torch.optim.AdamW(each, torch.tensor(0.1).cuda(), fused=True))
+    }.get(
+        kind, lambda each: torch.optim.AdamW(each, torch.tensor(0.1).cuda(), eps=1e-3, fused=True)
+    )
 
     def program():
         torch.manual_seed(0)
-        weights = [torch.randn(shape, device="cuda") for shape in shapes]
+        weights = [torch.randn(shape, dtype=dtype, device="cuda") for shape in shapes]
         weights[3] = weights[3].to(memory_format=torch.channels_last)
         optimizer = make(weights)
         for step in range(4):
             for each in weights:
                 each.grad = torch.randn_like(each)
+            weights[5].grad = weights[5].grad.as_strided((8, 8, 1, 1), (8, 1, 8, 8))
             if kind == "scaled":
                 optimizer.grad_scale = torch.tensor(4.0).cuda()
                 optimizer.found_inf = torch.tensor(float(step == 2)).cuda()
@@ -441,6 +446,21 @@ def test_a_fused_step_in_slices_gives_the_same_bits(kind):
         return [*weights, *(each.grad for each in weights), *state]
 
     assert agree(start(), program).fetched_bytes > 0
+
+
+@spilling
+def test_a_parameter_that_is_listed_twice_is_not_sliced():
+    pool = start()
+    weights = [torch.zeros(WIDTH, WIDTH, device="cuda") for _ in range(24)]
+    gradients = [torch.ones_like(each) for each in weights]
+    torch.empty(40 * MIB, dtype=torch.uint8, device="cuda")
+    options = {"weight_decay": 0, "momentum": 0, "lr": 1, "dampening": 0}
+    options |= {"nesterov": False, "maximize": False, "is_first_step": False}
+    torch._fused_sgd_([*weights, weights[0]], [*gradients, gradients[0]], [], **options)
+    assert pool.stats().fetched_bytes == 0
+    torch._fused_sgd_(weights, gradients, [], **options)
+    assert pool.stats().fetched_bytes > 0
+    assert all(bool((each == -2).all()) for each in weights[1:])
 
 
 @spilling

@@ -122,12 +122,33 @@ class FusedStep {
         const bool is_alike = each.defined() && each.device() == device &&
                               (each.numel() == 0 || elements_of(each) != nullptr) &&
                               each.dtype() == list.tensors.front().dtype() &&
-                              each.sizes() == parameter.sizes() &&
-                              each.strides() == parameter.strides();
+                              has_layout_of(parameter, each);
         if (!is_alike) return nullptr;
       }
     }
-    return gpu;
+    return any_overlap() ? nullptr : gpu;
+  }
+
+  [[nodiscard]] static bool has_layout_of(const at::Tensor& parameter, const at::Tensor& other) {
+    if (other.sizes() != parameter.sizes()) return false;
+    for (std::int64_t axis = 0; axis != other.dim(); ++axis) {
+      if (other.size(axis) != 1 && other.stride(axis) != parameter.stride(axis)) return false;
+    }
+    return true;
+  }
+
+  /// A parameter that is listed twice is updated twice, which two copies under way would not be.
+  [[nodiscard]] bool any_overlap() const {
+    std::vector<std::pair<const std::byte*, const std::byte*>> spans;
+    for (const List& list : lists_) {
+      for (const at::Tensor& each : list.tensors) {
+        if (!list.is_sliced || each.numel() == 0) continue;
+        spans.emplace_back(elements_of(each), elements_of(each) + each.nbytes());
+      }
+    }
+    std::ranges::sort(spans);
+    const auto overlap = [](const auto& low, const auto& high) { return high.first < low.second; };
+    return std::ranges::adjacent_find(spans, overlap) != spans.end();
   }
 
   /// What each element of a parameter has on the host, in all the lists.

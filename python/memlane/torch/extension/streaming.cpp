@@ -76,7 +76,7 @@ constexpr auto kOperators = std::to_array<std::string_view>({
     "aten::mv",
 });
 constexpr auto kFusedSteps = std::to_array<std::string_view>(
-    {"aten::_fused_adagrad_", "aten::_fused_adam_", "aten::_fused_adamw_", "aten::_fused_sgd_"});
+    {"aten::_fused_adam_", "aten::_fused_adamw_", "aten::_fused_sgd_"});
 /// What their schemas call the operand that a layer's weight is passed as.
 constexpr auto kWeightNames = std::to_array<std::string_view>({"mat2", "batch2", "mat", "weight"});
 
