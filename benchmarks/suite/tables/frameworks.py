@@ -1,5 +1,6 @@
 """From the JSON of the scripts in benchmarks/frameworks."""
 
+import operator
 import statistics
 from collections.abc import Iterable
 
@@ -164,6 +165,13 @@ def torch_spill(results: Node) -> list[str]:
                 fixed(spill["host_bytes"].number() / GIB, 2),
             ]
         )
+        if name == "fits":
+            pairs = (side["steps_ms"].positives() for side in (spill, row["unlimited"]))
+            ratios = list(map(operator.truediv, *pairs))
+            notes.append(
+                f"Over {len(ratios)} pairs of neighbouring steps, `fits` takes a median of "
+                f"{statistics.median(ratios):.3f} × its time without spilling."
+            )
         if "small_steps_ms" in spill.names():
             ours, usual = (side["small_steps_ms"].positives() for side in (spill, row["unlimited"]))
             typical = statistics.median(ours) / statistics.median(usual)

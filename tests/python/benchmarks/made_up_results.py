@@ -150,7 +150,14 @@ DATA = dict.fromkeys(REPLAY_PARTS, REPLAY) | {
                 "host_bytes": 2 * GIB,
             },
             "peers": {"other": {"step_ms": 90}},
-        }
+        },
+        "fits": {
+            "floor_ms": 20,
+            "same_bits": True,
+            "unlimited": {"step_ms": 20, "steps_ms": [10, 20, 30]},
+            "spill": {"step_ms": 24, "steps_ms": [11, 24, 33], "off_gpu_bytes": 0, "host_bytes": 0},
+            "peers": {},
+        },
     },
     "pages": {
         "grow": {

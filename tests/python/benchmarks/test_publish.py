@@ -81,7 +81,11 @@ def test_tables_hold_the_figures(page):
             "with the shim: 1.",
         ],
         "cupy-phases": ["| 1.062 × |", "| 2.00 | 8.00 | 4.00 | 3.00 | 1.500 × |"],
-        "torch-spill": ["| other 90.0 | 10.0 | 40.0 | 50.0 | 1.25 | 1.00 | 2.00 |", "takes 2.00 ×"],
+        "torch-spill": [
+            "| other 90.0 | 10.0 | 40.0 | 50.0 | 1.25 | 1.00 | 2.00 |",
+            "takes 2.00 ×",
+            "of 1.100 ×",
+        ],
         "pages": [
             "| 4.00 and 5.00 s: 60% and 70% of the pinned rate (40.0 GB/s) |",
             "the pause | **different** |",

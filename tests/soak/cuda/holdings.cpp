@@ -11,10 +11,12 @@ namespace {
 /// A real driver keeps memory for the streams and graphs that it has served.
 constexpr std::size_t kKeptByTheDriver = 256 * kMiB;
 // The library keeps two rings of pinned memory, each with a stream and eight events, and up to
-// eight idle streams.
+// eight idle streams. It also keeps a stream and an event for each capture of the most that were
+// under way at once.
 constexpr std::size_t kKeptRings = 2;
-constexpr std::size_t kKeptStreams = kKeptRings + 8;
-constexpr std::size_t kKeptEvents = kKeptRings * 8;
+constexpr std::size_t kMostCaptures = 16;
+constexpr std::size_t kKeptStreams = kKeptRings + 8 + kMostCaptures;
+constexpr std::size_t kKeptEvents = kKeptRings * 8 + kMostCaptures;
 
 std::function<std::string()> watch_free_memory(const Device& device) {
   return [device, before = device.mem_info().free]() -> std::string {
