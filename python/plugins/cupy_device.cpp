@@ -102,9 +102,9 @@ void CupyDevice::free_pinned(const CupyBlock& block, StreamRef current) {
   const auto stream_of = [&](StreamRef stream) {
     return stream.handle != nullptr ? Stream(stream.handle) : device_.default_stream();
   };
-  if (own.is_lasting) pool.record_use(block.pointer, stream_of(own));
+  if (own.is_lasting) detail::framework::record_use(pool, block.pointer, stream_of(own));
   if (current.is_lasting && current.handle != own.handle) {
-    pool.record_use(block.pointer, stream_of(current));
+    detail::framework::record_use(pool, block.pointer, stream_of(current));
   }
   detail::framework::deallocate_pinned(pool, block.pointer);
 }

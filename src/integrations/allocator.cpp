@@ -166,7 +166,7 @@ bool Allocator::record_stream(const void* pointer, StreamRef stream) {
   if (!kept) kept = Stream::borrow(device, stream.handle, std::make_shared<char>());
   lock.unlock();
   state.core.state.backend.note_user(kept.native());
-  state.pool.record_use(pointer, kept);
+  record_use(state.pool, pointer, kept);
   return true;
 }
 

@@ -2,6 +2,7 @@
 
 #include "device/access.hpp"
 #include "device/gpu.hpp"
+#include "pool/pool_core.hpp"
 
 namespace memlane::detail::framework {
 namespace {
@@ -19,16 +20,20 @@ bool can_be_kept(StreamRef stream) {
   return (stream.is_lasting || stream.handle == nullptr) && !is_another_contexts(stream);
 }
 
+void record_use(const Pool& pool, const void* pointer, const Stream& stream) {
+  pool.core().record_use(pointer, stream, GraphHolds::no);
+}
+
 void record_use_now(const Pool& pool, const void* pointer, StreamRef stream) {
   const Device device = Device::cuda(stream.gpu);
   Gpu& gpu = *Gpu::of(Access::backend(device));
   if (is_another_contexts(stream)) {
     const Stream follower(device);
     gpu.follow_null_stream(follower.native());
-    return pool.record_use(pointer, follower);
+    return record_use(pool, pointer, follower);
   }
   gpu.note_user(native_of(stream.handle));
-  pool.record_use(pointer, Access::stream(gpu, native_of(stream.handle), nullptr));
+  record_use(pool, pointer, Access::stream(gpu, native_of(stream.handle), nullptr));
 }
 
 }  // namespace memlane::detail::framework

@@ -26,11 +26,12 @@ PoolCore::PoolCore(const Device& device, PoolOptions options, std::shared_ptr<Me
   if (guarded) check_guards_at_exit(state.backend.type());
 }
 
-void PoolCore::record_use(const void* pointer, const Stream& stream) {
+void PoolCore::record_use(const void* pointer, const Stream& stream, GraphHolds holds) {
   state.backend.require_usable("record_use");
   if (pointer == nullptr) return;
   const Stream& user = stream ? stream : state.default_stream;
-  debug.is_on() ? debug.record_use(pointer, user) : deallocator.record_use(pointer, user);
+  debug.is_on() ? debug.record_use(pointer, user, holds)
+                : deallocator.record_use(pointer, user, holds);
 }
 
 std::shared_ptr<ArenaState> PoolCore::create_arena() {

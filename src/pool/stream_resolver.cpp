@@ -58,10 +58,11 @@ void StreamResolver::for_free(CallContext& call, const Stream& given) {
   }
 }
 
-Stamp StreamResolver::for_use(CallContext& call, const Stream& stream) {
+Stamp StreamResolver::for_use(CallContext& call, const Stream& stream, GraphHolds holds) {
   Backend& backend = backend_of(stream);
   backend.require_usable("record_use");
-  resolve(backend, call, stream, "record_use", Purpose::release);
+  resolve(backend, call, stream, "record_use",
+          holds == GraphHolds::yes ? Purpose::release : Purpose::follow);
   if (call.kind == Kind::owned) return {&call.context->timeline, kTickAtFree};
   if (!call.takes_no_fence() || &backend == &pool_.backend) return call.stamp(true);
   backend.drain();  // The stream must not be touched, and this pool's barriers pass it by.
@@ -100,8 +101,8 @@ void StreamResolver::resolve(Backend& backend, CallContext& call, const Stream& 
   if (status == CaptureStatus::active) {
     // The driver will not name the context of a stream whose capture is invalidated.
     if (state == nullptr) backend.check_stream(call.stream);
-    visit = purpose == Purpose::allocate ? CaptureVisit{backend.join_capture(call.stream), true}
-                                         : backend.visit_capture(call.stream);
+    if (purpose == Purpose::allocate) visit = {backend.join_capture(call.stream), true};
+    if (purpose == Purpose::release) visit = backend.visit_capture(call.stream);
   }
 
   const PoolLock lock(pool_);

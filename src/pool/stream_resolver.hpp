@@ -7,6 +7,11 @@
 
 namespace memlane::detail {
 
+/// Whether a graph that is being captured on a stream holds the blocks that the stream uses.
+/// Without that, the driver is asked nothing about the capture, which any thread may end at any
+/// time.
+enum class GraphHolds : std::uint8_t { no, yes };
+
 /// Finds the context of the stream that a call names, and takes the pool's lock if it must.
 class StreamResolver final : public StreamObserver {
  public:
@@ -34,11 +39,12 @@ class StreamResolver final : public StreamObserver {
   /// for the stream.
   void for_free(CallContext& call, const Stream& given);
   /// The stream may be of any device. Gives the stamp for `note_use`.
-  [[nodiscard]] Stamp for_use(CallContext& call, const Stream& stream);
+  [[nodiscard]] Stamp for_use(CallContext& call, const Stream& stream, GraphHolds holds);
 
  private:
   /// An allocation shows that its thread uses the stream. Any other call may come from any thread.
-  enum class Purpose : std::uint8_t { allocate, release };
+  /// To `follow` a stream is to take no part in its capture.
+  enum class Purpose : std::uint8_t { allocate, release, follow };
 
   void resolve(Backend& backend, CallContext& call, const Stream& stream, const char* operation,
                Purpose purpose, ArenaState* arena = nullptr);

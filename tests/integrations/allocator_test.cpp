@@ -275,6 +275,28 @@ TEST_P(FrameworkBlocks, AFractionBindsOneFrameworkAndLeavesThePoolsLimit) {
   EXPECT_TRUE(throws<OutOfMemory>([&] { return ours.allocate(128 * kMiB, nullptr); }));
 }
 
+TEST_P(FrameworkBlocks, WaitForTheWorkOfANotedStreamThatIsCapturedMeanwhile) {
+  for (const bool side_lasts : {true, false}) {
+    const Stream main(device());
+    const Stream side(device());
+    FrameworkAllocator allocator{Pool(device())};
+    const BlockInfo first = allocator.allocate(6 * kMiB, main.native());
+    Stall stall(side);
+    queue_fill(side, pointer_of(first), 1, first.size);
+    Graph graph(side, CaptureMode::relaxed);
+    ASSERT_TRUE(allocator.record_stream(pointer_of(first), {0, side.native(), side_lasts}));
+    allocator.deallocate(pointer_of(first));
+    ASSERT_TRUE(graph.end());
+    const BlockInfo second = filled(allocator, main, 2, first.size);
+    stall.release();
+    side.synchronize();
+    EXPECT_TRUE(holds(main, second, 2));
+    allocator.deallocate(pointer_of(second));
+    allocator.release_cached();
+    EXPECT_EQ(allocator.pool().stats().reserved_bytes, 0U);  // The graph holds nothing.
+  }
+}
+
 MEMLANE_TEST_ON(FrameworkBlocks, gpu_only());
 
 using FrameworkPeers = FakeDriverTest;

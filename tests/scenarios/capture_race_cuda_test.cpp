@@ -9,6 +9,7 @@
 #include "device/cuda/capture_watch.hpp"
 #include "device/cuda/context_lock.hpp"
 #include "fake_driver/control.hpp"
+#include "integrations/fixture.hpp"
 #include "kit/cuda/raw_driver.hpp"
 #include "kit/graph.hpp"
 #include "scenarios/scenario.hpp"
@@ -143,6 +144,30 @@ TEST_P(CaptureWatch, FreesOnTheDefaultStreamRuinNoCapture) {
   for (int round = 0; round != kRounds; ++round) {
     EXPECT_EQ(ruined_beside(Stream::borrow(device(), blocking.handle()), use_both), 0);
   }
+}
+
+TEST_P(CaptureWatch, AFrameworkNotesAStreamWithoutAskingForItsCapture) {
+  const Stream captured(device());
+  FrameworkAllocator on_device{Pool(device())};
+  detail::framework::PinnedAllocator pinned;
+  const auto note_and_free = [&] {
+    for (const bool is_lasting : {true, false}) {
+      const StreamRef user{device().index(), captured.native(), is_lasting};
+      void* block = pointer_of(on_device.allocate(kSmallBlock, nullptr));
+      on_device.record_stream(block, user);
+      on_device.deallocate(block);
+      block = pinned.allocate(kSmallBlock, device().index());
+      pinned.record_stream(block, user);
+      pinned.deallocate(block);
+    }
+  };
+  EXPECT_EQ(ruined_beside(captured, note_and_free), 0);
+  if (!on_fake_driver()) return;
+  Graph graph(captured, CaptureMode::thread_local_only);
+  const std::size_t before = fake::calls("cuStreamGetCaptureInfo");
+  std::thread(note_and_free).join();
+  EXPECT_EQ(fake::calls("cuStreamGetCaptureInfo"), before);
+  EXPECT_TRUE(graph.end());
 }
 
 TEST_P(CaptureWatch, NoCaptureBeginsDuringATouch) {

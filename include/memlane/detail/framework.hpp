@@ -198,10 +198,14 @@ MEMLANE_API void wait_for_device(const Pool& pool);
 /// loader's workers, as a framework's own is.
 MEMLANE_API void share_pinned_with_children() noexcept;
 
+/// `Pool::record_use` on the frameworks' terms: no graph holds the block for it, so any thread may
+/// call it while another captures the stream.
+MEMLANE_API void record_use(const Pool& pool, const void* pointer, const Stream& stream);
+
 /// A block with no pending work, aligned for direct I/O: to a page, or if it is smaller than one,
 /// to a sector.
 [[nodiscard]] MEMLANE_API void* allocate_pinned(const Pool& pool, std::size_t bytes);
-/// Frees it at once, but for the work that `Pool::record_use` was told of.
+/// Frees it at once, but for the work that `record_use` was told of.
 MEMLANE_API void deallocate_pinned(const Pool& pool, void* pointer);
 
 /// Pinned memory on PyTorch's terms: a freed block is ready at once, unless a stream was noted on

@@ -63,6 +63,17 @@ SCENARIOS = [
         ],
     ),
     Scenario(
+        "noted-in-capture",
+        "A framework notes a stream just as another thread ends its capture.",
+        [
+            Guard(
+                "A framework's use takes no part in a capture.",
+                [Edit("src/integrations/stream_users.cpp", "GraphHolds::no", "GraphHolds::yes")],
+                [GoogleTest("CaptureWatch.AFrameworkNotesAStreamWithoutAskingForItsCapture")],
+            ),
+        ],
+    ),
+    Scenario(
         "copy-not-in-graph",
         "A copy is made once at the capture, or not at all.",
         [

@@ -1,6 +1,8 @@
 import copy
 import ctypes
 import gc
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from isolation import isolated
@@ -76,6 +78,31 @@ def test_a_capture_may_fork_pin_and_run_out():
     graph.replay()
     torch.cuda.synchronize()
     assert on_host.tolist() == [8] * 4
+
+
+@isolated
+def test_another_thread_may_record_the_stream_that_is_being_captured():
+    total, side, stop = floats(1, 0), torch.cuda.Stream(), threading.Event()
+
+    def produce():
+        while not stop.is_set():
+            torch.empty(256, device="cuda").record_stream(side)
+
+    total.add_(0)
+    torch.cuda.synchronize()
+    with ThreadPoolExecutor(1) as thread, torch.cuda.stream(side):
+        producer = thread.submit(produce)
+        try:
+            for _ in range(300):
+                graph = torch.cuda.CUDAGraph()
+                graph.capture_begin(capture_error_mode="thread_local")
+                total.add_(1)
+                graph.capture_end()
+                graph.replay()
+        finally:
+            stop.set()
+        producer.result()
+        assert total.unique().tolist() == [300]
 
 
 @isolated
