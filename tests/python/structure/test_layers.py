@@ -21,7 +21,7 @@ HEADERS_OF = {
     "evictable_memory memory_resource memory_view strided_view tensor tensor_view detail/shape",
     "src/sharing": "memlane sharing detail/sharing",
     "src/safetensors": "safetensors",
-    "src/integrations": "detail/framework detail/parking detail/streaming",
+    "src/integrations": "detail/framework detail/parking detail/round_trips detail/streaming",
 }
 LAYER_OF_HEADER = {
     HEADERS / f"{name}.hpp": layer for layer, names in HEADERS_OF.items() for name in names.split()
