@@ -1,15 +1,14 @@
 #pragma once
 
-#include <type_traits>
+#include <concepts>
 
 namespace memlane::detail {
 
 /// A call that takes and gives nothing, as an argument. It neither owns nor allocates.
 class FunctionRef {
  public:
-  template <typename Function>
-  requires std::is_invocable_v<const Function&> FunctionRef(const Function& function)
-  noexcept  // NOLINT(google-explicit-constructor)
+  template <std::invocable Function>
+  FunctionRef(const Function& function) noexcept  // NOLINT(google-explicit-constructor)
       : function_(&function),
         call_([](const void* erased) { (*static_cast<const Function*>(erased))(); }) {}
 

@@ -149,7 +149,8 @@ TEST_P(CaptureWatch, FreesOnTheDefaultStreamRuinNoCapture) {
 TEST_P(CaptureWatch, AFrameworkNotesAStreamWithoutAskingForItsCapture) {
   const Stream captured(device());
   FrameworkAllocator on_device{Pool(device())};
-  detail::framework::PinnedAllocator pinned;
+  const Pool pinned_pool(device(), {.kind = MemoryKind::pinned});
+  detail::framework::PinnedAllocator pinned([&](int) { return Pool(pinned_pool); });
   const auto note_and_free = [&] {
     for (const bool is_lasting : {true, false}) {
       const StreamRef user{device().index(), captured.native(), is_lasting};
@@ -162,12 +163,17 @@ TEST_P(CaptureWatch, AFrameworkNotesAStreamWithoutAskingForItsCapture) {
     }
   };
   EXPECT_EQ(ruined_beside(captured, note_and_free), 0);
-  if (!on_fake_driver()) return;
+  const auto count_questions = [] {
+    return on_fake_driver() ? fake::calls("cuStreamGetCaptureInfo") : 0;
+  };
   Graph graph(captured, CaptureMode::thread_local_only);
-  const std::size_t before = fake::calls("cuStreamGetCaptureInfo");
+  const std::size_t before = count_questions();
   std::thread(note_and_free).join();
-  EXPECT_EQ(fake::calls("cuStreamGetCaptureInfo"), before);
+  EXPECT_EQ(count_questions(), before);
   EXPECT_TRUE(graph.end());
+  on_device.release_cached();
+  pinned.release_cached();
+  EXPECT_EQ(on_device.stats().reserved_bytes.current + pinned.stats().reserved_bytes.current, 0U);
 }
 
 TEST_P(CaptureWatch, NoCaptureBeginsDuringATouch) {

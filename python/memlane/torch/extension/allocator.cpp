@@ -153,8 +153,9 @@ class Allocator : public caching::CUDAAllocator {
       DeviceIndex gpu, std::shared_ptr<caching::AllocatorState> state) override {
     on(gpu).pools.free_set_aside();
     caching::CheckpointDelta delta = native_.setCheckpointPoolState(gpu, std::move(state));
-    for (c10::DataPtr& block : delta.dataptrs_allocd)
+    for (c10::DataPtr& block : delta.dataptrs_allocd) {
       block = Blocks::owning(block.release_context(), gpu);
+    }
     on(gpu).pools.count();
     return delta;
   }

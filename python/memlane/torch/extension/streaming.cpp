@@ -282,6 +282,7 @@ class Product<Op, Result(Arguments...)> {
   static const at::Tensor* as_tensor(const at::Tensor& argument) { return &argument; }
   static const at::Tensor* as_tensor(const auto& /*argument*/) { return nullptr; }
   static const at::Tensor& choose(const at::Tensor& argument, const at::Tensor& stand_in) {
+    // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): neither is a temporary.
     return stand_in.defined() ? stand_in : argument;
   }
   static const auto& choose(const auto& argument, const at::Tensor& /*stand_in*/) {
