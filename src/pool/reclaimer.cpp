@@ -68,10 +68,12 @@ void Reclaimer::drain_for_parked() {
   Backend* device = nullptr;
   {
     const PoolLock lock(pool_, "trim");
-    if (!background_drain_.expired()) return;
+    // A drain that could get no thread goes with the next one, so it is not waited for.
+    if (is_draining_elsewhere() && !background_drain_.expired()) return;
     HeapSet& heaps = pool_.heaps;
     StreamContexts& contexts = pool_.contexts;
-    std::exchange(background_barrier_, {}).end(heaps);
+    const Barrier last = std::exchange(background_barrier_, {});
+    if (background_drain_.expired()) last.end(heaps);
     device = std::exchange(follows_parked_, nullptr);
     const auto is_parked = [&](StreamContext& each) { return contexts.is_parked(each.timeline); };
     if (std::ranges::none_of(contexts.all(), is_parked)) return;

@@ -259,14 +259,34 @@ TEST_P(FaultsInPagedPools, LeaveANewPoolAndItsReportsUsable) {
 INSTANTIATE_TEST_SUITE_P(, FaultsInPagedPools, ::testing::Values(kCpuPages, kGpuPages),
                          ::testing::PrintToStringParamName());
 
-class FaultsInCaptures : public Faults {};
-
-TEST_P(FaultsInCaptures, LeaveTheGraphAndItsMemoryIntact) {
-  {
+class FaultsInCaptures : public Faults {
+ protected:
+  void SetUp() override {
+    Faults::SetUp();
+    if (IsSkipped()) return;
     Graph graph(first_);  // The first capture that is joined leaves the GPU a stream and an event.
     static_cast<void>(detail::Access::backend(first_)->join_capture(first_.native()));
     ASSERT_TRUE(graph.end());
   }
+};
+
+TEST_P(FaultsInCaptures, LeaveALaterTrimToWaitForABareStream) {
+  const ForeignStream foreign(device());
+  const Stream bare(foreign.handle());
+  tell_all(options(), [&](Story& story) {
+    void* block = story.allocate(kFewBytes, first_);
+    first_.synchronize();
+    Graph graph(bare);
+    story.pool().deallocate(block, bare);
+    EXPECT_TRUE(graph.end());
+    graph.destroy();
+    story.forget(block);
+    story.trim();
+    story.empty(first_);
+  });
+}
+
+TEST_P(FaultsInCaptures, LeaveTheGraphAndItsMemoryIntact) {
   const std::size_t large = options().guard ? 4 * kFewBytes : kMiB;
   tell_all(options(), [&](Story& story) {
     std::optional<Arena> arena;
