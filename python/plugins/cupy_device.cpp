@@ -102,11 +102,17 @@ void CupyDevice::free_pinned(const CupyBlock& block, StreamRef current) {
   const auto stream_of = [&](StreamRef stream) {
     return stream.handle != nullptr ? Stream(stream.handle) : device_.default_stream();
   };
-  if (own.is_lasting) detail::framework::record_use(pool, block.pointer, stream_of(own));
-  if (current.is_lasting && current.handle != own.handle) {
-    detail::framework::record_use(pool, block.pointer, stream_of(current));
+  if (own.is_lasting && !(current.is_lasting && current.handle == own.handle)) {
+    detail::framework::record_use(pool, block.pointer, stream_of(own));
   }
+  // A graph that is being captured there keeps the block.
+  if (current.is_lasting) pool.record_use(block.pointer, stream_of(current));
   detail::framework::deallocate_pinned(pool, block.pointer);
+}
+
+void CupyDevice::note_capture(nb::handle stream) {
+  const StreamRef captured = describe(stream);
+  if (captured.is_lasting && captured.handle != nullptr) allocator_.note_capture(captured.handle);
 }
 
 void CupyDevice::release(MemoryKind kind) {

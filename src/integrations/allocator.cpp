@@ -163,9 +163,16 @@ bool Allocator::record_stream(const void* pointer, StreamRef stream) {
   }
   std::unique_lock lock(state.mutex);
   Stream& kept = state.kept_streams[stream.handle];
-  if (!kept) kept = Stream::borrow(device, stream.handle, std::make_shared<char>());
+  Backend& backend = state.core.state.backend;
+  if (!kept) {
+    // `Stream::borrow` would ask for its context, which fails in a capture that is invalidated.
+    kept = backend.is_default(native_of(stream.handle))
+               ? device.default_stream()
+               : Access::stream(backend, stream.handle,
+                                std::make_shared<StreamState>(backend, std::make_shared<char>()));
+  }
   lock.unlock();
-  state.core.state.backend.note_user(kept.native());
+  backend.note_user(kept.native());
   record_use(state.pool, pointer, kept);
   return true;
 }
@@ -187,6 +194,12 @@ void Allocator::hold_for_graph(NativeStream stream, const std::shared_ptr<const 
   StreamContext& context = state_->streams.context_of(stream);
   const PoolLock lock(pool, "capture");
   context.hold_for(graph);
+}
+
+void Allocator::note_capture(NativeStream stream) {
+  Backend& backend = state_->core.state.backend;
+  backend.check_stream(stream);
+  static_cast<void>(backend.join_capture(stream));
 }
 
 void Allocator::set_fraction(double fraction) {

@@ -78,9 +78,9 @@ bool PoolCore::wind_down(bool may_wait) noexcept {
     Reclaimer::Pending pending = reclaimer.find_pending();
     if (may_wait) {
       for (const auto& event : std::exchange(pending.events, {})) event->synchronize();
-      pending.needs_barrier = pending.needs_barrier && !reclaimer.pass_barrier();
+      if (reclaimer.pass_barriers(pending)) pending.barriers.clear();
     }
-    if (!has_graphs && !pending.is_endless && !pending.needs_barrier && pending.events.empty()) {
+    if (!has_graphs && !pending.is_endless && pending.barriers.empty() && pending.events.empty()) {
       return true;
     }
     reclaimer.trim(0);

@@ -180,7 +180,7 @@ Reclaimer::Pending Reclaimer::find_pending(const Framework* emptier) {
     first = std::min(first, stamp.tick);
     last = std::max(last, stamp.tick);
   });
-  Pending pending{.events = {}, .is_endless = !heaps.deferred.empty()};
+  Pending pending{.events = {}, .barriers = {}, .is_endless = !heaps.deferred.empty()};
   for (const auto& [timeline, span] : spans) {
     add_pending(pending, {timeline, span.first}, emptier);
     add_pending(pending, {timeline, span.second}, emptier);
@@ -194,9 +194,15 @@ void Reclaimer::add_pending(Pending& pending, Stamp stamp, const Framework* empt
   if (event && !event->backend().is_lost() && event->can_be_awaited()) {
     pending.events.push_back(std::move(event));
   } else if (!is_known_over(stamp)) {
-    const bool ends_with_barrier = !event && timeline.backend() == &pool_.backend &&
-                                   !pool_.contexts.all()[timeline.index()].is_spared(emptier);
-    (ends_with_barrier ? pending.needs_barrier : pending.is_endless) = true;
+    Backend* device = timeline.backend();
+    const bool ends_with_barrier =
+        !event && (device == &pool_.backend || pool_.contexts.is_parked(timeline)) &&
+        !pool_.contexts.all()[timeline.index()].is_spared(emptier);
+    if (!ends_with_barrier) {
+      pending.is_endless = true;
+    } else if (std::ranges::count(pending.barriers, device) == 0) {
+      pending.barriers.push_back(device);
+    }
   }
 }
 
@@ -213,7 +219,7 @@ void Reclaimer::follow(const PendingWork& work, bool may_wait) {
     }
   }
   for (const auto& event : pending.events) event->synchronize();
-  if (pending.needs_barrier) pass_barrier();
+  pass_barriers(pending);
   if (may_wait) follow(work, false);
 }
 
@@ -229,10 +235,19 @@ void Reclaimer::end_barrier(const Barrier& barrier) noexcept {
   barrier.end(pool_.heaps);
 }
 
-bool Reclaimer::pass_barrier(const Framework* emptier) {
+bool Reclaimer::pass_barriers(const Pending& pending, const Framework* emptier) {
+  const auto pass = [&](Backend* device) { return pass_barrier(*device, emptier); };
+  return !pending.barriers.empty() && std::ranges::all_of(pending.barriers, pass);
+}
+
+bool Reclaimer::pass_barrier(Backend& device, const Framework* emptier) {
   if (WorkQueue::on_a_worker()) return false;  // The device may be waiting for this very work.
-  const Barrier barrier = begin_barrier(emptier);
-  pool_.backend.drain();
+  Barrier barrier;
+  {
+    const PoolLock lock(pool_, "synchronize");
+    barrier.begin(pool_.contexts, device, emptier);
+  }
+  device.drain();
   end_barrier(barrier);
   return true;
 }
@@ -303,13 +318,12 @@ bool Reclaimer::wait_for_device(const Shortage& shortage) {
   if (!could_fit(shortage)) return false;
   if (is_device_full(shortage)) {
     for_each_pool_beside(pool_, [](Reclaimer& other) {
-      if (other.find_pending().needs_barrier && other.pass_barrier()) other.trim(0);
+      if (other.pass_barriers(other.find_pending())) other.trim(0);
     });
   }
   for (int barriers = 0; barriers != kMostBarriers; ++barriers) {
     // Another thread's barrier may have served just now.
-    const bool has_waited =
-        find_pending(shortage.framework).needs_barrier && pass_barrier(shortage.framework);
+    const bool has_waited = pass_barriers(find_pending(shortage.framework), shortage.framework);
     if (has_waited && barriers == 0) count_host_wait();
     if (release_and_attempt(shortage)) return true;
     if (!has_waited || !could_fit(shortage)) break;

@@ -21,8 +21,8 @@ class Reclaimer {
   /// The work that keeps unused memory out of reach.
   struct Pending {
     Events events;
-    bool needs_barrier = false;  ///< Some has no event.
-    bool is_endless = false;     ///< Some cannot be waited for at all, as a graph's.
+    std::vector<Backend*> barriers;  ///< The devices on which some has no event.
+    bool is_endless = false;         ///< Some cannot be waited for at all, as a graph's.
   };
   /// Frees what guard mode holds back, and is true if there was any.
   using EmptyQuarantine = std::function<bool(bool may_wait)>;
@@ -46,7 +46,11 @@ class Reclaimer {
   void end_barrier(const Barrier& barrier) noexcept;
   /// Begins a barrier, waits for the device, and ends it. False, with nothing done, on a thread
   /// that must not wait for the device.
-  bool pass_barrier(const Framework* emptier = nullptr);
+  bool pass_barrier(const Framework* emptier = nullptr) {
+    return pass_barrier(pool_.backend, emptier);
+  }
+  /// The same for each device that needs one. False if none does.
+  bool pass_barriers(const Pending& pending, const Framework* emptier = nullptr);
 
  private:
   /// A trim for a `shortage` leaves idle spilled memory alone, and stops the growth of huge pages.
@@ -59,6 +63,7 @@ class Reclaimer {
   /// A bare stream whose work is parked may never come again, and a trim must not wait. So this
   /// starts a barrier on another thread, for a later trim to end.
   void drain_for_parked();
+  bool pass_barrier(Backend& device, const Framework* emptier);
   /// It needs the lock.
   void add_pending(Pending& pending, Stamp stamp, const Framework* emptier);
   /// False if the request and the live blocks alone pass the limit, so that no wait can help.

@@ -63,10 +63,7 @@ Stamp StreamResolver::for_use(CallContext& call, const Stream& stream, GraphHold
   backend.require_usable("record_use");
   resolve(backend, call, stream, "record_use",
           holds == GraphHolds::yes ? Purpose::release : Purpose::follow);
-  if (call.kind == Kind::owned) return {&call.context->timeline, kTickAtFree};
-  if (!call.takes_no_fence() || &backend == &pool_.backend) return call.stamp(true);
-  backend.drain();  // The stream must not be touched, and this pool's barriers pass it by.
-  return {};
+  return call.kind == Kind::owned ? Stamp{&call.context->timeline, kTickAtFree} : call.stamp(true);
 }
 
 void StreamResolver::resolve(Backend& backend, CallContext& call, const Stream& stream,
@@ -113,7 +110,7 @@ void StreamResolver::resolve(Backend& backend, CallContext& call, const Stream& 
     call.before_capture = &own;
     const StreamId key = state != nullptr ? StreamId::of(*state) : StreamId::of_handle(call.stream);
     pool_.heaps.arenas.join(call, kind_of(state), backend, visit, key, arena);
-  } else if (status == CaptureStatus::invalidated) {
+  } else if (status == CaptureStatus::invalidated && purpose != Purpose::follow) {
     call.before_capture = &own;
     call.context = &contexts.host();  // Nothing that it queues will ever run.
   } else {

@@ -288,6 +288,7 @@ TEST_P(FrameworkBlocks, WaitForTheWorkOfANotedStreamThatIsCapturedMeanwhile) {
     allocator.deallocate(pointer_of(first));
     ASSERT_TRUE(graph.end());
     const BlockInfo second = filled(allocator, main, 2, first.size);
+    main.synchronize();
     stall.release();
     side.synchronize();
     EXPECT_TRUE(holds(main, second, 2));
@@ -295,6 +296,31 @@ TEST_P(FrameworkBlocks, WaitForTheWorkOfANotedStreamThatIsCapturedMeanwhile) {
     allocator.release_cached();
     EXPECT_EQ(allocator.pool().stats().reserved_bytes, 0U);  // The graph holds nothing.
   }
+}
+
+TEST_P(FrameworkBlocks, WaitForWorkQueuedAfterTheRuinedCaptureInWhichAStreamWasNoted) {
+  const Stream main(device());
+  const Stream side(device());
+  FrameworkAllocator allocator{Pool(device())};
+  const BlockInfo first = allocator.allocate(6 * kMiB, main.native());
+  const BlockInfo fenced = allocator.allocate(4 * kKiB, main.native());
+  Graph graph(side, CaptureMode::relaxed);
+  graph.ruin();
+  ASSERT_TRUE(allocator.record_stream(pointer_of(first), lasting(side)));
+  ASSERT_FALSE(graph.end());
+  allocator.record_stream(pointer_of(fenced), lasting(side));
+  allocator.deallocate(pointer_of(fenced));
+  side.synchronize();
+  allocator.pool().trim();
+
+  Stall stall(side);
+  queue_fill(side, pointer_of(first), 1, first.size);
+  allocator.deallocate(pointer_of(first));
+  const BlockInfo second = filled(allocator, main, 2, first.size);
+  main.synchronize();
+  stall.release();
+  side.synchronize();
+  EXPECT_TRUE(holds(main, second, 2));
 }
 
 MEMLANE_TEST_ON(FrameworkBlocks, gpu_only());
@@ -314,6 +340,25 @@ TEST_F(FrameworkPeers, ReachPagesFromBeforeAndAfterTheyWereLetIn) {
     peer.synchronize();
     EXPECT_TRUE(holds(own, block, 7));
   }
+}
+
+TEST_F(FrameworkPeers, AreWaitedForOnlyWhenShortIfTheirNotedStreamWasBeingCaptured) {
+  const Stream own(Device::cuda(0));
+  const Stream peer(Device::cuda(1));
+  ASSERT_TRUE(Device::cuda(1).enable_peer_access(Device::cuda(0)));
+  FrameworkAllocator allocator{Pool(Device::cuda(0), {.limit = 16 * kMiB})};
+  const BlockInfo first = allocator.allocate(12 * kMiB, own.native());
+  Stall stall(peer);
+  queue_fill(peer, pointer_of(first), 1, first.size);
+  Graph graph(peer, CaptureMode::relaxed);
+  allocator.record_stream(pointer_of(first), lasting(peer));
+  allocator.deallocate(pointer_of(first));
+  ASSERT_TRUE(graph.end());
+  EXPECT_TRUE(stall.is_holding());
+  stall.release();
+  const BlockInfo second = filled(allocator, own, 2, first.size);
+  peer.synchronize();
+  EXPECT_TRUE(holds(own, second, 2));
 }
 
 const Program kForksWithPinnedMemory("forks_with_pinned_memory", [] {

@@ -176,6 +176,19 @@ TEST_P(CaptureWatch, AFrameworkNotesAStreamWithoutAskingForItsCapture) {
   EXPECT_EQ(on_device.stats().reserved_bytes.current + pinned.stats().reserved_bytes.current, 0U);
 }
 
+TEST_P(CaptureWatch, AFrameworksFreeFindsTheCaptureThatItHasNoted) {
+  if (!on_fake_driver()) GTEST_SKIP() << "only the fake counts calls";
+  const Stream captured(device());
+  FrameworkAllocator allocator{Pool(device())};
+  void* block = pointer_of(allocator.allocate(kLargeBlock, nullptr));
+  Graph graph(captured, CaptureMode::thread_local_only);
+  allocator.note_capture(captured.native());
+  const std::size_t before = fake::calls("cuStreamGetCaptureInfo");
+  std::thread([&] { allocator.deallocate(block, lasting(captured)); }).join();
+  EXPECT_EQ(fake::calls("cuStreamGetCaptureInfo"), before);
+  EXPECT_TRUE(graph.end());
+}
+
 TEST_P(CaptureWatch, NoCaptureBeginsDuringATouch) {
   if (!detail::cuda::can_lock(context_of(device()))) GTEST_SKIP() << "the driver is too old";
   const Stream stream(device());

@@ -115,6 +115,8 @@ class MEMLANE_API Allocator {
   /// Says that this thread is about to capture a graph on `stream`. While `graph` lives, what the
   /// stream frees is taken from it only by `release_cached`, or when this framework runs out.
   void hold_for_graph(NativeStream stream, const std::shared_ptr<const void>& graph);
+  /// Says that this thread has begun a capture, so that other threads' frees need not ask for it.
+  void note_capture(NativeStream stream);
 
   /// Limits this framework, and no other, to a share of the device.
   void set_fraction(double fraction);

@@ -1,5 +1,7 @@
 """What takes the place of CuPy's two default pools, over the native allocator."""
 
+import contextlib
+import functools
 import sys
 from typing import Any, NoReturn
 
@@ -122,6 +124,18 @@ def _export_handle_or_explain(pointer: int) -> Any:
         raise
 
 
+_begin_capture = cupy.cuda.Stream.begin_capture
+
+
+@functools.wraps(_begin_capture)
+def _begin_noted_capture(stream: Any, *arguments: Any, **keywords: Any) -> None:
+    _begin_capture(stream, *arguments, **keywords)
+    index = stream.device_id if stream.device_id >= 0 else runtime.getDevice()
+    if (device := _devices.get(index)) is not None:
+        with contextlib.suppress(ValueError):  # A foreign stream may be another device's.
+            device.note_capture(stream)
+
+
 _pool = MemoryPool()
 _pinned_pool = PinnedMemoryPool()
 
@@ -130,6 +144,7 @@ def install() -> None:
     cupy.cuda.set_allocator(_pool.malloc)
     cupy.cuda.set_pinned_memory_allocator(_pinned_pool.malloc)
     runtime.ipcGetMemHandle = _export_handle_or_explain
+    cupy.cuda.Stream.begin_capture = _begin_noted_capture
     cupy._default_memory_pool = _pool
     cupy._default_pinned_memory_pool = _pinned_pool
 

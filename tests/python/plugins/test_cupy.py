@@ -293,6 +293,53 @@ def test_kernels_uploads_and_graphs():
             assert not any(other.get().any() for other in others)
 
 
+@pytest.mark.gpu
+@in_own_process()
+def test_another_thread_may_drop_arrays_on_the_stream_that_is_being_captured():
+    cupy, _ = start("gpu")
+    stream, total = cupy.cuda.Stream(non_blocking=True), cupy.zeros(4, "int32")
+    total += 0
+    cupy.cuda.Device().synchronize()
+    stop = threading.Event()
+
+    def drop():
+        while not stop.is_set():
+            held = [cupy.empty(64), cupy.cuda.alloc_pinned_memory(64)]
+            with stream:
+                held.clear()
+
+    sys.setswitchinterval(1e-4)
+    with ThreadPoolExecutor(1) as thread, stream:
+        dropper = thread.submit(drop)
+        try:
+            for _ in range(300):
+                stream.begin_capture()
+                total += 1
+                stream.end_capture().launch(stream)
+        finally:
+            stop.set()
+        dropper.result()
+        assert total.tolist() == [300] * 4
+
+
+@pytest.mark.gpu
+@in_own_process()
+def test_a_graph_keeps_the_pinned_memory_that_its_capture_frees():
+    cupy, _ = start("gpu")
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        target, source = cupy.zeros(3 * MIB, "uint8"), cupy.cuda.alloc_pinned_memory(3 * MIB)
+        ctypes.memset(source.ptr, 7, 3 * MIB)
+        stream.begin_capture()
+        target.data.copy_from_async(source.ptr, 3 * MIB, stream)
+        del source
+        graph = stream.end_capture()
+        cupy.get_default_pinned_memory_pool().free_all_blocks()
+        other = cupy.cuda.alloc_pinned_memory(3 * MIB)
+        ctypes.memset(other.ptr, 0, 3 * MIB)
+        graph.launch(stream)
+        assert (target.get() == 7).all()
+
+
 @on_cpu_and_gpu
 @in_own_process()
 def test_a_scope_covers_what_its_threads_allocate(where):
