@@ -55,6 +55,7 @@ def _execute(command: list[str], environment: dict[str, str], limit_s: float) ->
         log.seek(0)
         output = log.read()
     if _caught:
+        print(output, end="", flush=True)
         sys.exit(128 + _caught[0])
     if status is None:
         return output, f"it did not end within {limit_s:.3g} s"

@@ -106,11 +106,12 @@ def test_time_limits_stop_a_part_and_skip_the_rest(build):
 
 def test_stopping_the_run_stops_a_parts_children_and_keeps_the_figures(build):
     os.mkfifo(pipe := build.folder / "pipe")
-    build.add(TRANSFERS, f"sleep 600 > {pipe} & wait")
+    build.add(TRANSFERS, f"echo so far; sleep 600 > {pipe} & wait")
     command = build.command("--only replay,transfers")
-    with subprocess.Popen(command) as process, pipe.open() as held_by_child:
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process, pipe.open() as held_by_child:
         process.terminate()
         assert select.select([held_by_child], [], [], 60)[0], "the child is still running"
+        assert process.stdout.read().endswith(b"so far\n")
     assert build.records("part", "status") == [("replay", "ok")]
 
 
