@@ -330,7 +330,10 @@ def test_a_graph_keeps_the_pinned_memory_that_its_capture_frees():
         target, source = cupy.zeros(3 * MIB, "uint8"), cupy.cuda.alloc_pinned_memory(3 * MIB)
         ctypes.memset(source.ptr, 7, 3 * MIB)
         stream.begin_capture()
-        target.data.copy_from_async(source.ptr, 3 * MIB, stream)
+        runtime = cupy.cuda.runtime  # CuPy's own uploads refuse to be captured.
+        runtime.memcpyAsync(
+            target.data.ptr, source.ptr, 3 * MIB, runtime.memcpyHostToDevice, stream.ptr
+        )
         del source
         graph = stream.end_capture()
         cupy.get_default_pinned_memory_pool().free_all_blocks()
