@@ -223,10 +223,10 @@ void Reclaimer::follow(const PendingWork& work, bool may_wait) {
   if (may_wait) follow(work, false);
 }
 
-Barrier Reclaimer::begin_barrier(const Framework* emptier) {
+Barrier Reclaimer::begin_barrier(const Backend& device, const Framework* emptier) {
   Barrier barrier;
   const PoolLock lock(pool_, "synchronize");
-  barrier.begin(pool_.contexts, pool_.backend, emptier);
+  barrier.begin(pool_.contexts, device, emptier);
   return barrier;
 }
 
@@ -242,11 +242,7 @@ bool Reclaimer::pass_barriers(const Pending& pending, const Framework* emptier) 
 
 bool Reclaimer::pass_barrier(Backend& device, const Framework* emptier) {
   if (WorkQueue::on_a_worker()) return false;  // The device may be waiting for this very work.
-  Barrier barrier;
-  {
-    const PoolLock lock(pool_, "synchronize");
-    barrier.begin(pool_.contexts, device, emptier);
-  }
+  const Barrier barrier = begin_barrier(device, emptier);
   device.drain();
   end_barrier(barrier);
   return true;

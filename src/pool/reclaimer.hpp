@@ -42,7 +42,7 @@ class Reclaimer {
   /// first waits for all of it that can be waited for.
   void follow(const PendingWork& work, bool may_wait);
   /// For a wait for the whole device that the caller makes between the two.
-  [[nodiscard]] Barrier begin_barrier(const Framework* emptier = nullptr);
+  [[nodiscard]] Barrier begin_barrier() { return begin_barrier(pool_.backend, nullptr); }
   void end_barrier(const Barrier& barrier) noexcept;
   /// Begins a barrier, waits for the device, and ends it. False, with nothing done, on a thread
   /// that must not wait for the device.
@@ -63,6 +63,7 @@ class Reclaimer {
   /// A bare stream whose work is parked may never come again, and a trim must not wait. So this
   /// starts a barrier on another thread, for a later trim to end.
   void drain_for_parked();
+  [[nodiscard]] Barrier begin_barrier(const Backend& device, const Framework* emptier);
   bool pass_barrier(Backend& device, const Framework* emptier);
   /// It needs the lock.
   void add_pending(Pending& pending, Stamp stamp, const Framework* emptier);
