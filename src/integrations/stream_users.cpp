@@ -21,7 +21,7 @@ bool can_be_kept(StreamRef stream) {
 }
 
 void record_use(const Pool& pool, const void* pointer, const Stream& stream) {
-  pool.core().record_use(pointer, stream, GraphHolds::no);
+  pool.core().record_use(pointer, stream, Joining::no);
 }
 
 void record_use_now(const Pool& pool, const void* pointer, StreamRef stream) {

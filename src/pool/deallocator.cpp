@@ -247,9 +247,9 @@ void Deallocator::defer_free(Address address, const CallContext& call, Stamp sta
   if (!found) pool_.reject_pointer("deallocate", address);
 }
 
-void Deallocator::record_use(const void* pointer, const Stream& stream, GraphHolds holds) {
+void Deallocator::record_use(const void* pointer, const Stream& stream, Joining joining) {
   CallContext call;
-  const Stamp stamp = streams_.for_use(call, stream, holds);
+  const Stamp stamp = streams_.for_use(call, stream, joining);
   const auto address = reinterpret_cast<Address>(pointer);
   const bool found = pool_.with_block(address, [&](Block& block) {
     block.add_use(work_before_capture(block, call));

@@ -29,7 +29,7 @@ class Deallocator {
   /// result has no owner.
   [[nodiscard]] OwnedBlock try_deallocate_exclusive(void* pointer, StreamContext& likely);
 
-  void record_use(const void* pointer, const Stream& stream, GraphHolds holds);
+  void record_use(const void* pointer, const Stream& stream, Joining joining);
 
  private:
   [[gnu::noinline]] void deallocate_slowly(Address address, const Stream& stream);

@@ -26,12 +26,12 @@ PoolCore::PoolCore(const Device& device, PoolOptions options, std::shared_ptr<Me
   if (guarded) check_guards_at_exit(state.backend.type());
 }
 
-void PoolCore::record_use(const void* pointer, const Stream& stream, GraphHolds holds) {
+void PoolCore::record_use(const void* pointer, const Stream& stream, Joining joining) {
   state.backend.require_usable("record_use");
   if (pointer == nullptr) return;
   const Stream& user = stream ? stream : state.default_stream;
-  debug.is_on() ? debug.record_use(pointer, user, holds)
-                : deallocator.record_use(pointer, user, holds);
+  debug.is_on() ? debug.record_use(pointer, user, joining)
+                : deallocator.record_use(pointer, user, joining);
 }
 
 std::shared_ptr<ArenaState> PoolCore::create_arena() {

@@ -50,7 +50,7 @@ class PoolCore final : private ForkParticipant {
   void deallocate_idle(void* pointer) {
     debug.is_on() ? debug.deallocate_idle(pointer) : deallocator.deallocate_idle(pointer);
   }
-  void record_use(const void* pointer, const Stream& stream, GraphHolds holds = GraphHolds::yes);
+  void record_use(const void* pointer, const Stream& stream, Joining joining = Joining::yes);
 
   [[nodiscard]] std::shared_ptr<ArenaState> create_arena();
   void set_limit(std::optional<std::size_t> limit);

@@ -58,11 +58,11 @@ void StreamResolver::for_free(CallContext& call, const Stream& given) {
   }
 }
 
-Stamp StreamResolver::for_use(CallContext& call, const Stream& stream, GraphHolds holds) {
+Stamp StreamResolver::for_use(CallContext& call, const Stream& stream, Joining joining) {
   Backend& backend = backend_of(stream);
   backend.require_usable("record_use");
   resolve(backend, call, stream, "record_use",
-          holds == GraphHolds::yes ? Purpose::release : Purpose::follow);
+          joining == Joining::yes ? Purpose::release : Purpose::follow);
   return call.kind == Kind::owned ? Stamp{&call.context->timeline, kTickAtFree} : call.stamp(true);
 }
 

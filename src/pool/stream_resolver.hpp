@@ -4,13 +4,9 @@
 #include <memory>
 
 #include "pool/pool_state.hpp"
+#include "sync/custody.hpp"
 
 namespace memlane::detail {
-
-/// Whether a graph that is being captured on a stream holds the blocks that the stream uses.
-/// Without that, the driver is asked nothing about the capture, which any thread may end at any
-/// time.
-enum class GraphHolds : std::uint8_t { no, yes };
 
 /// Finds the context of the stream that a call names, and takes the pool's lock if it must.
 class StreamResolver final : public StreamObserver {
@@ -38,8 +34,9 @@ class StreamResolver final : public StreamObserver {
   /// With no stream, it is the default one. If the host has no memory for a new context, this waits
   /// for the stream.
   void for_free(CallContext& call, const Stream& given);
-  /// The stream may be of any device. Gives the stamp for `note_use`.
-  [[nodiscard]] Stamp for_use(CallContext& call, const Stream& stream, GraphHolds holds);
+  /// The stream may be of any device. Gives the stamp for `note_use`. Without `joining`, the driver
+  /// is asked nothing about a capture, which any thread may end at any time.
+  [[nodiscard]] Stamp for_use(CallContext& call, const Stream& stream, Joining joining);
 
  private:
   /// An allocation shows that its thread uses the stream. Any other call may come from any thread.

@@ -60,15 +60,15 @@ bool DebugAllocator::unwrap(void* pointer, const Stream& after) {
   return true;
 }
 
-void DebugAllocator::record_use(const void* pointer, const Stream& stream, GraphHolds holds) {
+void DebugAllocator::record_use(const void* pointer, const Stream& stream, Joining joining) {
   const auto address = reinterpret_cast<Address>(pointer);
   bool is_guarded = false;
   if (guarded_ != nullptr) {
     CallContext call;
     is_guarded =
-        guarded_->blocks().record_use(address, call, streams_.for_use(call, stream, holds));
+        guarded_->blocks().record_use(address, call, streams_.for_use(call, stream, joining));
   }
-  if (!is_guarded) deallocator_.record_use(pointer, stream, holds);
+  if (!is_guarded) deallocator_.record_use(pointer, stream, joining);
   recorder_.note_use(address, stream);
 }
 

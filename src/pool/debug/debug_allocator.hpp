@@ -34,7 +34,7 @@ class DebugAllocator {
                                ArenaState* arena, const Origin& given);
   void deallocate(void* pointer, const Stream& stream);
   void deallocate_idle(void* pointer);
-  void record_use(const void* pointer, const Stream& stream, GraphHolds holds);
+  void record_use(const void* pointer, const Stream& stream, Joining joining);
 
   [[nodiscard]] PoolRecorder& recorder() noexcept { return recorder_; }
   [[nodiscard]] std::vector<std::string> check_guards();

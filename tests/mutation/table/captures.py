@@ -68,7 +68,7 @@ SCENARIOS = [
         [
             Guard(
                 "A framework's use takes no part in a capture.",
-                [Edit("src/integrations/stream_users.cpp", "GraphHolds::no", "GraphHolds::yes")],
+                [Edit("src/integrations/stream_users.cpp", "Joining::no", "Joining::yes")],
                 [GoogleTest("CaptureWatch.AFrameworkNotesAStreamWithoutAskingForItsCapture")],
             ),
         ],
