@@ -26,6 +26,8 @@ from torch._C._dynamo import eval_frame
 _SMALLEST = 1 << 20
 #: The lock's holder may be the thread that waits for the memory.
 _LONGEST_WAIT_S = 1
+_SavedTensor: Any = torch._C._autograd.SavedTensor
+_register_hooks = _SavedTensor.register_hooks
 
 
 @dataclass
@@ -150,13 +152,16 @@ class _Hooks:
                 self._recall(alive[0])
             self._is_recalled = True
 
-    def pack(self, tensor: torch.Tensor) -> tuple[torch.Tensor, int]:
+    def pack(self, tensor: torch.Tensor) -> list[Any]:
+        """The last entry is for an unpack hook of the program's, which `register_hooks` sets."""
         self._tensors.append(weakref.ref(tensor))
-        return tensor, tensor._version
+        return [tensor, tensor._version, None]
 
-    def unpack(self, packed: tuple[torch.Tensor, int]) -> torch.Tensor:
+    def unpack(self, packed: list[Any]) -> Any:
         """After `recall`, the compiler can trace it with no break in its graph."""
-        tensor, version = packed
+        tensor, version, programs_hook = packed
+        if programs_hook is not None:
+            return programs_hook(tensor)
         if not self._is_recalled:
             self.recall()
         if not torch.compiler.is_dynamo_compiling() and tensor._version != version:
@@ -167,6 +172,21 @@ class _Hooks:
                 f"{tensor._version}; expected version {version} instead."
             )
         return tensor
+
+
+def register_hooks(slot: Any, pack: Callable[..., Any], unpack: Callable[..., Any]) -> None:
+    """Replaces `SavedTensor`'s. A slot takes one pair for good, so ours pass on the program's."""
+    try:
+        _register_hooks(slot, pack, unpack)
+        return
+    except RuntimeError:
+        ours = getattr(slot.unpack_hook, "__self__", None)
+        if not isinstance(ours, _Hooks) or slot.data[-1] is not None:
+            raise
+    ours.recall()
+    tensor, version, _ = slot.data
+    with torch.no_grad():
+        slot.data[:] = pack(tensor), version, unpack
 
 
 class SavedTensors:
@@ -233,7 +253,7 @@ class SavedTensors:
             hooks = _Hooks(self._recall)
             self._hooks.add(hooks)
             for node, name in slots:
-                _slot(node, name).register_hooks(hooks.pack, hooks.unpack)
+                _register_hooks(_slot(node, name), hooks.pack, hooks.unpack)
         return size
 
 
@@ -244,7 +264,7 @@ _callbacks: list[Any] = []
 
 def observe(extension: ctypes.CDLL, check: Callable[[bytes | None], None]) -> None:
     """`check` raises the failure that one of the plug-in's functions has returned."""
-    if not hasattr(torch._C._autograd.SavedTensor, "unpack_hook"):
+    if not hasattr(_SavedTensor, "unpack_hook"):
         return  # This release does not show what a node has saved without unpacking it.
     offer, recall = extension.memlane_offer, extension.memlane_recall
     offer.argtypes, offer.restype = [ctypes.c_void_p, ctypes.c_size_t], ctypes.c_size_t
@@ -271,3 +291,4 @@ def observe(extension: ctypes.CDLL, check: Callable[[bytes | None], None]) -> No
     extension.memlane_install_parking.restype = ctypes.c_char_p
     check(extension.memlane_install_parking(_callbacks[-1]))
     torch.autograd.Variable._execution_engine = saved.counting_engine()
+    _SavedTensor.register_hooks = register_hooks

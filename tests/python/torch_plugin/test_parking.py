@@ -75,6 +75,23 @@ def test_a_graph_that_is_kept_or_dropped():
 
 
 @spilling
+def test_the_program_hooks_an_activation_that_is_parked():
+    pool = start()
+
+    def program():
+        model, _ = make_model(1)
+        outputs, nodes = torch.randn(ROWS, WIDTH, device="cuda"), []
+        for _ in range(16):
+            outputs = model(outputs).tanh()
+            nodes.append(outputs.grad_fn)
+        for node in nodes[:4]:
+            node._raw_saved_result.register_hooks(torch.Tensor.cpu, torch.Tensor.cuda)
+        return list(torch.autograd.grad(outputs.mean(), model[0].bias))
+
+    assert agree(pool, program).fetched_bytes > 0
+
+
+@spilling
 def test_another_stream_reads_activations_that_autograd_keeps_alive():
     pool = start()
 

@@ -13,7 +13,7 @@ torch = pytest.importorskip("torch", minversion="2.10")
 
 from torch.utils.checkpoint import checkpoint
 
-from memlane.torch._parking import SavedTensors
+from memlane.torch._parking import SavedTensors, register_hooks
 
 CPU = torch.device("cpu")
 ROWS, WIDTH = 1024, 256
@@ -177,6 +177,31 @@ def test_a_modified_tensor_is_still_an_error(is_modified_first):
     host.gather(outputs)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         outputs.sum().backward()
+
+
+@pytest.mark.parametrize("options", [{}, {"create_graph": True}])
+def test_the_program_can_still_register_its_own_hooks(options):
+    def forward(inputs, weight, gather):
+        outputs = (inputs @ weight).tanh() @ weight  # Both nodes save the same tensor.
+        gather(outputs)
+        slot = outputs.grad_fn._raw_saved_self
+        register_hooks(slot, torch.Tensor.half, torch.Tensor.float)
+        with pytest.raises(RuntimeError, match="only one pair of hooks"):
+            register_hooks(slot, torch.clone, torch.clone)
+        return outputs
+
+    assert same_gradients(forward, **options) == 1
+
+
+def test_a_programs_hook_lets_go_of_the_tensor_and_reports_its_own_error():
+    host, (inputs, weight) = Host(), leaves()
+    outputs = (inputs @ weight).sin()
+    host.gather(outputs)
+    slot, seen = outputs.grad_fn._raw_saved_self, []
+    with pytest.raises(RuntimeError, match="invalid for input"):
+        register_hooks(slot, lambda tensor: tensor.view(7), torch.clone)
+    register_hooks(slot, lambda tensor: seen.append(weakref.ref(tensor)), lambda _: inputs)
+    assert host.offered and seen[0]() is None
 
 
 def test_a_dropped_graph_frees_its_tensors_at_once():
