@@ -107,7 +107,8 @@ def measure(
         if turns:
             if not turns.poll(LONGEST_TURN_S):
                 raise TimeoutError("the other run has not taken its turn")
-            turns.recv()
+            if failure := turns.recv():
+                raise RuntimeError(f"the other run failed: {failure}")
         torch.cuda.synchronize()
         start = time.perf_counter()
         result = step()
@@ -148,6 +149,16 @@ def measure(
     }
 
 
+def measure_in_turns(
+    name: str, shape: jobs.Shape, settings: dict[str, str], turns: Connection
+) -> Figures:
+    try:
+        return measure(name, shape, settings, turns=turns)
+    except Exception as error:
+        turns.send(repr(error))  # Or the other run would wait for its turn.
+        raise
+
+
 def run_row(name: str, options: argparse.Namespace) -> Figures:
     context = multiprocessing.get_context(options.start)
     shape, row = jobs.Shape(options.layers), ROWS[name]
@@ -165,8 +176,8 @@ def run_row(name: str, options: argparse.Namespace) -> Figures:
         limit, over, ends = None, 0, context.Pipe()
         ends[1].send(None)
         with ProcessPoolExecutor(2, context) as both:
-            run = partial(measure, name, shape)
-            unlimited, spill = both.map(run, [{}, {"MEMLANE_SPILL": "1"}], [None, None], ends)
+            run = partial(measure_in_turns, name, shape)
+            unlimited, spill = both.map(run, [{}, {"MEMLANE_SPILL": "1"}], ends)
     return {
         "limit_bytes": limit,
         "floor_ms": max(unlimited["step_ms"], over * row.passes / row.rate * 1e3),
