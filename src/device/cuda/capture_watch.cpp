@@ -121,12 +121,7 @@ CaptureWatch::History& CaptureWatch::history_of(CUstream stream) noexcept {
 }
 
 bool CaptureWatch::is_capturing(CUstream stream) const {
-  const CurrentScope current(context_, stream);
-  CUstreamCaptureStatus status{};
-  const CUresult result = context_.driver().cuStreamIsCapturing(stream, &status);
-  if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) return true;
-  context_.check(result, "cuStreamIsCapturing");
-  return status != CU_STREAM_CAPTURE_STATUS_NONE;
+  return capture_status(context_, stream) != CaptureStatus::none;
 }
 
 bool CaptureWatch::stays(CUstream stream, bool in_capture,

@@ -121,7 +121,13 @@ class StreamScope {
   CurrentScope current_;
 };
 
-[[nodiscard]] inline CaptureStatus to_capture_status(CUstreamCaptureStatus status) noexcept {
+/// Safe to ask at any time. The legacy stream counts as active while a blocking stream is captured.
+[[nodiscard]] inline CaptureStatus capture_status(const Context& context, CUstream stream) {
+  const CurrentScope current(context, stream);
+  CUstreamCaptureStatus status{};
+  const CUresult result = context.driver().cuStreamIsCapturing(stream, &status);
+  if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) return CaptureStatus::active;
+  context.check(result, "cuStreamIsCapturing");
   if (status == CU_STREAM_CAPTURE_STATUS_NONE) return CaptureStatus::none;
   return status == CU_STREAM_CAPTURE_STATUS_ACTIVE ? CaptureStatus::active
                                                    : CaptureStatus::invalidated;

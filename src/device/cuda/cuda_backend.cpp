@@ -196,10 +196,7 @@ void CudaBackend::wait(NativeStream stream, const NativeEvent& event) {
 
 CaptureStatus CudaBackend::capture_status(NativeStream stream) const {
   if (stream == CU_STREAM_LEGACY) return CaptureStatus::none;  // It cannot be captured.
-  const CurrentScope current(context_, stream);
-  CUstreamCaptureStatus status{};
-  context_.check(driver_.cuStreamIsCapturing(stream, &status), "cuStreamIsCapturing");
-  return to_capture_status(status);
+  return cuda::capture_status(context_, stream);
 }
 
 bool CudaBackend::known_not_capturing(NativeStream stream) const noexcept {

@@ -100,10 +100,7 @@ CaptureVisit JoinedCaptures::enter(CUstream stream, bool queues_work) {
 }
 
 bool JoinedCaptures::is_capturing(CUstream stream) const {
-  const CurrentScope current(context_, stream);
-  CUstreamCaptureStatus status{};
-  context_.check(context_.driver().cuStreamIsCapturing(stream, &status), "cuStreamIsCapturing");
-  return status != CU_STREAM_CAPTURE_STATUS_NONE;
+  return capture_status(context_, stream) != CaptureStatus::none;
 }
 
 std::shared_ptr<GraphCapture> JoinedCaptures::capture_of(Witness& witness) const {
