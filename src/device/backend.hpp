@@ -96,7 +96,8 @@ class Backend {
   [[nodiscard]] virtual bool owns_null_stream() const { return true; }
   /// Throws `std::invalid_argument` if not, since work on the one would not follow the other's.
   void require_null_stream() const;
-  /// Throws `std::invalid_argument` unless the stream is this device's. Legal during capture.
+  /// Throws `std::invalid_argument` unless the stream is this device's. Legal during capture;
+  /// in one that is invalidated, the driver does not tell, and any stream passes.
   virtual void check_stream(NativeStream stream) const = 0;
   /// Unique for the life of the process, unlike the handle. The stream must not be capturing.
   [[nodiscard]] virtual std::uint64_t stream_id(NativeStream stream) const = 0;

@@ -96,7 +96,6 @@ void StreamResolver::resolve(Backend& backend, CallContext& call, const Stream& 
   }
   CaptureVisit visit;
   if (status == CaptureStatus::active) {
-    // The driver will not name the context of a stream whose capture is invalidated.
     if (state == nullptr) backend.check_stream(call.stream);
     if (purpose == Purpose::allocate) visit = {backend.join_capture(call.stream), true};
     if (purpose == Purpose::release) visit = backend.visit_capture(call.stream);
@@ -150,11 +149,13 @@ void StreamResolver::resolve_without_memory(CallContext& call, const Stream& str
 Backend& StreamResolver::backend_of(const Stream& stream) const {
   if (Backend* named = Access::backend(stream)) return *named;
   if (is_cpu_stream(stream.native())) return cpu_backend();
-  const bool tells_its_device =
-      stream.native() != handle_of(DefaultStream::legacy) &&
-      stream.native() != handle_of(DefaultStream::per_thread) &&
-      pool_.backend.capture_status(stream.native()) != CaptureStatus::invalidated;
-  return tells_its_device ? Access::backend(stream.device()) : pool_.backend;
+  if (is_default_handle(stream.native())) return pool_.backend;
+  try {
+    return Access::backend(stream.device());
+  } catch (const DeviceError&) {
+    if (pool_.backend.capture_status(stream.native()) != CaptureStatus::invalidated) throw;
+    return pool_.backend;  // The driver does not tell then.
+  }
 }
 
 void StreamResolver::stream_closing(const StreamState& state) noexcept {

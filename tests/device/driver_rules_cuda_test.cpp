@@ -111,6 +111,8 @@ TEST_P(DriverRules, AskingForItsStreamsIdRuinsACapture) {
   CUstreamCaptureStatus status{};
   EXPECT_EQ(cu().cuStreamIsCapturing(stream.native(), &status), CUDA_SUCCESS);
   EXPECT_EQ(status, CU_STREAM_CAPTURE_STATUS_INVALIDATED);
+  CUcontext owner = nullptr;
+  EXPECT_EQ(cu().cuStreamGetCtx(stream.native(), &owner), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
   EXPECT_FALSE(graph.end());
 }
 

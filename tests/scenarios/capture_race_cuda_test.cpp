@@ -189,6 +189,18 @@ TEST_P(CaptureWatch, AFrameworksFreeFindsTheCaptureThatItHasNoted) {
   EXPECT_TRUE(graph.end());
 }
 
+TEST_P(CaptureWatch, AFreeSucceedsThoughTheCaptureIsRuinedUnderIt) {
+  if (!on_fake_driver()) GTEST_SKIP() << "only the fake can fail at that very call";
+  const Pool pool(device());
+  const Stream captured(device());
+  void* block = pool.allocate(kLargeBlock);
+  Graph graph(captured);
+  fake::fail_call("cuStreamGetCtx", 1, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+  pool.deallocate(block, Stream(captured.native()));
+  EXPECT_TRUE(fake::stop_failing());
+  EXPECT_EQ(pool.stats().live_bytes, 0U);
+}
+
 TEST_P(CaptureWatch, NoCaptureBeginsDuringATouch) {
   if (!detail::cuda::can_lock(context_of(device()))) GTEST_SKIP() << "the driver is too old";
   const Stream stream(device());

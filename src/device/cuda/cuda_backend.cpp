@@ -120,7 +120,9 @@ void CudaBackend::check_stream(NativeStream stream) const {
   if (is_default_handle(stream)) return;
   CUcontext owner = nullptr;
   if (!is_cpu_stream(stream)) {
-    context_.check(driver_.cuStreamGetCtx(stream, &owner), "cuStreamGetCtx");
+    const CUresult result = driver_.cuStreamGetCtx(stream, &owner);
+    if (result == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED) return;
+    context_.check(result, "cuStreamGetCtx");
   }
   if (owner == context_.handle()) return;
   // A green context is a part of the primary one: they share their events and kernels.
