@@ -173,7 +173,8 @@ class Arena;
 /// Other threads may free blocks on a stream while one captures it; the manual has the few
 /// exceptions. Until a capture has allocated on the stream, a free or `record_use` there cannot
 /// tell whose capture it is, and waits for it to end: for up to 20 ms, or 0.2 ms if this thread's
-/// last such wait was in vain. If it does end, the call counts as made after it.
+/// last such wait was in vain, and on a busy machine for up to 20 ms more. If it does end, the call
+/// counts as made after it.
 ///
 /// In a program that is built with AddressSanitizer, the CPU's pools mark the first 4 MiB of a
 /// freed block until it is reused, and the bytes from a block's end to the next multiple of 256. A

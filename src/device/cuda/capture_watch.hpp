@@ -2,8 +2,9 @@
 //
 // Any call that uses a stream crashes the driver if another thread ends the stream's capture just
 // then. Asking for a capturing stream's id ruins the capture, and so does any use of the legacy
-// stream while a blocking one is captured. Only the question whether it is capturing is safe. A
-// call that queues work is its program's to order, but a free or a poll can come at any time.
+// stream while a blocking one is captured. It is safe only to ask for its capture status or its
+// context. A call that queues work is its program's to order, but a free or a poll can come at any
+// time.
 //
 // The context's lock keeps a capture from beginning. Where that is not to be had, this goes by what
 // it has seen of the stream.
