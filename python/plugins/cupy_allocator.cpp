@@ -115,7 +115,7 @@ void bind_cupy(nb::module_& module) {
   nb::class_<CupyDevice>(module, "CupyDevice")
       .def(nb::init<const Pool&, int, CupyCurrent, nb::object>(), "pool"_a, "index"_a, "current"_a,
            "owns_handle"_a)
-      .def("note_capture", &CupyDevice::note_capture)
+      .def("join_capture", &CupyDevice::join_capture)
       .def("release", &CupyDevice::release)
       .def_prop_ro("used_bytes", &CupyDevice::used_bytes)
       .def_prop_ro("free_bytes", &CupyDevice::free_bytes)

@@ -110,9 +110,9 @@ void CupyDevice::free_pinned(const CupyBlock& block, StreamRef current) {
   detail::framework::deallocate_pinned(pool, block.pointer);
 }
 
-void CupyDevice::note_capture(nb::handle stream) {
+void CupyDevice::join_capture(nb::handle stream) {
   const StreamRef captured = describe(stream);
-  if (captured.is_lasting && captured.handle != nullptr) allocator_.note_capture(captured.handle);
+  if (captured.is_lasting && captured.handle != nullptr) allocator_.join_capture(captured.handle);
 }
 
 void CupyDevice::release(MemoryKind kind) {

@@ -44,7 +44,7 @@ class CupyDevice {
   [[nodiscard]] std::unique_ptr<CupyBlock> allocate(std::size_t bytes, MemoryKind kind);
   void free(std::unique_ptr<CupyBlock> block) noexcept;
   /// This thread has begun a capture on the stream. Throws if that is another device's.
-  void note_capture(nb::handle stream);
+  void join_capture(nb::handle stream);
 
   /// Returns the pool's idle memory to the device, and waits for the device if that frees some.
   void release(MemoryKind kind);

@@ -165,7 +165,7 @@ bool Allocator::record_stream(const void* pointer, StreamRef stream) {
   Stream& kept = state.kept_streams[stream.handle];
   Backend& backend = state.core.state.backend;
   if (!kept) {
-    // `Stream::borrow` would ask for its context, which fails in a capture that is invalidated.
+    // `Stream::borrow` would ask the driver about a stream that another thread may be capturing.
     kept = backend.is_default(native_of(stream.handle))
                ? device.default_stream()
                : Access::stream(backend, stream.handle,
@@ -196,7 +196,7 @@ void Allocator::hold_for_graph(NativeStream stream, const std::shared_ptr<const 
   context.hold_for(graph);
 }
 
-void Allocator::note_capture(NativeStream stream) {
+void Allocator::join_capture(NativeStream stream) {
   Backend& backend = state_->core.state.backend;
   backend.check_stream(stream);
   static_cast<void>(backend.join_capture(stream));

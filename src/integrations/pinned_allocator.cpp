@@ -133,6 +133,7 @@ bool PinnedAllocator::record_stream(const void* inside, StreamRef stream) {
   if (address - start >= block.size) return false;
   add_once(block.users, stream);
   lock.unlock();
+  keep_for_capture(block.pool, reinterpret_cast<void*>(start), stream);
   // By the free, another context may be current.
   if (stream.handle == nullptr && !can_be_kept(stream)) {
     record_use_now(block.pool, reinterpret_cast<void*>(start), stream);

@@ -1,5 +1,7 @@
 #include "integrations/stream_users.hpp"
 
+#include <stdexcept>
+
 #include "device/access.hpp"
 #include "device/gpu.hpp"
 #include "pool/pool_core.hpp"
@@ -34,6 +36,19 @@ void record_use_now(const Pool& pool, const void* pointer, StreamRef stream) {
   }
   gpu.note_user(native_of(stream.handle));
   record_use(pool, pointer, Access::stream(gpu, native_of(stream.handle), nullptr));
+}
+
+void keep_for_capture(const Pool& pool, const void* pointer, StreamRef stream) {
+  if (stream.handle == nullptr) return;
+  Backend& gpu = Access::backend(Device::cuda(stream.gpu));
+  if (gpu.capture_status(stream.handle) != CaptureStatus::active) return;
+  try {
+    gpu.check_stream(stream.handle);
+  } catch (const std::invalid_argument&) {
+    return;  // A block that another context's stream has used is never reused.
+  }
+  static_cast<void>(gpu.join_capture(stream.handle));  // Or the use would wait for it to end.
+  pool.record_use(pointer, Access::stream(gpu, stream.handle, nullptr));
 }
 
 }  // namespace memlane::detail::framework

@@ -21,6 +21,10 @@ namespace memlane::detail::framework {
 /// framework's own allocator would record an event on it now too.
 void record_use_now(const Pool& pool, const void* pointer, StreamRef stream);
 
+/// If the stream is being captured, that graph keeps the block. This thread has just queued work
+/// there, so the capture cannot end meanwhile.
+void keep_for_capture(const Pool& pool, const void* pointer, StreamRef stream);
+
 inline void add_once(std::vector<StreamRef>& streams, StreamRef stream) {
   const auto is_same = [&](const StreamRef& other) {
     return other.gpu == stream.gpu && other.handle == stream.handle;

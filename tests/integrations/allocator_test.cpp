@@ -1,4 +1,6 @@
 // Blocks on the frameworks' terms.
+#include <thread>
+
 #include <memlane/memlane.hpp>
 
 #include "integrations/fixture.hpp"
@@ -399,6 +401,31 @@ TEST_P(FrameworkPinned, IsReusedAtOnceUnlessAStreamWasNoted) {
     EXPECT_TRUE(holds(stream, second, 2, bytes));
     EXPECT_EQ(allocator.stats().live.bytes.current, bytes);
     allocator.deallocate(second);
+    allocator.release_cached();
+    EXPECT_EQ(allocator.stats().reserved_bytes.current, 0U);
+  }
+}
+
+TEST_P(FrameworkPinned, IsKeptForAGraphThatHasCapturedACopyOfIt) {
+  for (const std::size_t bytes : {4 * kKiB, 3 * kMiB}) {
+    const Pool pool(device(), {.kind = MemoryKind::pinned});
+    const Stream stream(device());
+    detail::framework::PinnedAllocator allocator([&](int) { return Pool(pool); });
+    void* first = allocator.allocate(bytes, 0);
+    Graph graph(stream, CaptureMode::thread_local_only);
+    queue_fill(stream, first, 1, bytes);
+    ASSERT_TRUE(allocator.record_stream(first, lasting(stream)));
+    std::thread([&] { allocator.deallocate(first); }).join();
+    ASSERT_TRUE(graph.end());
+    allocator.release_cached();
+    ASSERT_NE(allocator.stats().reserved_bytes.current, 0U);
+
+    auto* second = static_cast<std::uint8_t*>(allocator.allocate(bytes, 0));
+    std::fill_n(second, bytes, 2);
+    graph.launch(stream);
+    EXPECT_TRUE(holds(stream, second, 2, bytes));
+    allocator.deallocate(second);
+    graph.destroy();
     allocator.release_cached();
     EXPECT_EQ(allocator.stats().reserved_bytes.current, 0U);
   }

@@ -151,26 +151,37 @@ TEST_P(CaptureWatch, AFrameworkNotesAStreamWithoutAskingForItsCapture) {
   FrameworkAllocator on_device{Pool(device())};
   const Pool pinned_pool(device(), {.kind = MemoryKind::pinned});
   detail::framework::PinnedAllocator pinned([&](int) { return Pool(pinned_pool); });
+  // A pinned block is noted by the thread that copies it, and only its free can come at any time.
+  std::vector<void*> copied;
+  const auto copy_more = [&] {
+    for (int count = 0; count != 1000; ++count) {
+      copied.push_back(pinned.allocate(kKiB, device().index()));
+      pinned.record_stream(copied.back(), {device().index(), captured.native(), count % 2 == 0});
+    }
+  };
+  copy_more();
   const auto note_and_free = [&] {
     for (const bool is_lasting : {true, false}) {
       const StreamRef user{device().index(), captured.native(), is_lasting};
       void* block = pointer_of(on_device.allocate(kSmallBlock, nullptr));
       on_device.record_stream(block, user);
       on_device.deallocate(block);
-      block = pinned.allocate(kSmallBlock, device().index());
-      pinned.record_stream(block, user);
-      pinned.deallocate(block);
     }
+    if (copied.empty()) return;
+    pinned.deallocate(copied.back());
+    copied.pop_back();
   };
   EXPECT_EQ(ruined_beside(captured, note_and_free), 0);
   const auto count_questions = [] {
     return on_fake_driver() ? fake::calls("cuStreamGetCaptureInfo") : 0;
   };
+  copy_more();
   Graph graph(captured, CaptureMode::thread_local_only);
   const std::size_t before = count_questions();
   std::thread(note_and_free).join();
   EXPECT_EQ(count_questions(), before);
   EXPECT_TRUE(graph.end());
+  for (void* block : copied) pinned.deallocate(block);
   on_device.release_cached();
   pinned.release_cached();
   EXPECT_EQ(on_device.stats().reserved_bytes.current + pinned.stats().reserved_bytes.current, 0U);
@@ -182,7 +193,7 @@ TEST_P(CaptureWatch, AFrameworksFreeFindsTheCaptureThatItHasNoted) {
   FrameworkAllocator allocator{Pool(device())};
   void* block = pointer_of(allocator.allocate(kLargeBlock, nullptr));
   Graph graph(captured, CaptureMode::thread_local_only);
-  allocator.note_capture(captured.native());
+  allocator.join_capture(captured.native());
   const std::size_t before = fake::calls("cuStreamGetCaptureInfo");
   std::thread([&] { allocator.deallocate(block, lasting(captured)); }).join();
   EXPECT_EQ(fake::calls("cuStreamGetCaptureInfo"), before);

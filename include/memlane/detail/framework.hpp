@@ -116,7 +116,7 @@ class MEMLANE_API Allocator {
   /// stream frees is taken from it only by `release_cached`, or when this framework runs out.
   void hold_for_graph(NativeStream stream, const std::shared_ptr<const void>& graph);
   /// Says that this thread has begun a capture, so that other threads' frees need not ask for it.
-  void note_capture(NativeStream stream);
+  void join_capture(NativeStream stream);
 
   /// Limits this framework, and no other, to a share of the device.
   void set_fraction(double fraction);
@@ -225,6 +225,7 @@ class MEMLANE_API PinnedAllocator {
 
   [[nodiscard]] void* allocate(std::size_t bytes, int gpu);
   void deallocate(void* pointer) noexcept;
+  /// For a copy that this thread has just queued. A graph that has captured it keeps the block.
   /// `inside` is any address of a block. False if it is in none.
   bool record_stream(const void* inside, StreamRef stream);
   void release_cached();

@@ -133,7 +133,7 @@ def _begin_noted_capture(stream: Any, *arguments: Any, **keywords: Any) -> None:
     index = stream.device_id if stream.device_id >= 0 else runtime.getDevice()
     if (device := _devices.get(index)) is not None:
         with contextlib.suppress(ValueError):  # A foreign stream may be another device's.
-            device.note_capture(stream)
+            device.join_capture(stream)
 
 
 _pool = MemoryPool()

@@ -74,6 +74,23 @@ SCENARIOS = [
         ],
     ),
     Scenario(
+        "pinned-freed-in-capture",
+        "A framework frees a pinned block whose copy a graph has captured.",
+        [
+            Guard(
+                "The graph keeps the block.",
+                [
+                    Edit(
+                        "src/integrations/stream_users.cpp",
+                        "pool.record_use(pointer, Access::stream(gpu, stream.handle, nullptr));",
+                        "",
+                    )
+                ],
+                [GoogleTest("FrameworkPinned.IsKeptForAGraphThatHasCapturedACopyOfIt")],
+            ),
+        ],
+    ),
+    Scenario(
         "copy-not-in-graph",
         "A copy is made once at the capture, or not at all.",
         [

@@ -81,6 +81,19 @@ def test_a_capture_may_fork_pin_and_run_out():
 
 
 @isolated
+def test_a_graph_keeps_the_pinned_memory_that_its_capture_frees():
+    target, graph = floats(3, 0), torch.cuda.CUDAGraph()
+    source = torch.full_like(target, 7, device="cpu").pin_memory()
+    with torch.cuda.graph(graph):
+        target.copy_(source, non_blocking=True)
+        del source
+    torch._C._host_emptyCache()
+    other = torch.zeros_like(target, device="cpu").pin_memory()
+    graph.replay()
+    assert target.unique().tolist() == [7] and not other.any()
+
+
+@isolated
 def test_another_thread_may_record_the_stream_that_is_being_captured():
     total, side, stop = floats(1, 0), torch.cuda.Stream(), threading.Event()
 
