@@ -104,8 +104,9 @@ class Backend {
   /// True only if the stream is idle and that costs no driver call to know.
   [[nodiscard]] virtual bool known_idle(NativeStream stream) const = 0;
   virtual void synchronize(NativeStream stream) = 0;
-  /// Waits for all the work that was queued on the device, on any stream of anyone's. It is legal
-  /// during any capture. Like `cudaFree`, it may hold up other threads' calls to the driver.
+  /// Waits for all the work that was queued on the device, on any stream of the primary context
+  /// or of the one that is current. It is legal during any capture. Like `cudaFree`, it may hold up
+  /// other threads' calls to the driver.
   virtual void drain() = 0;
   virtual void enqueue(NativeStream stream, std::function<void()> work) = 0;
 

@@ -163,16 +163,9 @@ bool Allocator::record_stream(const void* pointer, StreamRef stream) {
   }
   std::unique_lock lock(state.mutex);
   Stream& kept = state.kept_streams[stream.handle];
-  Backend& backend = state.core.state.backend;
-  if (!kept) {
-    // `Stream::borrow` would ask the driver about a stream that another thread may be capturing.
-    kept = backend.is_default(native_of(stream.handle))
-               ? device.default_stream()
-               : Access::stream(backend, stream.handle,
-                                std::make_shared<StreamState>(backend, std::make_shared<char>()));
-  }
+  if (!kept) kept = Stream::borrow(device, stream.handle, std::make_shared<char>());
   lock.unlock();
-  backend.note_user(kept.native());
+  state.core.state.backend.note_user(kept.native());
   record_use(state.pool, pointer, kept);
   return true;
 }

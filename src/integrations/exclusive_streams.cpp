@@ -56,16 +56,4 @@ OwnedBlock ExclusiveStreams::deallocate_slowly(void* pointer, StreamContext& con
   return block;
 }
 
-void hold_until_barrier(PoolCore& core, const void* pointer) {
-  PoolState& pool = core.state;
-  if (pool.backend.is_lost()) return;
-  if (core.guarded) return pool.backend.drain();  // Guard mode checks the block at once.
-  pool.serves_frameworks = true;
-  const auto address = reinterpret_cast<Address>(pointer);
-  const auto hold = [&](Block& block) {
-    block.add_use(pool.contexts.unfenced().timeline.open_stamp());
-  };
-  if (!pool.with_block(address, hold)) pool.reject_pointer("deallocate", address);
-}
-
 }  // namespace memlane::detail::framework

@@ -71,7 +71,4 @@ class ExclusiveStreams {
   std::unordered_map<StreamId, StreamContext*> by_handle_;  // Under the pool's lock.
 };
 
-/// As `record_use`, for work on any stream: the block serves again only after a barrier.
-void hold_until_barrier(PoolCore& core, const void* pointer);
-
 }  // namespace memlane::detail::framework

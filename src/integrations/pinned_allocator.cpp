@@ -45,6 +45,7 @@ struct PinnedAllocator::State {
     std::size_t size;
     Pool pool;
     std::vector<StreamRef> users = {};
+    bool is_kept_for_good = false;  ///< As PyTorch keeps those that its graphs may use.
   };
 
   [[nodiscard]] std::vector<Pool> pools_in_use() {
@@ -115,6 +116,7 @@ void PinnedAllocator::deallocate(void* pointer) noexcept {
     const State::Block& block = entry.mapped();
     remove_block(state.usage, block.size, block.size);
     lock.unlock();
+    if (block.is_kept_for_good) return;
     for (const StreamRef& user : block.users) record_use_now(block.pool, pointer, user);
     block.pool.core().deallocate_idle(pointer);
   } catch (const DeviceError&) {
@@ -133,7 +135,10 @@ bool PinnedAllocator::record_stream(const void* inside, StreamRef stream) {
   if (address - start >= block.size) return false;
   add_once(block.users, stream);
   lock.unlock();
-  keep_for_capture(block.pool, reinterpret_cast<void*>(start), stream);
+  if (!keep_for_capture(block.pool, reinterpret_cast<void*>(start), stream)) {
+    const std::lock_guard guard(state_->mutex);
+    block.is_kept_for_good = true;
+  }
   // By the free, another context may be current.
   if (stream.handle == nullptr && !can_be_kept(stream)) {
     record_use_now(block.pool, reinterpret_cast<void*>(start), stream);

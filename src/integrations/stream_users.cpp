@@ -1,25 +1,20 @@
 #include "integrations/stream_users.hpp"
 
-#include <stdexcept>
-
 #include "device/access.hpp"
 #include "device/gpu.hpp"
-#include "pool/pool_core.hpp"
 
 namespace memlane::detail::framework {
 namespace {
 
-bool is_another_contexts(StreamRef stream) {
-  return native_of(stream.handle) == handle_of(DefaultStream::legacy) &&
-         !is_primary_current(Device::cuda(stream.gpu));
-}
+Gpu& gpu_of(StreamRef stream) { return *Gpu::of(Access::backend(Device::cuda(stream.gpu))); }
 
 }  // namespace
 
 bool is_primary_current(const Device& gpu) { return Access::backend(gpu).owns_null_stream(); }
 
 bool can_be_kept(StreamRef stream) {
-  return (stream.is_lasting || stream.handle == nullptr) && !is_another_contexts(stream);
+  return (stream.is_lasting || stream.handle == nullptr) &&
+         !gpu_of(stream).is_foreign(native_of(stream.handle));
 }
 
 void record_use(const Pool& pool, const void* pointer, const Stream& stream) {
@@ -27,28 +22,39 @@ void record_use(const Pool& pool, const void* pointer, const Stream& stream) {
 }
 
 void record_use_now(const Pool& pool, const void* pointer, StreamRef stream) {
-  const Device device = Device::cuda(stream.gpu);
-  Gpu& gpu = *Gpu::of(Access::backend(device));
-  if (is_another_contexts(stream)) {
-    const Stream follower(device);
-    gpu.follow_null_stream(follower.native());
-    return record_use(pool, pointer, follower);
+  Gpu& gpu = gpu_of(stream);
+  NativeStream native = native_of(stream.handle);
+  if (!gpu.is_foreign(native)) {
+    gpu.note_user(native);
+    record_use(pool, pointer, Access::stream(gpu, native, nullptr));
+  } else if (gpu.capture_status(native) != CaptureStatus::none) {
+    hold_until_barrier(pool.core(), pointer);
+  } else {
+    const Stream follower(Device::cuda(stream.gpu));
+    gpu.follow_foreign(follower.native(), native);
+    record_use(pool, pointer, follower);
   }
-  gpu.note_user(native_of(stream.handle));
-  record_use(pool, pointer, Access::stream(gpu, native_of(stream.handle), nullptr));
 }
 
-void keep_for_capture(const Pool& pool, const void* pointer, StreamRef stream) {
-  if (stream.handle == nullptr) return;
-  Backend& gpu = Access::backend(Device::cuda(stream.gpu));
-  if (gpu.capture_status(stream.handle) != CaptureStatus::active) return;
-  try {
-    gpu.check_stream(stream.handle);
-  } catch (const std::invalid_argument&) {
-    return;  // A block that another context's stream has used is never reused.
-  }
+bool keep_for_capture(const Pool& pool, const void* pointer, StreamRef stream) {
+  Gpu& gpu = gpu_of(stream);
+  if (gpu.capture_status(native_of(stream.handle)) != CaptureStatus::active) return true;
+  if (gpu.is_foreign(stream.handle)) return false;
   static_cast<void>(gpu.join_capture(stream.handle));  // Or the use would wait for it to end.
   pool.record_use(pointer, Access::stream(gpu, stream.handle, nullptr));
+  return true;
+}
+
+void hold_until_barrier(PoolCore& core, const void* pointer) {
+  PoolState& pool = core.state;
+  if (pool.backend.is_lost()) return;
+  if (core.guarded) return pool.backend.drain();  // Guard mode checks the block at once.
+  pool.serves_frameworks = true;
+  const auto address = reinterpret_cast<Address>(pointer);
+  const auto hold = [&](Block& block) {
+    block.add_use(pool.contexts.unfenced().timeline.open_stamp());
+  };
+  if (!pool.with_block(address, hold)) pool.reject_pointer("deallocate", address);
 }
 
 }  // namespace memlane::detail::framework

@@ -6,6 +6,8 @@
 
 #include <memlane/detail/framework.hpp>
 
+#include "pool/pool_core.hpp"
+
 namespace memlane::detail::framework {
 
 /// The framework's handle as the pool names it.
@@ -13,8 +15,8 @@ namespace memlane::detail::framework {
   return handle != nullptr ? handle : handle_of(DefaultStream::legacy);
 }
 
-/// Whether the pool can follow the stream by itself, at any later time. Under a green context the
-/// null stream is that context's, which has no handle.
+/// Whether the pool can follow the stream by itself, at any later time. It cannot follow a
+/// created context's streams, nor a green one's null stream, which has no handle.
 [[nodiscard]] bool can_be_kept(StreamRef stream);
 
 /// Holds back the block for the work that `stream` has queued so far. The stream is alive, and the
@@ -22,8 +24,12 @@ namespace memlane::detail::framework {
 void record_use_now(const Pool& pool, const void* pointer, StreamRef stream);
 
 /// If the stream is being captured, that graph keeps the block. This thread has just queued work
-/// there, so the capture cannot end meanwhile.
-void keep_for_capture(const Pool& pool, const void* pointer, StreamRef stream);
+/// there, so the capture cannot end meanwhile. False if the graph is a created context's, whose end
+/// cannot be known.
+[[nodiscard]] bool keep_for_capture(const Pool& pool, const void* pointer, StreamRef stream);
+
+/// As `record_use`, for work on any stream: the block serves again only after a barrier.
+void hold_until_barrier(PoolCore& core, const void* pointer);
 
 inline void add_once(std::vector<StreamRef>& streams, StreamRef stream) {
   const auto is_same = [&](const StreamRef& other) {

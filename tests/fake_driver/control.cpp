@@ -46,7 +46,9 @@ void reset() {
   }
 }
 
-CUcontext green_context(int device) { return context_of(gpu_at(device), true); }
+CUcontext green_context(int device) { return context_of(gpu_at(device), ContextKind::green); }
+
+CUcontext created_context(int device) { return context_of(gpu_at(device), ContextKind::created); }
 
 void set_capacity(int device, std::size_t bytes) {
   const auto guard = lock();
@@ -173,7 +175,9 @@ std::optional<Extent> physical_identity(const void* pointer) {
 void finish_work() {
   const auto guard = lock();
   if (core().forked) return;
-  for (const Gpu& gpu : core().gpus) wait_for_device(gpu);
+  for (const Gpu& gpu : core().gpus) {
+    for (const auto kind : {ContextKind::primary, ContextKind::created}) wait_for_device(gpu, kind);
+  }
 }
 
 std::vector<std::string> take_violations() {

@@ -49,13 +49,16 @@ Gpu& gpu_at(int index) {
 
 Gpu& gpu_of(CUcontext context) {
   for (Gpu& gpu : core().gpus) {
-    if (context_of(gpu, false) == context || context_of(gpu, true) == context) return gpu;
+    for (const auto kind : {ContextKind::primary, ContextKind::green, ContextKind::created}) {
+      if (context_of(gpu, kind) == context) return gpu;
+    }
   }
   refuse_misuse("no such context", CUDA_ERROR_INVALID_CONTEXT);
 }
 
-CUcontext context_of(Gpu& gpu, bool is_green) {
-  return is_green ? reinterpret_cast<CUcontext>(&gpu.green) : reinterpret_cast<CUcontext>(&gpu);
+CUcontext context_of(Gpu& gpu, ContextKind kind) {
+  if (kind == ContextKind::primary) return reinterpret_cast<CUcontext>(&gpu);
+  return reinterpret_cast<CUcontext>(kind == ContextKind::green ? &gpu.green : &gpu.created);
 }
 
 Gpu& current_gpu() {

@@ -17,7 +17,11 @@ struct Gpu {
   bool faulted = false;
   int lock_holds = 0;  ///< Callbacks that run under the context's lock, which keeps captures off.
   char green = 0;      ///< Its address is the handle of the device's one green context.
+  char created = 0;    ///< The same for the one that `cuCtxCreate` would give.
 };
+
+/// A green context is a part of the primary one. A created one has its own events and waits.
+enum class ContextKind { primary, green, created };
 
 struct Settings {
   std::size_t host_capacity = std::size_t{8} << 30;
@@ -59,7 +63,7 @@ struct Core {
 /// What the driver keeps for each thread.
 struct ThreadState {
   Gpu* current = nullptr;
-  bool is_green = false;  ///< The context that is current is its green one.
+  ContextKind context = ContextKind::primary;  ///< Which of that device's is current.
   CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
   bool in_callback = false;
   std::string_view function;  ///< The one being served.
@@ -86,7 +90,7 @@ void run_due_callbacks();
 
 [[nodiscard]] Gpu& gpu_at(int index);
 [[nodiscard]] Gpu& gpu_of(CUcontext context);
-[[nodiscard]] CUcontext context_of(Gpu& gpu, bool is_green);
+[[nodiscard]] CUcontext context_of(Gpu& gpu, ContextKind kind = ContextKind::primary);
 [[nodiscard]] Gpu& current_gpu();
 [[nodiscard]] int index_of(const Gpu& gpu);
 /// Refuses with the sticky error, once work on the device has faulted.

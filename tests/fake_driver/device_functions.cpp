@@ -107,12 +107,16 @@ void retain_primary_context(CUcontext* context, CUdevice device) {
 
 void get_current(CUcontext* context) {
   const ThreadState& thread = this_thread();
-  *context = thread.current != nullptr ? context_of(*thread.current, thread.is_green) : nullptr;
+  *context = thread.current != nullptr ? context_of(*thread.current, thread.context) : nullptr;
 }
 
 void set_current(CUcontext context) {
   this_thread().current = context != nullptr ? &gpu_of(context) : nullptr;
-  this_thread().is_green = context != nullptr && context == context_of(gpu_of(context), true);
+  this_thread().context = ContextKind::primary;
+  for (const auto kind : {ContextKind::green, ContextKind::created}) {
+    if (context != nullptr && context == context_of(gpu_of(context), kind))
+      this_thread().context = kind;
+  }
 }
 
 void get_context_device(CUdevice* device) { *device = index_of(current_gpu()); }

@@ -23,7 +23,7 @@ GraphTables& graph_tables() {
 
 void begin(CUstream stream, CUstreamCaptureMode mode) {
   const auto queue = queue_of(stream);
-  while (queue->gpu.lock_holds != 0 && !queue->is_green) {
+  while (queue->gpu.lock_holds != 0 && queue->context == ContextKind::primary) {
     core().mutex.unlock();
     std::this_thread::yield();
     core().mutex.lock();

@@ -88,7 +88,7 @@ void get_attributes(unsigned count, CUpointer_attribute* names, void** values,
       case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR: give(found.range.address); break;
       case CU_POINTER_ATTRIBUTE_RANGE_SIZE: give(found.range.bytes); break;
       case CU_POINTER_ATTRIBUTE_CONTEXT:
-        give(found.memory_type != 0 ? context_of(gpu_at(found.ordinal), false) : nullptr);
+        give(found.memory_type != 0 ? context_of(gpu_at(found.ordinal)) : nullptr);
         break;
       default: refuse_misuse("the fake does not model this attribute", CUDA_ERROR_INVALID_VALUE);
     }

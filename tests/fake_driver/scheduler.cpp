@@ -150,10 +150,12 @@ void wait_until(const Mark& mark) {
   --scheduler().waiters;
 }
 
-void wait_for_device(const Gpu& gpu) {
+void wait_for_device(const Gpu& gpu, ContextKind context) {
   std::vector<Mark> marks;
   for (const auto& queue : scheduler().busy) {
-    if (&queue->gpu == &gpu) marks.push_back(end_of(*queue));
+    const bool is_apart =
+        (queue->context == ContextKind::created) != (context == ContextKind::created);
+    if (&queue->gpu == &gpu && !is_apart) marks.push_back(end_of(*queue));
   }
   for (const Mark& mark : marks) wait_until(mark);
 }

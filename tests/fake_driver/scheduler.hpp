@@ -46,7 +46,7 @@ struct Queue : std::enable_shared_from_this<Queue> {
 
   Gpu& gpu;
   QueueKind kind;
-  bool is_green = this_thread().is_green;
+  ContextKind context = this_thread().context;
   std::uint64_t id;
   std::deque<Operation> pending;
   std::uint64_t finished = 0;
@@ -61,7 +61,8 @@ void push(Queue& queue, Work work, std::vector<Mark> after = {});
 
 /// Both drop the lock while they wait.
 void wait_until(const Mark& mark);
-void wait_for_device(const Gpu& gpu);
+/// A created context's work is apart from the others'.
+void wait_for_device(const Gpu& gpu, ContextKind context = this_thread().context);
 
 /// Records a violation if queued work names any of `span`, which is about to go.
 void report_pending_use(Span span);

@@ -9,6 +9,7 @@ namespace {
 
 struct Marker {
   const Gpu* gpu = nullptr;
+  bool is_of_created = false;
   Mark mark = {};
   /// Set, instead of the mark, if it was last recorded in a capture.
   std::shared_ptr<Capture> capture = nullptr;
@@ -21,6 +22,7 @@ struct Tables {
   std::vector<std::shared_ptr<Queue>> default_streams;
   std::array<Queue*, kDeviceCount> legacy{};
   std::array<Queue*, kDeviceCount> green_null{};
+  std::array<Queue*, kDeviceCount> created_null{};
 };
 
 Tables& tables() {
@@ -53,12 +55,12 @@ void destroy_stream(CUstream stream) {
 void get_stream_context(CUstream stream, CUcontext* context) {
   const auto queue = queue_of(stream);
   require(!queue->capture || !queue->capture->ruined, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
-  *context = context_of(queue->gpu, queue->is_green);
+  *context = context_of(queue->gpu, queue->context);
 }
 
 void get_green_context(CUstream stream, void** green) {
   const auto queue = queue_of(stream);
-  *green = queue->is_green ? &queue->gpu.green : nullptr;
+  *green = queue->context == ContextKind::green ? &queue->gpu.green : nullptr;
 }
 
 void get_stream_id(CUstream stream, unsigned long long* id) {  // NOLINT(google-runtime-int)
@@ -98,7 +100,8 @@ void wait_for_event(CUstream stream, CUevent event, unsigned flags) {
 }
 
 void create_event(CUevent* event, unsigned /*flags*/) {
-  *event = tables().events.add(std::make_shared<Marker>(Marker{&current_gpu()}));
+  *event = tables().events.add(std::make_shared<Marker>(
+      Marker{&current_gpu(), this_thread().context == ContextKind::created}));
 }
 
 void destroy_event(CUevent event) { tables().events.remove(event); }
@@ -106,15 +109,20 @@ void destroy_event(CUevent event) { tables().events.remove(event); }
 void record_event(CUevent event, CUstream stream) {
   const auto queue = queue_of(stream);
   const auto marker = tables().events.at(event);
-  if (marker->gpu != &queue->gpu) {
+  if (marker->gpu != &queue->gpu ||
+      marker->is_of_created != (queue->context == ContextKind::created)) {
     refuse_misuse("the event and the stream are of different contexts", CUDA_ERROR_INVALID_HANDLE);
   }
   check_usable(*queue);
   check_no_race_with_capture(*queue);
   if (queue->capture) {
-    *marker = {marker->gpu, {}, queue->capture, queue->capture->progress[queue->id]};
+    *marker = {marker->gpu,
+               marker->is_of_created,
+               {},
+               queue->capture,
+               queue->capture->progress[queue->id]};
   } else {
-    *marker = {marker->gpu, mark_end(*queue)};
+    *marker = {marker->gpu, marker->is_of_created, mark_end(*queue)};
   }
 }
 
@@ -143,8 +151,11 @@ std::shared_ptr<Queue> queue_of(CUstream stream) {
   thread_local std::array<Queue*, kDeviceCount> per_thread{};
   if (stream == CU_STREAM_PER_THREAD) return default_queue(per_thread, QueueKind::blocking);
   if (stream == CU_STREAM_LEGACY || stream == nullptr) {
-    if (this_thread().is_green) return default_queue(tables().green_null, QueueKind::non_blocking);
-    return default_queue(tables().legacy, QueueKind::legacy);
+    const ContextKind context = this_thread().context;
+    if (context == ContextKind::primary) return default_queue(tables().legacy, QueueKind::legacy);
+    return default_queue(
+        context == ContextKind::green ? tables().green_null : tables().created_null,
+        QueueKind::non_blocking);
   }
   return tables().streams.at(stream);
 }

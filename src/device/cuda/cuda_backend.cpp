@@ -116,24 +116,29 @@ bool CudaBackend::owns_null_stream() const {
   return current == nullptr || current == context_.handle() || !is_on_this_gpu(current);
 }
 
-void CudaBackend::check_stream(NativeStream stream) const {
-  if (is_default_handle(stream)) return;
+bool CudaBackend::is_foreign(NativeStream stream) const {
+  if (is_default_handle(stream)) return !owns_null_stream();
+  if (is_cpu_stream(stream)) return true;
   CUcontext owner = nullptr;
-  if (!is_cpu_stream(stream)) {
-    const CUresult result = driver_.cuStreamGetCtx(stream, &owner);
-    if (result == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED) return;
-    context_.check(result, "cuStreamGetCtx");
+  const CUresult result = driver_.cuStreamGetCtx(stream, &owner);
+  if (result == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED ||
+      (result != CUDA_SUCCESS && capture_status(stream) == CaptureStatus::invalidated)) {
+    return false;
   }
-  if (owner == context_.handle()) return;
+  context_.check(result, "cuStreamGetCtx");
+  if (owner == context_.handle()) return false;
   // A green context is a part of the primary one: they share their events and kernels.
   void* green = nullptr;
-  if (owner != nullptr && driver_.cuStreamGetGreenCtx != nullptr && is_on_this_gpu(owner)) {
+  if (driver_.cuStreamGetGreenCtx != nullptr && is_on_this_gpu(owner)) {
     context_.check(driver_.cuStreamGetGreenCtx(stream, &green), "cuStreamGetGreenCtx");
   }
-  if (green == nullptr) {
-    throw std::invalid_argument("stream " + describe_pointer(stream) + " is not a stream of " +
-                                name() + "'s primary context, or of a green one in it");
-  }
+  return green == nullptr;
+}
+
+void CudaBackend::check_stream(NativeStream stream) const {
+  if (is_default_handle(stream) || !is_foreign(stream)) return;
+  throw std::invalid_argument("stream " + describe_pointer(stream) + " is not a stream of " +
+                              name() + "'s primary context, or of a green one in it");
 }
 
 std::uint64_t CudaBackend::stream_id(NativeStream stream) const {
@@ -157,9 +162,23 @@ void CudaBackend::synchronize(NativeStream stream) {
 }
 
 void CudaBackend::drain() {
+  const RelaxedScope relaxed(context_);
+  // A program that has made a context of its own uses the pool's memory there too.
+  CUcontext callers = nullptr;
+  CUdevice device = 0;
+  context_.check(driver_.cuCtxGetCurrent(&callers), "cuCtxGetCurrent");
+  if (callers != nullptr && callers != context_.handle()) {
+    const CUresult result = driver_.cuCtxGetDevice(&device);
+    if (!means_gone(result)) context_.check(result, "cuCtxGetDevice");
+    if (result == CUDA_SUCCESS && device == context_.device()) drain_current_context();
+  }
+  const CurrentScope primary(context_);
+  drain_current_context();
+}
+
+void CudaBackend::drain_current_context() {
   // Freeing a plain allocation waits for every stream, and unlike `cuCtxSynchronize` it ruins no
   // capture. The frameworks' own allocators rest on the same wait.
-  const CallScope scope(context_);
   CUdeviceptr on_device = 0;
   void* on_host = nullptr;
   if (driver_.cuMemAlloc(&on_device, 1) == CUDA_SUCCESS) {
@@ -171,12 +190,18 @@ void CudaBackend::drain() {
   }
 }
 
-void CudaBackend::follow_null_stream(NativeStream stream) {
+void CudaBackend::follow_foreign(NativeStream stream, NativeStream foreign) {
   const RelaxedScope relaxed(context_);
+  CUcontext owner = nullptr;
+  if (!is_default_handle(foreign)) {
+    context_.check(driver_.cuStreamGetCtx(foreign, &owner), "cuStreamGetCtx");
+  }
+  const CurrentScope its_own(context_, owner);
   CUevent event = nullptr;
   context_.check(driver_.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "cuEventCreate");
   const AtScopeEnd destroy([&] { driver_.cuEventDestroy(event); });
-  context_.check(driver_.cuEventRecord(event, CU_STREAM_LEGACY), "cuEventRecord");
+  context_.check(driver_.cuEventRecord(event, foreign), "cuEventRecord");
+  const CurrentScope primary(context_);
   context_.check(driver_.cuStreamWaitEvent(stream, event, 0), "cuStreamWaitEvent");
 }
 

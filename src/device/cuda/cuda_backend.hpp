@@ -58,7 +58,8 @@ class CudaBackend final : public Gpu {
   [[nodiscard]] const Kernels* kernels() override;
 
   [[nodiscard]] bool is_in_use() const noexcept override { return context_.is_open(); }
-  void follow_null_stream(NativeStream stream) override;
+  [[nodiscard]] bool is_foreign(NativeStream stream) const override;
+  void follow_foreign(NativeStream stream, NativeStream foreign) override;
   bool open_pages_to(int peer) override { return device_memory_.open_to(peer); }
   [[nodiscard]] bool is_spilled(Address address) { return device_memory_.is_spilled(address); }
   [[nodiscard]] PageExchange& page_exchange() noexcept override { return exchange_; }
@@ -72,6 +73,7 @@ class CudaBackend final : public Gpu {
 
  private:
   [[nodiscard]] bool is_on_this_gpu(CUcontext context) const;
+  void drain_current_context();
 
   const Driver& driver_;
   Context context_;

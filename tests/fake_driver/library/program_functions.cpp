@@ -28,7 +28,7 @@ Primary& primary_of(const Gpu& gpu) {
 
 void retain_counted(CUcontext* context, CUdevice device) {
   ++primary_of(gpu_at(device)).references;
-  *context = context_of(gpu_at(device), false);
+  *context = context_of(gpu_at(device));
 }
 
 /// Its streams and events stay, unlike the driver's.

@@ -90,6 +90,27 @@ def test_a_green_contexts_streams_allocate_and_order_downloads():
     green.pop_context()
 
 
+@pytest.mark.parametrize("on_a_side_stream", [False, True])
+@isolated
+def test_a_context_that_the_program_created_is_waited_for(on_a_side_stream):
+    driver, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+    assert driver.cuInit(0) == 0 and driver.cuCtxCreate_v2(ctypes.byref(context), 0, 0) == 0
+    with torch.cuda.stream(torch.cuda.Stream() if on_a_side_stream else None):
+        for value in (1, 2):  # The first round loads the kernels, which waits.
+            source = torch.full((32 * MIB,), value, dtype=torch.uint8).pin_memory()
+            stall(200)
+            uploaded = source.cuda(non_blocking=True)
+            largest, smallest = uploaded.max(), uploaded.min()
+            del source, uploaded
+            torch.zeros(32 * MIB, dtype=torch.uint8, pin_memory=True)
+            torch.cuda.empty_cache()
+            assert int(largest) == int(smallest) == value
+    current = ctypes.c_void_p()
+    assert driver.cuCtxGetCurrent(ctypes.byref(current)) == 0 and current.value == context.value
+    torch._C._host_emptyCache()
+    assert memlane.Device.cuda(0).pool(memlane.MemoryKind.pinned).stats().live_bytes == 0
+
+
 @isolated
 def test_pinned_tensors_suit_direct_io():
     sizes = [100, 70_000, 2 * MIB + 200, 16 * MIB, 3 * MIB + 1]

@@ -1,0 +1,162 @@
+// Under a green context, the null stream is not the primary context's. A created context, such as
+// PyCUDA's, shares nothing with that one but memory.
+#include <algorithm>
+#include <chrono>
+#include <optional>
+
+#include <memlane/memlane.hpp>
+
+#include "fake_driver/control.hpp"
+#include "integrations/fixture.hpp"
+#include "kit/cuda/raw_driver.hpp"
+#include "kit/throws.hpp"
+
+namespace memlane::testing {
+namespace {
+
+class GreenContext : public FakeDriverTest {
+ protected:
+  static Device gpu() { return Device::cuda(0); }
+  /// It is current while the result lives.
+  static detail::cuda::CurrentScope enter() { return {context_of(gpu()), fake::green_context(0)}; }
+};
+
+TEST_F(GreenContext, ItsStreamsServeAsAnyOthers) {
+  const auto green = enter();
+  CUstream handle = nullptr;
+  ASSERT_EQ(raw_driver().cuStreamCreate(&handle, CU_STREAM_NON_BLOCKING), CUDA_SUCCESS);
+  {
+    const DeviceMemory buffer(kMiB, gpu(), {.stream = handle, .pool = Pool(gpu())});
+    buffer.fill(std::byte{7});
+    EXPECT_TRUE(holds(handle, buffer.data(), 7, kMiB));
+  }
+  raw_driver().cuStreamDestroy(handle);
+}
+
+TEST_F(GreenContext, ItsNullStreamIsNotTakenForThePrimaryOnes) {
+  const Pool pool(gpu());
+  const Stream null(NativeStream{});
+  const auto green = enter();
+  EXPECT_TRUE(throws<std::invalid_argument>([&] { return pool.allocate(kMiB, null); }, {"null"}));
+  EXPECT_TRUE(throws<std::invalid_argument>([&] { return Stream::borrow(gpu(), nullptr); }));
+  pool.deallocate(pool.allocate(kMiB, gpu().default_stream()));
+}
+
+TEST_F(GreenContext, AFrameworksBlockWaitsForItsNullStreamIfThatWasRecorded) {
+  const Stream own(gpu());
+  const Stream gate(gpu());
+  FrameworkAllocator allocator{Pool(gpu())};
+  const BlockInfo first = allocator.allocate(6 * kMiB, own.native());
+  Stall stall(gate);
+  {
+    const auto green = enter();
+    CUevent opened = nullptr;
+    raw_driver().cuEventCreate(&opened, 0);
+    raw_driver().cuEventRecord(opened, gate.native());
+    raw_driver().cuStreamWaitEvent(nullptr, opened, 0);
+    raw_driver().cuEventDestroy(opened);
+    raw_driver().cuMemsetD8Async(first.address, 1, first.size, nullptr);
+    EXPECT_TRUE(allocator.record_stream(pointer_of(first), {0, nullptr, true}));
+  }
+  allocator.deallocate(pointer_of(first));
+  const BlockInfo second = filled(allocator, own, 2, 6 * kMiB);
+  own.synchronize();
+  stall.release();
+  fake::finish_work();
+  EXPECT_TRUE(holds(own, second, 2));
+}
+
+/// The parameter says whether the stream is the null one.
+class CreatedContext : public FakeDriverTest, public ::testing::WithParamInterface<bool> {
+ protected:
+  void SetUp() override {
+    FakeDriverTest::SetUp();
+    if (IsSkipped()) return;
+    current_.emplace(context_of(gpu()), fake::created_context(0));
+    if (!GetParam()) raw_driver().cuStreamCreate(&handle_, CU_STREAM_NON_BLOCKING);
+  }
+  void TearDown() override {
+    if (handle_ != nullptr) raw_driver().cuStreamDestroy(handle_);
+    current_.reset();
+    FakeDriverTest::TearDown();
+  }
+
+  static Device gpu() { return Device::cuda(0); }
+  [[nodiscard]] StreamRef stream() const { return {0, handle_, true}; }
+  /// The fill stays queued until the host waits for it.
+  void fill_late(const void* block, std::size_t bytes) const {
+    fake::set_lag(std::chrono::hours(1));
+    raw_driver().cuMemsetD8Async(reinterpret_cast<CUdeviceptr>(block), 1, bytes, handle_);
+  }
+
+ private:
+  std::optional<detail::cuda::CurrentScope> current_;
+  CUstream handle_ = nullptr;
+};
+
+TEST_P(CreatedContext, ItsWorkEndsBeforeAFrameworksMemoryGoesBack) {
+  FrameworkAllocator allocator{Pool(gpu())};
+  const BlockInfo block = allocator.allocate(6 * kMiB, stream().handle);
+  fill_late(pointer_of(block), block.size);
+  allocator.deallocate(pointer_of(block));
+  allocator.release_cached();
+  EXPECT_EQ(allocator.pool().stats().reserved_bytes, 0U);
+  EXPECT_EQ(fake::take_violations(), std::vector<std::string>());
+}
+
+TEST_P(CreatedContext, ABlockWaitsForARecordedStreamAndNoLonger) {
+  const Stream own(gpu());
+  FrameworkAllocator allocator{Pool(gpu())};
+  const BlockInfo first = allocator.allocate(6 * kMiB, own.native());
+  EXPECT_TRUE(allocator.record_stream(pointer_of(first), stream()));
+  fill_late(pointer_of(first), first.size);
+  allocator.deallocate(pointer_of(first));
+  const BlockInfo second = allocator.allocate(first.size, own.native());
+  EXPECT_FALSE(overlap(first, second));
+  fake::finish_work();
+  EXPECT_TRUE(overlap(first, allocator.allocate(first.size, own.native())));
+}
+
+TEST_P(CreatedContext, APinnedBlockWaitsForItsCopyAndComesBack) {
+  const Pool pool(gpu(), {.kind = MemoryKind::pinned});
+  detail::framework::PinnedAllocator allocator([&](int) { return Pool(pool); });
+  void* first = allocator.allocate(kMiB, 0);
+  fill_late(first, kMiB);
+  EXPECT_TRUE(allocator.record_stream(first, stream()));
+  allocator.deallocate(first);
+  auto* second = static_cast<std::uint8_t*>(allocator.allocate(kMiB, 0));
+  std::fill_n(second, kMiB, 2);
+  fake::finish_work();
+  EXPECT_EQ(std::count(second, second + kMiB, 2), std::ptrdiff_t{kMiB});
+  allocator.deallocate(second);
+  allocator.release_cached();
+  EXPECT_EQ(pool.stats().reserved_bytes, 0U);
+}
+
+TEST_P(CreatedContext, ItsCaptureSurvivesFreesAndKeepsThePinnedBlockThatItCopies) {
+  if (GetParam()) GTEST_SKIP() << "the null stream cannot be captured";
+  const Pool pool(gpu(), {.kind = MemoryKind::pinned});
+  detail::framework::PinnedAllocator pinned([&](int) { return Pool(pool); });
+  FrameworkAllocator on_device{Pool(gpu())};
+  void* copied = pinned.allocate(kMiB, 0);
+  void* noted = pointer_of(on_device.allocate(kMiB, nullptr));
+  raw_driver().cuStreamBeginCapture(stream().handle, CU_STREAM_CAPTURE_MODE_GLOBAL);
+  fill_late(copied, kMiB);
+  pinned.record_stream(copied, stream());
+  pinned.deallocate(copied);
+  on_device.record_stream(noted, stream());
+  on_device.deallocate(noted);
+  CUgraph graph = nullptr;
+  ASSERT_EQ(raw_driver().cuStreamEndCapture(stream().handle, &graph), CUDA_SUCCESS);
+  pinned.release_cached();
+  on_device.release_cached();
+  EXPECT_EQ(pool.stats().live_bytes, kMiB);
+  EXPECT_EQ(on_device.pool().stats().reserved_bytes, 0U);
+  raw_driver().cuGraphDestroy(graph);
+  pool.deallocate(copied);
+}
+
+INSTANTIATE_TEST_SUITE_P(, CreatedContext, ::testing::Bool());
+
+}  // namespace
+}  // namespace memlane::testing
