@@ -176,13 +176,26 @@ class _Hooks:
 
 def register_hooks(slot: Any, pack: Callable[..., Any], unpack: Callable[..., Any]) -> None:
     """Replaces `SavedTensor`'s. A slot takes one pair for good, so ours pass on the program's."""
+    failures: list[BaseException] = []
+
+    def pack_or_note(tensor: torch.Tensor) -> Any:
+        try:
+            return pack(tensor)
+        except BaseException as error:  # noqa: BLE001 (it is raised below)
+            # PyTorch crashes at any look into a slot whose pack hook has raised.
+            failures.append(error)
+            return None
+
     try:
-        _register_hooks(slot, pack, unpack)
-        return
+        _register_hooks(slot, pack_or_note, unpack)
     except RuntimeError:
         ours = getattr(slot.unpack_hook, "__self__", None)
         if not isinstance(ours, _Hooks) or slot.data[-1] is not None:
             raise
+    else:
+        if failures:
+            raise failures.pop()
+        return
     ours.recall()
     tensor, version, _ = slot.data
     with torch.no_grad():

@@ -204,6 +204,17 @@ def test_a_programs_hook_lets_go_of_the_tensor_and_reports_its_own_error():
     assert host.offered and seen[0]() is None
 
 
+def test_a_programs_hook_may_fail_on_a_tensor_that_is_not_parked():
+    host, (inputs, weight) = Host(), leaves()
+    outputs = (inputs @ weight).sin()
+    with pytest.raises(RuntimeError, match="invalid for input"):
+        register_hooks(outputs.grad_fn._raw_saved_self, lambda each: each.view(7), torch.clone)
+    with pytest.raises(RuntimeError, match="only one pair of hooks"):
+        register_hooks(outputs.grad_fn._raw_saved_self, torch.clone, torch.clone)
+    host.gather(outputs)
+    assert not host.offered
+
+
 def test_a_dropped_graph_frees_its_tensors_at_once():
     gc.disable()
     try:
