@@ -64,8 +64,8 @@ class Gpu : public Backend {
   /// Whether this backend's events cannot be recorded on the stream: it is of a context that the
   /// program has created, or is a default one while another context is current.
   [[nodiscard]] virtual bool is_foreign(NativeStream stream) const = 0;
-  /// Makes `stream` wait for such a one, which is not capturing.
-  virtual void follow_foreign(NativeStream stream, NativeStream foreign) = 0;
+  /// Makes `stream` wait for such a one. False, with nothing done, if that may be capturing.
+  [[nodiscard]] virtual bool follow_foreign(NativeStream stream, NativeStream foreign) = 0;
   /// Lets another GPU's kernels reach this one's pages, those mapped later too. False if the
   /// two are not connected.
   virtual bool open_pages_to(int peer) = 0;

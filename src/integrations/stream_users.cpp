@@ -24,16 +24,14 @@ void record_use(const Pool& pool, const void* pointer, const Stream& stream) {
 void record_use_now(const Pool& pool, const void* pointer, StreamRef stream) {
   Gpu& gpu = gpu_of(stream);
   NativeStream native = native_of(stream.handle);
+  gpu.note_user(native);
   if (!gpu.is_foreign(native)) {
-    gpu.note_user(native);
-    record_use(pool, pointer, Access::stream(gpu, native, nullptr));
-  } else if (gpu.capture_status(native) != CaptureStatus::none) {
-    hold_until_barrier(pool.core(), pointer);
-  } else {
-    const Stream follower(Device::cuda(stream.gpu));
-    gpu.follow_foreign(follower.native(), native);
-    record_use(pool, pointer, follower);
+    return record_use(pool, pointer, Access::stream(gpu, native, nullptr));
   }
+  const Stream follower(Device::cuda(stream.gpu));
+  if (gpu.follow_foreign(follower.native(), native)) return record_use(pool, pointer, follower);
+  // The pool's barrier is for its own GPU.
+  follower.device() == pool.device() ? hold_until_barrier(pool.core(), pointer) : gpu.drain();
 }
 
 bool keep_for_capture(const Pool& pool, const void* pointer, StreamRef stream) {

@@ -190,7 +190,7 @@ void CudaBackend::drain_current_context() {
   }
 }
 
-void CudaBackend::follow_foreign(NativeStream stream, NativeStream foreign) {
+bool CudaBackend::follow_foreign(NativeStream stream, NativeStream foreign) {
   const RelaxedScope relaxed(context_);
   CUcontext owner = nullptr;
   if (!is_default_handle(foreign)) {
@@ -200,9 +200,21 @@ void CudaBackend::follow_foreign(NativeStream stream, NativeStream foreign) {
   CUevent event = nullptr;
   context_.check(driver_.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "cuEventCreate");
   const AtScopeEnd destroy([&] { driver_.cuEventDestroy(event); });
-  context_.check(driver_.cuEventRecord(event, foreign), "cuEventRecord");
+  const auto record = [&] {
+    context_.check(driver_.cuEventRecord(event, foreign), "cuEventRecord");
+  };
+  if (is_default_handle(foreign)) {
+    // The watch would ask about the primary context's.
+    CUstreamCaptureStatus status{};
+    const CUresult result = driver_.cuStreamIsCapturing(foreign, &status);
+    if (result != CUDA_SUCCESS || status != CU_STREAM_CAPTURE_STATUS_NONE) return false;
+    record();
+  } else if (!capture_watch_.between_captures(foreign, record)) {
+    return false;
+  }
   const CurrentScope primary(context_);
   context_.check(driver_.cuStreamWaitEvent(stream, event, 0), "cuStreamWaitEvent");
+  return true;
 }
 
 void CudaBackend::enqueue(NativeStream stream, std::function<void()> work) {

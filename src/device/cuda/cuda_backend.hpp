@@ -59,7 +59,7 @@ class CudaBackend final : public Gpu {
 
   [[nodiscard]] bool is_in_use() const noexcept override { return context_.is_open(); }
   [[nodiscard]] bool is_foreign(NativeStream stream) const override;
-  void follow_foreign(NativeStream stream, NativeStream foreign) override;
+  [[nodiscard]] bool follow_foreign(NativeStream stream, NativeStream foreign) override;
   bool open_pages_to(int peer) override { return device_memory_.open_to(peer); }
   [[nodiscard]] bool is_spilled(Address address) { return device_memory_.is_spilled(address); }
   [[nodiscard]] PageExchange& page_exchange() noexcept override { return exchange_; }
