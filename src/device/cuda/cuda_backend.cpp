@@ -163,14 +163,11 @@ void CudaBackend::synchronize(NativeStream stream) {
 
 void CudaBackend::drain() {
   const RelaxedScope relaxed(context_);
-  // A program that has made a context of its own uses the pool's memory there too.
-  CUcontext callers = nullptr;
-  CUdevice device = 0;
-  context_.check(driver_.cuCtxGetCurrent(&callers), "cuCtxGetCurrent");
-  if (callers != nullptr && callers != context_.handle()) {
-    const CUresult result = driver_.cuCtxGetDevice(&device);
-    if (!means_gone(result)) context_.check(result, "cuCtxGetDevice");
-    if (result == CUDA_SUCCESS && device == context_.device()) drain_current_context();
+  try {
+    // A program that has made a context of its own uses the pool's memory there too.
+    if (!owns_null_stream()) drain_current_context();
+  } catch (const DeviceError& error) {
+    if (!means_gone(error.code())) throw;  // A context that is destroyed has no work left.
   }
   const CurrentScope primary(context_);
   drain_current_context();
