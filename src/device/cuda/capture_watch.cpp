@@ -65,10 +65,10 @@ void CaptureWatch::note_capture(CUstream stream, bool has_ended) noexcept {
 bool CaptureWatch::between_captures(CUstream stream, FunctionRef touch) {
   bool is_free = false;
   if (stream == CU_STREAM_PER_THREAD) {  // No other thread can name it.
-    is_free = !is_capturing(stream);
+    is_free = !is_capturing(context_, stream);
   } else if (is_under_lock(stream)) {
     run_locked(context_, [&] {
-      is_free = !is_capturing(stream);
+      is_free = !is_capturing(context_, stream);
       if (is_free) touch();
     });
     return is_free;
@@ -91,7 +91,7 @@ bool CaptureWatch::is_under_lock(CUstream stream) const {
 bool CaptureWatch::seems_quiet(CUstream stream) {
   const bool is_legacy = stream == CU_STREAM_LEGACY;  // Every thread uses it.
   History& history = history_of(stream);
-  bool is_busy = is_capturing(stream);
+  bool is_busy = is_capturing(context_, stream);
   if (!is_busy && !is_legacy && is_this_thread(history.user)) return true;
   if (!is_busy && history.needs_glance) {
     const Clock::time_point contested_until = history.contested_until;
@@ -120,15 +120,12 @@ CaptureWatch::History& CaptureWatch::history_of(CUstream stream) noexcept {
   return histories_[reinterpret_cast<std::uint64_t>(stream) * kGoldenRatio >> (64 - kHistoryBits)];
 }
 
-bool CaptureWatch::is_capturing(CUstream stream) const {
-  return capture_status(context_, stream) != CaptureStatus::none;
-}
-
 bool CaptureWatch::stays(CUstream stream, bool in_capture,
                          std::chrono::microseconds duration) const {
   Backoff backoff;
   return lasts(
-      duration, [&] { backoff.pause(); }, [&] { return is_capturing(stream) == in_capture; });
+      duration, [&] { backoff.pause(); },
+      [&] { return is_capturing(context_, stream) == in_capture; });
 }
 
 }  // namespace memlane::detail::cuda

@@ -53,8 +53,6 @@ class CaptureWatch {
   static constexpr unsigned kHistoryBits = 10;
 
   [[nodiscard]] History& history_of(CUstream stream) noexcept;
-  /// The legacy stream counts as capturing while a blocking stream is.
-  [[nodiscard]] bool is_capturing(CUstream stream) const;
   /// A green context has a lock of its own.
   [[nodiscard]] bool is_under_lock(CUstream stream) const;
   /// Whether the stream is not capturing, and is unlikely to be in a moment.

@@ -133,6 +133,10 @@ class StreamScope {
                                                    : CaptureStatus::invalidated;
 }
 
+[[nodiscard]] inline bool is_capturing(const Context& context, CUstream stream) {
+  return capture_status(context, stream) != CaptureStatus::none;
+}
+
 /// Whether an error means that the driver has shut down or the context was destroyed.
 [[nodiscard]] inline bool means_gone(int result) noexcept {
   return result == CUDA_ERROR_DEINITIALIZED || result == CUDA_ERROR_CONTEXT_IS_DESTROYED;

@@ -51,7 +51,7 @@ CaptureVisit JoinedCaptures::visit(CUstream stream) {
   if (!is_own) {
     // Nothing tells a capturing thread from any other, but that its capture does not end.
     const auto is_unknown = [&] {
-      return !(known = recall(stream)).capture && is_capturing(stream);
+      return !(known = recall(stream)).capture && is_capturing(context_, stream);
     };
     has_waited_in_vain = lasts(
         has_waited_in_vain ? kShortWait : kLongestWait, [] { std::this_thread::yield(); },
@@ -63,7 +63,7 @@ CaptureVisit JoinedCaptures::visit(CUstream stream) {
   } catch (const CaptureError&) {
     return {};
   } catch (const DeviceError&) {
-    if (is_capturing(stream)) throw;
+    if (is_capturing(context_, stream)) throw;
     return {};
   }
 }
@@ -99,20 +99,16 @@ CaptureVisit JoinedCaptures::enter(CUstream stream, bool queues_work) {
   return {std::move(capture), queues_work || was_member};
 }
 
-bool JoinedCaptures::is_capturing(CUstream stream) const {
-  return capture_status(context_, stream) != CaptureStatus::none;
-}
-
 std::shared_ptr<GraphCapture> JoinedCaptures::capture_of(Witness& witness) const {
   std::shared_ptr<GraphCapture> capture = witness.capture.lock();
-  if (capture && is_capturing(witness.stream)) return capture;
+  if (capture && is_capturing(context_, witness.stream)) return capture;
   witness.capture.reset();
   return nullptr;
 }
 
 JoinedCaptures::Witness& JoinedCaptures::idle_witness() {
   const auto idle = std::ranges::find_if(witnesses_, [&](const Witness& each) {
-    return each.stream == nullptr || !is_capturing(each.stream);
+    return each.stream == nullptr || !is_capturing(context_, each.stream);
   });
   Witness& witness = idle != witnesses_.end() ? *idle : witnesses_.emplace_back();
   witness = {witness.stream, witness.event, {}, {}, {}};

@@ -44,7 +44,6 @@ class JoinedCaptures {
   [[nodiscard]] CaptureVisit enter(CUstream stream, bool queues_work);
   /// Asks only the witnesses.
   [[nodiscard]] CaptureVisit recall(CUstream stream);
-  [[nodiscard]] bool is_capturing(CUstream stream) const;
   // These need `mutex_`.
   /// Null once its capture has ended.
   [[nodiscard]] std::shared_ptr<GraphCapture> capture_of(Witness& witness) const;
