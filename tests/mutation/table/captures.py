@@ -27,7 +27,7 @@ SCENARIOS = [
                 [
                     Edit(
                         "src/device/cuda/capture_watch.cpp",
-                        "is_free = !is_capturing(stream); if (is_free) touch();",
+                        "is_free = !is_capturing(context_, stream); if (is_free) touch();",
                         "is_free = true; touch();",
                     ),
                     Edit(
