@@ -5,6 +5,7 @@
 #include <memlane/error.hpp>
 
 #include "base/message.hpp"
+#include "device/gpu.hpp"
 #include "integrations/allocator_state.hpp"
 #include "integrations/external_blocks.hpp"
 #include "integrations/stream_users.hpp"
@@ -106,6 +107,7 @@ const Pool& Allocator::pool() const noexcept { return state_->pool; }
 BlockInfo Allocator::allocate(std::size_t bytes, NativeStream stream) {
   State& state = *state_;
   PoolCore& core = state.core;
+  core.state.backend.note_current_context();
   StreamContext& owner = state.streams.context_of(stream);
   const Origin origin{.scope = current_origin().scope, .owner = &owner};
   const bool is_usual = state.streams.is_plain() && bytes < detail::Allocator::kLargestRequest &&
@@ -174,7 +176,9 @@ std::function<void()> Allocator::begin_wait() {
   const Backend& backend = state_->core.state.backend;
   if (backend.is_lost() || !backend.owns_null_stream()) return nullptr;
   Reclaimer& reclaimer = state_->core.reclaimer;
-  return [&reclaimer, barrier = reclaimer.begin_barrier()] { reclaimer.end_barrier(barrier); };
+  Barrier barrier = reclaimer.begin_barrier();
+  if (backend.has_other_contexts()) return nullptr;  // Asked last, so as to cover all its frees.
+  return [&reclaimer, barrier = std::move(barrier)] { reclaimer.end_barrier(barrier); };
 }
 
 void Allocator::release_cached() {
@@ -190,9 +194,8 @@ void Allocator::hold_for_graph(NativeStream stream, const std::shared_ptr<const 
 }
 
 void Allocator::join_capture(NativeStream stream) {
-  Backend& backend = state_->core.state.backend;
-  backend.check_stream(stream);
-  static_cast<void>(backend.join_capture(stream));
+  Gpu& gpu = *Gpu::of(state_->core.state.backend);
+  if (!gpu.is_foreign(stream)) static_cast<void>(gpu.join_capture(stream));
 }
 
 void Allocator::set_fraction(double fraction) {

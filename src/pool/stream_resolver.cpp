@@ -6,6 +6,7 @@
 
 #include "device/cpu/cpu_backend.hpp"
 #include "device/cpu/work_queue.hpp"
+#include "device/gpu.hpp"
 
 namespace memlane::detail {
 namespace {
@@ -95,7 +96,11 @@ void StreamResolver::resolve(Backend& backend, CallContext& call, const Stream& 
     }
   }
   CaptureVisit visit;
-  if (status == CaptureStatus::active) {
+  // A graph of a context that the program has created cannot be joined, so its end is never known.
+  const bool is_foreign_capture = status == CaptureStatus::active &&
+                                  kind_of(state) == Kind::exclusive &&
+                                  Gpu::of(backend)->is_foreign(call.stream);
+  if (status == CaptureStatus::active && !is_foreign_capture) {
     if (state == nullptr) backend.check_stream(call.stream);
     if (purpose == Purpose::allocate) visit = {backend.join_capture(call.stream), true};
     if (purpose == Purpose::release) visit = backend.visit_capture(call.stream);
@@ -105,6 +110,7 @@ void StreamResolver::resolve(Backend& backend, CallContext& call, const Stream& 
   StreamContext& own = state != nullptr ? contexts.open_owned(backend, call.stream, *state, self_)
                                         : contexts.park(backend, call.stream);
   if (state == nullptr) call.pinned = &own;
+  if (is_foreign_capture) own.hold_for(self_);
   if (visit.capture) {
     call.before_capture = &own;
     const StreamId key = state != nullptr ? StreamId::of(*state) : StreamId::of_handle(call.stream);

@@ -25,6 +25,8 @@ struct Mapping {
   std::bitset<kDeviceCount> access;
   /// For host memory, the device that was current when it was allocated or registered.
   int maker = 0;
+  /// The one that was current then. A free waits for it, whichever is current at the free.
+  ContextKind context = this_thread().context;
 };
 
 /// Device addresses that are taken, by a reservation or by a plain chunk.

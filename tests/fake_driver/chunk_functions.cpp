@@ -36,7 +36,8 @@ CUdeviceptr allocate_on_host(Origin origin, std::size_t bytes) {
 void free_chunk(CUdeviceptr address, std::initializer_list<Origin> origins) {
   const Gpu& gpu = current_gpu();
   check_unsafe_call();
-  wait_for_device(gpu);
+  const auto* owned = mapping_at(address);
+  wait_for_device(gpu, owned != nullptr ? owned->second.context : this_thread().context);
   AddressSpace& space = address_space();
   const auto entry = space.mappings.find(address);
   if (entry == space.mappings.end() ||

@@ -48,8 +48,6 @@ void reset() {
 
 CUcontext green_context(int device) { return context_of(gpu_at(device), ContextKind::green); }
 
-CUcontext created_context(int device) { return context_of(gpu_at(device), ContextKind::created); }
-
 void set_capacity(int device, std::size_t bytes) {
   const auto guard = lock();
   gpu_at(device).capacity = bytes;

@@ -35,8 +35,6 @@ void reset();
 
 /// Its null stream is its own, and it shares all else with the device's primary context.
 [[nodiscard]] CUcontext green_context(int device);
-/// It shares only memory with the primary one, as one from `cuCtxCreate` does.
-[[nodiscard]] CUcontext created_context(int device);
 
 // Settings.
 

@@ -50,7 +50,8 @@ Gpu& gpu_at(int index) {
 Gpu& gpu_of(CUcontext context) {
   for (Gpu& gpu : core().gpus) {
     for (const auto kind : {ContextKind::primary, ContextKind::green, ContextKind::created}) {
-      if (context_of(gpu, kind) == context) return gpu;
+      const bool exists = kind != ContextKind::created || gpu.created != 0;
+      if (exists && context_of(gpu, kind) == context) return gpu;
     }
   }
   refuse_misuse("no such context", CUDA_ERROR_INVALID_CONTEXT);
@@ -58,7 +59,8 @@ Gpu& gpu_of(CUcontext context) {
 
 CUcontext context_of(Gpu& gpu, ContextKind kind) {
   if (kind == ContextKind::primary) return reinterpret_cast<CUcontext>(&gpu);
-  return reinterpret_cast<CUcontext>(kind == ContextKind::green ? &gpu.green : &gpu.created);
+  if (kind == ContextKind::green) return reinterpret_cast<CUcontext>(&gpu.green);
+  return reinterpret_cast<CUcontext>(&gpu.created);
 }
 
 Gpu& current_gpu() {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <cstdint>
 #include <functional>
 #include <mutex>
 
@@ -15,9 +16,12 @@ struct Gpu {
   std::size_t capacity = kDefaultCapacity;
   std::size_t used = 0;
   bool faulted = false;
+  std::uint64_t resets = 0;  ///< Of the primary context.
   int lock_holds = 0;  ///< Callbacks that run under the context's lock, which keeps captures off.
   char green = 0;      ///< Its address is the handle of the device's one green context.
-  char created = 0;    ///< The same for the one that `cuCtxCreate` would give.
+  /// Its address is the handle of the one that `cuCtxCreate` gives, and it is that one's id. Zero
+  /// while there is none.
+  std::uint64_t created = 0;
 };
 
 /// A green context is a part of the primary one. A created one has its own events and waits.

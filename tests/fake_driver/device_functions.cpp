@@ -119,6 +119,39 @@ void set_current(CUcontext context) {
   }
 }
 
+/// There is no stack of contexts, so it takes the current one's place.
+void create_context(CUcontext* context, unsigned /*flags*/, CUdevice device) {
+  static constinit std::uint64_t last_id = std::uint64_t{1} << 32;
+  Gpu& gpu = gpu_at(device);
+  if (gpu.created != 0) refuse_misuse("the fake models one such context", CUDA_ERROR_NOT_SUPPORTED);
+  gpu.created = ++last_id;
+  set_current(*context = context_of(gpu, ContextKind::created));
+}
+
+/// Its pinned chunks go with it. Its streams and events stay, unlike the driver's.
+void destroy_context(CUcontext context) {
+  Gpu& gpu = gpu_of(context);
+  require(context == context_of(gpu, ContextKind::created), CUDA_ERROR_INVALID_CONTEXT);
+  wait_for_device(gpu, ContextKind::created);
+  std::erase_if(address_space().mappings, [&](const auto& entry) {
+    const Mapping& mapping = entry.second;
+    const bool is_its = mapping.context == ContextKind::created &&
+                        mapping.storage->origin() == Origin::pinned_chunk &&
+                        mapping.maker == index_of(gpu);
+    if (is_its) address_space().host_bytes -= mapping.storage->size();
+    return is_its;
+  });
+  gpu.created = 0;
+  if (this_thread().context == ContextKind::created) set_current(nullptr);
+}
+
+void get_context_id(CUcontext context, unsigned long long* id) {  // NOLINT(google-runtime-int)
+  Gpu& gpu = gpu_of(context);
+  *id = context == context_of(gpu, ContextKind::created)
+            ? gpu.created
+            : 1 + gpu.resets * kDeviceCount + static_cast<std::uint64_t>(index_of(gpu));
+}
+
 void get_context_device(CUdevice* device) { *device = index_of(current_gpu()); }
 
 void synchronize_context() {
@@ -147,6 +180,9 @@ Functions device_functions() {
           MEMLANE_OFFER(cuDevicePrimaryCtxRetain, 7000, retain_primary_context),
           MEMLANE_OFFER(cuCtxGetCurrent, 4000, get_current),
           MEMLANE_OFFER(cuCtxSetCurrent, 4000, set_current),
+          MEMLANE_OFFER(cuCtxCreate, 3020, create_context),
+          MEMLANE_OFFER(cuCtxDestroy, 4000, destroy_context),
+          MEMLANE_OFFER(cuCtxGetId, 12000, get_context_id),
           MEMLANE_OFFER(cuCtxGetDevice, 2000, get_context_device),
           MEMLANE_OFFER(cuCtxSynchronize, 2000, synchronize_context),
           MEMLANE_OFFER(cuThreadExchangeStreamCaptureMode, 10010, exchange_capture_mode)};

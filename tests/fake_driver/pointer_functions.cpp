@@ -55,6 +55,7 @@ struct Attributes {
   unsigned is_managed = 0;
   int ordinal = CU_DEVICE_INVALID;
   Span range = {};
+  std::uint64_t buffer_id = 0;
 };
 
 Attributes attributes_of(CUdeviceptr address) {
@@ -65,7 +66,8 @@ Attributes attributes_of(CUdeviceptr address) {
   Attributes found{managed || storage.gpu() != nullptr ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST,
                    managed ? 1U : 0U,
                    storage.gpu() != nullptr ? index_of(*storage.gpu()) : entry->second.maker,
-                   {entry->first, storage.size()}};
+                   {entry->first, storage.size()},
+                   storage.id()};
   if (storage.origin() == Origin::page) {
     const auto& [start, reservation] = *std::prev(address_space().ranges.upper_bound(address));
     found.range = {start, reservation.bytes};
@@ -87,6 +89,7 @@ void get_attributes(unsigned count, CUpointer_attribute* names, void** values,
       case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL: give(found.ordinal); break;
       case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR: give(found.range.address); break;
       case CU_POINTER_ATTRIBUTE_RANGE_SIZE: give(found.range.bytes); break;
+      case CU_POINTER_ATTRIBUTE_BUFFER_ID: give(found.buffer_id); break;
       case CU_POINTER_ATTRIBUTE_CONTEXT:
         give(found.memory_type != 0 ? context_of(gpu_at(found.ordinal)) : nullptr);
         break;

@@ -2,7 +2,8 @@
 // PyCUDA's, shares nothing with that one but memory.
 #include <algorithm>
 #include <chrono>
-#include <optional>
+#include <thread>
+#include <utility>
 
 #include <memlane/memlane.hpp>
 
@@ -67,41 +68,111 @@ TEST_F(GreenContext, AFrameworksBlockWaitsForItsNullStreamIfThatWasRecorded) {
 }
 
 /// The parameter says whether the stream is the null one.
-class CreatedContext : public FakeDriverTest, public ::testing::WithParamInterface<bool> {
+class CreatedContext : public ::testing::TestWithParam<bool> {
  protected:
   void SetUp() override {
-    FakeDriverTest::SetUp();
-    if (IsSkipped()) return;
-    current_.emplace(context_of(gpu()), fake::created_context(0));
-    if (!GetParam()) raw_driver().cuStreamCreate(&handle_, CU_STREAM_NON_BLOCKING);
+    if (gpu_count() == 0) GTEST_SKIP() << "there is no GPU";
+    create();
   }
   void TearDown() override {
-    if (handle_ != nullptr) raw_driver().cuStreamDestroy(handle_);
-    current_.reset();
-    FakeDriverTest::TearDown();
+    if (context_ != nullptr) destroy();
+  }
+
+  void create() {
+    ASSERT_EQ(raw_driver().cuCtxCreate(&context_, 0, 0), CUDA_SUCCESS);
+    if (!GetParam()) raw_driver().cuStreamCreate(&handle_, CU_STREAM_NON_BLOCKING);
+  }
+  void destroy() {
+    if (handle_ != nullptr) raw_driver().cuStreamDestroy(std::exchange(handle_, nullptr));
+    EXPECT_EQ(raw_driver().cuCtxDestroy(std::exchange(context_, nullptr)), CUDA_SUCCESS);
   }
 
   static Device gpu() { return Device::cuda(0); }
   [[nodiscard]] StreamRef stream() const { return {0, handle_, true}; }
-  /// The fill stays queued until the host waits for it.
+  /// On the fake, the fill stays queued until the host waits for it.
   void fill_late(const void* block, std::size_t bytes) const {
-    fake::set_lag(std::chrono::hours(1));
+    const auto dawdle = [](void*) { std::this_thread::sleep_for(std::chrono::milliseconds(300)); };
+    if (on_fake_driver()) {
+      fake::set_lag(std::chrono::hours(1));
+    } else {
+      raw_driver().cuLaunchHostFunc(handle_, dawdle, nullptr);
+    }
     raw_driver().cuMemsetD8Async(reinterpret_cast<CUdeviceptr>(block), 1, bytes, handle_);
+  }
+  void free_while_busy(FrameworkAllocator& allocator) const {
+    const BlockInfo block = allocator.allocate(6 * kMiB, handle_);
+    fill_late(pointer_of(block), block.size);
+    allocator.deallocate(pointer_of(block));
+  }
+  [[nodiscard]] bool is_idle() const { return raw_driver().cuStreamQuery(handle_) == CUDA_SUCCESS; }
+  static void finish_work() {
+    raw_driver().cuCtxSynchronize();
+    const detail::cuda::CurrentScope primary(context_of(gpu()));
+    raw_driver().cuCtxSynchronize();
   }
 
  private:
-  std::optional<detail::cuda::CurrentScope> current_;
+  CUcontext context_ = nullptr;
   CUstream handle_ = nullptr;
 };
 
 TEST_P(CreatedContext, ItsWorkEndsBeforeAFrameworksMemoryGoesBack) {
   FrameworkAllocator allocator{Pool(gpu())};
-  const BlockInfo block = allocator.allocate(6 * kMiB, stream().handle);
-  fill_late(pointer_of(block), block.size);
-  allocator.deallocate(pointer_of(block));
+  free_while_busy(allocator);
+  allocator.release_cached();
+  EXPECT_TRUE(is_idle());
+  EXPECT_EQ(allocator.pool().stats().reserved_bytes, 0U);
+}
+
+TEST_P(CreatedContext, AThreadOutsideItWaitsForItTooAndForItsSuccessor) {
+  FrameworkAllocator allocator{Pool(gpu())};
+  for (int life = 0; life != 2; ++life) {
+    free_while_busy(allocator);
+    std::thread([&] { allocator.release_cached(); }).join();
+    EXPECT_TRUE(is_idle());
+    EXPECT_EQ(allocator.pool().stats().reserved_bytes, 0U);
+    destroy();
+    create();
+  }
+}
+
+TEST_P(CreatedContext, TheProgramsWaitForThePrimaryOneEndsNoneOfItsWork) {
+  FrameworkAllocator allocator{Pool(gpu())};
+  free_while_busy(allocator);
+  std::thread([&] { EXPECT_FALSE(allocator.begin_wait()); }).join();
+}
+
+TEST_P(CreatedContext, ItIsForgottenOnceItIsDestroyed) {
+  FrameworkAllocator allocator{Pool(gpu())};
+  free_while_busy(allocator);
+  destroy();
   allocator.release_cached();
   EXPECT_EQ(allocator.pool().stats().reserved_bytes, 0U);
-  EXPECT_EQ(fake::take_violations(), std::vector<std::string>());
+  EXPECT_TRUE(allocator.begin_wait());
+}
+
+TEST_P(CreatedContext, ItsGraphKeepsWhatAFrameworkAllocatesAndFreesInTheCapture) {
+  if (GetParam()) GTEST_SKIP() << "the null stream cannot be captured";
+  const Stream other(gpu());
+  FrameworkAllocator allocator{Pool(gpu())};
+  raw_driver().cuStreamBeginCapture(stream().handle, CU_STREAM_CAPTURE_MODE_GLOBAL);
+  allocator.join_capture(stream().handle);
+  const BlockInfo scratch = allocator.allocate(6 * kMiB, stream().handle);
+  fill_late(pointer_of(scratch), scratch.size);
+  allocator.deallocate(pointer_of(scratch), stream());
+  CUgraph graph = nullptr;
+  ASSERT_EQ(raw_driver().cuStreamEndCapture(stream().handle, &graph), CUDA_SUCCESS);
+  CUgraphExec ready = nullptr;
+  ASSERT_EQ(raw_driver().cuGraphInstantiateWithFlags(&ready, graph, 0), CUDA_SUCCESS);
+
+  detail::framework::wait_for_device(allocator.pool());
+  const BlockInfo later = filled(allocator, other, 2, scratch.size);
+  other.synchronize();
+  raw_driver().cuGraphLaunch(ready, stream().handle);
+  finish_work();
+  EXPECT_TRUE(holds(other, later, 2));
+  raw_driver().cuGraphExecDestroy(ready);
+  raw_driver().cuGraphDestroy(graph);
 }
 
 TEST_P(CreatedContext, ABlockWaitsForARecordedStreamAndNoLonger) {
@@ -113,7 +184,7 @@ TEST_P(CreatedContext, ABlockWaitsForARecordedStreamAndNoLonger) {
   allocator.deallocate(pointer_of(first));
   const BlockInfo second = allocator.allocate(first.size, own.native());
   EXPECT_FALSE(overlap(first, second));
-  fake::finish_work();
+  finish_work();
   EXPECT_TRUE(overlap(first, allocator.allocate(first.size, own.native())));
 }
 
@@ -126,7 +197,7 @@ TEST_P(CreatedContext, APinnedBlockWaitsForItsCopyAndComesBack) {
   allocator.deallocate(first);
   auto* second = static_cast<std::uint8_t*>(allocator.allocate(kMiB, 0));
   std::fill_n(second, kMiB, 2);
-  fake::finish_work();
+  finish_work();
   EXPECT_EQ(std::count(second, second + kMiB, 2), std::ptrdiff_t{kMiB});
   allocator.deallocate(second);
   allocator.release_cached();

@@ -121,10 +121,7 @@ bool CudaBackend::is_foreign(NativeStream stream) const {
   if (is_cpu_stream(stream)) return true;
   CUcontext owner = nullptr;
   const CUresult result = driver_.cuStreamGetCtx(stream, &owner);
-  if (result == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED ||
-      (result != CUDA_SUCCESS && capture_status(stream) == CaptureStatus::invalidated)) {
-    return false;
-  }
+  if (result == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED) return false;
   context_.check(result, "cuStreamGetCtx");
   if (owner == context_.handle()) return false;
   // A green context is a part of the primary one: they share their events and kernels.
@@ -161,14 +158,21 @@ void CudaBackend::synchronize(NativeStream stream) {
   host_calls_.sweep();
 }
 
+void CudaBackend::note_current_context() {
+  if (!is_lost() && !owns_null_stream()) other_contexts_.note_current();
+}
+
 void CudaBackend::drain() {
   const RelaxedScope relaxed(context_);
-  try {
-    // A program that has made a context of its own uses the pool's memory there too.
-    if (!owns_null_stream()) drain_current_context();
-  } catch (const DeviceError& error) {
-    if (!means_gone(error.code())) throw;  // A context that is destroyed has no work left.
-  }
+  const auto drain_unless_primary = [&] {
+    try {
+      if (!owns_null_stream()) drain_current_context();
+    } catch (const DeviceError& error) {
+      if (!means_gone(error.code())) throw;  // A context that is destroyed has no work left.
+    }
+  };
+  drain_unless_primary();
+  other_contexts_.for_each(drain_unless_primary);
   const CurrentScope primary(context_);
   drain_current_context();
 }
@@ -194,6 +198,7 @@ bool CudaBackend::follow_foreign(NativeStream stream, NativeStream foreign) {
     context_.check(driver_.cuStreamGetCtx(foreign, &owner), "cuStreamGetCtx");
   }
   const CurrentScope its_own(context_, owner);
+  note_current_context();
   CUevent event = nullptr;
   context_.check(driver_.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "cuEventCreate");
   const AtScopeEnd destroy([&] { driver_.cuEventDestroy(event); });

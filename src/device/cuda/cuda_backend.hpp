@@ -8,6 +8,7 @@
 #include "device/cuda/gpu_memory.hpp"
 #include "device/cuda/host_calls.hpp"
 #include "device/cuda/joined_captures.hpp"
+#include "device/cuda/other_contexts.hpp"
 #include "device/gpu.hpp"
 
 namespace memlane::detail::cuda {
@@ -31,6 +32,8 @@ class CudaBackend final : public Gpu {
   [[nodiscard]] std::uint64_t stream_id(NativeStream stream) const override;
   [[nodiscard]] bool known_idle(NativeStream stream) const override;
   void synchronize(NativeStream stream) override;
+  void note_current_context() override;
+  [[nodiscard]] bool has_other_contexts() const noexcept override { return other_contexts_.any(); }
   void drain() override;
   void enqueue(NativeStream stream, std::function<void()> work) override;
 
@@ -84,6 +87,7 @@ class CudaBackend final : public Gpu {
   GpuExchange exchange_{context_, device_memory_};
   CaptureWatch capture_watch_{context_};
   JoinedCaptures joined_{context_};
+  OtherContexts other_contexts_{context_};
   HostCalls host_calls_;
   CudaKernels kernels_{context_};
   CachedAnswer reaches_pageable_memory_;

@@ -23,6 +23,7 @@ namespace memlane::detail::cuda {
   X(cuCtxGetCurrent, 4000)                    \
   X(cuCtxSetCurrent, 4000)                    \
   X(cuCtxGetDevice, 2000)                     \
+  X(cuCtxGetId, 12000)                        \
   X(cuCtxSynchronize, 2000)                   \
   X(cuThreadExchangeStreamCaptureMode, 10010) \
   X(cuStreamCreate, 2000)                     \

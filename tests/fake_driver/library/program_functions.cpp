@@ -16,18 +16,14 @@ Signature usual(const char* name, int version) {
 }
 #define MEMLANE_USUAL(name, version) usual<PFN_##name##_v##version>(#name, version)
 
-struct Primary {
-  int references = 0;
-  std::uint64_t lives = 0;
-};
-
-Primary& primary_of(const Gpu& gpu) {
-  static std::array<Primary, kDeviceCount> primaries;
-  return primaries.at(static_cast<std::size_t>(index_of(gpu)));
+/// To the primary context.
+int& references_of(const Gpu& gpu) {
+  static std::array<int, kDeviceCount> references;
+  return references.at(static_cast<std::size_t>(index_of(gpu)));
 }
 
 void retain_counted(CUcontext* context, CUdevice device) {
-  ++primary_of(gpu_at(device)).references;
+  ++references_of(gpu_at(device));
   *context = context_of(gpu_at(device));
 }
 
@@ -46,23 +42,18 @@ void reset_primary(CUdevice device) {
            space.ranges.erase(entry.first) != 0;
   });
   gpu.faulted = false;
-  ++primary_of(gpu).lives;
+  ++gpu.resets;
 }
 
 void release_primary(CUdevice device) {
-  Primary& primary = primary_of(gpu_at(device));
-  require(primary.references > 0, CUDA_ERROR_INVALID_CONTEXT);
-  if (--primary.references == 0) reset_primary(device);
+  int& references = references_of(gpu_at(device));
+  require(references > 0, CUDA_ERROR_INVALID_CONTEXT);
+  if (--references == 0) reset_primary(device);
 }
 
 void get_primary_state(CUdevice device, unsigned* flags, int* is_active) {
   *flags = 0;
-  *is_active = primary_of(gpu_at(device)).references > 0 ? 1 : 0;
-}
-
-void get_context_id(CUcontext context, unsigned long long* id) {  // NOLINT(google-runtime-int)
-  const Gpu& gpu = gpu_of(context);
-  *id = primary_of(gpu).lives * kDeviceCount + static_cast<std::uint64_t>(index_of(gpu));
+  *is_active = references_of(gpu_at(device)) > 0 ? 1 : 0;
 }
 
 void enable_peer(CUcontext peer, unsigned flags) {
@@ -191,7 +182,7 @@ void get_total_memory(std::size_t* bytes, CUdevice device) { *bytes = gpu_at(dev
 CUresult create_green_context() { return CUDA_SUCCESS; }
 
 void get_default_pool(CUmemoryPool* pool, CUdevice device) {
-  *pool = reinterpret_cast<CUmemoryPool>(&primary_of(gpu_at(device)));
+  *pool = reinterpret_cast<CUmemoryPool>(&references_of(gpu_at(device)));
 }
 
 CUresult allocate_from_pool(CUdeviceptr* address, std::size_t bytes, CUmemoryPool /*pool*/,
@@ -213,7 +204,6 @@ Functions program_functions() {
           MEMLANE_OFFER(cuDevicePrimaryCtxRelease, 11000, release_primary),
           MEMLANE_OFFER(cuDevicePrimaryCtxReset, 11000, reset_primary),
           MEMLANE_OFFER(cuDevicePrimaryCtxGetState, 7000, get_primary_state),
-          MEMLANE_OFFER(cuCtxGetId, 12000, get_context_id),
           MEMLANE_OFFER(cuCtxEnablePeerAccess, 4000, enable_peer),
           MEMLANE_OFFER(cuMemGetAddressRange, 3020, get_address_range),
           MEMLANE_OFFER(cuPointerGetAttribute, 4000, get_buffer_id),

@@ -10,6 +10,8 @@
 namespace memlane::testing {
 
 #define MEMLANE_KIT_FUNCTIONS(X)        \
+  X(cuCtxCreate, 3020)                  \
+  X(cuCtxDestroy, 4000)                 \
   X(cuStreamQuery, 2000)                \
   X(cuMemAllocAsync, 11020)             \
   X(cuMemFreeAsync, 11020)              \

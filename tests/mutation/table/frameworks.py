@@ -89,4 +89,33 @@ SCENARIOS = [
             ),
         ],
     ),
+    Scenario(
+        "created-context",
+        "A framework works under a context that the program has created.",
+        [
+            Guard(
+                "An allocation notes its context, for barriers on other threads.",
+                [Edit("src/integrations", "core.state.backend.note_current_context();")],
+                [GoogleTest("CreatedContext.AThreadOutsideItWaitsForItTooAndForItsSuccessor")],
+            ),
+            Guard(
+                "A destroyed context's handle is never used.",
+                [
+                    Edit(
+                        "src/device/cuda", "return buffer_id(entry.second.marker) !=", "return 0 =="
+                    )
+                ],
+                [GoogleTest("CreatedContext.ItIsForgottenOnceItIsDestroyed")],
+            ),
+            Guard(
+                "A barrier leaves out a stream that was captured there.",
+                [Edit("src/pool", "if (is_foreign_capture) own.hold_for(self_);")],
+                [
+                    GoogleTest(
+                        "CreatedContext.ItsGraphKeepsWhatAFrameworkAllocatesAndFreesInTheCapture"
+                    )
+                ],
+            ),
+        ],
+    ),
 ]
