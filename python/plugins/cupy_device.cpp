@@ -85,7 +85,11 @@ void CupyDevice::free(std::unique_ptr<CupyBlock> block) noexcept {
     const nb::error_scope pending_error;
     const std::unique_ptr<CupyBlock> freed = std::move(block);
     const StreamRef current = stream_at_free();
-    if (freed->kind != MemoryKind::device) return free_pinned(*freed, current);
+    if (freed->kind != MemoryKind::device) {
+      // CuPy holds the source of its own uploads. This covers copies that it knows nothing of.
+      return detail::framework::deallocate_pinned(pinned_pool(), freed->pointer,
+                                                  describe(freed->stream), current);
+    }
     used_bytes_ -= freed->bytes;
     allocator_.deallocate(freed->pointer, current);
   } catch (const abi::__forced_unwind&) {
@@ -93,21 +97,6 @@ void CupyDevice::free(std::unique_ptr<CupyBlock> block) noexcept {
   } catch (...) {
     // The device has failed, or this is a forked child. The block stays out of use.
   }
-}
-
-void CupyDevice::free_pinned(const CupyBlock& block, StreamRef current) {
-  const Pool pool = pinned_pool();
-  const StreamRef own = describe(block.stream);
-  // CuPy holds the source of each of its own uploads. This covers copies that it knows nothing of.
-  const auto stream_of = [&](StreamRef stream) {
-    return stream.handle != nullptr ? Stream(stream.handle) : device_.default_stream();
-  };
-  if (own.is_lasting && !(current.is_lasting && current.handle == own.handle)) {
-    detail::framework::record_use(pool, block.pointer, stream_of(own));
-  }
-  // A graph that is being captured there keeps the block.
-  if (current.is_lasting) pool.record_use(block.pointer, stream_of(current));
-  detail::framework::deallocate_pinned(pool, block.pointer);
 }
 
 void CupyDevice::join_capture(nb::handle stream) {

@@ -43,7 +43,7 @@ class CupyDevice {
   /// Null if memory runs out, even after collecting garbage. `bytes` comes from `size_for`.
   [[nodiscard]] std::unique_ptr<CupyBlock> allocate(std::size_t bytes, MemoryKind kind);
   void free(std::unique_ptr<CupyBlock> block) noexcept;
-  /// This thread has begun a capture on the stream. Throws if that is another device's.
+  /// This thread has begun a capture on the stream.
   void join_capture(nb::handle stream);
 
   /// Returns the pool's idle memory to the device, and waits for the device if that frees some.
@@ -64,7 +64,6 @@ class CupyDevice {
   /// The null stream, if Python or this thread is shutting down.
   [[nodiscard]] StreamRef stream_at_free();
   [[nodiscard]] bool try_allocate(CupyBlock& block);
-  void free_pinned(const CupyBlock& block, StreamRef current);
 
   Device device_;
   detail::framework::Allocator allocator_;

@@ -31,6 +31,10 @@ NB_MODULE(_plugins, module) {
              [](const Pool& pool) { without_gil([&] { framework::wait_for_device(pool); }); });
   module.def("release_cached",
              [](const Pool& pool) { without_gil([&] { framework::release_cached(pool); }); });
+  module.def("can_borrow", [](int gpu, std::uintptr_t handle) {
+    return framework::can_borrow(memlane::Device::cuda(gpu),
+                                 reinterpret_cast<memlane::NativeStream>(handle));
+  });
 
   module.attr("MOST_GPUS") = kMostGpus;
   module.def("pool_of", [](int index) {

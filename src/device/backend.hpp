@@ -104,12 +104,13 @@ class Backend {
   /// True only if the stream is idle and that costs no driver call to know.
   [[nodiscard]] virtual bool known_idle(NativeStream stream) const = 0;
   virtual void synchronize(NativeStream stream) = 0;
-  /// Says that the device's memory is about to be used under this thread's current context.
-  virtual void note_current_context() {}
-  /// Whether that was said of any but the primary one, which the program's own waits leave out.
+  /// Says that the device's memory is used under this thread's current context while the result
+  /// lives. Null unless the program has created that one.
+  [[nodiscard]] virtual std::shared_ptr<const void> use_current_context() { return nullptr; }
+  /// Whether any such use may have work left, which the program's own waits leave out.
   [[nodiscard]] virtual bool has_other_contexts() const noexcept { return false; }
   /// Waits for all the work that was queued on the device: on any stream of the primary context,
-  /// the current one and those that were noted. It is legal during any capture. Like `cudaFree`, it
+  /// the current one and those with such a use. It is legal during any capture. Like `cudaFree`, it
   /// may hold up other threads' calls to the driver.
   virtual void drain() = 0;
   virtual void enqueue(NativeStream stream, std::function<void()> work) = 0;

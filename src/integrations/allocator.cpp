@@ -52,14 +52,25 @@ void Allocator::State::record_late_users(void* pointer) {
   lock.unlock();
   if (entry.empty()) return;
   try {
-    for (const StreamRef& user : entry.mapped()) record_use_now(pool, pointer, user);
+    for (const StreamRef& user : entry.mapped().streams) record_use_now(pool, pointer, user);
   } catch (const std::exception&) {
     hold_until_barrier(core, pointer);
   }
 }
 
 BlockInfo Allocator::State::allocate_slowly(std::size_t bytes, const Origin& origin) {
+  std::shared_ptr<const void> context = core.state.backend.use_current_context();
   void* pointer = core.allocate(bytes, origin.owner->exclusive_stream, kGrain, nullptr, origin);
+  if (context) {
+    try {
+      const std::lock_guard guard(mutex);
+      late_users[pointer].context = std::move(context);
+      has_late_users = has_met_created_context = true;
+    } catch (const std::bad_alloc&) {
+      streams.deallocate(pointer, {});
+      throw;
+    }
+  }
   const BlockInfo block = describe(pointer, bytes, *origin.owner);
   tally.add(block);
   try {
@@ -107,11 +118,15 @@ const Pool& Allocator::pool() const noexcept { return state_->pool; }
 BlockInfo Allocator::allocate(std::size_t bytes, NativeStream stream) {
   State& state = *state_;
   PoolCore& core = state.core;
-  core.state.backend.note_current_context();
   StreamContext& owner = state.streams.context_of(stream);
   const Origin origin{.scope = current_origin().scope, .owner = &owner};
+  const Backend& backend = core.state.backend;
+  // A framework's own allocator waits for a context only if it got new memory under it, which it
+  // need not for a small block that is ready. So that is spared the question.
   const bool is_usual = state.streams.is_plain() && bytes < detail::Allocator::kLargestRequest &&
-                        (stream == nullptr || core.state.backend.known_not_capturing(stream));
+                        !state.has_met_created_context.load(std::memory_order_relaxed) &&
+                        (bytes <= kLargestSmall || backend.owns_null_stream()) &&
+                        (stream == nullptr || backend.known_not_capturing(stream));
   void* pointer =
       is_usual ? core.allocator.take_ready(owner, {align_up(bytes, kGrain), kGrain}, bytes, origin)
                : nullptr;
@@ -159,7 +174,7 @@ bool Allocator::record_stream(const void* pointer, StreamRef stream) {
     // The context may have changed by the free, and a capture may have ended.
     record_use_now(state.pool, pointer, stream);
     const std::lock_guard guard(state.mutex);
-    add_once(state.late_users[pointer], stream);
+    add_once(state.late_users[pointer].streams, stream);
     state.has_late_users = true;
     return true;
   }
@@ -182,7 +197,10 @@ std::function<void()> Allocator::begin_wait() {
 }
 
 void Allocator::release_cached() {
-  if (!state_->core.state.backend.is_lost()) state_->core.reclaimer.release_all(state_.get());
+  Backend& backend = state_->core.state.backend;
+  if (backend.is_lost()) return;
+  state_->core.reclaimer.release_all(state_.get());
+  if (backend.has_other_contexts()) backend.drain();  // The program may destroy them next.
 }
 
 void Allocator::hold_for_graph(NativeStream stream, const std::shared_ptr<const void>& graph) {

@@ -16,7 +16,7 @@ bool ParkedBlock::start_move(const Stream& copier) {
     // A stream that was recorded on it may use it again, and count on that record.
     may_move = !block.uses && !is_gone();
   });
-  if (!may_move) return false;
+  if (!may_move || !can_borrow(allocator_.pool.device(), block_.stream)) return false;
   const Stream& own = origin_.owner->exclusive_stream;
   next_ = core.allocator.try_allocate(is_on_host_ ? Side::device : Side::host, bytes(), own, kGrain,
                                       origin_);

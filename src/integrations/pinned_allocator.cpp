@@ -38,7 +38,18 @@ void* allocate_pinned(const Pool& pool, std::size_t bytes) {
   return pool.allocate(bytes, {}, bytes >= kHostPage ? kHostPage : kSector);
 }
 
-void deallocate_pinned(const Pool& pool, void* pointer) { pool.core().deallocate_idle(pointer); }
+void deallocate_pinned(const Pool& pool, void* pointer, StreamRef own, StreamRef current) {
+  const Device device = pool.device();
+  const auto follow = [&](StreamRef user, Joining joining) {
+    if (!user.is_lasting) return;
+    if (!can_borrow(device, user.handle)) return record_use_now(pool, pointer, user);
+    const Stream stream = user.handle != nullptr ? Stream(user.handle) : device.default_stream();
+    pool.core().record_use(pointer, stream, joining);
+  };
+  if (!current.is_lasting || own.handle != current.handle) follow(own, Joining::no);
+  follow(current, Joining::yes);
+  pool.core().deallocate_idle(pointer);
+}
 
 struct PinnedAllocator::State {
   struct Block {

@@ -50,7 +50,8 @@ struct RoundTrips::State {
 std::unique_ptr<RoundTrips> RoundTrips::begin(Allocator& allocator, NativeStream stream) {
   PoolCore& core = allocator.state().core;
   const Backend& backend = core.state.backend;
-  if (core.guarded || core.state.settings.pass_through || !backend.owns_null_stream() ||
+  if (core.guarded || core.state.settings.pass_through ||
+      !can_borrow(allocator.pool().device(), stream) ||
       (stream != nullptr && !backend.known_not_capturing(stream))) {
     return nullptr;
   }

@@ -10,7 +10,11 @@ Gpu& gpu_of(StreamRef stream) { return *Gpu::of(Access::backend(Device::cuda(str
 
 }  // namespace
 
-bool is_primary_current(const Device& gpu) { return Access::backend(gpu).owns_null_stream(); }
+bool can_borrow(const Device& gpu, NativeStream stream) {
+  const Gpu* backend = Gpu::of(Access::backend(gpu));
+  return backend == nullptr ||
+         (backend->owns_null_stream() && !backend->is_foreign(native_of(stream)));
+}
 
 bool can_be_kept(StreamRef stream) {
   return (stream.is_lasting || stream.handle == nullptr) &&

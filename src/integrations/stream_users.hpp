@@ -19,6 +19,10 @@ namespace memlane::detail::framework {
 /// created context's streams, nor a green one's null stream, which has no handle.
 [[nodiscard]] bool can_be_kept(StreamRef stream);
 
+/// `Pool::record_use` on the frameworks' terms: no graph holds the block for it, so any thread may
+/// call it while another captures the stream.
+void record_use(const Pool& pool, const void* pointer, const Stream& stream);
+
 /// Holds back the block for the work that `stream` has queued so far. The stream is alive, and the
 /// framework's own allocator would record an event on it now too.
 void record_use_now(const Pool& pool, const void* pointer, StreamRef stream);

@@ -38,7 +38,7 @@ bool Streaming::is_on_host(AddressRange range) const { return eviction_.bytes_on
 std::shared_ptr<const void> Streaming::begin_read(const Read& read, NativeStream stream) {
   const PoolState& pool = allocator_.state().core.state;
   // A graph must have the range's own address. So must work under another context.
-  const bool may_copy = eviction_.is_active() && pool.backend.owns_null_stream() &&
+  const bool may_copy = eviction_.is_active() && can_borrow(allocator_.pool().device(), stream) &&
                         (stream == nullptr || pool.backend.known_not_capturing(stream));
   if (!may_copy) {
     static_cast<void>(eviction_.begin_read(read, {}));

@@ -151,6 +151,63 @@ TEST_P(CreatedContext, ItIsForgottenOnceItIsDestroyed) {
   EXPECT_TRUE(allocator.begin_wait());
 }
 
+TEST_P(CreatedContext, ItIsLeftAloneOnceItsBlocksAreFreedAndTheCacheIsEmptied) {
+  FrameworkAllocator allocator{Pool(gpu())};
+  void* block = pointer_of(allocator.allocate(kKiB, stream().handle));
+  allocator.release_cached();
+  EXPECT_TRUE(gpu_of(gpu()).has_other_contexts());
+  allocator.deallocate(block);
+  allocator.release_cached();
+  EXPECT_FALSE(gpu_of(gpu()).has_other_contexts());
+}
+
+TEST_P(CreatedContext, ItCanThenBeDestroyedWhileAnotherThreadWaitsForTheDevice) {
+  FrameworkAllocator allocator{Pool(gpu())};
+  const std::jthread waiter([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) {
+      EXPECT_NO_THROW(detail::framework::wait_for_device(allocator.pool()));
+      std::this_thread::yield();
+    }
+  });
+  for (int life = 0; life != (on_fake_driver() ? 200 : 5); ++life) {
+    allocator.deallocate(pointer_of(allocator.allocate(6 * kMiB, stream().handle)));
+    allocator.release_cached();
+    destroy();
+    create();
+  }
+}
+
+TEST_P(CreatedContext, ALargeBlockThatWasReadyIsWaitedForToo) {
+  FrameworkAllocator allocator{Pool(gpu())};
+  {
+    const detail::cuda::CurrentScope primary(context_of(gpu()));
+    allocator.deallocate(pointer_of(allocator.allocate(6 * kMiB, stream().handle)));
+  }
+  free_while_busy(allocator);
+  std::thread([&] { allocator.release_cached(); }).join();
+  EXPECT_TRUE(is_idle());
+}
+
+TEST_P(CreatedContext, NoWorkOfMemlanesIsQueuedOnItsStreams) {
+  EXPECT_FALSE(detail::framework::can_borrow(gpu(), stream().handle));
+  const detail::cuda::CurrentScope primary(context_of(gpu()));
+  EXPECT_EQ(detail::framework::can_borrow(gpu(), stream().handle), stream().handle == nullptr);
+}
+
+TEST_P(CreatedContext, APinnedBlockFreedUnderItsStreamWaitsForThatAndComesBack) {
+  const Pool pool(gpu(), {.kind = MemoryKind::pinned});
+  void* first = detail::framework::allocate_pinned(pool, kMiB);
+  fill_late(first, kMiB);
+  detail::framework::deallocate_pinned(pool, first, stream(), stream());
+  auto* second = static_cast<std::uint8_t*>(detail::framework::allocate_pinned(pool, kMiB));
+  std::fill_n(second, kMiB, 2);
+  finish_work();
+  EXPECT_EQ(std::count(second, second + kMiB, 2), std::ptrdiff_t{kMiB});
+  detail::framework::deallocate_pinned(pool, second, stream(), stream());
+  release_cached(pool);
+  EXPECT_EQ(pool.stats().reserved_bytes, 0U);
+}
+
 TEST_P(CreatedContext, ItsGraphKeepsWhatAFrameworkAllocatesAndFreesInTheCapture) {
   if (GetParam()) GTEST_SKIP() << "the null stream cannot be captured";
   const Stream other(gpu());

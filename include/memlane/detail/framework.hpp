@@ -193,22 +193,21 @@ MEMLANE_API void release_cached(const Pool& pool);
 MEMLANE_API void deallocate_after_device(const Pool& pool, void* pointer);
 MEMLANE_API void wait_for_device(const Pool& pool);
 
-/// False under a green context, or any other that has a null stream of its own.
-[[nodiscard]] MEMLANE_API bool is_primary_current(const Device& gpu);
+/// Whether this thread can queue memlane's work on a live stream. It cannot on a created context's,
+/// nor under any context that has a null stream of its own, such as a green one.
+[[nodiscard]] MEMLANE_API bool can_borrow(const Device& gpu, NativeStream stream);
 
 /// Makes the pinned memory that pools get from now on usable in forked children, such as a data
 /// loader's workers, as a framework's own is.
 MEMLANE_API void share_pinned_with_children() noexcept;
 
-/// `Pool::record_use` on the frameworks' terms: no graph holds the block for it, so any thread may
-/// call it while another captures the stream.
-MEMLANE_API void record_use(const Pool& pool, const void* pointer, const Stream& stream);
-
 /// A block with no pending work, aligned for direct I/O: to a page, or if it is smaller than one,
 /// to a sector.
 [[nodiscard]] MEMLANE_API void* allocate_pinned(const Pool& pool, std::size_t bytes);
-/// Frees it at once, but for the work that `record_use` was told of.
-MEMLANE_API void deallocate_pinned(const Pool& pool, void* pointer);
+/// Frees it after the work on the stream that it was allocated under and on the current one, as far
+/// as they are lasting. A graph that is being captured on the current one keeps it.
+MEMLANE_API void deallocate_pinned(const Pool& pool, void* pointer, StreamRef own,
+                                   StreamRef current);
 
 /// Pinned memory on PyTorch's terms: a freed block is ready at once, unless a stream was noted on
 /// it. Making one calls `share_pinned_with_children`. It is thread-safe.

@@ -1,6 +1,5 @@
 """What takes the place of CuPy's two default pools, over the native allocator."""
 
-import contextlib
 import functools
 import sys
 from typing import Any, NoReturn
@@ -132,8 +131,7 @@ def _begin_noted_capture(stream: Any, *arguments: Any, **keywords: Any) -> None:
     _begin_capture(stream, *arguments, **keywords)
     index = stream.device_id if stream.device_id >= 0 else runtime.getDevice()
     if (device := _devices.get(index)) is not None:
-        with contextlib.suppress(ValueError):  # A foreign stream may be another device's.
-            device.join_capture(stream)
+        device.join_capture(stream)
 
 
 _pool = MemoryPool()

@@ -158,8 +158,8 @@ void CudaBackend::synchronize(NativeStream stream) {
   host_calls_.sweep();
 }
 
-void CudaBackend::note_current_context() {
-  if (!is_lost() && !owns_null_stream()) other_contexts_.note_current();
+std::shared_ptr<const void> CudaBackend::use_current_context() {
+  return is_lost() || owns_null_stream() ? nullptr : other_contexts_.use_current();
 }
 
 void CudaBackend::drain() {
@@ -198,7 +198,7 @@ bool CudaBackend::follow_foreign(NativeStream stream, NativeStream foreign) {
     context_.check(driver_.cuStreamGetCtx(foreign, &owner), "cuStreamGetCtx");
   }
   const CurrentScope its_own(context_, owner);
-  note_current_context();
+  static_cast<void>(use_current_context());  // For a barrier, if it cannot be followed.
   CUevent event = nullptr;
   context_.check(driver_.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "cuEventCreate");
   const AtScopeEnd destroy([&] { driver_.cuEventDestroy(event); });

@@ -32,8 +32,10 @@ class CudaBackend final : public Gpu {
   [[nodiscard]] std::uint64_t stream_id(NativeStream stream) const override;
   [[nodiscard]] bool known_idle(NativeStream stream) const override;
   void synchronize(NativeStream stream) override;
-  void note_current_context() override;
-  [[nodiscard]] bool has_other_contexts() const noexcept override { return other_contexts_.any(); }
+  [[nodiscard]] std::shared_ptr<const void> use_current_context() override;
+  [[nodiscard]] bool has_other_contexts() const noexcept override {
+    return other_contexts_.any_in_use();
+  }
   void drain() override;
   void enqueue(NativeStream stream, std::function<void()> work) override;
 

@@ -4,40 +4,50 @@
 
 namespace memlane::detail::cuda {
 
-void OtherContexts::note_current() {
-  static constinit thread_local Id noted_last = 0;
+std::shared_ptr<const void> OtherContexts::use_current() {
+  static constinit thread_local Id last_green = 0;
   const Driver& driver = primary_.driver();
-  Known current;
+  CUcontext handle = nullptr;
   Id id = 0;
-  primary_.check(driver.cuCtxGetCurrent(&current.handle), "cuCtxGetCurrent");
-  primary_.check(driver.cuCtxGetId(current.handle, &id), "cuCtxGetId");
-  if (id == noted_last) return;
+  primary_.check(driver.cuCtxGetCurrent(&handle), "cuCtxGetCurrent");
+  primary_.check(driver.cuCtxGetId(handle, &id), "cuCtxGetId");
+  if (id == last_green) return nullptr;
 
-  const RelaxedScope relaxed(primary_);
   const std::lock_guard guard(mutex_);
-  if (!known_.contains(id) && !is_current_green()) {
-    forget_destroyed();
+  if (!known_.contains(id)) {
+    const RelaxedScope relaxed(primary_);
+    if (is_current_green()) {
+      last_green = id;
+      return nullptr;
+    }
+    std::erase_if(known_, [&](const auto& entry) { return is_destroyed(entry.second); });
     void* marker = nullptr;
     primary_.check(driver.cuMemHostAlloc(&marker, 1, 0), "cuMemHostAlloc");
-    current.marker = reinterpret_cast<CUdeviceptr>(marker);
-    current.marker_id = buffer_id(current.marker);
-    known_.emplace(id, current);
-    any_.store(true, std::memory_order_release);
+    const auto address = reinterpret_cast<CUdeviceptr>(marker);
+    known_.emplace(id, Known{handle, address, buffer_id(address)});
   }
-  noted_last = id;
+  Known& context = known_.at(id);
+  context.is_in_use = true;
+  any_.store(true, std::memory_order_release);
+  return context.uses;
 }
 
 void OtherContexts::for_each(FunctionRef visit) {
-  for (Id last = 0; any();) {
-    std::unique_lock lock(mutex_);
-    forget_destroyed();
-    const auto next = known_.upper_bound(last);
-    if (next == known_.end()) return;
-    last = next->first;
-    const CurrentScope current(primary_, next->second.handle);
-    lock.unlock();
-    visit();
+  if (!any_in_use()) return;
+  const std::lock_guard guard(mutex_);
+  bool any_left = false;
+  for (auto& [id, context] : known_) {
+    if (!context.is_in_use) continue;
+    const bool exists = !is_destroyed(context);
+    const bool stays_in_use = exists && context.uses.use_count() > 1;
+    if (exists) {
+      const CurrentScope current(primary_, context.handle);
+      visit();
+    }
+    context.is_in_use = stays_in_use;
+    any_left = any_left || stays_in_use;
   }
+  any_.store(any_left, std::memory_order_release);
 }
 
 bool OtherContexts::is_current_green() const {
@@ -58,13 +68,6 @@ OtherContexts::Id OtherContexts::buffer_id(CUdeviceptr address) const noexcept {
   void* value = &id;
   primary_.driver().cuPointerGetAttributes(1, &attribute, &value, address);
   return id;
-}
-
-void OtherContexts::forget_destroyed() noexcept {
-  std::erase_if(known_, [&](const auto& entry) {
-    return buffer_id(entry.second.marker) != entry.second.marker_id;
-  });
-  any_.store(!known_.empty(), std::memory_order_release);
 }
 
 }  // namespace memlane::detail::cuda

@@ -2,12 +2,14 @@
 //
 // They share only memory with it, so a barrier must wait in each, on whichever thread it is made.
 // The driver crashes on the handle of one that was destroyed, and does not announce that. So each
-// gets an allocation, which goes with it, and about which it is safe to ask.
+// gets an allocation, which goes with it, and about which it is safe to ask. Nor may one be used
+// during its destruction, so it is left alone once no memory is in use there.
 #pragma once
 
 #include <atomic>
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <mutex>
 
 #include "base/function_ref.hpp"
@@ -20,12 +22,11 @@ class OtherContexts {
  public:
   explicit OtherContexts(const Context& primary) noexcept : primary_(primary) {}
 
-  /// Remembers the current context, which is on this GPU and is not the primary one. It is legal
-  /// during any capture.
-  void note_current();
-  /// False once `for_each` has found them all destroyed.
-  [[nodiscard]] bool any() const noexcept { return any_.load(std::memory_order_acquire); }
-  /// Calls `visit` with each of them current in turn, and no lock held.
+  /// The current context, which is on this GPU and is not the primary one, is in use until the
+  /// first `for_each` after the result has gone. Null for a green one. It is legal in any capture.
+  [[nodiscard]] std::shared_ptr<const void> use_current();
+  [[nodiscard]] bool any_in_use() const noexcept { return any_.load(std::memory_order_acquire); }
+  /// Calls `visit` with each one that is in use current in turn, and the lock held.
   void for_each(FunctionRef visit);
 
  private:
@@ -35,13 +36,16 @@ class OtherContexts {
     CUcontext handle = nullptr;
     CUdeviceptr marker = 0;
     Id marker_id = 0;  ///< A later allocation may get its address, but never this.
+    std::shared_ptr<const void> uses = std::make_shared<char>();
+    bool is_in_use = false;
   };
 
   [[nodiscard]] bool is_current_green() const;
   /// Zero if nothing is allocated there.
   [[nodiscard]] Id buffer_id(CUdeviceptr address) const noexcept;
-  /// It needs the lock.
-  void forget_destroyed() noexcept;
+  [[nodiscard]] bool is_destroyed(const Known& context) const noexcept {
+    return buffer_id(context.marker) != context.marker_id;
+  }
 
   const Context& primary_;
   std::mutex mutex_;

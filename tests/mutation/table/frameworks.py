@@ -94,17 +94,13 @@ SCENARIOS = [
         "A framework works under a context that the program has created.",
         [
             Guard(
-                "An allocation notes its context, for barriers on other threads.",
-                [Edit("src/integrations", "core.state.backend.note_current_context();")],
+                "An allocation holds its context, for barriers on other threads.",
+                [Edit("src/integrations", "core.state.backend.use_current_context()", "nullptr")],
                 [GoogleTest("CreatedContext.AThreadOutsideItWaitsForItTooAndForItsSuccessor")],
             ),
             Guard(
                 "A destroyed context's handle is never used.",
-                [
-                    Edit(
-                        "src/device/cuda", "return buffer_id(entry.second.marker) !=", "return 0 =="
-                    )
-                ],
+                [Edit("src/device/cuda", "exists = !is_destroyed(context)", "exists = true")],
                 [GoogleTest("CreatedContext.ItIsForgottenOnceItIsDestroyed")],
             ),
             Guard(

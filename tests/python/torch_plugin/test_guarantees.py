@@ -1,8 +1,10 @@
 """What programs and other libraries count on in PyTorch's allocator, written down or not."""
 
+import contextlib
 import ctypes
 import random
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from isolation import isolated, stall
@@ -90,12 +92,43 @@ def test_a_green_contexts_streams_allocate_and_order_downloads():
     green.pop_context()
 
 
-@pytest.mark.parametrize("on_a_side_stream", [False, True])
-@isolated
-def test_a_context_that_the_program_created_is_waited_for(on_a_side_stream):
+@contextlib.contextmanager
+def in_a_created_context(on_a_side_stream):
     driver, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
     assert driver.cuInit(0) == 0 and driver.cuCtxCreate_v2(ctypes.byref(context), 0, 0) == 0
     with torch.cuda.stream(torch.cuda.Stream() if on_a_side_stream else None):
+        assert (
+            driver.cuCtxSetCurrent(context) == 0
+        )  # Making a stream leaves the primary one current.
+        yield
+        current = ctypes.c_void_p()
+        assert driver.cuCtxGetCurrent(ctypes.byref(current)) == 0 and current.value == context.value
+
+
+@pytest.mark.parametrize("on_a_side_stream", [False, True])
+@isolated
+def test_checkpoints_follow_a_created_contexts_work(on_a_side_stream, tmp_path):
+    safetensors = pytest.importorskip("safetensors.torch")
+    with in_a_created_context(on_a_side_stream):
+        for value in (1, 2):  # The first round loads the kernels, which waits.
+            state = {"weight": empty(32)}
+            stall(200)
+            state["weight"].fill_(value)
+            torch.save(state, tmp_path / "saved.pt")
+            safetensors.save_file(state, tmp_path / "saved.safetensors")
+            for load in (
+                lambda: torch.load(tmp_path / "saved.pt"),
+                lambda: safetensors.load_file(tmp_path / "saved.safetensors", device="cuda"),
+            ):
+                stall(200)
+                empty(32).fill_(9)
+                assert bool((load()["weight"] == value).all())
+
+
+@pytest.mark.parametrize("on_a_side_stream", [False, True])
+@isolated
+def test_a_context_that_the_program_created_is_waited_for(on_a_side_stream):
+    with in_a_created_context(on_a_side_stream), ThreadPoolExecutor(1) as outside:
         for value in (1, 2):  # The first round loads the kernels, which waits.
             source = torch.full((32 * MIB,), value, dtype=torch.uint8).pin_memory()
             stall(200)
@@ -103,10 +136,8 @@ def test_a_context_that_the_program_created_is_waited_for(on_a_side_stream):
             largest, smallest = uploaded.max(), uploaded.min()
             del source, uploaded
             torch.zeros(32 * MIB, dtype=torch.uint8, pin_memory=True)
-            torch.cuda.empty_cache()
+            outside.submit(torch.cuda.empty_cache).result()
             assert int(largest) == int(smallest) == value
-    current = ctypes.c_void_p()
-    assert driver.cuCtxGetCurrent(ctypes.byref(current)) == 0 and current.value == context.value
     torch._C._host_emptyCache()
     assert memlane.Device.cuda(0).pool(memlane.MemoryKind.pinned).stats().live_bytes == 0
 

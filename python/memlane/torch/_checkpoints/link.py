@@ -10,7 +10,7 @@ import torch
 from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
 
-from memlane import _core
+from memlane import _core, _plugins
 
 #: The hooks serve only tensors on this kind of device. With "cpu", they run without a GPU.
 device_type = "cuda"
@@ -94,6 +94,8 @@ def link_to(name: Any) -> Link | None:
         # PyTorch numbers its own streams. Another may be a thread's own, or a green context's.
         is_foreign = stream.cuda_stream != 0 and stream.stream_id == stream.cuda_stream
         if is_foreign or torch.cuda.is_current_stream_capturing():
+            return None
+        if not _plugins.can_borrow(stream.device.index, stream.cuda_stream):
             return None
     return None if torch.cuda.get_sync_debug_mode() else Link(stream.device, stream.cuda_stream)
 

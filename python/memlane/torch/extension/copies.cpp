@@ -121,7 +121,7 @@ bool try_staged(at::Tensor& to, const at::Tensor& from, bool non_blocking) {
   const c10::cuda::CUDAGuard guard(is_upload ? to.device() : from.device());
   const framework::StreamRef stream = stream_ref(c10::cuda::getCurrentCUDAStream());
   if (!stream.is_lasting && stream.handle != nullptr) return false;
-  if (!framework::is_primary_current(Device::cuda(stream.gpu))) return false;
+  if (!framework::can_borrow(Device::cuda(stream.gpu), stream.handle)) return false;
   if (c10::cuda::currentStreamCaptureStatusMayInitCtx() != c10::cuda::CaptureStatus::None) {
     return false;
   }
