@@ -18,6 +18,8 @@ namespace {
 
 /// One copy is in use while the next arrives, and half of a third leaves room for smaller ones.
 constexpr std::size_t kHalfCopiesInRing = 5;
+/// Copies that are still there when the uses turn back serve again, which pays for their room.
+constexpr std::size_t kHalfCopiesWithTurns = 10;
 /// What the ring takes is streamed too. It passes the first share only to hold one copy.
 constexpr std::size_t kCeilingPerRingByte = 8;
 constexpr std::size_t kCeilingPerCopyByte = 3;
@@ -257,10 +259,13 @@ void Eviction::prepare(AddressRange range) {
   review_after(evictor_.patience() + 1, streaming);
   if (!spill.is_in_use) return drop_ring();
   const std::size_t bytes = range.end - range.begin;
-  if (bytes <= ring_made_for_ || streamer_.ring.is_held() || bytes_on_host(range) == 0) return;
-  ring_made_for_ = bytes;
+  const std::size_t halves =
+      streamer_.buffers.has_turned_back() ? kHalfCopiesWithTurns : kHalfCopiesInRing;
+  const std::size_t wanted = halves * (bytes + FetchRing::kAlignment) / 2;
+  if (wanted <= ring_wanted_ || streamer_.ring.is_held() || bytes_on_host(range) == 0) return;
+  ring_wanted_ = wanted;
   streaming.unlock();
-  grow_ring(bytes);
+  grow_ring(bytes, wanted);
 }
 
 void Eviction::end_step() {
@@ -285,17 +290,16 @@ std::size_t Eviction::find_ceiling() {
   return evictor_.find_ceiling();
 }
 
-void Eviction::grow_ring(std::size_t bytes) {
+void Eviction::grow_ring(std::size_t bytes, std::size_t wanted) {
   const std::size_t ceiling = find_ceiling();
   if (bytes > ceiling / kCeilingPerCopyByte) return;
   const std::size_t one = bytes + FetchRing::kAlignment;
-  const std::size_t size =
-      std::max(one, std::min(kHalfCopiesInRing * one / 2, ceiling / kCeilingPerRingByte));
+  const std::size_t size = std::max(one, std::min(wanted, ceiling / kCeilingPerRingByte));
   {
     const std::lock_guard guard(streaming_);
     if (size <= streamer_.ring.bytes()) return;
     drop_ring();
-    ring_made_for_ = bytes;
+    ring_wanted_ = wanted;
   }
   static const auto* const name = new std::string("fetched copies");
   void* memory = nullptr;
@@ -324,7 +328,7 @@ bool Eviction::release_unused_ring() {
 void Eviction::drop_ring() {
   FetchRing& ring = streamer_.ring;
   if (ring.is_held()) return;
-  ring_made_for_ = 0;
+  ring_wanted_ = 0;
   if (ring.bytes() == 0) return;
   ring.follow_all(streamer_.side_stream());
   core_.deallocate(reinterpret_cast<void*>(ring.memory().begin), streamer_.side_stream());

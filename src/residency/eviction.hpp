@@ -77,7 +77,8 @@ class Eviction final : public Residency {
   void review_after(std::uint32_t passes, std::unique_lock<std::mutex>& streaming);
   /// Gives back the host memory of evicted blocks that were freed, and whose work is over.
   void collect_freed();
-  void grow_ring(std::size_t bytes);
+  /// For a use of `bytes`.
+  void grow_ring(std::size_t bytes, std::size_t wanted);
   /// It needs `streaming_`.
   void drop_ring();
   /// It needs `streaming_`, and reports no failure: the buffers are then fetched at their use.
@@ -93,7 +94,7 @@ class Eviction final : public Residency {
   std::atomic<bool> has_ring_{false};
   Streamer streamer_{pool_};
   Evictor evictor_{core_, streamer_, streaming_};
-  std::size_t ring_made_for_ = 0;  // The largest use that it was sized for, or could not be.
+  std::size_t ring_wanted_ = 0;  // The most that has been asked for, if only in vain.
   std::shared_ptr<const ReclaimChain::Step> step_;
   std::shared_ptr<const PauseHook> pause_hook_;
 };

@@ -1,11 +1,15 @@
 #include "residency/eviction_choice.hpp"
 
 #include <algorithm>
-#include <span>
+#include <functional>
+#include <map>
 #include <tuple>
 
 namespace memlane::detail {
 namespace {
+
+/// The outsized blocks are at most this share of the frozen ones, so that the rest can be spread.
+constexpr std::size_t kFrozenPerOutsizedByte = 8;
 
 /// The resident block that is farthest from evicted bytes, weighing each by its nearness; null if
 /// none is left. A step repeats, so the ends are neighbours.
@@ -41,6 +45,23 @@ Candidate* loneliest(std::span<Candidate> blocks) {
 }
 
 }  // namespace
+
+void mark_outsized(std::span<Candidate> candidates) {
+  std::map<std::size_t, std::size_t, std::greater<>> bytes_by_use;
+  std::size_t frozen = 0;
+  for (const Candidate& each : candidates) {
+    if (each.role != Role::frozen) continue;
+    bytes_by_use[each.bytes_per_use] += each.resident + each.evicted;
+    frozen += each.resident + each.evicted;
+  }
+  std::size_t largest = 0;
+  const auto usual = std::ranges::find_if(bytes_by_use, [&](const auto& entry) {
+    return (largest += entry.second) > frozen / kFrozenPerOutsizedByte;
+  });
+  for (Candidate& each : candidates) {
+    if (each.role == Role::frozen && each.bytes_per_use > usual->first) each.role = Role::outsized;
+  }
+}
 
 std::vector<Candidate> choose_evictions(std::vector<Candidate> candidates, std::size_t bytes) {
   std::ranges::sort(candidates, {},

@@ -110,9 +110,9 @@ std::vector<Candidate> Evictor::find_candidates(std::size_t ceiling) {
     if (buffer == nullptr && before_state_ && !before_state_->contains(block.address)) {
       role = Role::state;
     }
-    if (role == Role::frozen) {
-      const AddressRange used = buffer != nullptr ? buffer->range : range;
-      if (used.end - used.begin > ceiling / kCeilingPerStreamedByte) role = Role::unknown;
+    const AddressRange used = buffer != nullptr ? buffer->range : range;
+    if (role == Role::frozen && used.end - used.begin > ceiling / kCeilingPerStreamedByte) {
+      role = Role::unknown;
     }
     if (buffer != nullptr && buffer->role != Role::state && buffer->idle_periods >= kIdlePeriods) {
       role = Role::idle;
@@ -125,8 +125,10 @@ std::vector<Candidate> Evictor::find_candidates(std::size_t ceiling) {
                           .order = has_order ? buffer->first_use : block.address,
                           .resident = block.size - (away.end - away.begin),
                           .evicted = away.end - away.begin,
+                          .bytes_per_use = used.end - used.begin,
                           .is_frameworks = is_frameworks});
   });
+  mark_outsized(candidates);
   return candidates;
 }
 

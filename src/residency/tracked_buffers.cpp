@@ -7,6 +7,8 @@
 namespace memlane::detail {
 namespace {
 
+/// About a layer's uses. Among few buffers, a use that comes again so soon is only their cycle.
+constexpr std::uint64_t kLongestTurn = 16;
 constexpr std::size_t kFewestPruned = 64;
 
 bool is_gone(const TrackedBuffer& buffer) noexcept {
@@ -74,13 +76,18 @@ bool TrackedBuffers::has_escaped(AddressRange range) const noexcept {
 }
 
 void TrackedBuffers::note_use(TrackedBuffer& buffer) {
+  ++uses_;
   // What is used only once, as an activation is, would be noise in the order.
   if (buffer.first_use != 0) {
     order_.note(buffer.range.begin);
     has_repeated_ = true;
+    const std::uint64_t distance = uses_ - buffer.latest_use;
+    if (distance > 1 && distance <= kLongestTurn && buffers_.size() > 2 * kLongestTurn)
+      has_turned_back_ = true;
   } else {
-    buffer.first_use = ++uses_;
+    buffer.first_use = uses_;
   }
+  buffer.latest_use = uses_;
   buffer.idle_periods = 0;
   passes_ = std::max(passes_, ++buffer.uses_in_period);
 }

@@ -21,6 +21,7 @@ struct TrackedBuffer {
   Role role = Role::frozen;
 
   std::uint64_t first_use = 0;  ///< Counted over all buffers; zero before it.
+  std::uint64_t latest_use = 0;
   std::uint32_t uses_in_period = 0;
   std::uint32_t idle_periods = 0;
   /// Follows every write that a copy must show, if `may_fetch_ahead`.
@@ -65,6 +66,8 @@ class TrackedBuffers {
   [[nodiscard]] const UseOrder& order() const noexcept { return order_; }
   /// Whether any buffer has been used twice, so that those which never were are likely no weights.
   [[nodiscard]] bool has_repeated() const noexcept { return has_repeated_; }
+  /// Whether uses have turned back to the last few buffers, as a backward pass does.
+  [[nodiscard]] bool has_turned_back() const noexcept { return has_turned_back_; }
 
   /// The most uses that one buffer has had since `end_period`: about the number of passes.
   [[nodiscard]] std::uint32_t passes_in_period() const noexcept { return passes_; }
@@ -79,6 +82,7 @@ class TrackedBuffers {
   std::uint64_t uses_ = 0;
   std::uint32_t passes_ = 0;
   bool has_repeated_ = false;
+  bool has_turned_back_ = false;
 };
 
 }  // namespace memlane::detail

@@ -80,6 +80,17 @@ TEST_P(Evictable, KeepsItsBytesPastTheLimitAndLeavesNothingBehind) {
   }));
 }
 
+TEST_P(Evictable, GetsMoreRoomForCopiesOnlyOnceItsUsesTurnBack) {
+  pool_.emplace(device(), PoolOptions{.limit = 2 * kLimit, .spill = true});
+  add_buffers(48);
+  const auto copies_in_ring = [&] { return pool_->stats().live_bytes / kBytes - buffers_.size(); };
+  for (int pass = 0; pass != 3; ++pass) check_all();
+  EXPECT_EQ(copies_in_ring(), 2U);
+  for (std::size_t at = buffers_.size(); at-- != 0;) check(at, stream_);
+  check_all();
+  EXPECT_EQ(copies_in_ring(), 5U);
+}
+
 TEST_P(Evictable, GivesWayToAnOrdinaryBufferAndComesBackAfterIt) {
   add_buffers(12);
   std::optional<DeviceMemory> spike(std::in_place, 40 * kMiB, device(),

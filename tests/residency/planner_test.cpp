@@ -84,6 +84,22 @@ TEST(EvictionChoice, StaysEvenlySpreadAsMoreAndMoreGoes) {
   }
 }
 
+TEST(EvictionChoice, KeepsAFewLargeWeightsUntilTheOthersHaveGone) {
+  const auto place_of_first_large = [](std::size_t large_count) {
+    std::vector<Candidate> blocks = equal_blocks(40);
+    for (Candidate& each : blocks) {
+      each.role = Role::frozen;
+      each.bytes_per_use = each.resident *= each.address < large_count ? 2 : 1;
+    }
+    detail::mark_outsized(blocks);
+    const std::vector<Candidate> chosen = choose_evictions(blocks, SIZE_MAX);
+    const auto is_large = [&](const Candidate& each) { return each.address < large_count; };
+    return std::ranges::find_if(chosen, is_large) - chosen.begin();
+  };
+  EXPECT_EQ(place_of_first_large(2), 38);
+  EXPECT_EQ(place_of_first_large(10), 0);
+}
+
 TEST(EvictionChoice, UsesUpTheCheaperRoleFirst) {
   std::vector<Candidate> blocks = equal_blocks(5);
   const std::vector roles{Role::trained, Role::state, Role::idle, Role::unknown, Role::frozen};

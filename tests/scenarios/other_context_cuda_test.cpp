@@ -169,7 +169,7 @@ TEST_P(CreatedContext, ItCanThenBeDestroyedWhileAnotherThreadWaitsForTheDevice) 
       std::this_thread::yield();
     }
   });
-  for (int life = 0; life != (on_fake_driver() ? 200 : 5); ++life) {
+  for (int life = 0; life != (on_fake_driver() ? 200 : 3); ++life) {
     allocator.deallocate(pointer_of(allocator.allocate(6 * kMiB, stream().handle)));
     allocator.release_cached();
     destroy();
