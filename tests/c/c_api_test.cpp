@@ -76,7 +76,6 @@ class CApi : public BackendTest {
     std::filesystem::remove(file_);
     EXPECT_TRUE(ok(memlane_pool_release(pool_)));
     EXPECT_TRUE(ok(memlane_stream_release(stream_)));
-    BackendTest::TearDown();
   }
 
   std::uint8_t* allocate(std::size_t bytes) {

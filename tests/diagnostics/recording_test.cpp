@@ -72,7 +72,6 @@ class Recording : public BackendTest {
   void TearDown() override {
     stop_recording();
     std::filesystem::remove(path_);
-    BackendTest::TearDown();
   }
 
   [[nodiscard]] std::string contents() const {

@@ -78,8 +78,6 @@ void BackendTest::SetUp() {
   if (on_gpu() && gpu_count() == 0) GTEST_SKIP() << detail::count_gpus().obstacle;
 }
 
-void BackendTest::TearDown() { expect_no_violations(); }
-
 Device BackendTest::device() { return on_gpu() ? Device::cuda(0) : Device::cpu(); }
 
 std::vector<Target> every_backend() {

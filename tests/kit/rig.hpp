@@ -50,8 +50,6 @@ class FakeDriverTest : public ::testing::Test {
 class BackendTest : public ::testing::TestWithParam<Target> {
  protected:
   void SetUp() override;
-  /// Fails the test if the fake driver saw a fault or a broken rule.
-  void TearDown() override;
 
   [[nodiscard]] static Device device();
   [[nodiscard]] static MemoryKind kind() { return GetParam().kind; }

@@ -54,6 +54,10 @@ class StreamedModel : public BackendTest {
     stream_ = Stream(device());
     checks_.emplace(device());
   }
+  /// The weights are never freed, so their work must be over before the pool goes.
+  void TearDown() override {
+    if (stream_) stream_.synchronize();
+  }
   void open(const PoolOptions& options) {
     streaming_.reset();
     allocator_.emplace(Pool(device(), options));

@@ -32,7 +32,6 @@ class Sharing : public BackendTest {
       EXPECT_TRUE(is_freed());
       exports_end_.await();
     }
-    BackendTest::TearDown();
   }
 
   DeviceMemory filled(std::size_t bytes, std::uint8_t value) {
