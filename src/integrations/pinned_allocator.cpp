@@ -40,9 +40,11 @@ void* allocate_pinned(const Pool& pool, std::size_t bytes) {
 
 void deallocate_pinned(const Pool& pool, void* pointer, StreamRef own, StreamRef current) {
   const Device device = pool.device();
+  if (Access::backend(device).is_lost()) return;
   const auto follow = [&](StreamRef user, Joining joining) {
     if (!user.is_lasting) return;
-    if (!can_borrow(device, user.handle)) return record_use_now(pool, pointer, user);
+    if (device.type() == DeviceType::cuda && !can_be_kept(user))
+      return record_use_now(pool, pointer, user);
     const Stream stream = user.handle != nullptr ? Stream(user.handle) : device.default_stream();
     pool.core().record_use(pointer, stream, joining);
   };

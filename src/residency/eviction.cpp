@@ -293,29 +293,40 @@ std::size_t Eviction::find_ceiling() {
 void Eviction::grow_ring(std::size_t bytes, std::size_t wanted) {
   const std::size_t ceiling = find_ceiling();
   if (bytes > ceiling / kCeilingPerCopyByte) return;
-  const std::size_t one = bytes + FetchRing::kAlignment;
-  const std::size_t size = std::max(one, std::min(wanted, ceiling / kCeilingPerRingByte));
+  std::unique_lock streaming(streaming_);
+  const std::size_t before = streamer_.ring.bytes();
+  std::size_t host_room = 0;
   {
-    const std::lock_guard guard(streaming_);
-    if (size <= streamer_.ring.bytes()) return;
-    drop_ring();
-    ring_wanted_ = wanted;
+    const PoolLock lock(pool_);
+    host_room = pool_.heaps.spill->room();
   }
+  // What it displaces goes to the host, where the program may yet need the room.
+  const std::size_t most = std::min(ceiling / kCeilingPerRingByte, before + host_room / 2);
+  const std::size_t size = std::max(bytes + FetchRing::kAlignment, std::min(wanted, most));
+  if (size <= before) return;
+  drop_ring();
+  ring_wanted_ = wanted;
+  streaming.unlock();
+  if (!make_ring(size) && before != 0) make_ring(before);
+}
+
+bool Eviction::make_ring(std::size_t bytes) {
   static const auto* const name = new std::string("fetched copies");
   void* memory = nullptr;
   try {
-    memory = core_.allocate(size, {}, FetchRing::kAlignment, nullptr, {.name = name});
+    memory = core_.allocate(bytes, {}, FetchRing::kAlignment, nullptr, {.name = name});
   } catch (const OutOfMemory&) {
-    return;
+    return false;
   }
   const auto begin = reinterpret_cast<Address>(memory);
   const std::lock_guard guard(streaming_);
-  if (streamer_.ring.bytes() == 0 && bytes_on_host({begin, begin + size}) == 0) {
-    streamer_.ring.reset({begin, begin + size});
+  if (streamer_.ring.bytes() == 0 && bytes_on_host({begin, begin + bytes}) == 0) {
+    streamer_.ring.reset({begin, begin + bytes});
     has_ring_ = true;
   } else {
     core_.deallocate_idle(memory);
   }
+  return has_ring_;
 }
 
 bool Eviction::release_unused_ring() {

@@ -79,6 +79,8 @@ class Eviction final : public Residency {
   void collect_freed();
   /// For a use of `bytes`.
   void grow_ring(std::size_t bytes, std::size_t wanted);
+  /// Whether there is one afterwards.
+  bool make_ring(std::size_t bytes);
   /// It needs `streaming_`.
   void drop_ring();
   /// It needs `streaming_`, and reports no failure: the buffers are then fetched at their use.

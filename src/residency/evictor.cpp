@@ -128,6 +128,10 @@ std::vector<Candidate> Evictor::find_candidates(std::size_t ceiling) {
                           .bytes_per_use = used.end - used.begin,
                           .is_frameworks = is_frameworks});
   });
+  // The first block that a model makes is mostly its embedding, which needs no ring at all.
+  if (!buffers.has_repeated() && !candidates.empty()) {
+    std::ranges::min_element(candidates, {}, &Candidate::address)->bytes_per_use = 0;
+  }
   mark_outsized(candidates);
   return candidates;
 }

@@ -295,6 +295,31 @@ TEST_P(StreamedModel, AnIdleModelGivesItsRoomToABusyOne) {
   run(1);
 }
 
+TEST_P(StreamedModel, OfTwoLargeWeightsThatAreNotYetUsedTheFirstGoesFirstAndTheOtherStays) {
+  open({.limit = 2 * kLimit, .spill = true});
+  const auto is_on_host = [&](const BlockInfo& block) {
+    return streaming_->is_on_host({block.address, block.address + block.requested});
+  };
+  const BlockInfo table = allocator_->allocate(2 * kBytes, stream_.native());
+  load(30);
+  const BlockInfo head = allocator_->allocate(2 * kBytes, stream_.native());
+  while (stats().spilled_bytes == 0) load(1);
+  EXPECT_TRUE(is_on_host(table));
+  load(30);
+  EXPECT_FALSE(is_on_host(head));
+}
+
+TEST_P(StreamedModel, ARingThatCannotGrowStaysAsItWas) {
+  open({.limit = 2 * kLimit, .spill = true});
+  load(50);
+  run(3);
+  can_hold_ = false;
+  for (ModelWeight& weight : std::views::reverse(weights_)) {
+    EXPECT_EQ(read(weight), streaming_->is_on_host(weight.range()));
+  }
+  run(1);
+}
+
 TEST_P(StreamedModel, OptimizerStateGoesBeforeActivations) {
   load(2);
   run(2);

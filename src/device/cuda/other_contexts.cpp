@@ -5,19 +5,18 @@
 namespace memlane::detail::cuda {
 
 std::shared_ptr<const void> OtherContexts::use_current() {
-  static constinit thread_local Id last_green = 0;
   const Driver& driver = primary_.driver();
   CUcontext handle = nullptr;
   Id id = 0;
   primary_.check(driver.cuCtxGetCurrent(&handle), "cuCtxGetCurrent");
   primary_.check(driver.cuCtxGetId(handle, &id), "cuCtxGetId");
-  if (id == last_green) return nullptr;
 
   const std::lock_guard guard(mutex_);
+  if (green_.contains(id)) return nullptr;
   if (!known_.contains(id)) {
     const RelaxedScope relaxed(primary_);
     if (is_current_green()) {
-      last_green = id;
+      green_.insert(id);
       return nullptr;
     }
     std::erase_if(known_, [&](const auto& entry) { return is_destroyed(entry.second); });

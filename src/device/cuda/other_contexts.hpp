@@ -11,6 +11,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 
 #include "base/function_ref.hpp"
 #include "device/cuda/context.hpp"
@@ -50,6 +51,7 @@ class OtherContexts {
   const Context& primary_;
   std::mutex mutex_;
   std::map<Id, Known> known_;
+  std::set<Id> green_;
   std::atomic<bool> any_{false};
 };
 
