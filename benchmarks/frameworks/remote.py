@@ -51,7 +51,9 @@ class Remote:
         return self.answer()
 
 
-def in_turn(remotes: dict[str, Remote], turn: int, method: str, *arguments: object) -> dict[str, Any]:
+def in_turn(
+    remotes: dict[str, Remote], turn: int, method: str, *arguments: object
+) -> dict[str, Any]:
     """One at a time; who goes first changes with `turn`."""
     names, first = list(remotes), turn % len(remotes)
     return {name: remotes[name].call(method, *arguments) for name in names[first:] + names[:first]}
