@@ -196,6 +196,28 @@ def test_a_mem_pool_takes_memory_from_the_users_allocator():
 
 
 @isolated
+def test_only_a_mem_pool_that_offers_its_memory_serves_a_request_past_the_limit():
+    def upload(mebibytes, value):
+        return torch.full((mebibytes * MIB,), value, dtype=torch.uint8).cuda()
+
+    torch.cuda.set_per_process_memory_fraction(81 * MIB / torch.cuda.mem_get_info()[1])
+    withholding, offering = torch.cuda.MemPool(), torch.cuda.MemPool(use_on_oom=True)
+    with torch.cuda.use_mem_pool(withholding):
+        upload(40, 1)
+    with torch.cuda.use_mem_pool(offering):
+        offered = upload(40, 2).data_ptr()
+    borrowed = upload(30, 3)
+    assert borrowed.data_ptr() == offered
+    assert torch.cuda.memory_allocated() == 30 * MIB
+    with pytest.raises(torch.OutOfMemoryError):
+        upload(30, 4)
+    assert bool((borrowed.cpu() == 3).all())
+    del borrowed
+    with torch.cuda.use_mem_pool(offering):
+        assert upload(40, 5).data_ptr() == offered
+
+
+@isolated
 def test_nccl_reduces_eagerly_and_in_a_graph(tmp_path):
     from torch import distributed
 
