@@ -121,11 +121,9 @@ BlockInfo Allocator::allocate(std::size_t bytes, NativeStream stream) {
   StreamContext& owner = state.streams.context_of(stream);
   const Origin origin{.scope = current_origin().scope, .owner = &owner};
   const Backend& backend = core.state.backend;
-  // A framework's own allocator waits for a context only if it got new memory under it, which it
-  // need not for a small block that is ready. So that is spared the question.
   const bool is_usual = state.streams.is_plain() && bytes < detail::Allocator::kLargestRequest &&
                         !state.has_met_created_context.load(std::memory_order_relaxed) &&
-                        (bytes <= kLargestSmall || backend.owns_null_stream()) &&
+                        backend.owns_null_stream() &&
                         (stream == nullptr || backend.known_not_capturing(stream));
   void* pointer =
       is_usual ? core.allocator.take_ready(owner, {align_up(bytes, kGrain), kGrain}, bytes, origin)

@@ -188,6 +188,34 @@ TEST_P(CreatedContext, ALargeBlockThatWasReadyIsWaitedForToo) {
   EXPECT_TRUE(is_idle());
 }
 
+TEST_P(CreatedContext, SmallBlocksThatWereReadyStayFromOtherStreamsPastThePrimaryOnesWait) {
+  constexpr std::size_t kBytes = 256 * kKiB;
+  const Stream other(gpu());
+  FrameworkAllocator allocator{Pool(gpu())};
+  std::vector<BlockInfo> earlier;
+  {
+    const detail::cuda::CurrentScope primary(context_of(gpu()));
+    while (earlier.size() != 64) earlier.push_back(allocator.allocate(kBytes, stream().handle));
+  }
+  BlockInfo& reused = earlier.at(32);
+  allocator.deallocate(pointer_of(reused));
+  reused = allocator.allocate(kBytes, stream().handle);
+  fill_late(pointer_of(reused), kBytes);
+  for (const BlockInfo& block : earlier) allocator.deallocate(pointer_of(block));
+
+  std::vector<BlockInfo> later;
+  {
+    const detail::cuda::CurrentScope primary(context_of(gpu()));
+    const auto end_wait = allocator.begin_wait();
+    raw_driver().cuCtxSynchronize();
+    if (end_wait) end_wait();
+    while (later.size() != 64) later.push_back(filled(allocator, other, 2, kBytes));
+    other.synchronize();
+  }
+  finish_work();
+  for (const BlockInfo& block : later) EXPECT_TRUE(holds(other, block, 2));
+}
+
 TEST_P(CreatedContext, NoWorkOfMemlanesIsQueuedOnItsStreams) {
   EXPECT_FALSE(detail::framework::can_borrow(gpu(), stream().handle));
   const detail::cuda::CurrentScope primary(context_of(gpu()));
