@@ -125,7 +125,8 @@ class Backend {
 
   /// Safe to ask of any live handle.
   [[nodiscard]] virtual CaptureStatus capture_status(NativeStream stream) const = 0;
-  /// `capture_status` for the fast paths: false also if asking fails. Not for a per-thread stream.
+  /// `capture_status` for the fast paths: false also if asking fails. A per-thread stream is the
+  /// current context's.
   [[nodiscard]] virtual bool known_not_capturing(NativeStream stream) const noexcept = 0;
   /// Says that this thread has just made the stream, whose handle may have been another's.
   virtual void note_new(NativeStream /*stream*/) noexcept {}

@@ -64,7 +64,12 @@ class Gpu : public Backend {
   /// Whether this backend's events cannot be recorded on the stream: it is of a context that the
   /// program has created, or is a default one while another context is current.
   [[nodiscard]] virtual bool is_foreign(NativeStream stream) const = 0;
-  /// Makes `stream` wait for such a one. False, with nothing done, if that may be capturing.
+  /// Whether it is such a one, and is being captured. `capture_status` cannot tell, since it asks
+  /// about the primary context's per-thread stream.
+  [[nodiscard]] bool is_foreign_capture(NativeStream stream) const {
+    return !known_not_capturing(stream) && is_foreign(stream);
+  }
+  /// Makes `stream` wait for a foreign one. False, with nothing done, if that may be capturing.
   [[nodiscard]] virtual bool follow_foreign(NativeStream stream, NativeStream foreign) = 0;
   /// Lets another GPU's kernels reach this one's pages, those mapped later too. False if the
   /// two are not connected.

@@ -40,8 +40,9 @@ void record_use_now(const Pool& pool, const void* pointer, StreamRef stream) {
 
 bool keep_for_capture(const Pool& pool, const void* pointer, StreamRef stream) {
   Gpu& gpu = gpu_of(stream);
-  if (gpu.capture_status(native_of(stream.handle)) != CaptureStatus::active) return true;
-  if (gpu.is_foreign(stream.handle)) return false;
+  NativeStream native = native_of(stream.handle);
+  if (gpu.is_foreign_capture(native)) return false;
+  if (gpu.capture_status(native) != CaptureStatus::active) return true;
   static_cast<void>(gpu.join_capture(stream.handle));  // Or the use would wait for it to end.
   pool.record_use(pointer, Access::stream(gpu, stream.handle, nullptr));
   return true;

@@ -97,9 +97,8 @@ void StreamResolver::resolve(Backend& backend, CallContext& call, const Stream& 
   }
   CaptureVisit visit;
   // A graph of a context that the program has created cannot be joined, so its end is never known.
-  const bool is_foreign_capture = status == CaptureStatus::active &&
-                                  kind_of(state) == Kind::exclusive &&
-                                  Gpu::of(backend)->is_foreign(call.stream);
+  const Gpu* gpu = kind_of(state) == Kind::exclusive ? Gpu::of(backend) : nullptr;
+  const bool is_foreign_capture = gpu != nullptr && gpu->is_foreign_capture(call.stream);
   if (status == CaptureStatus::active && !is_foreign_capture) {
     if (state == nullptr) backend.check_stream(call.stream);
     if (purpose == Purpose::allocate) visit = {backend.join_capture(call.stream), true};

@@ -148,10 +148,12 @@ void synchronize_event(CUevent event) {
 }  // namespace
 
 std::shared_ptr<Queue> queue_of(CUstream stream) {
-  thread_local std::array<Queue*, kDeviceCount> per_thread{};
-  if (stream == CU_STREAM_PER_THREAD) return default_queue(per_thread, QueueKind::blocking);
+  thread_local std::array<std::array<Queue*, kDeviceCount>, 3> per_thread{};  // By `ContextKind`.
+  const ContextKind context = this_thread().context;
+  if (stream == CU_STREAM_PER_THREAD) {
+    return default_queue(per_thread.at(static_cast<std::size_t>(context)), QueueKind::blocking);
+  }
   if (stream == CU_STREAM_LEGACY || stream == nullptr) {
-    const ContextKind context = this_thread().context;
     if (context == ContextKind::primary) return default_queue(tables().legacy, QueueKind::legacy);
     return default_queue(
         context == ContextKind::green ? tables().green_null : tables().created_null,

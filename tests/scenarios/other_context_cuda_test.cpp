@@ -83,8 +83,14 @@ class CreatedContext : public ::testing::TestWithParam<bool> {
     if (!GetParam()) raw_driver().cuStreamCreate(&handle_, CU_STREAM_NON_BLOCKING);
   }
   void destroy() {
-    if (handle_ != nullptr) raw_driver().cuStreamDestroy(std::exchange(handle_, nullptr));
+    if (!GetParam()) raw_driver().cuStreamDestroy(handle_);
+    handle_ = nullptr;
     EXPECT_EQ(raw_driver().cuCtxDestroy(std::exchange(context_, nullptr)), CUDA_SUCCESS);
+  }
+
+  /// The null stream cannot be captured, so the per-thread one takes its place.
+  void allow_capture() {
+    if (GetParam()) handle_ = CU_STREAM_PER_THREAD;
   }
 
   static Device gpu() { return Device::cuda(0); }
@@ -237,7 +243,7 @@ TEST_P(CreatedContext, APinnedBlockFreedUnderItsStreamWaitsForThatAndComesBack) 
 }
 
 TEST_P(CreatedContext, ItsGraphKeepsWhatAFrameworkAllocatesAndFreesInTheCapture) {
-  if (GetParam()) GTEST_SKIP() << "the null stream cannot be captured";
+  allow_capture();
   const Stream other(gpu());
   FrameworkAllocator allocator{Pool(gpu())};
   raw_driver().cuStreamBeginCapture(stream().handle, CU_STREAM_CAPTURE_MODE_GLOBAL);
@@ -290,7 +296,7 @@ TEST_P(CreatedContext, APinnedBlockWaitsForItsCopyAndComesBack) {
 }
 
 TEST_P(CreatedContext, ItsCaptureSurvivesFreesAndKeepsThePinnedBlockThatItCopies) {
-  if (GetParam()) GTEST_SKIP() << "the null stream cannot be captured";
+  allow_capture();
   const Pool pool(gpu(), {.kind = MemoryKind::pinned});
   detail::framework::PinnedAllocator pinned([&](int) { return Pool(pool); });
   FrameworkAllocator on_device{Pool(gpu())};
@@ -310,6 +316,32 @@ TEST_P(CreatedContext, ItsCaptureSurvivesFreesAndKeepsThePinnedBlockThatItCopies
   EXPECT_EQ(on_device.pool().stats().reserved_bytes, 0U);
   raw_driver().cuGraphDestroy(graph);
   pool.deallocate(copied);
+}
+
+TEST_P(CreatedContext, ItsGraphWritesToNoLaterPinnedBlock) {
+  allow_capture();
+  const Pool pool(gpu(), {.kind = MemoryKind::pinned});
+  detail::framework::PinnedAllocator pinned([&](int) { return Pool(pool); });
+  void* written = pinned.allocate(kMiB, 0);
+  raw_driver().cuStreamBeginCapture(stream().handle, CU_STREAM_CAPTURE_MODE_GLOBAL);
+  fill_late(written, kMiB);
+  pinned.record_stream(written, stream());
+  CUgraph graph = nullptr;
+  ASSERT_EQ(raw_driver().cuStreamEndCapture(stream().handle, &graph), CUDA_SUCCESS);
+  CUgraphExec ready = nullptr;
+  ASSERT_EQ(raw_driver().cuGraphInstantiateWithFlags(&ready, graph, 0), CUDA_SUCCESS);
+  pinned.deallocate(written);
+  finish_work();
+
+  auto* later = static_cast<std::uint8_t*>(pinned.allocate(kMiB, 0));
+  std::fill_n(later, kMiB, 2);
+  raw_driver().cuGraphLaunch(ready, stream().handle);
+  finish_work();
+  ASSERT_EQ(std::count(later, later + kMiB, 2), std::ptrdiff_t{kMiB});
+  raw_driver().cuGraphExecDestroy(ready);
+  raw_driver().cuGraphDestroy(graph);
+  pinned.deallocate(later);
+  pool.deallocate(written);
 }
 
 INSTANTIATE_TEST_SUITE_P(, CreatedContext, ::testing::Bool());
