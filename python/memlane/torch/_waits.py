@@ -5,6 +5,7 @@ After one, the memory that a stream has freed may serve any other stream.
 
 import ctypes
 import functools
+import sys
 from collections.abc import Callable
 
 import torch
@@ -20,6 +21,9 @@ def observe(library: str) -> None:
     def observed(wait: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(wait)
         def synchronize(*device: int) -> None:
+            if "pycuda" in sys.modules:
+                # The wait leaves out its contexts, which need never be current when memlane looks.
+                return wait(*device)
             index = device[0] if device else -1
             if index < 0 and torch.cuda.is_initialized():
                 index = torch._C._cuda_getDevice()

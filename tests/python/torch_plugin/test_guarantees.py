@@ -3,7 +3,9 @@
 import contextlib
 import ctypes
 import random
+import sys
 import threading
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -140,6 +142,17 @@ def test_a_context_that_the_program_created_is_waited_for(on_a_side_stream):
             assert int(largest) == int(smallest) == value
     torch._C._host_emptyCache()
     assert memlane.Device.cuda(0).pool(memlane.MemoryKind.pinned).stats().live_bytes == 0
+
+
+@pytest.mark.parametrize("has_pycuda", [False, True])
+@isolated
+def test_synchronize_frees_a_block_for_other_streams_unless_pycuda_may_be_using_it(has_pycuda):
+    if has_pycuda:
+        sys.modules["pycuda"] = types.ModuleType("pycuda")
+    address = empty(256).data_ptr()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        assert (empty(256).data_ptr() == address) != has_pycuda
 
 
 @isolated
