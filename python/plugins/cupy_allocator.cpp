@@ -115,6 +115,7 @@ void bind_cupy(nb::module_& module) {
   nb::class_<CupyDevice>(module, "CupyDevice")
       .def(nb::init<const Pool&, int, CupyCurrent, nb::object>(), "pool"_a, "index"_a, "current"_a,
            "owns_handle"_a)
+      .def("expect_capture", &CupyDevice::expect_capture)
       .def("join_capture", &CupyDevice::join_capture)
       .def("release", &CupyDevice::release)
       .def_prop_ro("used_bytes", &CupyDevice::used_bytes)

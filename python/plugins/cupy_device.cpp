@@ -65,10 +65,14 @@ bool CupyDevice::try_allocate(CupyBlock& block) {
   used_bytes_ += counted;  // Before another thread can run, so that the limit holds.
   try {
     without_gil([&] {
+      if (on_device) {
+        block.pointer = reinterpret_cast<void*>(allocator_.allocate(block.bytes, handle).address);
+        return;
+      }
       // The host writes to pinned memory at once, so that must have no pending work.
-      block.pointer =
-          on_device ? reinterpret_cast<void*>(allocator_.allocate(block.bytes, handle).address)
-                    : detail::framework::allocate_pinned(pinned_pool(), block.bytes);
+      auto [pointer, context] = detail::framework::allocate_pinned(pinned_pool(), block.bytes);
+      block.pointer = pointer;
+      block.context = std::move(context);
     });
     return true;
   } catch (const OutOfMemory&) {
@@ -87,7 +91,8 @@ void CupyDevice::free(std::unique_ptr<CupyBlock> block) noexcept {
     const StreamRef current = stream_at_free();
     if (freed->kind != MemoryKind::device) {
       // CuPy holds the source of its own uploads. This covers copies that it knows nothing of.
-      return detail::framework::deallocate_pinned(pinned_pool(), freed->pointer,
+      return detail::framework::deallocate_pinned(pinned_pool(),
+                                                  {freed->pointer, std::move(freed->context)},
                                                   describe(freed->stream), current);
     }
     used_bytes_ -= freed->bytes;
@@ -100,8 +105,7 @@ void CupyDevice::free(std::unique_ptr<CupyBlock> block) noexcept {
 }
 
 void CupyDevice::join_capture(nb::handle stream) {
-  const StreamRef captured = describe(stream);
-  if (captured.is_lasting && captured.handle != nullptr) allocator_.join_capture(captured.handle);
+  if (NativeStream handle = describe(stream).handle) allocator_.join_capture(handle);
 }
 
 void CupyDevice::release(MemoryKind kind) {

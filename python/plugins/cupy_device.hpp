@@ -23,7 +23,9 @@ struct CupyBlock {
   MemoryKind kind = MemoryKind::device;
   void* pointer = nullptr;
   std::size_t bytes = 0;
-  nb::object stream = {};  ///< Of a pinned block: the one that was current when it was allocated.
+  // Of a pinned block: those that were current when it was allocated.
+  nb::object stream = {};
+  std::shared_ptr<const void> context = {};
 };
 
 /// Every call needs the GIL, which guards all of this. The collector may free a block wherever
@@ -43,7 +45,8 @@ class CupyDevice {
   /// Null if memory runs out, even after collecting garbage. `bytes` comes from `size_for`.
   [[nodiscard]] std::unique_ptr<CupyBlock> allocate(std::size_t bytes, MemoryKind kind);
   void free(std::unique_ptr<CupyBlock> block) noexcept;
-  /// This thread has begun a capture on the stream.
+  /// This thread is about to begin a capture on the stream, and then has begun it.
+  void expect_capture(nb::handle stream) { allocator_.expect_capture(describe(stream).handle); }
   void join_capture(nb::handle stream);
 
   /// Returns the pool's idle memory to the device, and waits for the device if that frees some.

@@ -104,9 +104,13 @@ class Backend {
   /// True only if the stream is idle and that costs no driver call to know.
   [[nodiscard]] virtual bool known_idle(NativeStream stream) const = 0;
   virtual void synchronize(NativeStream stream) = 0;
-  /// Says that the device's memory is used under this thread's current context while the result
-  /// lives. Null unless the program has created that one.
-  [[nodiscard]] virtual std::shared_ptr<const void> use_current_context() { return nullptr; }
+  /// Says that the device's memory is used in the stream's context while the result lives, and in
+  /// the current one now. Null unless the program has created either.
+  [[nodiscard]] virtual std::shared_ptr<const void> use_context(NativeStream /*stream*/) {
+    return nullptr;
+  }
+  /// For the fast paths: true only if `use_context` would do nothing.
+  [[nodiscard]] virtual bool is_in_primary_context(NativeStream /*stream*/) const { return true; }
   /// Whether any such use may have work left, which the program's own waits leave out.
   [[nodiscard]] virtual bool has_other_contexts() const noexcept { return false; }
   /// Waits for all the work that was queued on the device: on any stream of the primary context,
@@ -125,13 +129,18 @@ class Backend {
 
   /// Safe to ask of any live handle.
   [[nodiscard]] virtual CaptureStatus capture_status(NativeStream stream) const = 0;
-  /// `capture_status` for the fast paths: false also if asking fails. A per-thread stream is the
-  /// current context's.
+  /// The same as a framework means the handle: a per-thread stream is the current context's.
+  [[nodiscard]] virtual CaptureStatus capture_status_here(NativeStream stream) const {
+    return capture_status(stream);
+  }
+  /// That for the fast paths: false also if asking fails.
   [[nodiscard]] virtual bool known_not_capturing(NativeStream stream) const noexcept = 0;
   /// Says that this thread has just made the stream, whose handle may have been another's.
   virtual void note_new(NativeStream /*stream*/) noexcept {}
   /// Says that this thread queues work on the stream, so that no other may capture it just now.
   virtual void note_user(NativeStream /*stream*/) noexcept {}
+  /// Says that this thread is about to begin a capture on the stream.
+  virtual void expect_capture(NativeStream /*stream*/) noexcept {}
   /// For a free or a poll, which may come from any thread at any time. Calls `touch`, which may use
   /// the stream and must not wait, while no capture is under way there and none begins. False if it
   /// cannot.
@@ -143,6 +152,8 @@ class Backend {
   [[nodiscard]] virtual std::uint64_t capture_id(NativeStream stream) const = 0;
   /// The same for that capture itself. Throws `CaptureError` if it has ended or is invalidated.
   [[nodiscard]] virtual std::shared_ptr<GraphCapture> join_capture(NativeStream stream) = 0;
+  /// Whether the stream is in a capture that was joined there. It may have been destroyed.
+  [[nodiscard]] virtual bool is_in_joined_capture(NativeStream /*stream*/) { return false; }
   /// For a free that has found the stream in an active capture. If no call has joined that yet,
   /// this may wait some milliseconds for it to end.
   [[nodiscard]] virtual CaptureVisit visit_capture(NativeStream stream) = 0;

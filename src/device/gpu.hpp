@@ -3,10 +3,12 @@
 
 #include <atomic>
 #include <cstddef>
+#include <memory>
 #include <span>
 
 #include "device/backend.hpp"
 #include "device/kernel_arguments.hpp"
+#include "device/stream_state.hpp"
 
 namespace memlane::detail {
 
@@ -64,10 +66,10 @@ class Gpu : public Backend {
   /// Whether this backend's events cannot be recorded on the stream: it is of a context that the
   /// program has created, or is a default one while another context is current.
   [[nodiscard]] virtual bool is_foreign(NativeStream stream) const = 0;
-  /// Whether it is such a one, and is being captured. `capture_status` cannot tell, since it asks
-  /// about the primary context's per-thread stream.
-  [[nodiscard]] bool is_foreign_capture(NativeStream stream) const {
-    return !known_not_capturing(stream) && is_foreign(stream);
+  /// An exclusive state for naming such a stream to a pool, which then records nothing on it.
+  [[nodiscard]] std::shared_ptr<StreamState> foreign_state() {
+    const auto make = [&] { return new StreamState(*this, StreamState::Exclusive{}); };
+    return {std::shared_ptr<void>(), &foreign_state_.get(make)};
   }
   /// Makes `stream` wait for a foreign one. False, with nothing done, if that may be capturing.
   [[nodiscard]] virtual bool follow_foreign(NativeStream stream, NativeStream foreign) = 0;
@@ -91,6 +93,9 @@ class Gpu : public Backend {
 
  protected:
   ~Gpu() = default;
+
+ private:
+  Immortal<StreamState> foreign_state_;
 };
 
 }  // namespace memlane::detail

@@ -30,6 +30,12 @@ void take_out(Usage& usage, std::size_t requested) noexcept {
   lower(usage.requested_bytes, requested);
 }
 
+void release_all(PoolCore& core, const Framework* emptier) {
+  core.reclaimer.release_all(emptier);
+  Backend& backend = core.state.backend;
+  if (backend.has_other_contexts()) backend.drain();  // The program may destroy them next.
+}
+
 }  // namespace
 
 Allocator::State::State(const Pool& shared) : pool(shared), core(pool.core()) {
@@ -58,14 +64,25 @@ void Allocator::State::record_late_users(void* pointer) {
   }
 }
 
+void Allocator::State::record_current_context(void* pointer) {
+  static_cast<void>(core.state.backend.use_context(native_of(nullptr)));
+  // A framework takes a recorded null stream for the one that is current at the free.
+  if (const std::lock_guard guard(mutex); !kept_streams.contains(nullptr)) return;
+  bool is_recorded = false;
+  core.state.with_block(reinterpret_cast<Address>(pointer),
+                        [&](const Block& block) { is_recorded = block.uses != nullptr; });
+  if (is_recorded) record_use_now(pool, pointer, {pool.device().index()});
+}
+
 BlockInfo Allocator::State::allocate_slowly(std::size_t bytes, const Origin& origin) {
-  std::shared_ptr<const void> context = core.state.backend.use_current_context();
-  void* pointer = core.allocate(bytes, origin.owner->exclusive_stream, kGrain, nullptr, origin);
+  const Stream& stream = origin.owner->exclusive_stream;
+  std::shared_ptr<const void> context = core.state.backend.use_context(stream.native());
+  void* pointer = core.allocate(bytes, stream, kGrain, nullptr, origin);
   if (context) {
     try {
       const std::lock_guard guard(mutex);
       late_users[pointer].context = std::move(context);
-      has_late_users = has_met_created_context = true;
+      has_late_users = true;
     } catch (const std::bad_alloc&) {
       streams.deallocate(pointer, {});
       throw;
@@ -79,6 +96,11 @@ BlockInfo Allocator::State::allocate_slowly(std::size_t bytes, const Origin& ori
     // The peak is noted at the next look.
   }
   return block;
+}
+
+void Allocator::State::forget_dead_graphs() {
+  const std::lock_guard guard(mutex);
+  std::erase_if(graph_contexts, [](const auto& entry) { return entry.first.expired(); });
 }
 
 Stats Allocator::State::count() {
@@ -122,8 +144,7 @@ BlockInfo Allocator::allocate(std::size_t bytes, NativeStream stream) {
   const Origin origin{.scope = current_origin().scope, .owner = &owner};
   const Backend& backend = core.state.backend;
   const bool is_usual = state.streams.is_plain() && bytes < detail::Allocator::kLargestRequest &&
-                        !state.has_met_created_context.load(std::memory_order_relaxed) &&
-                        backend.owns_null_stream() &&
+                        backend.is_in_primary_context(native_of(stream)) &&
                         (stream == nullptr || backend.known_not_capturing(stream));
   void* pointer =
       is_usual ? core.allocator.take_ready(owner, {align_up(bytes, kGrain), kGrain}, bytes, origin)
@@ -140,6 +161,7 @@ std::optional<BlockInfo> Allocator::deallocate(void* pointer, StreamRef current)
   State& state = *state_;
   if (state.core.state.backend.is_lost()) return BlockInfo{};
   try {
+    if (!state.core.state.backend.owns_null_stream()) state.record_current_context(pointer);
     if (state.has_late_users.load(std::memory_order_relaxed)) state.record_late_users(pointer);
     const OwnedBlock freed = state.streams.deallocate(pointer, current);
     if (freed.owner == nullptr) return std::nullopt;
@@ -195,23 +217,31 @@ std::function<void()> Allocator::begin_wait() {
 }
 
 void Allocator::release_cached() {
-  Backend& backend = state_->core.state.backend;
-  if (backend.is_lost()) return;
-  state_->core.reclaimer.release_all(state_.get());
-  if (backend.has_other_contexts()) backend.drain();  // The program may destroy them next.
+  State& state = *state_;
+  if (state.core.state.backend.is_lost()) return;
+  state.forget_dead_graphs();
+  release_all(state.core, &state);
+}
+
+void Allocator::expect_capture(NativeStream stream) noexcept {
+  state_->core.state.backend.expect_capture(stream);
 }
 
 void Allocator::hold_for_graph(NativeStream stream, const std::shared_ptr<const void>& graph) {
   PoolState& pool = state_->core.state;
   pool.backend.note_user(native_of(stream));
+  if (std::shared_ptr<const void> use = pool.backend.use_context(native_of(stream))) {
+    state_->forget_dead_graphs();
+    const std::lock_guard guard(state_->mutex);
+    state_->graph_contexts.emplace_back(graph, std::move(use));
+  }
   StreamContext& context = state_->streams.context_of(stream);
   const PoolLock lock(pool, "capture");
   context.hold_for(graph);
 }
 
 void Allocator::join_capture(NativeStream stream) {
-  Gpu& gpu = *Gpu::of(state_->core.state.backend);
-  if (!gpu.is_foreign(stream)) static_cast<void>(gpu.join_capture(stream));
+  hold_for_graph(stream, state_->core.state.backend.join_capture(stream));
 }
 
 void Allocator::set_fraction(double fraction) {
@@ -322,7 +352,7 @@ std::uint64_t Allocator::layout_version() const noexcept {
 
 void release_cached(const Pool& pool) {
   PoolCore& core = pool.core();
-  if (!core.state.backend.is_lost()) core.reclaimer.release_all(nullptr);
+  if (!core.state.backend.is_lost()) release_all(core, nullptr);
 }
 
 void deallocate_after_device(const Pool& pool, void* pointer) {

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <optional>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include <memlane/detail/framework.hpp>
@@ -20,7 +21,7 @@ namespace memlane::detail::framework {
 /// The users of a block that the pool cannot follow by itself.
 struct LateUsers {
   std::vector<StreamRef> streams;       ///< They are asked at the free.
-  std::shared_ptr<const void> context;  ///< The use of the created one that it was allocated under.
+  std::shared_ptr<const void> context;  ///< The use of the created one that it was allocated in.
 };
 
 /// The pool is never called under `mutex`.
@@ -28,10 +29,14 @@ struct Allocator::State final : Framework {
   explicit State(const Pool& shared);
 
   [[nodiscard]] std::size_t live_bytes() const noexcept override;
-  /// For a request that found no block ready, or may be made under a created context.
+  /// For a request that found no block ready, or may be for a created context.
   [[nodiscard, gnu::noinline]] BlockInfo allocate_slowly(std::size_t bytes, const Origin& origin);
   /// Records the work of the block's `late_users`, if it has any, and ends its context's use.
   [[gnu::noinline]] void record_late_users(void* pointer);
+  /// For a free while another context than the primary one is current, whose streams may be using
+  /// the block.
+  [[gnu::noinline]] void record_current_context(void* pointer);
+  void forget_dead_graphs();
   /// Brings the reserved bytes up to date, and gives the figures without the paused blocks.
   Stats count();
 
@@ -42,13 +47,14 @@ struct Allocator::State final : Framework {
   std::atomic<std::size_t> segment_bytes{0};  ///< From `add_segment` and `PausableSegments`.
   std::atomic<double> fraction{1};
   std::atomic<bool> has_late_users{false};
-  std::atomic<bool> has_met_created_context{false};
   std::atomic<bool> has_pausable{false};
   Tally tally;
 
   std::mutex mutex;  // For the rest.
   std::unordered_map<NativeStream, Stream> kept_streams;
   std::unordered_map<const void*, LateUsers> late_users;
+  /// The uses of the created contexts in which graphs were captured, by those graphs.
+  std::vector<std::pair<std::weak_ptr<const void>, std::shared_ptr<const void>>> graph_contexts;
   std::map<Address, Address> pausable;  ///< Where each of the `PausableSegments` begins and ends.
   std::map<ScopeId, Arena> arenas;      ///< For them, so that no page serves two scopes.
   std::vector<std::shared_ptr<const void>> registrations;

@@ -34,14 +34,16 @@ OwnedBlock ExclusiveStreams::find(const void* pointer) const {
 }
 
 OwnedBlock ExclusiveStreams::deallocate_slowly(void* pointer, StreamContext& context,
-                                               bool is_in_capture) {
+                                               bool may_be_in_capture) {
   const OwnedBlock block = find(pointer);
   if (block.owner == nullptr) return block;
   const auto address = reinterpret_cast<Address>(pointer);
   // Guard mode poisons a freed block and pass-through releases it, so all its work must end first.
   const bool leaves_at_once = core_.guarded || core_.state.settings.pass_through;
   if (leaves_at_once) core_.state.backend.drain();
-  if (is_in_capture) {
+  // The fast path cannot ask about a per-thread stream on a thread that has no context.
+  if (may_be_in_capture && core_.state.backend.capture_status_here(
+                               context.exclusive_stream.native()) != CaptureStatus::none) {
     if (block.owner != &context) {
       core_.state.with_block(
           address, [&](Block& live) { live.add_use(block.owner->timeline.open_stamp()); });

@@ -37,14 +37,14 @@ class ExclusiveStreams {
   /// held for that graph.
   [[gnu::always_inline]] OwnedBlock deallocate(void* pointer, StreamRef current) {
     StreamContext& context = context_of(current.handle);
-    const bool is_in_capture = is_capturing(context, current);
-    if (!is_in_capture && is_plain()) [[likely]] {
+    const bool may_be_in_capture = may_be_capturing(context, current);
+    if (!may_be_in_capture && is_plain()) [[likely]] {
       const OwnedBlock freed = core_.deallocator.try_deallocate_exclusive(pointer, context);
       if (freed.owner != nullptr) [[likely]] {
         return freed;
       }
     }
-    return deallocate_slowly(pointer, context, is_in_capture);
+    return deallocate_slowly(pointer, context, may_be_in_capture);
   }
 
  private:
@@ -54,16 +54,17 @@ class ExclusiveStreams {
   [[nodiscard]] std::atomic<const Entry*>& place_of(StreamId key) noexcept {
     return recent_[scatter(key.hash() * kDefaultAlignment) >> (64 - kRecentBits)];
   }
-  [[nodiscard]] bool is_capturing(const StreamContext& context, StreamRef stream) const noexcept {
-    // A stream that may have been destroyed is asked only if a capture has been seen on it.
-    return stream.handle != nullptr &&
-           (stream.is_lasting || context.was_captured.load(std::memory_order_relaxed)) &&
-           !core_.state.backend.known_not_capturing(stream.handle);
+  [[nodiscard]] bool may_be_capturing(const StreamContext& context, StreamRef stream) const {
+    if (stream.handle == nullptr) return false;
+    Backend& backend = core_.state.backend;
+    if (stream.is_lasting) return !backend.known_not_capturing(stream.handle);
+    return context.was_captured.load(std::memory_order_relaxed) &&
+           backend.is_in_joined_capture(stream.handle);
   }
   [[nodiscard, gnu::noinline]] StreamContext& open(NativeStream stream, StreamId key);
   /// `context` is the current stream's.
   [[gnu::noinline]] OwnedBlock deallocate_slowly(void* pointer, StreamContext& context,
-                                                 bool is_in_capture);
+                                                 bool may_be_in_capture);
 
   PoolCore& core_;
   const Framework& framework_;

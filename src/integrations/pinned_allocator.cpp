@@ -34,17 +34,22 @@ void grow_ahead(const Pool& pool, std::size_t bytes) {
 
 void share_pinned_with_children() noexcept { children_share_pinned.store(true); }
 
-void* allocate_pinned(const Pool& pool, std::size_t bytes) {
-  return pool.allocate(bytes, {}, bytes >= kHostPage ? kHostPage : kSector);
+PinnedBlock allocate_pinned(const Pool& pool, std::size_t bytes) {
+  std::shared_ptr<const void> context = pool.core().state.backend.use_context(native_of(nullptr));
+  return {pool.allocate(bytes, {}, bytes >= kHostPage ? kHostPage : kSector), std::move(context)};
 }
 
-void deallocate_pinned(const Pool& pool, void* pointer, StreamRef own, StreamRef current) {
+void deallocate_pinned(const Pool& pool, PinnedBlock block, StreamRef own, StreamRef current) {
+  void* pointer = block.pointer;
+  const std::shared_ptr<const void> until_freed = std::move(block.context);
   const Device device = pool.device();
   if (Access::backend(device).is_lost()) return;
   const auto follow = [&](StreamRef user, Joining joining) {
     if (!user.is_lasting) return;
-    if (device.type() == DeviceType::cuda && !can_be_kept(user))
+    if (device.type() == DeviceType::cuda && !can_be_kept(user)) {
+      if (joining == Joining::yes) keep_for_capture(pool, pointer, user);
       return record_use_now(pool, pointer, user);
+    }
     const Stream stream = user.handle != nullptr ? Stream(user.handle) : device.default_stream();
     pool.core().record_use(pointer, stream, joining);
   };
@@ -57,8 +62,8 @@ struct PinnedAllocator::State {
   struct Block {
     std::size_t size;
     Pool pool;
+    std::shared_ptr<const void> context;  ///< The `PinnedBlock`'s.
     std::vector<StreamRef> users = {};
-    bool is_kept_for_good = false;  ///< As PyTorch keeps those that its graphs may use.
   };
 
   [[nodiscard]] std::vector<Pool> pools_in_use() {
@@ -101,7 +106,7 @@ void* PinnedAllocator::allocate(std::size_t bytes, int gpu) {
   const bool may_strand = bytes >= kLargestSmall;
   const std::size_t reserved_before = may_strand ? reserved_by(pool).current : 0;
   state.some_gpu.store(&Access::backend(pool.device()));
-  void* pointer = allocate_pinned(pool, bytes);
+  auto [pointer, context] = allocate_pinned(pool, bytes);
   try {
     const std::size_t reserved = may_strand ? reserved_by(pool).current : 0;
     if (reserved > reserved_before &&
@@ -110,7 +115,8 @@ void* PinnedAllocator::allocate(std::size_t bytes, int gpu) {
     }
     const std::lock_guard guard(state.mutex);
     state.pools.try_emplace(gpu, pool);
-    state.live.emplace(reinterpret_cast<Address>(pointer), State::Block{bytes, pool});
+    state.live.emplace(reinterpret_cast<Address>(pointer),
+                       State::Block{bytes, pool, std::move(context)});
     add_block(state.usage, bytes, bytes);
   } catch (...) {
     pool.core().deallocate_idle(pointer);
@@ -129,8 +135,12 @@ void PinnedAllocator::deallocate(void* pointer) noexcept {
     const State::Block& block = entry.mapped();
     remove_block(state.usage, block.size, block.size);
     lock.unlock();
-    if (block.is_kept_for_good) return;
-    for (const StreamRef& user : block.users) record_use_now(block.pool, pointer, user);
+    for (const StreamRef& user : block.users) {
+      record_use_now(block.pool, pointer, user);
+      if (user.handle != nullptr || can_be_kept(user)) continue;
+      // Another context is current now, but the primary one may have been.
+      record_use(block.pool, pointer, Device::cuda(user.gpu).default_stream());
+    }
     block.pool.core().deallocate_idle(pointer);
   } catch (const DeviceError&) {
     // The GPU has failed or shut down. The block stays out of use.
@@ -148,12 +158,10 @@ bool PinnedAllocator::record_stream(const void* inside, StreamRef stream) {
   if (address - start >= block.size) return false;
   add_once(block.users, stream);
   lock.unlock();
-  if (!keep_for_capture(block.pool, reinterpret_cast<void*>(start), stream)) {
-    const std::lock_guard guard(state_->mutex);
-    block.is_kept_for_good = true;
-  }
+  keep_for_own_capture(block.pool, reinterpret_cast<void*>(start), stream);
   // By the free, another context may be current.
-  if (stream.handle == nullptr && !can_be_kept(stream)) {
+  if (is_default_handle(native_of(stream.handle)) &&
+      !can_borrow(Device::cuda(stream.gpu), stream.handle)) {
     record_use_now(block.pool, reinterpret_cast<void*>(start), stream);
   }
   return true;

@@ -38,14 +38,19 @@ void record_use_now(const Pool& pool, const void* pointer, StreamRef stream) {
   follower.device() == pool.device() ? hold_until_barrier(pool.core(), pointer) : gpu.drain();
 }
 
-bool keep_for_capture(const Pool& pool, const void* pointer, StreamRef stream) {
+void keep_for_capture(const Pool& pool, const void* pointer, StreamRef stream) {
   Gpu& gpu = gpu_of(stream);
   NativeStream native = native_of(stream.handle);
-  if (gpu.is_foreign_capture(native)) return false;
-  if (gpu.capture_status(native) != CaptureStatus::active) return true;
-  static_cast<void>(gpu.join_capture(stream.handle));  // Or the use would wait for it to end.
-  pool.record_use(pointer, Access::stream(gpu, stream.handle, nullptr));
-  return true;
+  if (gpu.capture_status_here(native) != CaptureStatus::active) return;
+  pool.record_use(
+      pointer, Access::stream(gpu, native, gpu.is_foreign(native) ? gpu.foreign_state() : nullptr));
+}
+
+void keep_for_own_capture(const Pool& pool, const void* pointer, StreamRef stream) {
+  Gpu& gpu = gpu_of(stream);
+  if (gpu.capture_status_here(native_of(stream.handle)) != CaptureStatus::active) return;
+  static_cast<void>(gpu.join_capture(stream.handle));
+  keep_for_capture(pool, pointer, stream);
 }
 
 void hold_until_barrier(PoolCore& core, const void* pointer) {

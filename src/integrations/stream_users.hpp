@@ -27,10 +27,10 @@ void record_use(const Pool& pool, const void* pointer, const Stream& stream);
 /// framework's own allocator would record an event on it now too.
 void record_use_now(const Pool& pool, const void* pointer, StreamRef stream);
 
-/// If the stream is being captured, that graph keeps the block. This thread has just queued work
-/// there, so the capture cannot end meanwhile. False if the graph is a created context's, whose end
-/// cannot be known.
-[[nodiscard]] bool keep_for_capture(const Pool& pool, const void* pointer, StreamRef stream);
+/// If the stream is being captured, that graph keeps the block. It may be of any context.
+void keep_for_capture(const Pool& pool, const void* pointer, StreamRef stream);
+/// The same for a thread that has just queued work there, which need not see if the capture ends.
+void keep_for_own_capture(const Pool& pool, const void* pointer, StreamRef stream);
 
 /// As `record_use`, for work on any stream: the block serves again only after a barrier.
 void hold_until_barrier(PoolCore& core, const void* pointer);

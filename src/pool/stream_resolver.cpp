@@ -6,7 +6,6 @@
 
 #include "device/cpu/cpu_backend.hpp"
 #include "device/cpu/work_queue.hpp"
-#include "device/gpu.hpp"
 
 namespace memlane::detail {
 namespace {
@@ -85,7 +84,9 @@ void StreamResolver::resolve(Backend& backend, CallContext& call, const Stream& 
   }
 
   // This comes first: asking a capturing stream for its id invalidates the capture.
-  const CaptureStatus status = backend.capture_status(call.stream);
+  const CaptureStatus status = kind_of(state) == Kind::exclusive
+                                   ? backend.capture_status_here(call.stream)
+                                   : backend.capture_status(call.stream);
   if (purpose == Purpose::allocate) backend.note_user(call.stream);
   if (state == nullptr && status == CaptureStatus::none) {
     StreamId key;
@@ -96,10 +97,7 @@ void StreamResolver::resolve(Backend& backend, CallContext& call, const Stream& 
     }
   }
   CaptureVisit visit;
-  // A graph of a context that the program has created cannot be joined, so its end is never known.
-  const Gpu* gpu = kind_of(state) == Kind::exclusive ? Gpu::of(backend) : nullptr;
-  const bool is_foreign_capture = gpu != nullptr && gpu->is_foreign_capture(call.stream);
-  if (status == CaptureStatus::active && !is_foreign_capture) {
+  if (status == CaptureStatus::active) {
     if (state == nullptr) backend.check_stream(call.stream);
     if (purpose == Purpose::allocate) visit = {backend.join_capture(call.stream), true};
     if (purpose == Purpose::release) visit = backend.visit_capture(call.stream);
@@ -109,7 +107,6 @@ void StreamResolver::resolve(Backend& backend, CallContext& call, const Stream& 
   StreamContext& own = state != nullptr ? contexts.open_owned(backend, call.stream, *state, self_)
                                         : contexts.park(backend, call.stream);
   if (state == nullptr) call.pinned = &own;
-  if (is_foreign_capture) own.hold_for(self_);
   if (visit.capture) {
     call.before_capture = &own;
     const StreamId key = state != nullptr ? StreamId::of(*state) : StreamId::of_handle(call.stream);

@@ -200,6 +200,49 @@ TEST_P(CaptureWatch, AFrameworksFreeFindsTheCaptureThatItHasNoted) {
   EXPECT_TRUE(graph.end());
 }
 
+TEST_P(CaptureWatch, AFrameworksGraphKeepsWhatItsStreamFreesThoughTheCaptureAllocatedNothing) {
+  const Stream captured(device());
+  const Stream other(device());
+  FrameworkAllocator allocator{Pool(device())};
+  const BlockInfo workspace = allocator.allocate(6 * kMiB, captured.native());
+  Graph graph(captured);
+  allocator.join_capture(captured.native());
+  queue_fill(captured, pointer_of(workspace), 1, workspace.size);
+  ASSERT_TRUE(graph.end());
+  allocator.deallocate(pointer_of(workspace));
+  detail::framework::wait_for_device(allocator.pool());
+  const BlockInfo later = filled(allocator, other, 2, workspace.size);
+  other.synchronize();
+  graph.launch(captured);
+  captured.synchronize();
+  EXPECT_TRUE(holds(other, later, 2));
+}
+
+TEST_P(CaptureWatch, AFrameworksFreeLeavesAStreamThatMayBeGoneAloneOnceItsCaptureHasEnded) {
+  if (!on_fake_driver()) GTEST_SKIP() << "only the fake reports a use of a destroyed stream";
+  FrameworkAllocator allocator{Pool(device())};
+  void* block = pointer_of(allocator.allocate(kLargeBlock, nullptr));
+  StreamRef current;
+  {
+    const ForeignStream external(device());
+    current = {device().index(), external.handle(), false};
+    Graph graph(Stream::borrow(device(), current.handle));
+    allocator.join_capture(current.handle);
+    EXPECT_TRUE(graph.end());
+  }
+  allocator.deallocate(block, current);
+  EXPECT_EQ(allocator.stats().all.blocks.current, 0U);
+}
+
+TEST_P(CaptureWatch, AThreadWithNoContextFreesAFrameworksBlockForItsOwnStream) {
+  FrameworkAllocator allocator{Pool(device())};
+  const detail::cuda::CurrentScope current(context_of(device()));
+  const StreamRef per_thread{device().index(), CU_STREAM_PER_THREAD, true};
+  const BlockInfo first = allocator.allocate(8 * kMiB, per_thread.handle);
+  std::thread([&] { allocator.deallocate(pointer_of(first), per_thread); }).join();
+  EXPECT_TRUE(overlap(first, allocator.allocate(first.size, per_thread.handle)));
+}
+
 TEST_P(CaptureWatch, AFreeSucceedsThoughTheCaptureIsRuinedUnderIt) {
   if (!on_fake_driver()) GTEST_SKIP() << "only the fake can fail at that very call";
   const Pool pool(device());
@@ -282,6 +325,23 @@ TEST_P(CaptureWatch, WithoutTheLockAStreamIsLeftAloneOnceAnotherThreadHasEndedIt
   watch.note_user(stream.native());
   EXPECT_TRUE(try_touching());
   EXPECT_EQ(touches, 2);
+}
+
+TEST_P(CaptureWatch, WithoutTheLockOtherThreadsLeaveAStreamAloneThatIsAboutToBeCaptured) {
+  detail::cuda::Driver older = raw_driver();
+  older.cuOccupancyMaxPotentialBlockSize = nullptr;
+  const detail::cuda::Context context(older, gpu_of(device()));
+  detail::cuda::CaptureWatch watch(context);
+  const Stream stream(device());
+  for (NativeStream touched : {stream.native(), device().default_stream().native()}) {
+    // What it expects is forgotten after a second, which a busy machine may take over this.
+    EXPECT_TRUE(eventually([&] {
+      watch.expect(stream.native());
+      return !std::async(std::launch::async, [&] {
+                return watch.between_captures(touched, [] {});
+              }).get();
+    }));
+  }
 }
 
 MEMLANE_TEST_ON(CaptureWatch, gpu_only());

@@ -1,9 +1,7 @@
-// Under a green context, the null stream is not the primary context's. A created context, such as
-// PyCUDA's, shares nothing with that one but memory.
-#include <algorithm>
-#include <chrono>
+// Under a green or a created context, the null stream is not the primary context's.
 #include <thread>
 #include <utility>
+#include <vector>
 
 #include <memlane/memlane.hpp>
 
@@ -11,6 +9,7 @@
 #include "integrations/fixture.hpp"
 #include "kit/cuda/raw_driver.hpp"
 #include "kit/throws.hpp"
+#include "scenarios/created_context.hpp"
 
 namespace memlane::testing {
 namespace {
@@ -20,6 +19,15 @@ class GreenContext : public FakeDriverTest {
   static Device gpu() { return Device::cuda(0); }
   /// It is current while the result lives.
   static detail::cuda::CurrentScope enter() { return {context_of(gpu()), fake::green_context(0)}; }
+  /// Under the green context: fills the block with ones on the null stream, once `gate` has run.
+  static void fill_after(const Stream& gate, const void* block, std::size_t bytes) {
+    CUevent opened = nullptr;
+    raw_driver().cuEventCreate(&opened, 0);
+    raw_driver().cuEventRecord(opened, gate.native());
+    raw_driver().cuStreamWaitEvent(nullptr, opened, 0);
+    raw_driver().cuEventDestroy(opened);
+    raw_driver().cuMemsetD8Async(reinterpret_cast<CUdeviceptr>(block), 1, bytes, nullptr);
+  }
 };
 
 TEST_F(GreenContext, ItsStreamsServeAsAnyOthers) {
@@ -43,84 +51,30 @@ TEST_F(GreenContext, ItsNullStreamIsNotTakenForThePrimaryOnes) {
   pool.deallocate(pool.allocate(kMiB, gpu().default_stream()));
 }
 
-TEST_F(GreenContext, AFrameworksBlockWaitsForItsNullStreamIfThatWasRecorded) {
+TEST_F(GreenContext, AFrameworksBlockWaitsForItsNullStreamIfItIsCurrentAtTheRecordOrTheFree) {
   const Stream own(gpu());
   const Stream gate(gpu());
-  FrameworkAllocator allocator{Pool(gpu())};
-  const BlockInfo first = allocator.allocate(6 * kMiB, own.native());
-  Stall stall(gate);
-  {
-    const auto green = enter();
-    CUevent opened = nullptr;
-    raw_driver().cuEventCreate(&opened, 0);
-    raw_driver().cuEventRecord(opened, gate.native());
-    raw_driver().cuStreamWaitEvent(nullptr, opened, 0);
-    raw_driver().cuEventDestroy(opened);
-    raw_driver().cuMemsetD8Async(first.address, 1, first.size, nullptr);
-    EXPECT_TRUE(allocator.record_stream(pointer_of(first), {0, nullptr, true}));
-  }
-  allocator.deallocate(pointer_of(first));
-  const BlockInfo second = filled(allocator, own, 2, 6 * kMiB);
-  own.synchronize();
-  stall.release();
-  fake::finish_work();
-  EXPECT_TRUE(holds(own, second, 2));
-}
-
-/// The parameter says whether the stream is the null one.
-class CreatedContext : public ::testing::TestWithParam<bool> {
- protected:
-  void SetUp() override {
-    if (gpu_count() == 0) GTEST_SKIP() << "there is no GPU";
-    create();
-  }
-  void TearDown() override {
-    if (context_ != nullptr) destroy();
-  }
-
-  void create() {
-    ASSERT_EQ(raw_driver().cuCtxCreate(&context_, 0, 0), CUDA_SUCCESS);
-    if (!GetParam()) raw_driver().cuStreamCreate(&handle_, CU_STREAM_NON_BLOCKING);
-  }
-  void destroy() {
-    if (!GetParam()) raw_driver().cuStreamDestroy(handle_);
-    handle_ = nullptr;
-    EXPECT_EQ(raw_driver().cuCtxDestroy(std::exchange(context_, nullptr)), CUDA_SUCCESS);
-  }
-
-  /// The null stream cannot be captured, so the per-thread one takes its place.
-  void allow_capture() {
-    if (GetParam()) handle_ = CU_STREAM_PER_THREAD;
-  }
-
-  static Device gpu() { return Device::cuda(0); }
-  [[nodiscard]] StreamRef stream() const { return {0, handle_, true}; }
-  /// On the fake, the fill stays queued until the host waits for it.
-  void fill_late(const void* block, std::size_t bytes) const {
-    const auto dawdle = [](void*) { std::this_thread::sleep_for(std::chrono::milliseconds(300)); };
-    if (on_fake_driver()) {
-      fake::set_lag(std::chrono::hours(1));
-    } else {
-      raw_driver().cuLaunchHostFunc(handle_, dawdle, nullptr);
+  for (const bool at_the_record : {true, false}) {
+    FrameworkAllocator allocator{Pool(gpu())};
+    const BlockInfo first = allocator.allocate(6 * kMiB, own.native());
+    const auto record = [&] { allocator.record_stream(pointer_of(first), {0, nullptr, true}); };
+    const auto free = [&] { allocator.deallocate(pointer_of(first)); };
+    Stall stall(gate);
+    if (!at_the_record) record();
+    {
+      const auto green = enter();
+      fill_after(gate, pointer_of(first), first.size);
+      at_the_record ? record() : free();
     }
-    raw_driver().cuMemsetD8Async(reinterpret_cast<CUdeviceptr>(block), 1, bytes, handle_);
+    if (at_the_record) free();
+    gpu().default_stream().synchronize();
+    const BlockInfo second = filled(allocator, own, 2, 6 * kMiB);
+    own.synchronize();
+    stall.release();
+    fake::finish_work();
+    EXPECT_TRUE(holds(own, second, 2));
   }
-  void free_while_busy(FrameworkAllocator& allocator) const {
-    const BlockInfo block = allocator.allocate(6 * kMiB, handle_);
-    fill_late(pointer_of(block), block.size);
-    allocator.deallocate(pointer_of(block));
-  }
-  [[nodiscard]] bool is_idle() const { return raw_driver().cuStreamQuery(handle_) == CUDA_SUCCESS; }
-  static void finish_work() {
-    raw_driver().cuCtxSynchronize();
-    const detail::cuda::CurrentScope primary(context_of(gpu()));
-    raw_driver().cuCtxSynchronize();
-  }
-
- private:
-  CUcontext context_ = nullptr;
-  CUstream handle_ = nullptr;
-};
+}
 
 TEST_P(CreatedContext, ItsWorkEndsBeforeAFrameworksMemoryGoesBack) {
   FrameworkAllocator allocator{Pool(gpu())};
@@ -186,7 +140,7 @@ TEST_P(CreatedContext, ItCanThenBeDestroyedWhileAnotherThreadWaitsForTheDevice) 
 TEST_P(CreatedContext, ALargeBlockThatWasReadyIsWaitedForToo) {
   FrameworkAllocator allocator{Pool(gpu())};
   {
-    const detail::cuda::CurrentScope primary(context_of(gpu()));
+    const auto primary = enter_primary();
     allocator.deallocate(pointer_of(allocator.allocate(6 * kMiB, stream().handle)));
   }
   free_while_busy(allocator);
@@ -200,7 +154,7 @@ TEST_P(CreatedContext, SmallBlocksThatWereReadyStayFromOtherStreamsPastThePrimar
   FrameworkAllocator allocator{Pool(gpu())};
   std::vector<BlockInfo> earlier;
   {
-    const detail::cuda::CurrentScope primary(context_of(gpu()));
+    const auto primary = enter_primary();
     while (earlier.size() != 64) earlier.push_back(allocator.allocate(kBytes, stream().handle));
   }
   BlockInfo& reused = earlier.at(32);
@@ -209,12 +163,10 @@ TEST_P(CreatedContext, SmallBlocksThatWereReadyStayFromOtherStreamsPastThePrimar
   fill_late(pointer_of(reused), kBytes);
   for (const BlockInfo& block : earlier) allocator.deallocate(pointer_of(block));
 
+  wait_for_the_primary(allocator);
   std::vector<BlockInfo> later;
   {
-    const detail::cuda::CurrentScope primary(context_of(gpu()));
-    const auto end_wait = allocator.begin_wait();
-    raw_driver().cuCtxSynchronize();
-    if (end_wait) end_wait();
+    const auto primary = enter_primary();
     while (later.size() != 64) later.push_back(filled(allocator, other, 2, kBytes));
     other.synchronize();
   }
@@ -224,46 +176,83 @@ TEST_P(CreatedContext, SmallBlocksThatWereReadyStayFromOtherStreamsPastThePrimar
 
 TEST_P(CreatedContext, NoWorkOfMemlanesIsQueuedOnItsStreams) {
   EXPECT_FALSE(detail::framework::can_borrow(gpu(), stream().handle));
-  const detail::cuda::CurrentScope primary(context_of(gpu()));
+  const auto primary = enter_primary();
   EXPECT_EQ(detail::framework::can_borrow(gpu(), stream().handle), stream().handle == nullptr);
+}
+
+TEST_P(CreatedContext, ABlockThatWasAllocatedOutsideItStaysFromOtherStreamsToo) {
+  const Stream other(gpu());
+  FrameworkAllocator allocator{Pool(gpu())};
+  const auto allocate_outside = [&] {
+    const auto primary = enter_primary();
+    return allocator.allocate(6 * kMiB, stream().handle);
+  };
+  allocator.deallocate(pointer_of(allocate_outside()));  // So that one is ready.
+  detail::framework::wait_for_device(allocator.pool());
+  const BlockInfo block = allocate_outside();
+  fill_late(pointer_of(block), block.size);
+  if (stream().handle == nullptr) {
+    allocator.deallocate(pointer_of(block));
+  } else {
+    const auto primary = enter_primary();  // Only the stream tells of its context.
+    allocator.deallocate(pointer_of(block));
+  }
+
+  wait_for_the_primary(allocator);
+  const BlockInfo later = filled(allocator, other, 2, block.size);
+  other.synchronize();
+  finish_work();
+  EXPECT_TRUE(holds(other, later, 2));
 }
 
 TEST_P(CreatedContext, APinnedBlockFreedUnderItsStreamWaitsForThatAndComesBack) {
   const Pool pool(gpu(), {.kind = MemoryKind::pinned});
-  void* first = detail::framework::allocate_pinned(pool, kMiB);
-  fill_late(first, kMiB);
-  detail::framework::deallocate_pinned(pool, first, stream(), stream());
-  auto* second = static_cast<std::uint8_t*>(detail::framework::allocate_pinned(pool, kMiB));
-  std::fill_n(second, kMiB, 2);
-  finish_work();
-  EXPECT_EQ(std::count(second, second + kMiB, 2), std::ptrdiff_t{kMiB});
-  detail::framework::deallocate_pinned(pool, second, stream(), stream());
+  PinnedBlock first = allocate_pinned(pool, kMiB);
+  fill_late(first.pointer, kMiB);
+  deallocate_pinned(pool, std::move(first), stream(), stream());
+  PinnedBlock second = allocate_pinned(pool, kMiB);
+  EXPECT_TRUE(survives(second.pointer, kMiB, finish_work));
+  deallocate_pinned(pool, std::move(second), stream(), stream());
   release_cached(pool);
   EXPECT_EQ(pool.stats().reserved_bytes, 0U);
+  EXPECT_FALSE(gpu_of(gpu()).has_other_contexts());
 }
 
-TEST_P(CreatedContext, ItsGraphKeepsWhatAFrameworkAllocatesAndFreesInTheCapture) {
-  allow_capture();
-  const Stream other(gpu());
-  FrameworkAllocator allocator{Pool(gpu())};
-  raw_driver().cuStreamBeginCapture(stream().handle, CU_STREAM_CAPTURE_MODE_GLOBAL);
-  allocator.join_capture(stream().handle);
-  const BlockInfo scratch = allocator.allocate(6 * kMiB, stream().handle);
-  fill_late(pointer_of(scratch), scratch.size);
-  allocator.deallocate(pointer_of(scratch), stream());
-  CUgraph graph = nullptr;
-  ASSERT_EQ(raw_driver().cuStreamEndCapture(stream().handle, &graph), CUDA_SUCCESS);
-  CUgraphExec ready = nullptr;
-  ASSERT_EQ(raw_driver().cuGraphInstantiateWithFlags(&ready, graph, 0), CUDA_SUCCESS);
+TEST_P(CreatedContext, ItsWorkEndsBeforePinnedMemoryGoesBackThoughNoStreamWasNoted) {
+  const Pool pool(gpu(), {.kind = MemoryKind::pinned});
+  PinnedBlock block = allocate_pinned(pool, kMiB);
+  detail::framework::wait_for_device(pool);
+  fill_late(block.pointer, kMiB);
+  std::thread([&] {
+    deallocate_pinned(pool, std::move(block), {}, {});
+    pool.trim();
+  }).join();
+  EXPECT_EQ(pool.stats().reserved_bytes, 0U);
+  EXPECT_TRUE(is_idle());
+}
 
-  detail::framework::wait_for_device(allocator.pool());
-  const BlockInfo later = filled(allocator, other, 2, scratch.size);
-  other.synchronize();
-  raw_driver().cuGraphLaunch(ready, stream().handle);
-  finish_work();
-  EXPECT_TRUE(holds(other, later, 2));
-  raw_driver().cuGraphExecDestroy(ready);
-  raw_driver().cuGraphDestroy(graph);
+TEST_P(CreatedContext, APinnedBlockFollowsTheDefaultStreamOfTheContextThatNotedIt) {
+  if (GetParam()) use_the_per_thread_stream();
+  const Pool pool(gpu(), {.kind = MemoryKind::pinned});
+  detail::framework::PinnedAllocator allocator([&](int) { return Pool(pool); });
+  void* first = allocator.allocate(kMiB, 0);
+  if (GetParam()) {
+    fill_late(first, kMiB);
+    allocator.record_stream(first, {0, stream().handle, false});
+    const auto primary = enter_primary();
+    allocator.deallocate(first);
+  } else {
+    {
+      const auto primary = enter_primary();
+      fill_late(first, kMiB, nullptr);
+      allocator.record_stream(first, {0, nullptr, true});
+    }
+    allocator.deallocate(first);
+    raw_driver().cuCtxSynchronize();
+  }
+  void* second = allocator.allocate(kMiB, 0);
+  EXPECT_TRUE(survives(second, kMiB, finish_work));
+  allocator.deallocate(second);
 }
 
 TEST_P(CreatedContext, ABlockWaitsForARecordedStreamAndNoLonger) {
@@ -286,62 +275,11 @@ TEST_P(CreatedContext, APinnedBlockWaitsForItsCopyAndComesBack) {
   fill_late(first, kMiB);
   EXPECT_TRUE(allocator.record_stream(first, stream()));
   allocator.deallocate(first);
-  auto* second = static_cast<std::uint8_t*>(allocator.allocate(kMiB, 0));
-  std::fill_n(second, kMiB, 2);
-  finish_work();
-  EXPECT_EQ(std::count(second, second + kMiB, 2), std::ptrdiff_t{kMiB});
+  void* second = allocator.allocate(kMiB, 0);
+  EXPECT_TRUE(survives(second, kMiB, finish_work));
   allocator.deallocate(second);
   allocator.release_cached();
   EXPECT_EQ(pool.stats().reserved_bytes, 0U);
-}
-
-TEST_P(CreatedContext, ItsCaptureSurvivesFreesAndKeepsThePinnedBlockThatItCopies) {
-  allow_capture();
-  const Pool pool(gpu(), {.kind = MemoryKind::pinned});
-  detail::framework::PinnedAllocator pinned([&](int) { return Pool(pool); });
-  FrameworkAllocator on_device{Pool(gpu())};
-  void* copied = pinned.allocate(kMiB, 0);
-  void* noted = pointer_of(on_device.allocate(kMiB, nullptr));
-  raw_driver().cuStreamBeginCapture(stream().handle, CU_STREAM_CAPTURE_MODE_GLOBAL);
-  fill_late(copied, kMiB);
-  pinned.record_stream(copied, stream());
-  pinned.deallocate(copied);
-  on_device.record_stream(noted, stream());
-  on_device.deallocate(noted);
-  CUgraph graph = nullptr;
-  ASSERT_EQ(raw_driver().cuStreamEndCapture(stream().handle, &graph), CUDA_SUCCESS);
-  pinned.release_cached();
-  on_device.release_cached();
-  EXPECT_EQ(pool.stats().live_bytes, kMiB);
-  EXPECT_EQ(on_device.pool().stats().reserved_bytes, 0U);
-  raw_driver().cuGraphDestroy(graph);
-  pool.deallocate(copied);
-}
-
-TEST_P(CreatedContext, ItsGraphWritesToNoLaterPinnedBlock) {
-  allow_capture();
-  const Pool pool(gpu(), {.kind = MemoryKind::pinned});
-  detail::framework::PinnedAllocator pinned([&](int) { return Pool(pool); });
-  void* written = pinned.allocate(kMiB, 0);
-  raw_driver().cuStreamBeginCapture(stream().handle, CU_STREAM_CAPTURE_MODE_GLOBAL);
-  fill_late(written, kMiB);
-  pinned.record_stream(written, stream());
-  CUgraph graph = nullptr;
-  ASSERT_EQ(raw_driver().cuStreamEndCapture(stream().handle, &graph), CUDA_SUCCESS);
-  CUgraphExec ready = nullptr;
-  ASSERT_EQ(raw_driver().cuGraphInstantiateWithFlags(&ready, graph, 0), CUDA_SUCCESS);
-  pinned.deallocate(written);
-  finish_work();
-
-  auto* later = static_cast<std::uint8_t*>(pinned.allocate(kMiB, 0));
-  std::fill_n(later, kMiB, 2);
-  raw_driver().cuGraphLaunch(ready, stream().handle);
-  finish_work();
-  ASSERT_EQ(std::count(later, later + kMiB, 2), std::ptrdiff_t{kMiB});
-  raw_driver().cuGraphExecDestroy(ready);
-  raw_driver().cuGraphDestroy(graph);
-  pinned.deallocate(later);
-  pool.deallocate(written);
 }
 
 INSTANTIATE_TEST_SUITE_P(, CreatedContext, ::testing::Bool());

@@ -115,8 +115,10 @@ class MEMLANE_API Allocator {
   /// Says that this thread is about to capture a graph on `stream`. While `graph` lives, what the
   /// stream frees is taken from it only by `release_cached`, or when this framework runs out.
   void hold_for_graph(NativeStream stream, const std::shared_ptr<const void>& graph);
-  /// Says that this thread has begun a capture, so that other threads' frees need not ask for it.
+  /// The same for a capture that this thread has begun. Other threads' frees need not ask for it.
   void join_capture(NativeStream stream);
+  /// Called before that, it keeps other threads' later frees off the stream as the capture begins.
+  void expect_capture(NativeStream stream) noexcept;
 
   /// Limits this framework, and no other, to a share of the device.
   void set_fraction(double fraction);
@@ -201,12 +203,18 @@ MEMLANE_API void wait_for_device(const Pool& pool);
 /// loader's workers, as a framework's own is.
 MEMLANE_API void share_pinned_with_children() noexcept;
 
+struct PinnedBlock {
+  void* pointer = nullptr;
+  /// Has the pool wait for the context that it was allocated under, before any memory goes back.
+  std::shared_ptr<const void> context = nullptr;
+};
+
 /// A block with no pending work, aligned for direct I/O: to a page, or if it is smaller than one,
 /// to a sector.
-[[nodiscard]] MEMLANE_API void* allocate_pinned(const Pool& pool, std::size_t bytes);
+[[nodiscard]] MEMLANE_API PinnedBlock allocate_pinned(const Pool& pool, std::size_t bytes);
 /// Frees it after the work on the stream that it was allocated under and on the current one, as far
 /// as they are lasting. A graph that is being captured on the current one keeps it.
-MEMLANE_API void deallocate_pinned(const Pool& pool, void* pointer, StreamRef own,
+MEMLANE_API void deallocate_pinned(const Pool& pool, PinnedBlock block, StreamRef own,
                                    StreamRef current);
 
 /// Pinned memory on PyTorch's terms: a freed block is ready at once, unless a stream was noted on

@@ -128,8 +128,10 @@ _begin_capture = cupy.cuda.Stream.begin_capture
 
 @functools.wraps(_begin_capture)
 def _begin_noted_capture(stream: Any, *arguments: Any, **keywords: Any) -> None:
-    _begin_capture(stream, *arguments, **keywords)
     index = stream.device_id if stream.device_id >= 0 else runtime.getDevice()
+    if (device := _devices.get(index)) is not None:
+        device.expect_capture(stream)  # Frees hold the GIL, so none is under way.
+    _begin_capture(stream, *arguments, **keywords)
     if (device := _devices.get(index)) is not None:
         device.join_capture(stream)
 

@@ -52,6 +52,11 @@ void CaptureWatch::note_own_capture(CUstream stream) noexcept {
   history_of(stream).user = legacy_.user = std::this_thread::get_id();
 }
 
+void CaptureWatch::expect(CUstream stream) noexcept {
+  note_own_capture(stream);
+  note_capture(CU_STREAM_LEGACY, false);  // The stream may be a blocking one.
+}
+
 void CaptureWatch::note_capture(CUstream stream, bool has_ended) noexcept {
   History& history = history_of(stream);
   history.captured_until = Clock::now() + kContestLasts;

@@ -32,6 +32,8 @@ class CaptureWatch {
   /// This thread queues work on the stream.
   void note_user(CUstream stream) noexcept;
   void note_own_capture(CUstream stream) noexcept;
+  /// This thread is about to begin one, so other threads leave the stream alone.
+  void expect(CUstream stream) noexcept;
   /// One that may be another thread's, and is if it `has_ended` under this thread's call.
   void note_capture(CUstream stream, bool has_ended) noexcept;
 

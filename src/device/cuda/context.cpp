@@ -42,10 +42,26 @@ void Context::fail(CUresult result, const char* call) const {
 }
 
 void CurrentScope::enter(const Context& context, CUcontext wanted) {
-  context.check(driver_.cuCtxGetCurrent(&previous_), "cuCtxGetCurrent");
+  previous_ = current_context(context);
   if (previous_ == wanted) return;
   context.check(driver_.cuCtxSetCurrent(wanted), "cuCtxSetCurrent");
   switched_ = true;
+}
+
+void drain_current_context(const Context& context) {
+  const Driver& driver = context.driver();
+  const RelaxedScope relaxed(context);
+  // Freeing a plain allocation waits for every stream, and unlike `cuCtxSynchronize` it ruins no
+  // capture. The frameworks' own allocators rest on the same wait.
+  CUdeviceptr on_device = 0;
+  void* on_host = nullptr;
+  if (driver.cuMemAlloc(&on_device, 1) == CUDA_SUCCESS) {
+    context.check(driver.cuMemFree(on_device), "cuMemFree");
+  } else if (driver.cuMemHostAlloc(&on_host, 1, 0) == CUDA_SUCCESS) {
+    context.check(driver.cuMemFreeHost(on_host), "cuMemFreeHost");
+  } else {
+    context.check(driver.cuCtxSynchronize(), "cuCtxSynchronize");
+  }
 }
 
 }  // namespace memlane::detail::cuda

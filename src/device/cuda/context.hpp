@@ -52,6 +52,13 @@ class Context {
   mutable std::optional<KernelModule> kernel_module_;
 };
 
+/// Null if this thread has none.
+[[nodiscard]] inline CUcontext current_context(const Context& context) {
+  CUcontext current = nullptr;
+  context.check(context.driver().cuCtxGetCurrent(&current), "cuCtxGetCurrent");
+  return current;
+}
+
 /// Makes a context current, and puts the caller's back.
 class CurrentScope {
  public:
@@ -122,8 +129,8 @@ class StreamScope {
 };
 
 /// Safe to ask at any time. The legacy stream counts as active while a blocking stream is captured.
-[[nodiscard]] inline CaptureStatus capture_status(const Context& context, CUstream stream) {
-  const CurrentScope current(context, stream);
+/// A default stream is the current context's.
+[[nodiscard]] inline CaptureStatus current_capture_status(const Context& context, CUstream stream) {
   CUstreamCaptureStatus status{};
   const CUresult result = context.driver().cuStreamIsCapturing(stream, &status);
   if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) return CaptureStatus::active;
@@ -133,9 +140,18 @@ class StreamScope {
                                                    : CaptureStatus::invalidated;
 }
 
+/// The same, but that a default stream is the primary context's.
+[[nodiscard]] inline CaptureStatus capture_status(const Context& context, CUstream stream) {
+  const CurrentScope current(context, stream);
+  return current_capture_status(context, stream);
+}
+
 [[nodiscard]] inline bool is_capturing(const Context& context, CUstream stream) {
   return capture_status(context, stream) != CaptureStatus::none;
 }
+
+/// Waits for every stream of this thread's context. It is legal during any capture.
+void drain_current_context(const Context& context);
 
 /// Whether an error means that the driver has shut down or the context was destroyed.
 [[nodiscard]] inline bool means_gone(int result) noexcept {

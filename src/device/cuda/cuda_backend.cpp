@@ -103,30 +103,34 @@ bool CudaBackend::is_default(NativeStream stream) const noexcept {
   return stream == CU_STREAM_LEGACY;
 }
 
-bool CudaBackend::is_on_this_gpu(CUcontext context) const {
-  const CurrentScope current(context_, context);
+bool CudaBackend::is_current_on_this_gpu() const {
   CUdevice device = 0;
   context_.check(driver_.cuCtxGetDevice(&device), "cuCtxGetDevice");
   return device == context_.device();
 }
 
 bool CudaBackend::owns_null_stream() const {
-  CUcontext current = nullptr;
-  context_.check(driver_.cuCtxGetCurrent(&current), "cuCtxGetCurrent");
-  return current == nullptr || current == context_.handle() || !is_on_this_gpu(current);
+  CUcontext current = current_context(context_);
+  return current == nullptr || current == context_.handle() || !is_current_on_this_gpu();
+}
+
+CUcontext CudaBackend::owner_of(NativeStream stream) const {
+  CUcontext owner = nullptr;
+  const CUresult result = driver_.cuStreamGetCtx(stream, &owner);
+  if (result == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED) return nullptr;
+  context_.check(result, "cuStreamGetCtx");
+  return owner;
 }
 
 bool CudaBackend::is_foreign(NativeStream stream) const {
   if (is_default_handle(stream)) return !owns_null_stream();
   if (is_cpu_stream(stream)) return true;
-  CUcontext owner = nullptr;
-  const CUresult result = driver_.cuStreamGetCtx(stream, &owner);
-  if (result == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED) return false;
-  context_.check(result, "cuStreamGetCtx");
-  if (owner == context_.handle()) return false;
+  CUcontext owner = owner_of(stream);
+  if (owner == nullptr || owner == context_.handle()) return false;
   // A green context is a part of the primary one: they share their events and kernels.
+  const CurrentScope its_own(context_, owner);
   void* green = nullptr;
-  if (driver_.cuStreamGetGreenCtx != nullptr && is_on_this_gpu(owner)) {
+  if (driver_.cuStreamGetGreenCtx != nullptr && is_current_on_this_gpu()) {
     context_.check(driver_.cuStreamGetGreenCtx(stream, &green), "cuStreamGetGreenCtx");
   }
   return green == nullptr;
@@ -158,47 +162,36 @@ void CudaBackend::synchronize(NativeStream stream) {
   host_calls_.sweep();
 }
 
-std::shared_ptr<const void> CudaBackend::use_current_context() {
-  return is_lost() || owns_null_stream() ? nullptr : other_contexts_.use_current();
+std::shared_ptr<const void> CudaBackend::use_context(NativeStream stream) {
+  if (is_lost()) return nullptr;
+  const auto use_current = [&] {
+    return owns_null_stream() ? nullptr : other_contexts_.use_current();
+  };
+  std::shared_ptr<const void> current = use_current();
+  if (is_default_handle(stream) || !is_foreign(stream)) return current;
+  const CurrentScope its_own(context_, owner_of(stream));
+  return use_current();
+}
+
+bool CudaBackend::is_in_primary_context(NativeStream stream) const {
+  return owns_null_stream() && (is_default_handle(stream) || !is_foreign(stream));
 }
 
 void CudaBackend::drain() {
-  const RelaxedScope relaxed(context_);
-  const auto drain_unless_primary = [&] {
-    try {
-      if (!owns_null_stream()) drain_current_context();
-    } catch (const DeviceError& error) {
-      if (!means_gone(error.code())) throw;  // A context that is destroyed has no work left.
-    }
-  };
-  drain_unless_primary();
-  other_contexts_.for_each(drain_unless_primary);
-  const CurrentScope primary(context_);
-  drain_current_context();
-}
-
-void CudaBackend::drain_current_context() {
-  // Freeing a plain allocation waits for every stream, and unlike `cuCtxSynchronize` it ruins no
-  // capture. The frameworks' own allocators rest on the same wait.
-  CUdeviceptr on_device = 0;
-  void* on_host = nullptr;
-  if (driver_.cuMemAlloc(&on_device, 1) == CUDA_SUCCESS) {
-    context_.check(driver_.cuMemFree(on_device), "cuMemFree");
-  } else if (driver_.cuMemHostAlloc(&on_host, 1, 0) == CUDA_SUCCESS) {
-    context_.check(driver_.cuMemFreeHost(on_host), "cuMemFreeHost");
-  } else {
-    context_.check(driver_.cuCtxSynchronize(), "cuCtxSynchronize");
+  try {
+    if (!owns_null_stream()) drain_current_context(context_);
+  } catch (const DeviceError& error) {
+    if (!means_gone(error.code())) throw;  // A context that is destroyed has no work left.
   }
+  other_contexts_.drain();
+  const CurrentScope primary(context_);
+  drain_current_context(context_);
 }
 
 bool CudaBackend::follow_foreign(NativeStream stream, NativeStream foreign) {
   const RelaxedScope relaxed(context_);
-  CUcontext owner = nullptr;
-  if (!is_default_handle(foreign)) {
-    context_.check(driver_.cuStreamGetCtx(foreign, &owner), "cuStreamGetCtx");
-  }
-  const CurrentScope its_own(context_, owner);
-  static_cast<void>(use_current_context());  // For a barrier, if it cannot be followed.
+  const CurrentScope its_own(context_, is_default_handle(foreign) ? nullptr : owner_of(foreign));
+  static_cast<void>(use_context(CU_STREAM_LEGACY));  // For a barrier, if it cannot be followed.
   CUevent event = nullptr;
   context_.check(driver_.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "cuEventCreate");
   const AtScopeEnd destroy([&] { driver_.cuEventDestroy(event); });
@@ -240,6 +233,18 @@ CaptureStatus CudaBackend::capture_status(NativeStream stream) const {
   return cuda::capture_status(context_, stream);
 }
 
+CaptureStatus CudaBackend::capture_status_here(NativeStream stream) const {
+  const bool is_anothers = stream == CU_STREAM_PER_THREAD && !owns_null_stream();
+  return is_anothers ? current_capture_status(context_, stream) : capture_status(stream);
+}
+
+CUcontext CudaBackend::capturing_context(NativeStream stream) const {
+  if (!is_foreign(stream)) return context_.handle();
+  if (!is_default_handle(stream)) return owner_of(stream);
+  // In memlane's own calls, the handle means the primary context's stream.
+  return known_not_capturing(stream) ? context_.handle() : current_context(context_);
+}
+
 bool CudaBackend::known_not_capturing(NativeStream stream) const noexcept {
   CUstreamCaptureStatus status{};
   return stream == CU_STREAM_LEGACY ||
@@ -248,7 +253,7 @@ bool CudaBackend::known_not_capturing(NativeStream stream) const noexcept {
 }
 
 CaptureVisit CudaBackend::visit_capture(NativeStream stream) {
-  CaptureVisit visit = joined_.visit(stream);
+  CaptureVisit visit = joined_.visit(stream, capturing_context(stream));
   if (!visit.is_member) capture_watch_.note_capture(stream, !visit.capture);
   return visit;
 }

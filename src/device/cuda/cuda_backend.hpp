@@ -32,7 +32,8 @@ class CudaBackend final : public Gpu {
   [[nodiscard]] std::uint64_t stream_id(NativeStream stream) const override;
   [[nodiscard]] bool known_idle(NativeStream stream) const override;
   void synchronize(NativeStream stream) override;
-  [[nodiscard]] std::shared_ptr<const void> use_current_context() override;
+  [[nodiscard]] std::shared_ptr<const void> use_context(NativeStream stream) override;
+  [[nodiscard]] bool is_in_primary_context(NativeStream stream) const override;
   [[nodiscard]] bool has_other_contexts() const noexcept override {
     return other_contexts_.any_in_use();
   }
@@ -43,9 +44,11 @@ class CudaBackend final : public Gpu {
   void wait(NativeStream stream, const NativeEvent& event) override;
 
   [[nodiscard]] CaptureStatus capture_status(NativeStream stream) const override;
+  [[nodiscard]] CaptureStatus capture_status_here(NativeStream stream) const override;
   [[nodiscard]] bool known_not_capturing(NativeStream stream) const noexcept override;
   void note_new(NativeStream stream) noexcept override { capture_watch_.note_new(stream); }
   void note_user(NativeStream stream) noexcept override { capture_watch_.note_user(stream); }
+  void expect_capture(NativeStream stream) noexcept override { capture_watch_.expect(stream); }
   [[nodiscard]] bool between_captures(NativeStream stream, FunctionRef touch) override {
     return capture_watch_.between_captures(stream, touch);
   }
@@ -54,7 +57,10 @@ class CudaBackend final : public Gpu {
   }
   [[nodiscard]] std::shared_ptr<GraphCapture> join_capture(NativeStream stream) override {
     capture_watch_.note_own_capture(stream);
-    return joined_.join(stream);
+    return joined_.join(stream, capturing_context(stream));
+  }
+  [[nodiscard]] bool is_in_joined_capture(NativeStream stream) override {
+    return joined_.recall(stream).capture != nullptr;
   }
   [[nodiscard]] CaptureVisit visit_capture(NativeStream stream) override;
 
@@ -77,19 +83,22 @@ class CudaBackend final : public Gpu {
   void unpin(const void* pointer) noexcept override;
 
  private:
-  [[nodiscard]] bool is_on_this_gpu(CUcontext context) const;
-  void drain_current_context();
+  [[nodiscard]] bool is_current_on_this_gpu() const;
+  /// Null if the stream's capture is invalidated, since the driver does not tell then.
+  [[nodiscard]] CUcontext owner_of(NativeStream stream) const;
+  /// The context of a stream that is being captured. The primary one stands for its green ones.
+  [[nodiscard]] CUcontext capturing_context(NativeStream stream) const;
 
   const Driver& driver_;
   Context context_;
+  OtherContexts other_contexts_{context_};
   GpuMemory device_memory_{context_, MemoryKind::device};
-  GpuMemory pinned_memory_{context_, MemoryKind::pinned};
-  GpuMemory staging_memory_{context_, MemoryKind::pinned, true};
+  GpuMemory pinned_memory_{context_, MemoryKind::pinned, &other_contexts_};
+  GpuMemory staging_memory_{context_, MemoryKind::pinned};
   GpuMemory managed_memory_{context_, MemoryKind::managed};
   GpuExchange exchange_{context_, device_memory_};
   CaptureWatch capture_watch_{context_};
-  JoinedCaptures joined_{context_};
-  OtherContexts other_contexts_{context_};
+  JoinedCaptures joined_{context_, other_contexts_};
   HostCalls host_calls_;
   CudaKernels kernels_{context_};
   CachedAnswer reaches_pageable_memory_;

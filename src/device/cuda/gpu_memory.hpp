@@ -18,8 +18,9 @@ namespace memlane::detail::cuda {
 /// Device, pinned or managed memory. Only device memory has pages.
 class GpuMemory final : public MemorySource {
  public:
-  GpuMemory(const Context& context, MemoryKind kind, bool is_for_staging = false) noexcept
-      : context_(context), kind_(kind), pinned_chunks_(context, is_for_staging) {}
+  /// `users` is for `PinnedChunks`.
+  GpuMemory(const Context& context, MemoryKind kind, OtherContexts* users = nullptr) noexcept
+      : context_(context), kind_(kind), pinned_chunks_(context, users) {}
 
   [[nodiscard]] MemoryTraits traits() const override;
   [[nodiscard]] std::size_t available() const override;

@@ -19,8 +19,8 @@ struct CaptureInfo {
   CUgraph graph = nullptr;
 };
 
+/// A default stream is the current context's.
 CaptureInfo capture_info(const Context& context, CUstream stream) {
-  const CurrentScope current(context, stream);
   CUstreamCaptureStatus status{};
   CaptureInfo info;
   context.check(context.driver().cuStreamGetCaptureInfo(stream, &status, &info.id, &info.graph,
@@ -40,15 +40,16 @@ bool has(const std::vector<T>& all, const T& one) {
 }  // namespace
 
 std::uint64_t JoinedCaptures::id_on(CUstream stream) const {
+  const CurrentScope current(context_, stream);
   return capture_info(context_, stream).id;
 }
 
-CaptureVisit JoinedCaptures::visit(CUstream stream) {
+CaptureVisit JoinedCaptures::visit(CUstream stream, CUcontext owner) {
   static constinit thread_local bool has_waited_in_vain = false;
-  CaptureVisit known = recall(stream);
-  if (known.capture) return known;
   const bool is_own = stream == CU_STREAM_PER_THREAD;  // No other thread can name it.
   if (!is_own) {
+    CaptureVisit known = recall(stream);
+    if (known.capture) return known;
     // Nothing tells a capturing thread from any other, but that its capture does not end.
     const auto is_unknown = [&] {
       return !(known = recall(stream)).capture && is_capturing(context_, stream);
@@ -59,7 +60,7 @@ CaptureVisit JoinedCaptures::visit(CUstream stream) {
     if (!has_waited_in_vain) return known;
   }
   try {
-    return enter(stream, is_own);
+    return enter(stream, owner, is_own);
   } catch (const CaptureError&) {
     return {};
   } catch (const DeviceError&) {
@@ -80,9 +81,10 @@ CaptureVisit JoinedCaptures::recall(CUstream stream) {
   return {};
 }
 
-CaptureVisit JoinedCaptures::enter(CUstream stream, bool queues_work) {
+CaptureVisit JoinedCaptures::enter(CUstream stream, CUcontext owner, bool queues_work) {
+  const CurrentScope its_own(context_, owner);
   const std::lock_guard guard(mutex_);
-  const std::uint64_t id = id_on(stream);
+  const std::uint64_t id = capture_info(context_, stream).id;
   const auto known = std::ranges::find_if(witnesses_, [&](const Witness& each) {
     const std::shared_ptr<GraphCapture> capture = each.capture.lock();
     return capture && capture->id == id;
@@ -111,14 +113,10 @@ JoinedCaptures::Witness& JoinedCaptures::idle_witness() {
     return each.stream == nullptr || !is_capturing(context_, each.stream);
   });
   Witness& witness = idle != witnesses_.end() ? *idle : witnesses_.emplace_back();
-  witness = {witness.stream, witness.event, {}, {}, {}};
-  const Driver& driver = context_.driver();
-  const CallScope scope(context_);
-  if (witness.event == nullptr) {
-    context_.check(driver.cuEventCreate(&witness.event, CU_EVENT_DISABLE_TIMING), "cuEventCreate");
-  }
+  witness = {witness.stream, {}, {}, {}};
   if (witness.stream == nullptr) {
-    context_.check(driver.cuStreamCreate(&witness.stream, CU_STREAM_NON_BLOCKING),
+    const CallScope scope(context_);
+    context_.check(context_.driver().cuStreamCreate(&witness.stream, CU_STREAM_NON_BLOCKING),
                    "cuStreamCreate");
   }
   return witness;
@@ -127,8 +125,12 @@ JoinedCaptures::Witness& JoinedCaptures::idle_witness() {
 std::shared_ptr<GraphCapture> JoinedCaptures::attach(Witness& witness, CUstream stream) const {
   using Held = std::shared_ptr<GraphCapture>;
   const Driver& driver = context_.driver();
-  const CallScope scope(context_);
+  const RelaxedScope relaxed(context_);
+  CUevent event = nullptr;
+  context_.check(driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "cuEventCreate");
+  const AtScopeEnd destroy([&] { driver.cuEventDestroy(event); });
   auto capture = std::make_shared<GraphCapture>();
+  if (current_context(context_) != context_.handle()) capture->retain(others_.use_current());
   auto held = std::make_unique<Held>(capture);
   CUuserObject object = nullptr;
   const CUhostFn drop = [](void* pointer) { delete static_cast<Held*>(pointer); };
@@ -142,8 +144,9 @@ std::shared_ptr<GraphCapture> JoinedCaptures::attach(Witness& witness, CUstream 
   context_.check(driver.cuGraphRetainUserObject(info.graph, object, 1, 0),
                  "cuGraphRetainUserObject");
   capture->id = info.id;
-  context_.check(driver.cuEventRecord(witness.event, stream), "cuEventRecord");
-  context_.check(driver.cuStreamWaitEvent(witness.stream, witness.event, 0), "cuStreamWaitEvent");
+  context_.check(driver.cuEventRecord(event, stream), "cuEventRecord");
+  const CurrentScope primary(context_);
+  context_.check(driver.cuStreamWaitEvent(witness.stream, event, 0), "cuStreamWaitEvent");
   witness.capture = capture;
   // With no node behind it, a stream need not be joined back.
   context_.check(driver.cuStreamUpdateCaptureDependencies(witness.stream, nullptr, 0,

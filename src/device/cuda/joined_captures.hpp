@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "device/cuda/context.hpp"
+#include "device/cuda/other_contexts.hpp"
 #include "device/graph_capture.hpp"
 #include "device/stream_id.hpp"
 
@@ -21,37 +22,40 @@ namespace memlane::detail::cuda {
 /// Serves `Backend::join_capture` and `Backend::visit_capture` for one GPU. It is thread-safe.
 class JoinedCaptures {
  public:
-  explicit JoinedCaptures(const Context& context) noexcept : context_(context) {}
+  JoinedCaptures(const Context& context, OtherContexts& others) noexcept
+      : context_(context), others_(others) {}
 
-  [[nodiscard]] std::shared_ptr<GraphCapture> join(CUstream stream) {
-    return enter(stream, true).capture;
+  // `owner` is the stream's context. If the program has created it, the graph keeps it in use.
+  [[nodiscard]] std::shared_ptr<GraphCapture> join(CUstream stream, CUcontext owner) {
+    return enter(stream, owner, true).capture;
   }
-  [[nodiscard]] CaptureVisit visit(CUstream stream);
+  [[nodiscard]] CaptureVisit visit(CUstream stream, CUcontext owner);
+  /// Asks only the witnesses.
+  [[nodiscard]] CaptureVisit recall(CUstream stream);
   /// For `Backend::capture_id`.
   [[nodiscard]] std::uint64_t id_on(CUstream stream) const;
 
  private:
-  /// Like its context, it is never destroyed. It serves one capture after another.
+  /// It is the primary context's, and never destroyed. It serves one capture after another.
   struct Witness {
     CUstream stream = nullptr;
-    CUevent event = nullptr;
     std::weak_ptr<GraphCapture> capture;
     std::vector<StreamId> streams;  ///< Known to be in that capture, by handle.
     std::vector<std::thread::id> members;
   };
 
   /// Asks the driver.
-  [[nodiscard]] CaptureVisit enter(CUstream stream, bool queues_work);
-  /// Asks only the witnesses.
-  [[nodiscard]] CaptureVisit recall(CUstream stream);
+  [[nodiscard]] CaptureVisit enter(CUstream stream, CUcontext owner, bool queues_work);
   // These need `mutex_`.
   /// Null once its capture has ended.
   [[nodiscard]] std::shared_ptr<GraphCapture> capture_of(Witness& witness) const;
   [[nodiscard]] Witness& idle_witness();
-  /// Has the stream's graph hold a new capture, and brings the witness in.
+  /// Has the stream's graph hold a new capture, and brings the witness in. The stream's context is
+  /// current.
   [[nodiscard]] std::shared_ptr<GraphCapture> attach(Witness& witness, CUstream stream) const;
 
   const Context& context_;
+  OtherContexts& others_;
   std::mutex mutex_;
   std::list<Witness> witnesses_;
 };

@@ -6,9 +6,8 @@ namespace memlane::detail::cuda {
 
 std::shared_ptr<const void> OtherContexts::use_current() {
   const Driver& driver = primary_.driver();
-  CUcontext handle = nullptr;
+  CUcontext handle = current_context(primary_);
   Id id = 0;
-  primary_.check(driver.cuCtxGetCurrent(&handle), "cuCtxGetCurrent");
   primary_.check(driver.cuCtxGetId(handle, &id), "cuCtxGetId");
 
   const std::lock_guard guard(mutex_);
@@ -31,22 +30,29 @@ std::shared_ptr<const void> OtherContexts::use_current() {
   return context.uses;
 }
 
-void OtherContexts::for_each(FunctionRef visit) {
+void OtherContexts::drain() {
   if (!any_in_use()) return;
+  const RelaxedScope relaxed(primary_);
   const std::lock_guard guard(mutex_);
   bool any_left = false;
   for (auto& [id, context] : known_) {
     if (!context.is_in_use) continue;
     const bool exists = !is_destroyed(context);
     const bool stays_in_use = exists && context.uses.use_count() > 1;
-    if (exists) {
-      const CurrentScope current(primary_, context.handle);
-      visit();
-    }
+    if (exists) drain(context);
     context.is_in_use = stays_in_use;
     any_left = any_left || stays_in_use;
   }
   any_.store(any_left, std::memory_order_release);
+}
+
+void OtherContexts::drain(const Known& context) const {
+  const CurrentScope current(primary_, context.handle);
+  try {
+    drain_current_context(primary_);
+  } catch (const DeviceError& error) {
+    if (!means_gone(error.code())) throw;
+  }
 }
 
 bool OtherContexts::is_current_green() const {

@@ -13,7 +13,6 @@
 #include <mutex>
 #include <set>
 
-#include "base/function_ref.hpp"
 #include "device/cuda/context.hpp"
 
 namespace memlane::detail::cuda {
@@ -24,11 +23,11 @@ class OtherContexts {
   explicit OtherContexts(const Context& primary) noexcept : primary_(primary) {}
 
   /// The current context, which is on this GPU and is not the primary one, is in use until the
-  /// first `for_each` after the result has gone. Null for a green one. It is legal in any capture.
+  /// first `drain` after the result has gone. Null for a green one. It is legal in any capture.
   [[nodiscard]] std::shared_ptr<const void> use_current();
   [[nodiscard]] bool any_in_use() const noexcept { return any_.load(std::memory_order_acquire); }
-  /// Calls `visit` with each one that is in use current in turn, and the lock held.
-  void for_each(FunctionRef visit);
+  /// Waits for the work of each one that is in use.
+  void drain();
 
  private:
   using Id = unsigned long long;  // NOLINT(google-runtime-int): the driver's type
@@ -41,6 +40,7 @@ class OtherContexts {
     bool is_in_use = false;
   };
 
+  void drain(const Known& context) const;
   [[nodiscard]] bool is_current_green() const;
   /// Zero if nothing is allocated there.
   [[nodiscard]] Id buffer_id(CUdeviceptr address) const noexcept;

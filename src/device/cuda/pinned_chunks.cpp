@@ -68,7 +68,7 @@ void touch(std::byte* start, std::size_t bytes) {
 Address PinnedChunks::allocate(std::size_t bytes) {
   require_host_room(context_.owner(), bytes);
   if (pinning_keeps_addresses(context_)) {
-    if (Mapping mapping = map_pages(bytes, !is_for_staging_ && children_share_pinned.load())) {
+    if (Mapping mapping = map_pages(bytes, users_ != nullptr && children_share_pinned.load())) {
       touch(mapping.get(), bytes);
       if (try_pin_range(context_, mapping.get(), bytes)) {
         return reinterpret_cast<Address>(mapping.release());
@@ -81,6 +81,11 @@ Address PinnedChunks::allocate(std::size_t bytes) {
 void PinnedChunks::free(Address address, std::size_t bytes) noexcept {
   // A forked child may not have inherited the mapping, and have put another in its place.
   if (context_.owner().is_lost()) return;
+  try {
+    if (users_ != nullptr) users_->drain();  // The driver waits only for the primary context.
+  } catch (const std::exception&) {
+    // A context that has failed runs nothing more.
+  }
   auto* pointer = reinterpret_cast<void*>(address);
   if (forget(address)) {
     context_.release([&] { return context_.driver().cuMemFreeHost(pointer); });

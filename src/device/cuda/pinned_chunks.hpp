@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "device/cuda/context.hpp"
+#include "device/cuda/other_contexts.hpp"
 #include "device/memory_source.hpp"
 
 namespace memlane::detail::cuda {
@@ -13,8 +14,9 @@ namespace memlane::detail::cuda {
 /// is several times faster than the driver's own allocator, which serves where registering cannot.
 class PinnedChunks {
  public:
-  PinnedChunks(const Context& context, bool is_for_staging) noexcept
-      : context_(context), is_for_staging_(is_for_staging) {}
+  /// `users` are waited for before a chunk goes back. Null for staging, which no program sees.
+  PinnedChunks(const Context& context, OtherContexts* users) noexcept
+      : context_(context), users_(users) {}
 
   /// As `MemorySource::allocate_chunk` and `free_chunk`.
   [[nodiscard]] Address allocate(std::size_t bytes);
@@ -26,7 +28,7 @@ class PinnedChunks {
   [[nodiscard]] bool forget(Address address) noexcept;
 
   const Context& context_;
-  const bool is_for_staging_;
+  OtherContexts* const users_;
   std::mutex mutex_;
   std::unordered_set<Address> from_driver_;
 };

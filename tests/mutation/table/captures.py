@@ -12,8 +12,8 @@ SCENARIOS = [
                 [
                     Edit(
                         "src/pool",
-                        "status = backend.capture_status(call.stream);",
-                        "status = CaptureStatus::none;",
+                        ": backend.capture_status(call.stream);",
+                        ": CaptureStatus::none;",
                     )
                 ],
                 [
@@ -82,7 +82,7 @@ SCENARIOS = [
                 [
                     Edit(
                         "src/integrations/stream_users.cpp",
-                        "pool.record_use(pointer, Access::stream(gpu, stream.handle, nullptr));",
+                        "  keep_for_capture(pool, pointer, stream);",
                         "",
                     )
                 ],

@@ -95,7 +95,13 @@ SCENARIOS = [
         [
             Guard(
                 "An allocation holds its context, for barriers on other threads.",
-                [Edit("src/integrations", "core.state.backend.use_current_context()", "nullptr")],
+                [
+                    Edit(
+                        "src/integrations",
+                        "core.state.backend.use_context(stream.native())",
+                        "nullptr",
+                    )
+                ],
                 [GoogleTest("CreatedContext.AThreadOutsideItWaitsForItTooAndForItsSuccessor")],
             ),
             Guard(
@@ -104,11 +110,40 @@ SCENARIOS = [
                 [GoogleTest("CreatedContext.ItIsForgottenOnceItIsDestroyed")],
             ),
             Guard(
-                "A barrier leaves out a stream that was captured there.",
-                [Edit("src/pool", "if (is_foreign_capture) own.hold_for(self_);")],
+                "So does one on its stream, whichever context is current.",
+                [
+                    Edit(
+                        "src/device/cuda",
+                        "|| !is_foreign(stream)) return current",
+                        "|| true) return current",
+                    )
+                ],
                 [
                     GoogleTest(
-                        "CreatedContext.ItsGraphKeepsWhatAFrameworkAllocatesAndFreesInTheCapture"
+                        "CreatedContext.ABlockThatWasAllocatedOutsideItStaysFromOtherStreamsToo"
+                    )
+                ],
+            ),
+            Guard(
+                "A free under it notes it.",
+                [Edit("src/integrations", "state.record_current_context(pointer);", ";")],
+                [
+                    GoogleTest(
+                        "CreatedContext.ABlockThatWasAllocatedOutsideItStaysFromOtherStreamsToo"
+                    )
+                ],
+            ),
+            Guard(
+                "Its graph keeps it in use.",
+                [Edit("src/device/cuda", "capture->retain(others_.use_current());", ";")],
+                [GoogleTest("CreatedContextGraph.ItsLaunchEndsBeforeMemoryGoesBack")],
+            ),
+            Guard(
+                "Pinned memory goes back only after its work.",
+                [Edit("src/device/cuda", "if (users_ != nullptr) users_->drain();")],
+                [
+                    GoogleTest(
+                        "CreatedContext.ItsWorkEndsBeforePinnedMemoryGoesBackThoughNoStreamWasNoted"
                     )
                 ],
             ),

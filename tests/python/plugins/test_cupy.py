@@ -5,6 +5,7 @@ import gc
 import os
 import sys
 import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -341,6 +342,51 @@ def test_a_graph_keeps_the_pinned_memory_that_its_capture_frees():
         ctypes.memset(other.ptr, 0, 3 * MIB)
         graph.launch(stream)
         assert (target.get() == 7).all()
+
+
+def enter_context(kind):
+    from cuda.bindings import driver
+
+    def checked(result):
+        assert result[0] == driver.CUresult.CUDA_SUCCESS
+        return result[1] if result[1:] else None
+
+    gpu = checked(driver.cuDeviceGet(0))
+    if kind == "created":
+        checked(driver.cuCtxCreate(None, 0, gpu))
+    elif kind == "green":
+        sms = driver.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM
+        whole = checked(driver.cuDeviceGetDevResource(gpu, sms))
+        part = checked(driver.cuDevSmResourceSplitByCount(1, whole, 0, 16))
+        description = checked(driver.cuDevResourceGenerateDesc(part, 1))
+        flags = driver.CUgreenCtxCreate_flags.CU_GREEN_CTX_DEFAULT_STREAM
+        green = checked(driver.cuGreenCtxCreate(description, gpu, flags))
+        checked(driver.cuCtxSetCurrent(checked(driver.cuCtxFromGreenCtx(green))))
+
+
+@pytest.mark.gpu
+@needs("cuda.bindings")
+@pytest.mark.parametrize("context", ["primary", "green", "created"])
+@pytest.mark.parametrize("per_thread", [False, True])
+@in_own_process()
+def test_a_graph_of_any_context_keeps_its_scratch_memory_while_it_lives(context, per_thread):
+    cupy, _ = start("gpu")
+    cupy.cuda.alloc(1)
+    enter_context(context)
+    with cupy.cuda.Stream.ptds if per_thread else cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        cupy.cuda.alloc(6 * MIB).memset_async(1, 6 * MIB, stream)
+        graph = stream.end_capture()
+        later = cupy.empty(7 * MIB, "uint8")
+        later.data.memset_async(2, later.nbytes, stream)
+        graph.launch(stream)
+        assert (later.get() == 2).all()
+        del graph, later
+        pool, end = cupy.get_default_memory_pool(), time.monotonic() + 10
+        while pool.total_bytes() and time.monotonic() < end:
+            stream.synchronize()  # The driver lets go of a graph in its own time.
+            pool.free_all_blocks()
+        assert pool.total_bytes() == 0
 
 
 @on_cpu_and_gpu
