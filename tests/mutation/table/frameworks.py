@@ -102,7 +102,7 @@ SCENARIOS = [
                         "nullptr",
                     )
                 ],
-                [GoogleTest("CreatedContext.AThreadOutsideItWaitsForItTooAndForItsSuccessor")],
+                [GoogleTest("CreatedContext.ItIsLeftAloneOnceItsBlocksAreFreedAndTheCacheIsEmptied")],
             ),
             Guard(
                 "A destroyed context's handle is never used.",
