@@ -104,10 +104,14 @@ class Backend {
   /// True only if the stream is idle and that costs no driver call to know.
   [[nodiscard]] virtual bool known_idle(NativeStream stream) const = 0;
   virtual void synchronize(NativeStream stream) = 0;
-  /// Says that the device's memory is used in the stream's context while the result lives, and in
-  /// the current one now. Null unless the program has created either.
-  [[nodiscard]] virtual std::shared_ptr<const void> use_context(NativeStream /*stream*/) {
+  /// Says that the device's memory is used in the stream's context while the result or `graph`
+  /// lives, and in the current one now. Null unless the program has created either.
+  [[nodiscard]] virtual std::shared_ptr<const void> use_context(
+      NativeStream /*stream*/, const std::weak_ptr<const void>& /*graph*/) {
     return nullptr;
+  }
+  [[nodiscard]] std::shared_ptr<const void> use_current_context() {
+    return use_context(handle_of(DefaultStream::legacy), {});
   }
   /// For the fast paths: true only if `use_context` would do nothing.
   [[nodiscard]] virtual bool is_in_primary_context(NativeStream /*stream*/) const { return true; }
@@ -150,7 +154,8 @@ class Backend {
   }
   /// Unique for the life of the process. The caller may queue work in the stream's active capture.
   [[nodiscard]] virtual std::uint64_t capture_id(NativeStream stream) const = 0;
-  /// The same for that capture itself. Throws `CaptureError` if it has ended or is invalidated.
+  /// The same for that capture itself. Throws `CaptureError` if it has ended or is invalidated, and
+  /// `std::invalid_argument` for another device's stream.
   [[nodiscard]] virtual std::shared_ptr<GraphCapture> join_capture(NativeStream stream) = 0;
   /// Whether the stream is in a capture that was joined there. It may have been destroyed.
   [[nodiscard]] virtual bool is_in_joined_capture(NativeStream /*stream*/) { return false; }

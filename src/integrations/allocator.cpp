@@ -64,19 +64,31 @@ void Allocator::State::record_late_users(void* pointer) {
   }
 }
 
-void Allocator::State::record_current_context(void* pointer) {
-  static_cast<void>(core.state.backend.use_context(native_of(nullptr)));
+void Allocator::State::record_current_context(void* pointer) noexcept {
+  try {
+    if (!core.state.backend.owns_null_stream()) record_other_context(pointer);
+  } catch (const std::exception&) {
+    // This is a host function's thread, or the context is gone.
+  }
+}
+
+void Allocator::State::record_other_context(void* pointer) {
+  static_cast<void>(core.state.backend.use_current_context());
   // A framework takes a recorded null stream for the one that is current at the free.
   if (const std::lock_guard guard(mutex); !kept_streams.contains(nullptr)) return;
   bool is_recorded = false;
   core.state.with_block(reinterpret_cast<Address>(pointer),
                         [&](const Block& block) { is_recorded = block.uses != nullptr; });
-  if (is_recorded) record_use_now(pool, pointer, {pool.device().index()});
+  is_recorded = is_recorded && streams.find(pointer).owner != nullptr;
+  if (!is_recorded) return;
+  const std::lock_guard guard(mutex);
+  add_once(late_users[pointer].streams, {pool.device().index()});
+  has_late_users = true;
 }
 
 BlockInfo Allocator::State::allocate_slowly(std::size_t bytes, const Origin& origin) {
   const Stream& stream = origin.owner->exclusive_stream;
-  std::shared_ptr<const void> context = core.state.backend.use_context(stream.native());
+  std::shared_ptr<const void> context = core.state.backend.use_context(stream.native(), {});
   void* pointer = core.allocate(bytes, stream, kGrain, nullptr, origin);
   if (context) {
     try {
@@ -96,11 +108,6 @@ BlockInfo Allocator::State::allocate_slowly(std::size_t bytes, const Origin& ori
     // The peak is noted at the next look.
   }
   return block;
-}
-
-void Allocator::State::forget_dead_graphs() {
-  const std::lock_guard guard(mutex);
-  std::erase_if(graph_contexts, [](const auto& entry) { return entry.first.expired(); });
 }
 
 Stats Allocator::State::count() {
@@ -160,8 +167,8 @@ BlockInfo Allocator::allocate(std::size_t bytes, NativeStream stream) {
 std::optional<BlockInfo> Allocator::deallocate(void* pointer, StreamRef current) noexcept {
   State& state = *state_;
   if (state.core.state.backend.is_lost()) return BlockInfo{};
+  state.record_current_context(pointer);
   try {
-    if (!state.core.state.backend.owns_null_stream()) state.record_current_context(pointer);
     if (state.has_late_users.load(std::memory_order_relaxed)) state.record_late_users(pointer);
     const OwnedBlock freed = state.streams.deallocate(pointer, current);
     if (freed.owner == nullptr) return std::nullopt;
@@ -217,10 +224,7 @@ std::function<void()> Allocator::begin_wait() {
 }
 
 void Allocator::release_cached() {
-  State& state = *state_;
-  if (state.core.state.backend.is_lost()) return;
-  state.forget_dead_graphs();
-  release_all(state.core, &state);
+  if (!state_->core.state.backend.is_lost()) release_all(state_->core, state_.get());
 }
 
 void Allocator::expect_capture(NativeStream stream) noexcept {
@@ -230,18 +234,18 @@ void Allocator::expect_capture(NativeStream stream) noexcept {
 void Allocator::hold_for_graph(NativeStream stream, const std::shared_ptr<const void>& graph) {
   PoolState& pool = state_->core.state;
   pool.backend.note_user(native_of(stream));
-  if (std::shared_ptr<const void> use = pool.backend.use_context(native_of(stream))) {
-    state_->forget_dead_graphs();
-    const std::lock_guard guard(state_->mutex);
-    state_->graph_contexts.emplace_back(graph, std::move(use));
-  }
+  static_cast<void>(pool.backend.use_context(native_of(stream), graph));
   StreamContext& context = state_->streams.context_of(stream);
   const PoolLock lock(pool, "capture");
   context.hold_for(graph);
 }
 
 void Allocator::join_capture(NativeStream stream) {
-  hold_for_graph(stream, state_->core.state.backend.join_capture(stream));
+  try {
+    hold_for_graph(stream, state_->core.state.backend.join_capture(stream));
+  } catch (const std::invalid_argument&) {
+    // It is another GPU's stream, on which none of these blocks is freed.
+  }
 }
 
 void Allocator::set_fraction(double fraction) {

@@ -7,7 +7,6 @@
 #include <mutex>
 #include <optional>
 #include <unordered_map>
-#include <utility>
 #include <vector>
 
 #include <memlane/detail/framework.hpp>
@@ -33,10 +32,10 @@ struct Allocator::State final : Framework {
   [[nodiscard, gnu::noinline]] BlockInfo allocate_slowly(std::size_t bytes, const Origin& origin);
   /// Records the work of the block's `late_users`, if it has any, and ends its context's use.
   [[gnu::noinline]] void record_late_users(void* pointer);
-  /// For a free while another context than the primary one is current, whose streams may be using
-  /// the block.
-  [[gnu::noinline]] void record_current_context(void* pointer);
-  void forget_dead_graphs();
+  /// For a free, which goes on whatever fails here. If another context than the primary one is
+  /// current, its streams may be using the block.
+  void record_current_context(void* pointer) noexcept;
+  [[gnu::noinline]] void record_other_context(void* pointer);
   /// Brings the reserved bytes up to date, and gives the figures without the paused blocks.
   Stats count();
 
@@ -53,8 +52,6 @@ struct Allocator::State final : Framework {
   std::mutex mutex;  // For the rest.
   std::unordered_map<NativeStream, Stream> kept_streams;
   std::unordered_map<const void*, LateUsers> late_users;
-  /// The uses of the created contexts in which graphs were captured, by those graphs.
-  std::vector<std::pair<std::weak_ptr<const void>, std::shared_ptr<const void>>> graph_contexts;
   std::map<Address, Address> pausable;  ///< Where each of the `PausableSegments` begins and ends.
   std::map<ScopeId, Arena> arenas;      ///< For them, so that no page serves two scopes.
   std::vector<std::shared_ptr<const void>> registrations;

@@ -2,7 +2,21 @@
 
 #include <memory>
 
+#include <memlane/error.hpp>
+
 namespace memlane::detail::framework {
+namespace {
+
+/// Unlike the fast path, this can ask about a per-thread stream on a thread that has no context.
+bool is_capturing(const Backend& backend, NativeStream stream) {
+  try {
+    return backend.capture_status_here(stream) != CaptureStatus::none;
+  } catch (const DeviceError&) {
+    return false;  // A thread that may not ask, such as a host function's, captures nothing.
+  }
+}
+
+}  // namespace
 
 ExclusiveStreams::ExclusiveStreams(PoolCore& core, const Framework& framework) noexcept
     : core_(core), framework_(framework) {
@@ -41,9 +55,7 @@ OwnedBlock ExclusiveStreams::deallocate_slowly(void* pointer, StreamContext& con
   // Guard mode poisons a freed block and pass-through releases it, so all its work must end first.
   const bool leaves_at_once = core_.guarded || core_.state.settings.pass_through;
   if (leaves_at_once) core_.state.backend.drain();
-  // The fast path cannot ask about a per-thread stream on a thread that has no context.
-  if (may_be_in_capture && core_.state.backend.capture_status_here(
-                               context.exclusive_stream.native()) != CaptureStatus::none) {
+  if (may_be_in_capture && is_capturing(core_.state.backend, context.exclusive_stream.native())) {
     if (block.owner != &context) {
       core_.state.with_block(
           address, [&](Block& live) { live.add_use(block.owner->timeline.open_stamp()); });

@@ -35,7 +35,7 @@ void grow_ahead(const Pool& pool, std::size_t bytes) {
 void share_pinned_with_children() noexcept { children_share_pinned.store(true); }
 
 PinnedBlock allocate_pinned(const Pool& pool, std::size_t bytes) {
-  std::shared_ptr<const void> context = pool.core().state.backend.use_context(native_of(nullptr));
+  std::shared_ptr<const void> context = pool.core().state.backend.use_current_context();
   return {pool.allocate(bytes, {}, bytes >= kHostPage ? kHostPage : kSector), std::move(context)};
 }
 

@@ -111,8 +111,13 @@ void forbid_while_capturing(const Queue& queue) {
 }
 
 void forbid_while_capturing(const Gpu& gpu) {
-  ruin_all([&](const Capture& capture) { return &capture.members.front()->gpu == &gpu; },
-           CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+  const auto is_created = [](ContextKind context) { return context == ContextKind::created; };
+  const auto is_waited_for = [&](const auto& member) {
+    return &member->gpu == &gpu && is_created(member->context) == is_created(this_thread().context);
+  };
+  ruin_all(
+      [&](const Capture& capture) { return std::ranges::any_of(capture.members, is_waited_for); },
+      CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
 }
 
 void check_no_race_with_capture(const Queue& queue) {

@@ -86,6 +86,32 @@ TEST_P(CreatedContextGraph, ItsCaptureUsesAFreedBlockAgain) {
   end_capture();
 }
 
+TEST_P(CreatedContextGraph, AnotherThreadMayWaitForThePrimaryContextDuringItsCapture) {
+  FrameworkAllocator allocator{Pool(gpu())};
+  raw_driver().cuStreamBeginCapture(stream().handle, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
+  free_while_busy(allocator);
+  std::thread([] {
+    const auto primary = enter_primary();
+    EXPECT_EQ(raw_driver().cuCtxSynchronize(), CUDA_SUCCESS);
+  }).join();
+  end_capture();
+}
+
+TEST_P(CreatedContextGraph, ItKeepsTheContextInUseNoLongerThanItLives) {
+  FrameworkAllocator allocator{Pool(gpu())};
+  begin_capture();
+  allocator.join_capture(stream().handle);
+  end_capture();
+  release_cached(allocator.pool());
+  EXPECT_TRUE(gpu_of(gpu()).has_other_contexts());
+  destroy_graph();
+  EXPECT_TRUE(eventually([&] {
+    finish_work();
+    release_cached(allocator.pool());
+    return !gpu_of(gpu()).has_other_contexts();
+  }));
+}
+
 TEST_P(CreatedContextGraph, ItsLaunchEndsBeforeMemoryGoesBack) {
   for (const bool is_announced : {false, true}) {
     FrameworkAllocator allocator{Pool(gpu())};

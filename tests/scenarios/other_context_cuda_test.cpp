@@ -14,6 +14,18 @@
 namespace memlane::testing {
 namespace {
 
+/// Has a stream of the current context wait for one of the primary context.
+void follow(CUstream stream, const Stream& first) {
+  CUevent event = nullptr;
+  {
+    const detail::cuda::CurrentScope primary(context_of(first.device()));
+    raw_driver().cuEventCreate(&event, 0);
+    raw_driver().cuEventRecord(event, first.native());
+  }
+  raw_driver().cuStreamWaitEvent(stream, event, 0);
+  raw_driver().cuEventDestroy(event);
+}
+
 class GreenContext : public FakeDriverTest {
  protected:
   static Device gpu() { return Device::cuda(0); }
@@ -21,11 +33,7 @@ class GreenContext : public FakeDriverTest {
   static detail::cuda::CurrentScope enter() { return {context_of(gpu()), fake::green_context(0)}; }
   /// Under the green context: fills the block with ones on the null stream, once `gate` has run.
   static void fill_after(const Stream& gate, const void* block, std::size_t bytes) {
-    CUevent opened = nullptr;
-    raw_driver().cuEventCreate(&opened, 0);
-    raw_driver().cuEventRecord(opened, gate.native());
-    raw_driver().cuStreamWaitEvent(nullptr, opened, 0);
-    raw_driver().cuEventDestroy(opened);
+    follow(nullptr, gate);
     raw_driver().cuMemsetD8Async(reinterpret_cast<CUdeviceptr>(block), 1, bytes, nullptr);
   }
 };
@@ -135,6 +143,35 @@ TEST_P(CreatedContext, ItCanThenBeDestroyedWhileAnotherThreadWaitsForTheDevice) 
     destroy();
     create();
   }
+}
+
+TEST_P(CreatedContext, AFreeSucceedsThoughTheDriverRefusesItsQuestions) {
+  if (!on_fake_driver()) GTEST_SKIP() << "only the fake can fail at that very call";
+  FrameworkAllocator allocator{Pool(gpu())};
+  for (const char* call : {"cuCtxGetCurrent", "cuCtxGetDevice", "cuMemHostAlloc"}) {
+    void* block = nullptr;
+    std::thread([&] { block = pointer_of(allocator.allocate(6 * kMiB, nullptr)); }).join();
+    fake::fail_call(call, 1, CUDA_ERROR_NOT_PERMITTED, 2);
+    EXPECT_FALSE(allocator.deallocate(&block));
+    allocator.deallocate(block);
+    EXPECT_TRUE(fake::stop_failing()) << call;
+    EXPECT_EQ(allocator.stats().all.blocks.current, 0U) << call;
+  }
+}
+
+TEST_P(CreatedContext, AFreeUnderItDoesNotWaitForAnotherThreadsWait) {
+  if (!on_fake_driver()) GTEST_SKIP() << "a real driver may hold up any call during that wait";
+  const Stream gate(gpu());
+  FrameworkAllocator allocator{Pool(gpu())};
+  void* block = pointer_of(allocator.allocate(kKiB, stream().handle));
+  Stall stall(gate);
+  follow(stream().handle, gate);
+  const std::size_t before = fake::calls("cuMemFree");
+  const std::jthread waiter([&] { detail::framework::wait_for_device(allocator.pool()); });
+  EXPECT_TRUE(eventually([&] { return fake::calls("cuMemFree") != before; }));
+  allocator.deallocate(block);
+  EXPECT_TRUE(stall.is_holding());
+  stall.release();
 }
 
 TEST_P(CreatedContext, ALargeBlockThatWasReadyIsWaitedForToo) {

@@ -144,7 +144,7 @@ def install() -> None:
     cupy.cuda.set_allocator(_pool.malloc)
     cupy.cuda.set_pinned_memory_allocator(_pinned_pool.malloc)
     runtime.ipcGetMemHandle = _export_handle_or_explain
-    cupy.cuda.Stream.begin_capture = _begin_noted_capture
+    cupy.cuda.Stream.begin_capture = cupy.cuda.ExternalStream.begin_capture = _begin_noted_capture
     cupy._default_memory_pool = _pool
     cupy._default_pinned_memory_pool = _pinned_pool
 

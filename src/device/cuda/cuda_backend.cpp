@@ -162,10 +162,11 @@ void CudaBackend::synchronize(NativeStream stream) {
   host_calls_.sweep();
 }
 
-std::shared_ptr<const void> CudaBackend::use_context(NativeStream stream) {
+std::shared_ptr<const void> CudaBackend::use_context(NativeStream stream,
+                                                     const std::weak_ptr<const void>& graph) {
   if (is_lost()) return nullptr;
   const auto use_current = [&] {
-    return owns_null_stream() ? nullptr : other_contexts_.use_current();
+    return owns_null_stream() ? nullptr : other_contexts_.use_current(graph);
   };
   std::shared_ptr<const void> current = use_current();
   if (is_default_handle(stream) || !is_foreign(stream)) return current;
@@ -191,7 +192,7 @@ void CudaBackend::drain() {
 bool CudaBackend::follow_foreign(NativeStream stream, NativeStream foreign) {
   const RelaxedScope relaxed(context_);
   const CurrentScope its_own(context_, is_default_handle(foreign) ? nullptr : owner_of(foreign));
-  static_cast<void>(use_context(CU_STREAM_LEGACY));  // For a barrier, if it cannot be followed.
+  static_cast<void>(use_current_context());  // For a barrier, if it cannot be followed.
   CUevent event = nullptr;
   context_.check(driver_.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "cuEventCreate");
   const AtScopeEnd destroy([&] { driver_.cuEventDestroy(event); });
@@ -240,9 +241,13 @@ CaptureStatus CudaBackend::capture_status_here(NativeStream stream) const {
 
 CUcontext CudaBackend::capturing_context(NativeStream stream) const {
   if (!is_foreign(stream)) return context_.handle();
-  if (!is_default_handle(stream)) return owner_of(stream);
-  // In memlane's own calls, the handle means the primary context's stream.
-  return known_not_capturing(stream) ? context_.handle() : current_context(context_);
+  if (is_default_handle(stream)) {
+    // In memlane's own calls, the handle means the primary context's stream.
+    return known_not_capturing(stream) ? context_.handle() : current_context(context_);
+  }
+  const CurrentScope its_own(context_, owner_of(stream));
+  if (!is_current_on_this_gpu()) check_stream(stream);
+  return current_context(context_);
 }
 
 bool CudaBackend::known_not_capturing(NativeStream stream) const noexcept {

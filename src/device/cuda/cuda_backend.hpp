@@ -32,7 +32,8 @@ class CudaBackend final : public Gpu {
   [[nodiscard]] std::uint64_t stream_id(NativeStream stream) const override;
   [[nodiscard]] bool known_idle(NativeStream stream) const override;
   void synchronize(NativeStream stream) override;
-  [[nodiscard]] std::shared_ptr<const void> use_context(NativeStream stream) override;
+  [[nodiscard]] std::shared_ptr<const void> use_context(
+      NativeStream stream, const std::weak_ptr<const void>& graph) override;
   [[nodiscard]] bool is_in_primary_context(NativeStream stream) const override;
   [[nodiscard]] bool has_other_contexts() const noexcept override {
     return other_contexts_.any_in_use();

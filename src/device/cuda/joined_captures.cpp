@@ -73,8 +73,8 @@ CaptureVisit JoinedCaptures::recall(CUstream stream) {
   const StreamId handle = StreamId::of_handle(stream);
   const std::lock_guard guard(mutex_);
   for (Witness& witness : witnesses_) {
-    std::shared_ptr<GraphCapture> capture = capture_of(witness);
-    if (capture && has(witness.streams, handle)) {
+    if (!has(witness.streams, handle)) continue;
+    if (std::shared_ptr<GraphCapture> capture = capture_of(witness)) {
       return {std::move(capture), has(witness.members, std::this_thread::get_id())};
     }
   }
@@ -83,15 +83,19 @@ CaptureVisit JoinedCaptures::recall(CUstream stream) {
 
 CaptureVisit JoinedCaptures::enter(CUstream stream, CUcontext owner, bool queues_work) {
   const CurrentScope its_own(context_, owner);
+  const auto created = owner != context_.handle() ? others_.use_current() : nullptr;
   const std::lock_guard guard(mutex_);
   const std::uint64_t id = capture_info(context_, stream).id;
   const auto known = std::ranges::find_if(witnesses_, [&](const Witness& each) {
     const std::shared_ptr<GraphCapture> capture = each.capture.lock();
     return capture && capture->id == id;
   });
-  Witness& witness = known != witnesses_.end() ? *known : idle_witness();
+  Witness& witness = known != witnesses_.end() ? *known : idle_witness(created.get());
   std::shared_ptr<GraphCapture> capture = witness.capture.lock();
-  if (!capture) capture = attach(witness, stream);
+  if (!capture) {
+    capture = attach(witness, stream);
+    if (created) capture->retain(created);
+  }
   const StreamId handle = StreamId::of_handle(stream);
   // The handle may have been that of a stream in another capture.
   for (Witness& each : witnesses_) std::erase(each.streams, handle);
@@ -103,19 +107,28 @@ CaptureVisit JoinedCaptures::enter(CUstream stream, CUcontext owner, bool queues
 
 std::shared_ptr<GraphCapture> JoinedCaptures::capture_of(Witness& witness) const {
   std::shared_ptr<GraphCapture> capture = witness.capture.lock();
-  if (capture && is_capturing(context_, witness.stream)) return capture;
+  if (capture && !is_gone(witness) && is_capturing(context_, witness.stream)) return capture;
   witness.capture.reset();
   return nullptr;
 }
 
-JoinedCaptures::Witness& JoinedCaptures::idle_witness() {
+bool JoinedCaptures::is_gone(const Witness& witness) const noexcept {
+  return witness.context && others_.is_destroyed(*witness.context);
+}
+
+JoinedCaptures::Witness& JoinedCaptures::idle_witness(const Created* context) {
+  if (context != nullptr) witnesses_.remove_if([&](const Witness& each) { return is_gone(each); });
   const auto idle = std::ranges::find_if(witnesses_, [&](const Witness& each) {
-    return each.stream == nullptr || !is_capturing(context_, each.stream);
+    const bool is_its_own =
+        each.context ? context != nullptr && each.context->id == context->id : context == nullptr;
+    return is_its_own && (each.stream == nullptr || !is_capturing(context_, each.stream));
   });
   Witness& witness = idle != witnesses_.end() ? *idle : witnesses_.emplace_back();
-  witness = {witness.stream, {}, {}, {}};
+  witness = {std::nullopt, witness.stream, {}, {}, {}};
+  if (context != nullptr) witness.context = *context;
   if (witness.stream == nullptr) {
-    const CallScope scope(context_);
+    const RelaxedScope relaxed(context_);
+    const CurrentScope primary(context_, context == nullptr ? context_.handle() : nullptr);
     context_.check(context_.driver().cuStreamCreate(&witness.stream, CU_STREAM_NON_BLOCKING),
                    "cuStreamCreate");
   }
@@ -130,7 +143,6 @@ std::shared_ptr<GraphCapture> JoinedCaptures::attach(Witness& witness, CUstream 
   context_.check(driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "cuEventCreate");
   const AtScopeEnd destroy([&] { driver.cuEventDestroy(event); });
   auto capture = std::make_shared<GraphCapture>();
-  if (current_context(context_) != context_.handle()) capture->retain(others_.use_current());
   auto held = std::make_unique<Held>(capture);
   CUuserObject object = nullptr;
   const CUhostFn drop = [](void* pointer) { delete static_cast<Held*>(pointer); };
@@ -145,7 +157,6 @@ std::shared_ptr<GraphCapture> JoinedCaptures::attach(Witness& witness, CUstream 
                  "cuGraphRetainUserObject");
   capture->id = info.id;
   context_.check(driver.cuEventRecord(event, stream), "cuEventRecord");
-  const CurrentScope primary(context_);
   context_.check(driver.cuStreamWaitEvent(witness.stream, event, 0), "cuStreamWaitEvent");
   witness.capture = capture;
   // With no node behind it, a stream need not be joined back.

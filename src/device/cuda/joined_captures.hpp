@@ -9,6 +9,7 @@
 #include <list>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <vector>
 
@@ -36,8 +37,12 @@ class JoinedCaptures {
   [[nodiscard]] std::uint64_t id_on(CUstream stream) const;
 
  private:
-  /// It is the primary context's, and never destroyed. It serves one capture after another.
+  using Created = OtherContexts::Created;
+
+  /// It goes only with its context, and serves one capture after another. A created context has its
+  /// own, since no context may be waited for while one of its streams is capturing.
   struct Witness {
+    std::optional<Created> context;  ///< None for the primary one.
     CUstream stream = nullptr;
     std::weak_ptr<GraphCapture> capture;
     std::vector<StreamId> streams;  ///< Known to be in that capture, by handle.
@@ -49,7 +54,9 @@ class JoinedCaptures {
   // These need `mutex_`.
   /// Null once its capture has ended.
   [[nodiscard]] std::shared_ptr<GraphCapture> capture_of(Witness& witness) const;
-  [[nodiscard]] Witness& idle_witness();
+  [[nodiscard]] bool is_gone(const Witness& witness) const noexcept;
+  /// `context` is current, unless it is null for the primary one.
+  [[nodiscard]] Witness& idle_witness(const Created* context);
   /// Has the stream's graph hold a new capture, and brings the witness in. The stream's context is
   /// current.
   [[nodiscard]] std::shared_ptr<GraphCapture> attach(Witness& witness, CUstream stream) const;

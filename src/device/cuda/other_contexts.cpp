@@ -4,7 +4,13 @@
 
 namespace memlane::detail::cuda {
 
-std::shared_ptr<const void> OtherContexts::use_current() {
+bool OtherContexts::Known::has_users() {
+  std::erase_if(graphs, [](const auto& graph) { return graph.expired(); });
+  return context.use_count() > 1 || !graphs.empty();
+}
+
+std::shared_ptr<const OtherContexts::Created> OtherContexts::use_current(
+    const std::weak_ptr<const void>& graph) {
   const Driver& driver = primary_.driver();
   CUcontext handle = current_context(primary_);
   Id id = 0;
@@ -18,41 +24,62 @@ std::shared_ptr<const void> OtherContexts::use_current() {
       green_.insert(id);
       return nullptr;
     }
-    std::erase_if(known_, [&](const auto& entry) { return is_destroyed(entry.second); });
+    std::erase_if(known_, [&](const auto& entry) { return is_destroyed(*entry.second.context); });
     void* marker = nullptr;
     primary_.check(driver.cuMemHostAlloc(&marker, 1, 0), "cuMemHostAlloc");
     const auto address = reinterpret_cast<CUdeviceptr>(marker);
-    known_.emplace(id, Known{handle, address, buffer_id(address)});
+    known_.emplace(
+        id, Known{std::make_shared<Created>(Created{id, handle, address, buffer_id(address)})});
   }
-  Known& context = known_.at(id);
-  context.is_in_use = true;
+  Known& known = known_.at(id);
+  if (!graph.expired()) {
+    static_cast<void>(known.has_users());
+    known.graphs.push_back(graph);
+  }
+  known.is_in_use = true;
+  known.ends_with_drain = false;
   any_.store(true, std::memory_order_release);
-  return context.uses;
+  return known.context;
 }
 
 void OtherContexts::drain() {
   if (!any_in_use()) return;
   const RelaxedScope relaxed(primary_);
-  const std::lock_guard guard(mutex_);
-  bool any_left = false;
-  for (auto& [id, context] : known_) {
-    if (!context.is_in_use) continue;
-    const bool exists = !is_destroyed(context);
-    const bool stays_in_use = exists && context.uses.use_count() > 1;
-    if (exists) drain(context);
-    context.is_in_use = stays_in_use;
-    any_left = any_left || stays_in_use;
+  const std::lock_guard guard(draining_);
+  for (const Created& context : begin_drain()) {
+    if (!is_destroyed(context)) drain(context);
   }
-  any_.store(any_left, std::memory_order_release);
+  end_drain();
 }
 
-void OtherContexts::drain(const Known& context) const {
+std::vector<OtherContexts::Created> OtherContexts::begin_drain() {
+  std::vector<Created> in_use;
+  const std::lock_guard guard(mutex_);
+  for (auto& [id, known] : known_) {
+    if (!known.is_in_use) continue;
+    in_use.push_back(*known.context);
+    known.ends_with_drain = !known.has_users() || is_destroyed(*known.context);
+  }
+  return in_use;
+}
+
+void OtherContexts::drain(const Created& context) const {
   const CurrentScope current(primary_, context.handle);
   try {
     drain_current_context(primary_);
   } catch (const DeviceError& error) {
-    if (!means_gone(error.code())) throw;
+    if (!primary_.owner().is_fatal(error.code())) throw;  // One that has failed has no work left.
   }
+}
+
+void OtherContexts::end_drain() {
+  const std::lock_guard guard(mutex_);
+  bool any_left = false;
+  for (auto& [id, known] : known_) {
+    if (known.ends_with_drain) known.is_in_use = false;
+    any_left = any_left || known.is_in_use;
+  }
+  any_.store(any_left, std::memory_order_release);
 }
 
 bool OtherContexts::is_current_green() const {

@@ -84,7 +84,7 @@ void PinnedChunks::free(Address address, std::size_t bytes) noexcept {
   try {
     if (users_ != nullptr) users_->drain();  // The driver waits only for the primary context.
   } catch (const std::exception&) {
-    // A context that has failed runs nothing more.
+    return;  // The chunk may still be in use, so it stays.
   }
   auto* pointer = reinterpret_cast<void*>(address);
   if (forget(address)) {

@@ -98,15 +98,19 @@ SCENARIOS = [
                 [
                     Edit(
                         "src/integrations",
-                        "core.state.backend.use_context(stream.native())",
+                        "core.state.backend.use_context(stream.native(), {})",
                         "nullptr",
                     )
                 ],
-                [GoogleTest("CreatedContext.ItIsLeftAloneOnceItsBlocksAreFreedAndTheCacheIsEmptied")],
+                [
+                    GoogleTest(
+                        "CreatedContext.ItIsLeftAloneOnceItsBlocksAreFreedAndTheCacheIsEmptied"
+                    )
+                ],
             ),
             Guard(
                 "A destroyed context's handle is never used.",
-                [Edit("src/device/cuda", "exists = !is_destroyed(context)", "exists = true")],
+                [Edit("src/device/cuda", "if (!is_destroyed(context)) drain", "drain")],
                 [GoogleTest("CreatedContext.ItIsForgottenOnceItIsDestroyed")],
             ),
             Guard(
@@ -135,7 +139,7 @@ SCENARIOS = [
             ),
             Guard(
                 "Its graph keeps it in use.",
-                [Edit("src/device/cuda", "capture->retain(others_.use_current());", ";")],
+                [Edit("src/device/cuda", "if (created) capture->retain(created);")],
                 [GoogleTest("CreatedContextGraph.ItsLaunchEndsBeforeMemoryGoesBack")],
             ),
             Guard(

@@ -344,6 +344,26 @@ def test_a_graph_keeps_the_pinned_memory_that_its_capture_frees():
         assert (target.get() == 7).all()
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("is_external", [False, True])
+@in_own_process()
+def test_a_graphs_workspace_serves_no_other_stream_once_it_is_dropped(is_external):
+    cupy, _ = start("gpu")
+    own = cupy.cuda.Stream(non_blocking=True)
+    with cupy.cuda.ExternalStream(own.ptr) if is_external else own as stream:
+        workspace = cupy.cuda.alloc(6 * MIB)
+        stream.begin_capture()
+        workspace.memset_async(1, 6 * MIB, stream)
+        del workspace
+        graph = stream.end_capture()
+    cupy.get_default_memory_pool().free_all_blocks()
+    later = cupy.full(6 * MIB, 2, "uint8")
+    cupy.cuda.Device().synchronize()
+    graph.launch(own)
+    own.synchronize()
+    assert (later.get() == 2).all()
+
+
 def enter_context(kind):
     from cuda.bindings import driver
 

@@ -144,6 +144,14 @@ def test_a_context_that_the_program_created_is_waited_for(on_a_side_stream):
     assert memlane.Device.cuda(0).pool(memlane.MemoryKind.pinned).stats().live_bytes == 0
 
 
+@isolated
+def test_a_host_function_may_drop_a_tensor():
+    driver, held = ctypes.CDLL("libcuda.so.1"), [empty(64), empty(0.01)]
+    drop = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: held.clear())
+    assert driver.cuLaunchHostFunc(None, drop, None) == 0 and driver.cuCtxSynchronize() == 0
+    assert not held and torch.cuda.memory_allocated() == 0
+
+
 @pytest.mark.parametrize("has_pycuda", [False, True])
 @isolated
 def test_synchronize_frees_a_block_for_other_streams_unless_pycuda_may_be_using_it(has_pycuda):
