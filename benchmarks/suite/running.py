@@ -106,7 +106,9 @@ class Runner:
             return []
         command = [sys.executable, "-m", "memlane", "build"]
         output, problem = _execute(command, self._environment, BUILD_TIMEOUT_S)
-        return [] if problem else ["--torch-plugin", _last_line(output)]
+        # RMM's plug-in is printed too, if that is installed.
+        paths = [line for line in output.splitlines() if line.endswith("/memlane_torch.so")]
+        return ["--torch-plugin", paths[-1]] if paths and not problem else []
 
     def _measure(self, part: Part, limit_s: float) -> dict[str, Any]:
         output, data = "", None
