@@ -8,7 +8,7 @@
 namespace memlane::detail {
 namespace {
 
-constexpr double kLeastSlack = 0.01;
+constexpr double kLeastSlack = 0.005;
 constexpr double kMostSlack = 0.09;
 /// An exclusive stream can replace no mapping before a barrier. Its moves come from that, and more
 /// slack saves next to none of them.
@@ -18,6 +18,8 @@ constexpr double kSlackStep = 0.005;
 constexpr double kMovesPerAllocation = 1.0 / 256;
 /// A burst of this many moves over that rate earns one step.
 constexpr double kMovesPerStep = 64;
+/// The least slack is for programs that hardly move a page, so any other soon leaves it.
+constexpr double kMovesForFirstStep = 16;
 /// Large blocks of random sizes and lifetimes never repeat a layout, so a steady share of them move
 /// pages. Recorded models get a dozen requests past the first share, and a few dozen past the
 /// second. A count of pages would make any large program seem to thrash.
@@ -72,7 +74,8 @@ void Budget::note_activity(std::uint64_t allocations, const MemoryAccount& accou
   // Without aliases even a repeated layout keeps moving pages, so the share would prove nothing.
   // Only slow calls come here, so these moves were one request's; with no `calls`, a small one's.
   if (account.traits.aliasing) watch_for_thrashing(calls, moves != 0 && calls != 0);
-  if (add_excess(frequent_moves_, moves, calls * kMovesPerAllocation) < kMovesPerStep) return;
+  const double needed = slack_ > kLeastSlack ? kMovesPerStep : kMovesForFirstStep;
+  if (add_excess(frequent_moves_, moves, calls * kMovesPerAllocation) < needed) return;
   frequent_moves_ = 0;
   const double most = is_exclusive ? kMostExclusiveSlack : kMostSlack;
   slack_ = std::max(slack_, std::min(slack_ + kSlackStep, most));

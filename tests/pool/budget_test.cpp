@@ -64,6 +64,13 @@ double slack_after(int requests, std::uint64_t pages, std::uint64_t period) {
   return static_cast<double>(budget.bytes() - kPeak) / kPeak;
 }
 
+TEST(Budget, OnlyAProgramThatHardlyMovesAPageKeepsTheLeastSlack) {
+  constexpr double kRounding = 1e-6;
+  EXPECT_NEAR(slack_after(3, 4, 1), 0.005, kRounding);
+  EXPECT_NEAR(slack_after(5, 4, 1), 0.01, kRounding);
+  EXPECT_NEAR(slack_after(15, 4, 1), 0.01, kRounding) << "the next step takes longer";
+}
+
 TEST(Budget, ThrashingIsTheShareOfRequestsThatMovePagesAndNotTheirSize) {
   constexpr double kUsualMost = 0.09;
   EXPECT_LE(slack_after(40, 1000, 1), kUsualMost) << "a burst of huge blocks";
