@@ -5,7 +5,6 @@
 #include <memlane/error.hpp>
 
 #include "base/message.hpp"
-#include "device/gpu.hpp"
 #include "integrations/allocator_state.hpp"
 #include "integrations/external_blocks.hpp"
 #include "integrations/stream_users.hpp"
@@ -51,50 +50,13 @@ std::size_t Allocator::State::live_bytes() const noexcept {
   return tally.own_requested_bytes() + segment_bytes;
 }
 
-void Allocator::State::record_late_users(void* pointer) {
-  std::unique_lock lock(mutex);
-  const auto entry = late_users.extract(pointer);
-  has_late_users = !late_users.empty();
-  lock.unlock();
-  if (entry.empty()) return;
-  try {
-    for (const StreamRef& user : entry.mapped().streams) record_use_now(pool, pointer, user);
-  } catch (const std::exception&) {
-    hold_until_barrier(core, pointer);
-  }
-}
-
-void Allocator::State::record_current_context(void* pointer) noexcept {
-  try {
-    if (!core.state.backend.owns_null_stream()) record_other_context(pointer);
-  } catch (const std::exception&) {
-    // This is a host function's thread, or the context is gone.
-  }
-}
-
-void Allocator::State::record_other_context(void* pointer) {
-  static_cast<void>(core.state.backend.use_current_context());
-  // A framework takes a recorded null stream for the one that is current at the free.
-  if (const std::lock_guard guard(mutex); !kept_streams.contains(nullptr)) return;
-  bool is_recorded = false;
-  core.state.with_block(reinterpret_cast<Address>(pointer),
-                        [&](const Block& block) { is_recorded = block.uses != nullptr; });
-  is_recorded = is_recorded && streams.find(pointer).owner != nullptr;
-  if (!is_recorded) return;
-  const std::lock_guard guard(mutex);
-  add_once(late_users[pointer].streams, {pool.device().index()});
-  has_late_users = true;
-}
-
 BlockInfo Allocator::State::allocate_slowly(std::size_t bytes, const Origin& origin) {
   const Stream& stream = origin.owner->exclusive_stream;
   std::shared_ptr<const void> context = core.state.backend.use_context(stream.native(), {});
   void* pointer = core.allocate(bytes, stream, kGrain, nullptr, origin);
   if (context) {
     try {
-      const std::lock_guard guard(mutex);
-      late_users[pointer].context = std::move(context);
-      has_late_users = true;
+      users.add_context(pointer, std::move(context));
     } catch (const std::bad_alloc&) {
       streams.deallocate(pointer, {});
       throw;
@@ -167,9 +129,8 @@ BlockInfo Allocator::allocate(std::size_t bytes, NativeStream stream) {
 std::optional<BlockInfo> Allocator::deallocate(void* pointer, StreamRef current) noexcept {
   State& state = *state_;
   if (state.core.state.backend.is_lost()) return BlockInfo{};
-  state.record_current_context(pointer);
   try {
-    if (state.has_late_users.load(std::memory_order_relaxed)) state.record_late_users(pointer);
+    state.users.before_free(pointer);
     const OwnedBlock freed = state.streams.deallocate(pointer, current);
     if (freed.owner == nullptr) return std::nullopt;
     const BlockInfo block = describe(pointer, freed.requested, *freed.owner);
@@ -194,23 +155,9 @@ bool Allocator::record_stream(const void* pointer, StreamRef stream) {
   state.core.state.backend.require_usable("record_stream");
   const std::optional<BlockInfo> block = find(pointer);
   if (!block) return false;
-  const Device device = Device::cuda(stream.gpu);
-  const bool is_near = device == state.pool.device();
-  if (is_near && stream.handle == block->stream) return true;
-  if (!is_near || !can_be_kept(stream)) {
-    // The context may have changed by the free, and a capture may have ended.
-    record_use_now(state.pool, pointer, stream);
-    const std::lock_guard guard(state.mutex);
-    add_once(state.late_users[pointer].streams, stream);
-    state.has_late_users = true;
-    return true;
-  }
-  std::unique_lock lock(state.mutex);
-  Stream& kept = state.kept_streams[stream.handle];
-  if (!kept) kept = Stream::borrow(device, stream.handle, std::make_shared<char>());
-  lock.unlock();
-  state.core.state.backend.note_user(kept.native());
-  record_use(state.pool, pointer, kept);
+  const bool is_its_own =
+      Device::cuda(stream.gpu) == state.pool.device() && stream.handle == block->stream;
+  if (!is_its_own) state.users.add_stream(pointer, stream);
   return true;
 }
 

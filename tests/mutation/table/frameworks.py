@@ -130,7 +130,12 @@ SCENARIOS = [
             ),
             Guard(
                 "A free under it notes it.",
-                [Edit("src/integrations", "state.record_current_context(pointer);", ";")],
+                [
+                    Edit(
+                        "src/integrations",
+                        "if (!backend_.owns_null_stream()) add_current_context(pointer);",
+                    )
+                ],
                 [
                     GoogleTest(
                         "CreatedContext.ABlockThatWasAllocatedOutsideItStaysFromOtherStreamsToo"
