@@ -59,6 +59,16 @@ TEST_F(GreenContext, ItsNullStreamIsNotTakenForThePrimaryOnes) {
   pool.deallocate(pool.allocate(kMiB, gpu().default_stream()));
 }
 
+TEST_F(GreenContext, AFrameworkAllocatesThoughTheDriverRefusesItsPerThreadStream) {
+  FrameworkAllocator allocator{Pool(gpu())};
+  const auto green = enter();
+  fake::fail_call("cuStreamIsCapturing", 1, CUDA_ERROR_INVALID_HANDLE, 100);
+  const BlockInfo block = allocator.allocate(kMiB, CU_STREAM_PER_THREAD);
+  allocator.deallocate(pointer_of(block), {0, CU_STREAM_PER_THREAD, true});
+  EXPECT_TRUE(fake::stop_failing());
+  EXPECT_EQ(allocator.stats().all.blocks.current, 0U);
+}
+
 TEST_F(GreenContext, AFrameworksBlockWaitsForItsNullStreamIfItIsCurrentAtTheRecordOrTheFree) {
   const Stream own(gpu());
   const Stream gate(gpu());

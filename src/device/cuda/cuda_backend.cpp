@@ -235,8 +235,13 @@ CaptureStatus CudaBackend::capture_status(NativeStream stream) const {
 }
 
 CaptureStatus CudaBackend::capture_status_here(NativeStream stream) const {
-  const bool is_anothers = stream == CU_STREAM_PER_THREAD && !owns_null_stream();
-  return is_anothers ? current_capture_status(context_, stream) : capture_status(stream);
+  if (stream != CU_STREAM_PER_THREAD || owns_null_stream()) return capture_status(stream);
+  try {
+    return current_capture_status(context_, stream);
+  } catch (const DeviceError& error) {
+    if (error.code() != CUDA_ERROR_INVALID_HANDLE) throw;
+    return CaptureStatus::none;  // A green context may have no such stream.
+  }
 }
 
 CUcontext CudaBackend::capturing_context(NativeStream stream) const {

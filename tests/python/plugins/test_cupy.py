@@ -386,8 +386,17 @@ def enter_context(kind):
 
 @pytest.mark.gpu
 @needs("cuda.bindings")
-@pytest.mark.parametrize("context", ["primary", "green", "created"])
-@pytest.mark.parametrize("per_thread", [False, True])
+@pytest.mark.parametrize(
+    ("context", "per_thread"),
+    # The driver refuses to capture a green context's per-thread stream.
+    [
+        ("primary", False),
+        ("primary", True),
+        ("green", False),
+        ("created", False),
+        ("created", True),
+    ],
+)
 @in_own_process()
 def test_a_graph_of_any_context_keeps_its_scratch_memory_while_it_lives(context, per_thread):
     cupy, _ = start("gpu")
@@ -400,7 +409,10 @@ def test_a_graph_of_any_context_keeps_its_scratch_memory_while_it_lives(context,
         later = cupy.empty(7 * MIB, "uint8")
         later.data.memset_async(2, later.nbytes, stream)
         graph.launch(stream)
-        assert (later.get() == 2).all()
+        host = (ctypes.c_uint8 * later.nbytes)()  # `get` would leave the primary context current.
+        later.data.copy_to_host_async(ctypes.addressof(host), later.nbytes, stream)
+        stream.synchronize()
+        assert set(bytes(host)) == {2}
         del graph, later
         pool, end = cupy.get_default_memory_pool(), time.monotonic() + 10
         while pool.total_bytes() and time.monotonic() < end:
