@@ -154,8 +154,7 @@ class Backend {
   }
   /// Unique for the life of the process. The caller may queue work in the stream's active capture.
   [[nodiscard]] virtual std::uint64_t capture_id(NativeStream stream) const = 0;
-  /// The same for that capture itself. Throws `CaptureError` if it has ended or is invalidated, and
-  /// `std::invalid_argument` for another device's stream.
+  /// The same for that capture itself. Throws `CaptureError` if it has ended or is invalidated.
   [[nodiscard]] virtual std::shared_ptr<GraphCapture> join_capture(NativeStream stream) = 0;
   /// Whether the stream is in a capture that was joined there. It may have been destroyed.
   [[nodiscard]] virtual bool is_in_joined_capture(NativeStream /*stream*/) { return false; }

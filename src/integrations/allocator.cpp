@@ -184,15 +184,11 @@ void Allocator::hold_for_graph(NativeStream stream, const std::shared_ptr<const 
   static_cast<void>(pool.backend.use_context(native_of(stream), graph));
   StreamContext& context = state_->streams.context_of(stream);
   const PoolLock lock(pool, "capture");
-  context.hold_for(graph);
+  pool.contexts.hold_for_graph(context, graph);
 }
 
 void Allocator::join_capture(NativeStream stream) {
-  try {
-    hold_for_graph(stream, state_->core.state.backend.join_capture(stream));
-  } catch (const std::invalid_argument&) {
-    // It is another GPU's stream, on which none of these blocks is freed.
-  }
+  hold_for_graph(stream, state_->core.state.backend.join_capture(stream));
 }
 
 void Allocator::set_fraction(double fraction) {

@@ -28,7 +28,13 @@ void BlockUsers::add_context(const void* pointer, std::shared_ptr<const void> us
 }
 
 void BlockUsers::add_current_context(const void* pointer) {
-  static_cast<void>(backend_.use_current_context());
+  try {
+    static_cast<void>(backend_.use_current_context());
+  } catch (const std::bad_alloc&) {
+    return backend_.drain();  // No later barrier would know of it.
+  } catch (const DeviceError&) {
+    return;  // As for `is_under_another_context`.
+  }
   // A framework takes a recorded null stream for the one that is current at the free.
   if (const std::lock_guard guard(mutex_); !kept_streams_.contains(nullptr)) return;
   bool is_recorded = false;
@@ -49,11 +55,7 @@ void BlockUsers::record_late(const void* pointer) {
   has_late_ = !late_.empty();
   lock.unlock();
   if (entry.empty()) return;
-  try {
-    for (const StreamRef& user : entry.mapped().streams) record_use_now(pool_, pointer, user);
-  } catch (const std::exception&) {
-    hold_until_barrier(pool_.core(), pointer);
-  }
+  record_uses_at_free(pool_, pointer, entry.mapped().streams);
 }
 
 }  // namespace memlane::detail::framework

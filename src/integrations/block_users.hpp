@@ -7,6 +7,7 @@
 #include <vector>
 
 #include <memlane/detail/framework.hpp>
+#include <memlane/error.hpp>
 
 #include "integrations/exclusive_streams.hpp"
 
@@ -27,11 +28,7 @@ class BlockUsers {
 
   /// Tells the pool of the work that it cannot follow by itself. The pointer may be anyone's.
   [[gnu::always_inline]] void before_free(const void* pointer) {
-    try {
-      if (!backend_.owns_null_stream()) add_current_context(pointer);
-    } catch (const std::exception&) {
-      // This is a host function's thread, or the context is gone. The free must go on.
-    }
+    if (is_under_another_context()) add_current_context(pointer);
     if (has_late_.load(std::memory_order_relaxed)) record_late(pointer);
   }
 
@@ -41,6 +38,13 @@ class BlockUsers {
     std::shared_ptr<const void> context;
   };
 
+  [[nodiscard]] bool is_under_another_context() const {
+    try {
+      return !backend_.owns_null_stream();
+    } catch (const DeviceError&) {
+      return false;  // This is a host function's thread, or the context is gone.
+    }
+  }
   /// It is not the primary one, and its streams may be using the block.
   [[gnu::noinline]] void add_current_context(const void* pointer);
   void add_late(const void* pointer, StreamRef stream);

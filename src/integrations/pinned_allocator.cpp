@@ -53,8 +53,12 @@ void deallocate_pinned(const Pool& pool, PinnedBlock block, StreamRef own, Strea
     const Stream stream = user.handle != nullptr ? Stream(user.handle) : device.default_stream();
     pool.core().record_use(pointer, stream, joining);
   };
-  if (!current.is_lasting || own.handle != current.handle) follow(own, Joining::no);
-  follow(current, Joining::yes);
+  try {
+    if (!current.is_lasting || own.handle != current.handle) follow(own, Joining::no);
+    follow(current, Joining::yes);
+  } catch (const DeviceError&) {
+    // The driver may refuse a host function's thread. The framework's own pool waits for nothing.
+  }
   pool.core().deallocate_idle(pointer);
 }
 
@@ -135,12 +139,7 @@ void PinnedAllocator::deallocate(void* pointer) noexcept {
     const State::Block& block = entry.mapped();
     remove_block(state.usage, block.size, block.size);
     lock.unlock();
-    for (const StreamRef& user : block.users) {
-      record_use_now(block.pool, pointer, user);
-      if (user.handle != nullptr || can_be_kept(user)) continue;
-      // Another context is current now, but the primary one may have been.
-      record_use(block.pool, pointer, Device::cuda(user.gpu).default_stream());
-    }
+    record_uses_at_free(block.pool, pointer, block.users);
     block.pool.core().deallocate_idle(pointer);
   } catch (const DeviceError&) {
     // The GPU has failed or shut down. The block stays out of use.

@@ -38,6 +38,20 @@ void record_use_now(const Pool& pool, const void* pointer, StreamRef stream) {
   follower.device() == pool.device() ? hold_until_barrier(pool.core(), pointer) : gpu.drain();
 }
 
+void record_uses_at_free(const Pool& pool, const void* pointer,
+                         const std::vector<StreamRef>& streams) {
+  try {
+    for (const StreamRef& user : streams) {
+      record_use_now(pool, pointer, user);
+      if (user.handle != nullptr || can_be_kept(user)) continue;
+      // Another context is current now, but the primary one may have been when it was noted.
+      record_use(pool, pointer, Device::cuda(user.gpu).default_stream());
+    }
+  } catch (const std::exception&) {
+    hold_until_barrier(pool.core(), pointer);
+  }
+}
+
 void keep_for_capture(const Pool& pool, const void* pointer, StreamRef stream) {
   Gpu& gpu = gpu_of(stream);
   NativeStream native = native_of(stream.handle);

@@ -27,6 +27,10 @@ void record_use(const Pool& pool, const void* pointer, const Stream& stream);
 /// framework's own allocator would record an event on it now too.
 void record_use_now(const Pool& pool, const void* pointer, StreamRef stream);
 
+/// `record_use_now` for each. If that fails, the block is held until a barrier.
+void record_uses_at_free(const Pool& pool, const void* pointer,
+                         const std::vector<StreamRef>& streams);
+
 /// If the stream is being captured, that graph keeps the block. It may be of any context.
 void keep_for_capture(const Pool& pool, const void* pointer, StreamRef stream);
 /// The same for a thread that has just queued work there, which need not see if the capture ends.

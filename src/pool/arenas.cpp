@@ -95,7 +95,8 @@ void Arenas::join(CallContext& call, CallContext::Kind eager_kind, Backend& back
   ArenaState& arena = *known->second;
   if (StreamContext* own = call.before_capture;
       own != nullptr && eager_kind == CallContext::Kind::exclusive) {
-    own->hold_for(std::ranges::find(arena.captures, id, &ArenaState::Capture::id)->graph);
+    contexts_.hold_for_graph(
+        *own, std::ranges::find(arena.captures, id, &ArenaState::Capture::id)->graph);
   }
   const bool is_bare = eager_kind == CallContext::Kind::bare;
   // With no event to follow, what is freed on a bare stream serves no stream of this capture.

@@ -200,49 +200,6 @@ TEST_P(CaptureWatch, AFrameworksFreeFindsTheCaptureThatItHasNoted) {
   EXPECT_TRUE(graph.end());
 }
 
-TEST_P(CaptureWatch, AFrameworksGraphKeepsWhatItsStreamFreesThoughTheCaptureAllocatedNothing) {
-  const Stream captured(device());
-  const Stream other(device());
-  FrameworkAllocator allocator{Pool(device())};
-  const BlockInfo workspace = allocator.allocate(6 * kMiB, captured.native());
-  Graph graph(captured);
-  allocator.join_capture(captured.native());
-  queue_fill(captured, pointer_of(workspace), 1, workspace.size);
-  ASSERT_TRUE(graph.end());
-  allocator.deallocate(pointer_of(workspace));
-  detail::framework::wait_for_device(allocator.pool());
-  const BlockInfo later = filled(allocator, other, 2, workspace.size);
-  other.synchronize();
-  graph.launch(captured);
-  captured.synchronize();
-  EXPECT_TRUE(holds(other, later, 2));
-}
-
-TEST_P(CaptureWatch, AFrameworksFreeLeavesAStreamThatMayBeGoneAloneOnceItsCaptureHasEnded) {
-  if (!on_fake_driver()) GTEST_SKIP() << "only the fake reports a use of a destroyed stream";
-  FrameworkAllocator allocator{Pool(device())};
-  void* block = pointer_of(allocator.allocate(kLargeBlock, nullptr));
-  StreamRef current;
-  {
-    const ForeignStream external(device());
-    current = {device().index(), external.handle(), false};
-    Graph graph(Stream::borrow(device(), current.handle));
-    allocator.join_capture(current.handle);
-    EXPECT_TRUE(graph.end());
-  }
-  allocator.deallocate(block, current);
-  EXPECT_EQ(allocator.stats().all.blocks.current, 0U);
-}
-
-TEST_P(CaptureWatch, AThreadWithNoContextFreesAFrameworksBlockForItsOwnStream) {
-  FrameworkAllocator allocator{Pool(device())};
-  const detail::cuda::CurrentScope current(context_of(device()));
-  const StreamRef per_thread{device().index(), CU_STREAM_PER_THREAD, true};
-  const BlockInfo first = allocator.allocate(8 * kMiB, per_thread.handle);
-  std::thread([&] { allocator.deallocate(pointer_of(first), per_thread); }).join();
-  EXPECT_TRUE(overlap(first, allocator.allocate(first.size, per_thread.handle)));
-}
-
 TEST_P(CaptureWatch, AFreeSucceedsThoughTheCaptureIsRuinedUnderIt) {
   if (!on_fake_driver()) GTEST_SKIP() << "only the fake can fail at that very call";
   const Pool pool(device());

@@ -175,6 +175,19 @@ TEST_P(CreatedContextGraph, ItKeepsAPinnedBlockThatItsCaptureFreesWhileItLives) 
   EXPECT_TRUE(empties_without_graph(pool));
 }
 
+TEST_P(CreatedContextGraph, NoStreamOfADestroyedContextIsAskedAboutItsCapture) {
+  if (!on_fake_driver()) GTEST_SKIP() << "only the fake counts calls";
+  FrameworkAllocator allocator{Pool(gpu())};
+  void* block = pointer_of(allocator.allocate(kKiB, nullptr));
+  capture_with_scratch(allocator);
+  const StreamRef gone{0, stream().handle, false};
+  destroy();
+  const std::size_t before = fake::calls("cuStreamIsCapturing");
+  allocator.deallocate(block, gone);
+  EXPECT_EQ(fake::calls("cuStreamIsCapturing"), before);
+  SetUp();
+}
+
 TEST_P(CreatedContextGraph, TheContextMayBeDestroyedWithIt) {
   FrameworkAllocator allocator{Pool(gpu())};
   for (int life = 0; life != 2; ++life) {

@@ -169,6 +169,19 @@ TEST_P(CreatedContext, AFreeSucceedsThoughTheDriverRefusesItsQuestions) {
   }
 }
 
+TEST_P(CreatedContext, AFreeWaitsForItIfThereIsNoMemoryToNoteIt) {
+  if (!on_fake_driver()) GTEST_SKIP() << "only the fake can fail at that very call";
+  FrameworkAllocator allocator{Pool(gpu())};
+  void* block = nullptr;
+  std::thread([&] { block = pointer_of(allocator.allocate(kMiB, nullptr)); }).join();
+  fill_late(block, kMiB);
+  fake::fail_call("cuMemHostAlloc", 1);
+  allocator.deallocate(block);
+  EXPECT_TRUE(fake::stop_failing());
+  EXPECT_TRUE(is_idle());
+  EXPECT_EQ(allocator.stats().all.blocks.current, 0U);
+}
+
 TEST_P(CreatedContext, AFreeUnderItDoesNotWaitForAnotherThreadsWait) {
   if (!on_fake_driver()) GTEST_SKIP() << "a real driver may hold up any call during that wait";
   const Stream gate(gpu());

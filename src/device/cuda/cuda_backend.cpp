@@ -11,6 +11,7 @@
 #include "device/cpu/host_memory.hpp"
 #include "device/cpu/memory_files.hpp"
 #include "device/cuda/pinning.hpp"
+#include "device/gpus.hpp"
 
 namespace memlane::detail::cuda {
 namespace {
@@ -250,9 +251,10 @@ CUcontext CudaBackend::capturing_context(NativeStream stream) const {
     // In memlane's own calls, the handle means the primary context's stream.
     return known_not_capturing(stream) ? context_.handle() : current_context(context_);
   }
-  const CurrentScope its_own(context_, owner_of(stream));
-  if (!is_current_on_this_gpu()) check_stream(stream);
-  return current_context(context_);
+  CUcontext owner = owner_of(stream);
+  if (owner == nullptr) return context_.handle();  // Joining it fails anyway.
+  const CurrentScope its_own(context_, owner);
+  return is_current_on_this_gpu() ? owner : nullptr;
 }
 
 bool CudaBackend::known_not_capturing(NativeStream stream) const noexcept {
@@ -262,8 +264,17 @@ bool CudaBackend::known_not_capturing(NativeStream stream) const noexcept {
           status == CU_STREAM_CAPTURE_STATUS_NONE);
 }
 
+std::shared_ptr<GraphCapture> CudaBackend::join_capture(NativeStream stream) {
+  CUcontext owner = capturing_context(stream);
+  if (owner == nullptr) return gpu_of_stream(stream)->join_capture(stream);
+  capture_watch_.note_own_capture(stream);
+  return joined_.join(stream, owner);
+}
+
 CaptureVisit CudaBackend::visit_capture(NativeStream stream) {
-  CaptureVisit visit = joined_.visit(stream, capturing_context(stream));
+  CUcontext owner = capturing_context(stream);
+  if (owner == nullptr) return gpu_of_stream(stream)->visit_capture(stream);
+  CaptureVisit visit = joined_.visit(stream, owner);
   if (!visit.is_member) capture_watch_.note_capture(stream, !visit.capture);
   return visit;
 }

@@ -56,10 +56,7 @@ class CudaBackend final : public Gpu {
   [[nodiscard]] std::uint64_t capture_id(NativeStream stream) const override {
     return joined_.id_on(stream);
   }
-  [[nodiscard]] std::shared_ptr<GraphCapture> join_capture(NativeStream stream) override {
-    capture_watch_.note_own_capture(stream);
-    return joined_.join(stream, capturing_context(stream));
-  }
+  [[nodiscard]] std::shared_ptr<GraphCapture> join_capture(NativeStream stream) override;
   [[nodiscard]] bool is_in_joined_capture(NativeStream stream) override {
     return joined_.recall(stream).capture != nullptr;
   }
@@ -88,6 +85,7 @@ class CudaBackend final : public Gpu {
   /// Null if the stream's capture is invalidated, since the driver does not tell then.
   [[nodiscard]] CUcontext owner_of(NativeStream stream) const;
   /// The context of a stream that is being captured. The primary one stands for its green ones.
+  /// Null if it is another GPU's.
   [[nodiscard]] CUcontext capturing_context(NativeStream stream) const;
 
   const Driver& driver_;

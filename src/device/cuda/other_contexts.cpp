@@ -4,9 +4,8 @@
 
 namespace memlane::detail::cuda {
 
-bool OtherContexts::Known::has_users() {
+void OtherContexts::Known::forget_dead_graphs() {
   std::erase_if(graphs, [](const auto& graph) { return graph.expired(); });
-  return context.use_count() > 1 || !graphs.empty();
 }
 
 std::shared_ptr<const OtherContexts::Created> OtherContexts::use_current(
@@ -33,7 +32,7 @@ std::shared_ptr<const OtherContexts::Created> OtherContexts::use_current(
   }
   Known& known = known_.at(id);
   if (!graph.expired()) {
-    static_cast<void>(known.has_users());
+    known.forget_dead_graphs();
     known.graphs.push_back(graph);
   }
   known.is_in_use = true;
@@ -58,7 +57,9 @@ std::vector<OtherContexts::Created> OtherContexts::begin_drain() {
   for (auto& [id, known] : known_) {
     if (!known.is_in_use) continue;
     in_use.push_back(*known.context);
-    known.ends_with_drain = !known.has_users() || is_destroyed(*known.context);
+    known.forget_dead_graphs();
+    const bool has_users = known.context.use_count() > 1 || !known.graphs.empty();
+    known.ends_with_drain = !has_users || is_destroyed(*known.context);
   }
   return in_use;
 }

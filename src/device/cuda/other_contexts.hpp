@@ -46,8 +46,7 @@ class OtherContexts {
 
  private:
   struct Known {
-    /// Forgets the graphs that have gone.
-    [[nodiscard]] bool has_users();
+    void forget_dead_graphs();
 
     std::shared_ptr<const Created> context;  ///< Each use has a copy.
     std::vector<std::weak_ptr<const void>> graphs = {};

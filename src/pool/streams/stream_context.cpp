@@ -2,10 +2,11 @@
 
 namespace memlane::detail {
 
-void StreamContext::hold_for(const std::weak_ptr<const void>& graph) {
-  const bool is_known = has_graphs() && graphs.back().lock() == graph.lock();
-  if (!is_known) graphs.push_back(graph);
+bool StreamContext::hold_for(const std::weak_ptr<const void>& graph) {
+  if (has_graphs() && graphs.back().lock() == graph.lock()) return false;
+  graphs.push_back(graph);
   was_captured.store(true, std::memory_order_relaxed);
+  return true;
 }
 
 bool StreamContext::has_graphs() noexcept {

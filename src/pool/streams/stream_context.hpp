@@ -23,8 +23,9 @@ inline constexpr std::size_t kCacheLine = 64;
 struct alignas(kCacheLine) StreamContext {
   explicit StreamContext(std::size_t index) : timeline(index) {}
 
-  /// Notes a graph that was captured on this exclusive stream. Needs the pool's lock.
-  void hold_for(const std::weak_ptr<const void>& graph);
+  /// Notes a graph that was captured on this exclusive stream, and says whether it is new. Needs
+  /// the pool's lock.
+  bool hold_for(const std::weak_ptr<const void>& graph);
   /// Whether any of those graphs is alive. Needs the pool's lock.
   [[nodiscard]] bool has_graphs() noexcept;
   /// Whether a barrier leaves it out: a graph may go on using what its stream has freed, which the
@@ -36,9 +37,10 @@ struct alignas(kCacheLine) StreamContext {
   std::atomic<StreamId> key;              ///< The stream that it serves, if any.
   std::atomic<int> pins{0};               ///< Calls under way on a bare handle.
   std::atomic<bool> was_captured{false};  ///< `graphs` has had an entry.
-  // Both are set once, for an exclusive stream, whose context is never closed.
+  // These three are set once, for an exclusive stream, whose context is never closed.
   const Framework* framework = nullptr;
   Stream exclusive_stream;
+  StreamId exclusive_handle;
   Timeline timeline;
   StreamCache cache;
 

@@ -55,6 +55,14 @@ StreamContext& StreamContexts::open_bare(Backend& backend, NativeStream stream, 
   return *context;
 }
 
+void StreamContexts::hold_for_graph(StreamContext& captured,
+                                    const std::weak_ptr<const void>& graph) {
+  if (!captured.hold_for(graph) || !captured.exclusive_handle) return;
+  for (StreamContext& each : contexts_) {
+    if (each.exclusive_handle == captured.exclusive_handle) each.hold_for(graph);
+  }
+}
+
 StreamContext& StreamContexts::open_manual() {
   StreamContext& context = prepare_unused();
   bind({}, nullptr, nullptr);

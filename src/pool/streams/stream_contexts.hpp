@@ -50,6 +50,10 @@ class StreamContexts {
   /// Whether it has work that only a barrier may ever end, though it is no framework's stream.
   [[nodiscard]] bool is_parked(const Timeline& timeline) const noexcept;
 
+  /// Notes a graph of an exclusive stream with every framework that has that stream, since it may
+  /// use the blocks of any.
+  void hold_for_graph(StreamContext& captured, const std::weak_ptr<const void>& graph);
+
   /// Notes that an owned stream is gone, and returns its context if it had one.
   StreamContext* close(StreamId key) noexcept;
   /// Lets go of the closed streams that can take their last fence.

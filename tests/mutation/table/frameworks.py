@@ -133,7 +133,7 @@ SCENARIOS = [
                 [
                     Edit(
                         "src/integrations",
-                        "if (!backend_.owns_null_stream()) add_current_context(pointer);",
+                        "if (is_under_another_context()) add_current_context(pointer);",
                     )
                 ],
                 [
@@ -146,6 +146,15 @@ SCENARIOS = [
                 "Its graph keeps it in use.",
                 [Edit("src/device/cuda", "if (created) capture->retain(created);")],
                 [GoogleTest("CreatedContextGraph.ItsLaunchEndsBeforeMemoryGoesBack")],
+            ),
+            Guard(
+                "Its idle stream is left alone once it is destroyed.",
+                [Edit("src/device/cuda", "!is_gone(witness) && ")],
+                [
+                    GoogleTest(
+                        "CreatedContextGraph.NoStreamOfADestroyedContextIsAskedAboutItsCapture"
+                    )
+                ],
             ),
             Guard(
                 "Pinned memory goes back only after its work.",

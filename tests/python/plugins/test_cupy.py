@@ -364,6 +364,24 @@ def test_a_graphs_workspace_serves_no_other_stream_once_it_is_dropped(is_externa
     assert (later.get() == 2).all()
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("on_a_side_stream", [False, True])
+@in_own_process()
+def test_a_host_function_may_drop_device_and_pinned_memory(on_a_side_stream):
+    cupy, _ = start("gpu")
+    pools = [
+        memlane.Device.cuda(0).pool(kind)
+        for kind in (memlane.MemoryKind.device, memlane.MemoryKind.pinned)
+    ]
+    with cupy.cuda.Stream(null=not on_a_side_stream) as stream:
+        for _ in range(40):
+            held = [cupy.cuda.alloc(8 * MIB), cupy.cuda.alloc_pinned_memory(8 * MIB)]
+            stream.launch_host_func(list.clear, held)
+            stream.synchronize()
+    for pool in pools:
+        assert pool.stats().live_bytes == 0 and pool.stats().reserved_bytes < 100 * MIB
+
+
 def enter_context(kind):
     from cuda.bindings import driver
 

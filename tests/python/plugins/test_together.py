@@ -30,3 +30,25 @@ def test_three_frameworks_take_turns_under_one_limit():
         assert (array.min().item(), array.max().item()) == (value, value)
         del array
     assert memlane.Device.cuda(0).pool().stats().peak_live_bytes >= size
+
+
+@pytest.mark.gpu
+@needs("cupy")
+@needs("torch")
+@in_own_process()
+def test_a_graph_of_pytorchs_keeps_cupys_workspace_from_other_streams():
+    import cupy
+    import torch
+
+    memlane.torch.install()
+    memlane.cupy.install()
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    with cupy.cuda.ExternalStream(stream.cuda_stream):
+        workspace = cupy.empty(6 * MIB, "uint8")
+        with torch.cuda.graph(graph, stream=stream):
+            workspace.data.memset_async(1, workspace.nbytes)
+            del workspace
+    torch.cuda.synchronize()
+    later = [torch.full((6 * MIB,), 2, dtype=torch.uint8, device="cuda") for _ in range(4)]
+    graph.replay()
+    assert all(bool((each == 2).all()) for each in later)
