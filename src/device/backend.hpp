@@ -115,10 +115,10 @@ class Backend {
   }
   /// For the fast paths: true only if `use_context` would do nothing.
   [[nodiscard]] virtual bool is_in_primary_context(NativeStream /*stream*/) const { return true; }
-  /// Whether any such use may have work left, which the program's own waits leave out.
+  /// Whether a created context may have work left, which the program's own waits leave out.
   [[nodiscard]] virtual bool has_other_contexts() const noexcept { return false; }
   /// Waits for all the work that was queued on the device: on any stream of the primary context,
-  /// the current one and those with such a use. It is legal during any capture. Like `cudaFree`, it
+  /// the current one and those that are in use. It is legal during any capture. Like `cudaFree`, it
   /// may hold up other threads' calls to the driver.
   virtual void drain() = 0;
   virtual void enqueue(NativeStream stream, std::function<void()> work) = 0;
