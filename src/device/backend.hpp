@@ -115,7 +115,7 @@ class Backend {
   }
   /// For the fast paths: true only if `use_context` would do nothing.
   [[nodiscard]] virtual bool is_in_primary_context(NativeStream /*stream*/) const { return true; }
-  /// Whether a created context may have work left, which the program's own waits leave out.
+  /// Whether a created context may have work left.
   [[nodiscard]] virtual bool has_other_contexts() const noexcept { return false; }
   /// Waits for all the work that was queued on the device: on any stream of the primary context,
   /// the current one and those that are in use. It is legal during any capture. Like `cudaFree`, it

@@ -161,15 +161,6 @@ bool Allocator::record_stream(const void* pointer, StreamRef stream) {
   return true;
 }
 
-std::function<void()> Allocator::begin_wait() {
-  const Backend& backend = state_->core.state.backend;
-  if (backend.is_lost() || !backend.owns_null_stream()) return nullptr;
-  Reclaimer& reclaimer = state_->core.reclaimer;
-  Barrier barrier = reclaimer.begin_barrier();
-  if (backend.has_other_contexts()) return nullptr;  // Asked last, so as to cover all its frees.
-  return [&reclaimer, barrier = std::move(barrier)] { reclaimer.end_barrier(barrier); };
-}
-
 void Allocator::release_cached() {
   if (!state_->core.state.backend.is_lost()) release_all(state_->core, state_.get());
 }

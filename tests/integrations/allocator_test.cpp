@@ -7,6 +7,7 @@
 #include "kit/graph.hpp"
 #include "kit/process.hpp"
 #include "kit/throws.hpp"
+#include "pool/pool_core.hpp"
 
 namespace memlane::testing {
 namespace {
@@ -98,13 +99,13 @@ TEST_P(FrameworkBlocks, ServeTheirOwnStreamInAnySizeWhileTheHostRunsAhead) {
   EXPECT_LE(allocator.stats().reserved_bytes.peak, 40 * kMiB);
 }
 
-TEST_P(FrameworkBlocks, ServeAnyStreamAfterTheProgramHasWaitedUnlessAGraphLives) {
+TEST_P(FrameworkBlocks, ServeAnyStreamAfterABarrierUnlessAGraphLives) {
   const Stream own(device());
   const Stream other(device());
   FrameworkAllocator allocator{Pool(device())};
   const auto reserved_after_a_turn = [&](const Stream& stream) {
     allocator.deallocate(pointer_of(allocator.allocate(32 * kMiB, stream.native())));
-    allocator.begin_wait()();
+    detail::framework::wait_for_device(allocator.pool());
     return allocator.pool().stats().reserved_bytes;
   };
   EXPECT_EQ(reserved_after_a_turn(own), 32 * kMiB);
@@ -121,9 +122,10 @@ TEST_P(FrameworkBlocks, FreedDuringAWaitAreNotCoveredByIt) {
   const Stream other(device());
   FrameworkAllocator allocator{Pool(device())};
   const BlockInfo first = allocator.allocate(32 * kMiB, own.native());
-  const auto end_wait = allocator.begin_wait();
+  detail::Reclaimer& reclaimer = allocator.pool().core().reclaimer;
+  const detail::Barrier barrier = reclaimer.begin_barrier();
   allocator.deallocate(pointer_of(first));
-  end_wait();
+  reclaimer.end_barrier(barrier);
   static_cast<void>(allocator.allocate(32 * kMiB, other.native()));
   EXPECT_EQ(allocator.pool().stats().reserved_bytes, 64 * kMiB);
 }

@@ -10,6 +10,7 @@
 #include "device/access.hpp"
 #include "integrations/fixture.hpp"
 #include "integrations/random_program.hpp"
+#include "pool/pool_core.hpp"
 
 namespace memlane::testing {
 namespace {
@@ -98,9 +99,11 @@ class OnMemlane final : public ProgramAllocator {
   }
   void empty_cache() override { allocator_.release_cached(); }
   void synchronize(const std::function<void()>& wait) override {
-    const auto end_wait = allocator_.begin_wait();
+    // As if another framework made a barrier of it, which is more than the program asks for.
+    detail::Reclaimer& reclaimer = allocator_.pool().core().reclaimer;
+    const detail::Barrier barrier = reclaimer.begin_barrier();
     wait();
-    end_wait();
+    reclaimer.end_barrier(barrier);
   }
   void note_graph(const Stream& stream, const std::shared_ptr<const void>& life) override {
     allocator_.hold_for_graph(stream.native(), life);

@@ -73,12 +73,9 @@ class CreatedContext : public ::testing::TestWithParam<bool> {
     allocator.deallocate(pointer_of(block));
   }
   [[nodiscard]] bool is_idle() const { return raw_driver().cuStreamQuery(handle_) == CUDA_SUCCESS; }
-  /// As `torch.cuda.synchronize()` under the primary context.
-  static void wait_for_the_primary(FrameworkAllocator& allocator) {
+  static void pass_barrier_outside(const FrameworkAllocator& allocator) {
     const auto primary = enter_primary();
-    const auto end_wait = allocator.begin_wait();
-    raw_driver().cuCtxSynchronize();
-    if (end_wait) end_wait();
+    detail::framework::wait_for_device(allocator.pool());
   }
   static void finish_work() {
     raw_driver().cuCtxSynchronize();

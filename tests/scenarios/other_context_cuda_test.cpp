@@ -114,10 +114,10 @@ TEST_P(CreatedContext, AThreadOutsideItWaitsForItTooAndForItsSuccessor) {
   }
 }
 
-TEST_P(CreatedContext, TheProgramsWaitForThePrimaryOneEndsNoneOfItsWork) {
+TEST_P(CreatedContext, ItStaysInUseWhileAFreedBlockHasWorkThere) {
   FrameworkAllocator allocator{Pool(gpu())};
   free_while_busy(allocator);
-  std::thread([&] { EXPECT_FALSE(allocator.begin_wait()); }).join();
+  std::thread([&] { EXPECT_TRUE(gpu_of(gpu()).has_other_contexts()); }).join();
 }
 
 TEST_P(CreatedContext, ItIsForgottenOnceItIsDestroyed) {
@@ -126,7 +126,7 @@ TEST_P(CreatedContext, ItIsForgottenOnceItIsDestroyed) {
   destroy();
   allocator.release_cached();
   EXPECT_EQ(allocator.pool().stats().reserved_bytes, 0U);
-  EXPECT_TRUE(allocator.begin_wait());
+  EXPECT_FALSE(gpu_of(gpu()).has_other_contexts());
 }
 
 TEST_P(CreatedContext, ItIsLeftAloneOnceItsBlocksAreFreedAndTheCacheIsEmptied) {
@@ -208,7 +208,7 @@ TEST_P(CreatedContext, ALargeBlockThatWasReadyIsWaitedForToo) {
   EXPECT_TRUE(is_idle());
 }
 
-TEST_P(CreatedContext, SmallBlocksThatWereReadyStayFromOtherStreamsPastThePrimaryOnesWait) {
+TEST_P(CreatedContext, SmallBlocksThatWereReadyStayFromOtherStreamsUntilItsWorkEnds) {
   constexpr std::size_t kBytes = 256 * kKiB;
   const Stream other(gpu());
   FrameworkAllocator allocator{Pool(gpu())};
@@ -223,7 +223,7 @@ TEST_P(CreatedContext, SmallBlocksThatWereReadyStayFromOtherStreamsPastThePrimar
   fill_late(pointer_of(reused), kBytes);
   for (const BlockInfo& block : earlier) allocator.deallocate(pointer_of(block));
 
-  wait_for_the_primary(allocator);
+  pass_barrier_outside(allocator);
   std::vector<BlockInfo> later;
   {
     const auto primary = enter_primary();
@@ -258,7 +258,7 @@ TEST_P(CreatedContext, ABlockThatWasAllocatedOutsideItStaysFromOtherStreamsToo) 
     allocator.deallocate(pointer_of(block));
   }
 
-  wait_for_the_primary(allocator);
+  pass_barrier_outside(allocator);
   const BlockInfo later = filled(allocator, other, 2, block.size);
   other.synchronize();
   finish_work();

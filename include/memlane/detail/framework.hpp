@@ -107,9 +107,6 @@ class MEMLANE_API Allocator {
   /// Holds back the block's reuse for all that `stream` has queued by the time of the free.
   bool record_stream(const void* pointer, StreamRef stream);
 
-  /// For a wait for the whole device that the program is about to make by itself. Call the result,
-  /// if there is one, once that has succeeded: what was freed before now then serves any stream.
-  [[nodiscard]] std::function<void()> begin_wait();
   /// Returns idle memory to the device. It waits for the device only if that frees some.
   void release_cached();
   /// Says that this thread is about to capture a graph on `stream`. While `graph` lives, what the

@@ -63,7 +63,7 @@ import torch
 from memlane._frameworks import build_cache
 from memlane._frameworks.obstacles import is_news
 from memlane._frameworks.toolchain import BuildError
-from memlane.torch import _build, _checkpoints, _spilling, _waits
+from memlane.torch import _build, _checkpoints, _spilling
 from memlane.torch._build import build
 from memlane.torch._compiler import require_supported_torch
 
@@ -162,7 +162,6 @@ def _replace_allocator(parts: dict[str, bool]) -> str | None:
         _spilling.observe(extension)
     if parts["checkpoints"]:
         _checkpoints.install()
-    _waits.observe(extension._name)
     if moves_pages:
         # NCCL would register captured buffers, and its ranks can disagree on one that spans pages.
         os.environ.setdefault("NCCL_GRAPH_REGISTER", "0")

@@ -49,11 +49,7 @@ SCENARIOS = [
             Guard(
                 "A barrier leaves out a stream that has graphs.",
                 [Edit("src/pool/barrier.cpp", _SPARES_GRAPHS, "false && @")],
-                [
-                    GoogleTest(
-                        "FrameworkBlocks.ServeAnyStreamAfterTheProgramHasWaitedUnlessAGraphLives"
-                    )
-                ],
+                [GoogleTest("FrameworkBlocks.ServeAnyStreamAfterABarrierUnlessAGraphLives")],
             ),
             Guard(
                 "It does so even when another framework empties its cache.",

@@ -3,9 +3,7 @@
 import contextlib
 import ctypes
 import random
-import sys
 import threading
-import types
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -152,15 +150,23 @@ def test_a_host_function_may_drop_a_tensor():
     assert not held and torch.cuda.memory_allocated() == 0
 
 
-@pytest.mark.parametrize("has_pycuda", [False, True])
 @isolated
-def test_synchronize_frees_a_block_for_other_streams_unless_pycuda_may_be_using_it(has_pycuda):
-    if has_pycuda:
-        sys.modules["pycuda"] = types.ModuleType("pycuda")
-    address = empty(256).data_ptr()
+def test_synchronize_gives_no_other_stream_what_another_librarys_graph_uses():
+    driver, own = ctypes.CDLL("libcuda.so.1"), torch.cuda.Stream()
+    stream, graph, ready = ctypes.c_void_p(own.cuda_stream), ctypes.c_void_p(), ctypes.c_void_p()
+    with torch.cuda.stream(own):
+        workspace = empty(6).fill_(0)
+        assert driver.cuStreamBeginCapture_v2(stream, 0) == 0
+        workspace.fill_(1)
+        assert driver.cuStreamEndCapture(stream, ctypes.byref(graph)) == 0
+    assert driver.cuGraphInstantiateWithFlags(ctypes.byref(ready), graph, ctypes.c_uint64(0)) == 0
+    del workspace
     torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        assert (empty(256).data_ptr() == address) != has_pycuda
+    later = empty(6).fill_(2)
+    torch.cuda.synchronize()
+    assert driver.cuGraphLaunch(ready, stream) == 0
+    own.synchronize()
+    assert bool((later == 2).all())
 
 
 @isolated

@@ -5,7 +5,6 @@ import subprocess
 import sys
 import warnings
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
@@ -33,8 +32,7 @@ def parts(monkeypatch, tmp_path):
 
 @pytest.fixture
 def compiled(monkeypatch):
-    monkeypatch.setattr(plugin, "_load", lambda: SimpleNamespace(_name="the plug-in"))
-    monkeypatch.setattr(plugin._waits, "observe", lambda _: None)
+    monkeypatch.setattr(plugin, "_load", object)
     monkeypatch.setattr(plugin._checkpoints, "install", lambda: plugin._install_part(None, "hooks"))
 
 

@@ -319,18 +319,3 @@ extern "C" const char* memlane_install_allocator() {
     ScopeInState::install();
   });
 }
-
-/// Both bracket a wait for a whole GPU that the program makes. The first gives null if there is
-/// nothing to learn from it.
-extern "C" void* memlane_begin_wait(int index) noexcept try {
-  auto* gpu = memlane::torch_plugin::Gpu::opened(static_cast<c10::DeviceIndex>(index));
-  std::function<void()> end = gpu != nullptr ? gpu->allocator.begin_wait() : nullptr;
-  return end ? new std::function<void()>(std::move(end)) : nullptr;
-} catch (const std::exception&) {
-  return nullptr;
-}
-
-extern "C" void memlane_end_wait(void* wait, bool has_succeeded) noexcept {
-  const std::unique_ptr<std::function<void()>> end(static_cast<std::function<void()>*>(wait));
-  if (end && has_succeeded) (*end)();
-}
