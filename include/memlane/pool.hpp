@@ -195,7 +195,8 @@ class MEMLANE_API Pool {
   /// Before a request fails, the pool takes these steps in order:
   /// - It does all that needs no host wait: it moves idle pages, and has the stream wait for
   ///   others.
-  /// - If a framework has freed memory, it waits for the whole device, and takes that.
+  /// - If a framework has freed memory, it waits for the whole device, and takes that: first from
+  ///   the framework that is asking, and then from the others.
   /// - It calls the `OutOfMemoryCallback`.
   /// - It releases all idle memory, that of the device's other pools too if the device is full.
   /// - It waits on the host for pending work, until enough has ended.

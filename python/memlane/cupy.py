@@ -5,9 +5,9 @@ pool:
 
 - `used_bytes()` is what CuPy's arrays hold, each rounded up to 512 bytes. `set_limit()`,
   `get_limit()` and `CUPY_GPU_MEMORY_LIMIT` are a bound on it.
-- `free_bytes()` is what is idle in the pool, whichever framework freed it, and `total_bytes()` is
-  the sum of the two. `n_free_blocks()` is 1 if any memory is idle, else 0.
-- `free_all_blocks()` returns the idle memory to the device, and waits for the GPU only if that
+- `free_bytes()` is what is idle in the pool, less what PyTorch has cached, and `total_bytes()` is
+  the sum of the two. `n_free_blocks()` is 1 if any such memory is idle, else 0.
+- `free_all_blocks()` returns that idle memory to the device, and waits for the GPU only if that
   frees some. That of `get_default_pinned_memory_pool()` does the same for pinned memory.
 
 When memory runs out, the plug-in collects garbage, tries again, and raises CuPy's

@@ -30,7 +30,7 @@ void take_out(Usage& usage, std::size_t requested) noexcept {
 }
 
 void release_all(PoolCore& core, const Framework* emptier) {
-  core.reclaimer.release_all(emptier);
+  core.reclaimer.release_all({emptier});
   Backend& backend = core.state.backend;
   if (backend.has_other_contexts()) backend.drain();  // The program may destroy them next.
 }
@@ -92,11 +92,14 @@ Stats Allocator::State::count() {
     });
   }
   const std::size_t held = whole.reserved_bytes + whole.spilled_bytes;
-  tally.note_reserved(held - std::min(held, others));
+  {
+    const PoolLock lock(core.state);
+    stats.small_reserved_bytes = core.state.heaps.segments.bytes();
+    others += core.state.cached_beside(*this);
+  }
+  tally.note_reserved(std::max(held - std::min(held, others), stats.all.bytes.current));
   stats.reserved_bytes = tally.stats().reserved_bytes;
   stats.reserved_bytes.peak = std::max(stats.reserved_bytes.peak, stats.all.bytes.peak);
-  const PoolLock lock(core.state);
-  stats.small_reserved_bytes = core.state.heaps.segments.bytes();
   return stats;
 }
 
@@ -298,6 +301,6 @@ void deallocate_after_device(const Pool& pool, void* pointer) {
   pool.core().deallocate_idle(pointer);
 }
 
-void wait_for_device(const Pool& pool) { pool.core().reclaimer.pass_barrier(); }
+void wait_for_device(const Pool& pool) { pool.core().reclaimer.pass_barrier({}); }
 
 }  // namespace memlane::detail::framework

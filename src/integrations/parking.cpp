@@ -137,7 +137,8 @@ bool Parking::State::make_room(const Shortage& shortage, bool is_last) {
   if (!may_park()) return false;
   const ProfilerRange range("park", shortage.bytes);
   Reclaimer& reclaimer = allocator_.core.reclaimer;
-  if (is_last && reclaimer.pass_barrier(&allocator_) && reclaimer.release_and_attempt(shortage)) {
+  if (is_last && reclaimer.pass_barrier({.framework = &allocator_, .takes_from_others = true}) &&
+      reclaimer.release_and_attempt(shortage)) {
     return true;
   }
   std::unique_lock lock(mutex_);

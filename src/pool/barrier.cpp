@@ -2,7 +2,7 @@
 
 namespace memlane::detail {
 
-void Barrier::begin(StreamContexts& contexts, const Backend& device, const Framework* emptier) {
+void Barrier::begin(StreamContexts& contexts, const Backend& device, Emptier emptier) {
   ticks_.reserve(contexts.all().size());
   for (StreamContext& context : contexts.all()) {
     if (context.timeline.backend() != &device) continue;

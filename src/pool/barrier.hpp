@@ -13,10 +13,7 @@ namespace memlane::detail {
 /// between them the caller waits for the device without it.
 class Barrier {
  public:
-  /// `emptier` is the framework that is emptying its cache or running out; null for none. A stream
-  /// with live graphs is left out unless it is the emptier's. A graph may go on using what its
-  /// stream has freed, and a framework's own allocator would release that only at those two times.
-  void begin(StreamContexts& contexts, const Backend& device, const Framework* emptier);
+  void begin(StreamContexts& contexts, const Backend& device, Emptier emptier);
   void end(HeapSet& heaps) const noexcept;
 
  private:

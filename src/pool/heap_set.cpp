@@ -194,9 +194,16 @@ std::size_t HeapSet::resident_budget() const noexcept {
   return budget.bytes() - std::min(budget.bytes(), unreserved());
 }
 
-bool HeapSet::could_release_after_barrier() {
+bool HeapSet::could_release_after_barrier(Emptier emptier) {
+  const auto ends = [&](const Stamp& stamp) {
+    return !is_known_over(stamp) && !contexts_.all()[stamp.timeline->index()].is_spared(emptier);
+  };
+  const auto is_awaited = [&](const Block& block) {
+    return block.state == BlockState::held ? std::ranges::any_of(*block.uses, ends)
+                                           : ends(block.stamp);
+  };
   bool could = spill && spill->has_freed();
-  const auto look = [&](Heap& heap) { could = could || heap.has_unused_memory(); };
+  const auto look = [&](Heap& heap) { could = could || heap.has_unused_memory(is_awaited); };
   main.for_each_heap(look);
   if (spill) spill->group.for_each_heap(look);
   for (const ArenaState& arena : arenas.all()) {
@@ -205,8 +212,9 @@ bool HeapSet::could_release_after_barrier() {
   }
   for (StreamContext& context : contexts_.all()) {
     const std::lock_guard guard(context.cache.lock());
-    context.cache.for_each_held(
-        [&](const Block& block) { could = could || ends_with_device(block); });
+    context.cache.for_each_held([&](const Block& block) {
+      could = could || (ends_with_device(block) && is_awaited(block));
+    });
   }
   return could;
 }

@@ -59,8 +59,9 @@ class HeapSet {
   /// Releases what is idle and over until at most `keep_bytes` are reserved.
   void trim(std::size_t keep_bytes, const ReuseCheck& reuse);
 
-  /// Whether a trim would release more once the device is idle. It follows a `trim`.
-  [[nodiscard]] bool could_release_after_barrier();
+  /// Whether a trim would release more after a barrier, or after that and another framework's,
+  /// whose freed blocks share the page. It follows a `trim`.
+  [[nodiscard]] bool could_release_after_barrier(Emptier emptier);
 
   /// A size that `take` can serve, after waits and a trim, if the source has `available` bytes
   /// left.

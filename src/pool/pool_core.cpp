@@ -75,10 +75,10 @@ bool PoolCore::wind_down(bool may_wait) noexcept {
       state.heaps.arenas.sweep();
       has_graphs = std::ranges::any_of(state.heaps.arenas.all(), &ArenaState::has_graphs);
     }
-    Reclaimer::Pending pending = reclaimer.find_pending();
+    Reclaimer::Pending pending = reclaimer.find_pending(kFromAllFrameworks);
     if (may_wait) {
       for (const auto& event : std::exchange(pending.events, {})) event->synchronize();
-      if (reclaimer.pass_barriers(pending)) pending.barriers.clear();
+      if (reclaimer.pass_barriers(pending, kFromAllFrameworks)) pending.barriers.clear();
     }
     if (!has_graphs && !pending.is_endless && pending.barriers.empty() && pending.events.empty()) {
       return true;

@@ -10,6 +10,23 @@
 #include "device/access.hpp"
 
 namespace memlane::detail {
+namespace {
+
+/// `beside` is added to the framework's quota, as what others have live always is.
+std::optional<std::size_t> limit_with(PoolState& pool, const Framework* framework,
+                                      std::size_t beside) {
+  std::optional<std::size_t> limit = pool.heaps.limit;
+  if (pool.heaps.spill && pool.heaps.spill->ceiling) {
+    limit = std::min(*pool.heaps.spill->ceiling, limit.value_or(SIZE_MAX));
+  }
+  if (framework == nullptr || !framework->has_quota()) return limit;
+  const std::size_t all = pool.live.estimate();
+  const std::size_t others = all - std::min(all, framework->live_bytes()) + beside;
+  const std::size_t quota = std::min(framework->quota.load(), SIZE_MAX - others);
+  return std::min(quota + others, limit.value_or(SIZE_MAX));
+}
+
+}  // namespace
 
 PoolState::PoolState(const Device& device, const PoolOptions& options,
                      std::shared_ptr<MemorySource> source)
@@ -67,15 +84,22 @@ PoolStats PoolState::count() {
 }
 
 std::optional<std::size_t> PoolState::limit_for(const Framework* framework) {
-  std::optional<std::size_t> limit = heaps.limit;
-  if (heaps.spill && heaps.spill->ceiling) {
-    limit = std::min(*heaps.spill->ceiling, limit.value_or(SIZE_MAX));
+  const bool has_quota = framework != nullptr && framework->has_quota();
+  return limit_with(*this, framework, has_quota ? cached_beside(*framework) : 0);
+}
+
+std::optional<std::size_t> PoolState::live_limit_for(const Framework* framework) {
+  return limit_with(*this, framework, 0);
+}
+
+std::size_t PoolState::cached_beside(const Framework& framework) {
+  std::size_t bytes = 0;
+  for (StreamContext& context : contexts.all()) {
+    if (!context.serves_another_than(&framework)) continue;
+    const std::lock_guard cache_lock(context.cache.lock());
+    bytes += context.withheld + context.cache.segment_bytes() - context.cache.live_bytes();
   }
-  if (framework == nullptr || !framework->has_quota()) return limit;
-  const std::size_t all = live.estimate();
-  const std::size_t others = all - std::min(all, framework->live_bytes());
-  const std::size_t quota = std::min(framework->quota.load(), SIZE_MAX - others);
-  return std::min(quota + others, limit.value_or(SIZE_MAX));
+  return bytes;
 }
 
 void PoolState::validate() {

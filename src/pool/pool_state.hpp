@@ -41,8 +41,12 @@ struct PoolState {
   // These need the lock.
   [[nodiscard]] PoolStats count();
   /// The most that may be reserved for a request of `framework`, which may be null: the lower of
-  /// the pool's limit and the framework's.
+  /// the pool's limit, and the framework's with what others hold.
   [[nodiscard]] std::optional<std::size_t> limit_for(const Framework* framework);
+  /// The same for live bytes, so it leaves out what others have cached.
+  [[nodiscard]] std::optional<std::size_t> live_limit_for(const Framework* framework);
+  /// About how much the other frameworks have freed and still hold.
+  [[nodiscard]] std::size_t cached_beside(const Framework& framework);
   /// Whether `wanted` live bytes cannot fit under a limit, whatever is done.
   [[nodiscard]] bool exceeds(std::optional<std::size_t> limit, std::size_t wanted) const noexcept {
     return limit && wanted - std::min(wanted, heaps.unreserved()) > *limit;

@@ -82,7 +82,7 @@ void Reclaimer::drain_for_parked() {
     });
     if (device == nullptr) return;
     custody = std::make_unique<Custody>(std::make_shared<char>());
-    background_barrier_.begin(contexts, *device, nullptr);
+    background_barrier_.begin(contexts, *device, {});
     background_drain_ = custody->owner;
   }
   release_after_drain(std::move(custody), *device);
@@ -144,12 +144,12 @@ std::size_t Reclaimer::release_unlocked(std::size_t keep_bytes) {
   return released;
 }
 
-std::size_t Reclaimer::release_all(const Framework* emptier) {
+std::size_t Reclaimer::release_all(Emptier emptier) {
   empty_quarantine_(true);
   std::size_t bytes = trim(0);
   const bool has_more = [&] {
     const PoolLock lock(pool_);
-    return pool_.heaps.could_release_after_barrier();
+    return pool_.heaps.could_release_after_barrier(emptier);
   }();
   if (has_more && pass_barrier(emptier)) bytes += trim(0);
   return bytes;
@@ -170,7 +170,7 @@ void Reclaimer::set_callback(OutOfMemoryCallback callback) {
   callback_.swap(held);
 }
 
-Reclaimer::Pending Reclaimer::find_pending(const Framework* emptier) {
+Reclaimer::Pending Reclaimer::find_pending(Emptier emptier) {
   const PoolLock lock(pool_);
   HeapSet& heaps = pool_.heaps;
   // The first and the last of each stream: the first may be enough, and the last is all there is.
@@ -188,7 +188,7 @@ Reclaimer::Pending Reclaimer::find_pending(const Framework* emptier) {
   return pending;
 }
 
-void Reclaimer::add_pending(Pending& pending, Stamp stamp, const Framework* emptier) {
+void Reclaimer::add_pending(Pending& pending, Stamp stamp, Emptier emptier) {
   Timeline& timeline = *stamp.timeline;
   auto event = timeline.lend_fence(stamp.tick).event;
   if (event && !event->backend().is_lost() && event->can_be_awaited()) {
@@ -215,15 +215,15 @@ void Reclaimer::follow(const PendingWork& work, bool may_wait) {
     for (const Stamp& stamp : work) {
       if (reuse.is_over(stamp)) continue;
       if (pool_.contexts.is_parked(*stamp.timeline)) follows_parked_ = stamp.timeline->backend();
-      if (may_wait) add_pending(pending, stamp, nullptr);
+      if (may_wait) add_pending(pending, stamp, kFromAllFrameworks);
     }
   }
   for (const auto& event : pending.events) event->synchronize();
-  pass_barriers(pending);
+  pass_barriers(pending, kFromAllFrameworks);
   if (may_wait) follow(work, false);
 }
 
-Barrier Reclaimer::begin_barrier(const Backend& device, const Framework* emptier) {
+Barrier Reclaimer::begin_barrier(const Backend& device, Emptier emptier) {
   Barrier barrier;
   const PoolLock lock(pool_, "synchronize");
   barrier.begin(pool_.contexts, device, emptier);
@@ -235,12 +235,12 @@ void Reclaimer::end_barrier(const Barrier& barrier) noexcept {
   barrier.end(pool_.heaps);
 }
 
-bool Reclaimer::pass_barriers(const Pending& pending, const Framework* emptier) {
+bool Reclaimer::pass_barriers(const Pending& pending, Emptier emptier) {
   const auto pass = [&](Backend* device) { return pass_barrier(*device, emptier); };
   return !pending.barriers.empty() && std::ranges::all_of(pending.barriers, pass);
 }
 
-bool Reclaimer::pass_barrier(Backend& device, const Framework* emptier) {
+bool Reclaimer::pass_barrier(Backend& device, Emptier emptier) {
   if (WorkQueue::on_a_worker()) return false;  // The device may be waiting for this very work.
   const Barrier barrier = begin_barrier(device, emptier);
   device.drain();
@@ -251,13 +251,20 @@ bool Reclaimer::pass_barrier(Backend& device, const Framework* emptier) {
 bool Reclaimer::could_fit(const Shortage& shortage) {
   if (shortage.is_live) return true;
   const PoolLock lock(pool_);
-  return !pool_.exceeds(pool_.limit_for(shortage.framework),
+  return !pool_.exceeds(pool_.live_limit_for(shortage.framework),
                         pool_.count().live_bytes + shortage.bytes);
 }
 
 bool Reclaimer::is_device_full(const Shortage& shortage) {
   const PoolLock lock(pool_);
   return !pool_.limit_for(shortage.framework) || pool_.heaps.account.available() < shortage.bytes;
+}
+
+bool Reclaimer::has_other_frameworks(const Shortage& shortage) {
+  const PoolLock lock(pool_);
+  return std::ranges::any_of(pool_.contexts.all(), [&](const StreamContext& context) {
+    return context.serves_another_than(shortage.framework);
+  });
 }
 
 void Reclaimer::count_host_wait() noexcept {
@@ -295,7 +302,7 @@ Outcome Reclaimer::ask_callback(Shortage& shortage) {
 bool Reclaimer::wait_for_frees(const Shortage& shortage) {
   if (!could_fit(shortage)) return false;
   const ProfilerRange range("wait for memory", shortage.bytes);
-  Events pending = find_pending().events;
+  Events pending = find_pending({}).events;
   if (is_device_full(shortage)) {
     for_each_pool_beside(pool_, [](Reclaimer& other) { other.trim(0); });
   }
@@ -312,14 +319,20 @@ bool Reclaimer::wait_for_frees(const Shortage& shortage) {
 
 bool Reclaimer::wait_for_device(const Shortage& shortage) {
   if (!could_fit(shortage)) return false;
+  // Where its own cache is enough, the framework's own allocator would have left the others'.
+  if (has_other_frameworks(shortage) && empty_for(shortage, {shortage.framework})) return true;
+  return empty_for(shortage, {.framework = shortage.framework, .takes_from_others = true});
+}
+
+bool Reclaimer::empty_for(const Shortage& shortage, Emptier emptier) {
   if (is_device_full(shortage)) {
-    for_each_pool_beside(pool_, [](Reclaimer& other) {
-      if (other.pass_barriers(other.find_pending())) other.trim(0);
+    for_each_pool_beside(pool_, [&](Reclaimer& other) {
+      if (other.pass_barriers(other.find_pending(emptier), emptier)) other.trim(0);
     });
   }
   for (int barriers = 0; barriers != kMostBarriers; ++barriers) {
     // Another thread's barrier may have served just now.
-    const bool has_waited = pass_barriers(find_pending(shortage.framework), shortage.framework);
+    const bool has_waited = pass_barriers(find_pending(emptier), emptier);
     if (has_waited && barriers == 0) count_host_wait();
     if (release_and_attempt(shortage)) return true;
     if (!has_waited || !could_fit(shortage)) break;
@@ -329,7 +342,7 @@ bool Reclaimer::wait_for_device(const Shortage& shortage) {
 
 bool Reclaimer::wait_for_drops(const Shortage& shortage) {
   // What was dropped beside a capture stays live until another thread has drained the device.
-  if (!is_draining_elsewhere() || !pass_barrier()) return false;
+  if (!is_draining_elsewhere() || !pass_barrier({})) return false;
   const auto end = std::chrono::steady_clock::now() + kLongestDropAwaited;
   poll_until([&] { return !is_draining_elsewhere() || std::chrono::steady_clock::now() > end; });
   return wait_for_frees(shortage);

@@ -13,8 +13,6 @@ namespace memlane::detail {
 
 /// Gets back the memory that a pool holds and no live block needs: for a trim, and as the pool's
 /// own steps in its `ReclaimChain`. No lock may be held.
-///
-/// An `emptier` is the framework that is emptying its cache or running out, as for `Barrier`.
 class Reclaimer {
  public:
   using Events = std::vector<std::shared_ptr<NativeEvent>>;
@@ -32,25 +30,25 @@ class Reclaimer {
   /// Returns the bytes released. It waits for nothing.
   std::size_t trim(std::size_t keep_bytes);
   /// As `trim(0)`, and waits for the device if that releases more.
-  std::size_t release_all(const Framework* emptier);
+  std::size_t release_all(Emptier emptier);
   /// For a step that has freed memory: tries the request, and again with all idle memory released.
   [[nodiscard]] bool release_and_attempt(const Shortage& shortage);
   void set_callback(OutOfMemoryCallback callback);
 
-  [[nodiscard]] Pending find_pending(const Framework* emptier = nullptr);
+  [[nodiscard]] Pending find_pending(Emptier emptier);
   /// Finds out how much of some work is over, so that `is_known_over` tells. With `may_wait` it
   /// first waits for all of it that can be waited for.
   void follow(const PendingWork& work, bool may_wait);
   /// For a wait for the whole device that the caller makes between the two.
-  [[nodiscard]] Barrier begin_barrier() { return begin_barrier(pool_.backend, nullptr); }
+  [[nodiscard]] Barrier begin_barrier(Emptier emptier) {
+    return begin_barrier(pool_.backend, emptier);
+  }
   void end_barrier(const Barrier& barrier) noexcept;
   /// Begins a barrier, waits for the device, and ends it. False, with nothing done, on a thread
   /// that must not wait for the device.
-  bool pass_barrier(const Framework* emptier = nullptr) {
-    return pass_barrier(pool_.backend, emptier);
-  }
+  bool pass_barrier(Emptier emptier) { return pass_barrier(pool_.backend, emptier); }
   /// The same for each device that needs one. False if none does.
-  bool pass_barriers(const Pending& pending, const Framework* emptier = nullptr);
+  bool pass_barriers(const Pending& pending, Emptier emptier);
 
  private:
   /// A trim for a `shortage` leaves idle spilled memory alone, and stops the growth of huge pages.
@@ -63,15 +61,18 @@ class Reclaimer {
   /// A bare stream whose work is parked may never come again, and a trim must not wait. So this
   /// starts a barrier on another thread, for a later trim to end.
   void drain_for_parked();
-  [[nodiscard]] Barrier begin_barrier(const Backend& device, const Framework* emptier);
-  bool pass_barrier(Backend& device, const Framework* emptier);
+  [[nodiscard]] Barrier begin_barrier(const Backend& device, Emptier emptier);
+  bool pass_barrier(Backend& device, Emptier emptier);
   /// It needs the lock.
-  void add_pending(Pending& pending, Stamp stamp, const Framework* emptier);
+  void add_pending(Pending& pending, Stamp stamp, Emptier emptier);
   /// False if the request and the live blocks alone pass the limit, so that no wait can help.
   [[nodiscard]] bool could_fit(const Shortage& shortage);
   /// Whether it is the device that lacks the memory, and not just the room under a limit.
   [[nodiscard]] bool is_device_full(const Shortage& shortage);
+  [[nodiscard]] bool has_other_frameworks(const Shortage& shortage);
   void count_host_wait() noexcept;
+  /// Passes barriers until the request is served, or no more can help.
+  [[nodiscard]] bool empty_for(const Shortage& shortage, Emptier emptier);
 
   // The steps.
   [[nodiscard]] ReclaimChain::Outcome ask_callback(Shortage& shortage);

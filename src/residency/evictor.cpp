@@ -146,7 +146,7 @@ bool Evictor::make_room(const Shortage& shortage) {
   for (int round = 0; round != kMostEvictionRounds; ++round) {
     // The earlier steps leave idle memory alone when that cannot be enough.
     static_cast<void>(find_ceiling(shortage.framework));
-    core_.reclaimer.pass_barrier(shortage.framework);
+    core_.reclaimer.pass_barrier({.framework = shortage.framework, .takes_from_others = true});
     if (core_.reclaimer.release_and_attempt(shortage)) return true;
 
     const std::size_t ceiling = find_ceiling(shortage.framework);
@@ -280,7 +280,7 @@ void Evictor::restore(std::size_t bytes, std::size_t ceiling) {
   std::vector<Candidate> chosen = choose_evictions(std::move(candidates), bytes);
   if (!chosen.empty() && resident_sum(chosen) > bytes) chosen.pop_back();
   if (chosen.empty() || !may_move_for_review()) return;
-  core_.reclaimer.release_all(nullptr);
+  core_.reclaimer.release_all(kFromAllFrameworks);
   const auto bring_back = [&](const Candidate& each) {
     // A capture may have begun before the other threads were held.
     return has_graphs() ? std::size_t{0} : mover_.restore(each.address, ceiling);

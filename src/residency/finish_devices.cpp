@@ -29,7 +29,7 @@ bool may_wait_for_device() noexcept {
 
 void finish_devices(const PoolState& pool, Reclaimer& reclaimer,
                     const std::function<void()>& before_gpus) {
-  const Barrier barrier = reclaimer.begin_barrier();
+  const Barrier barrier = reclaimer.begin_barrier(kFromAllFrameworks);
   finish_cpu_streams();  // A GPU's tasks run on them too.
   if (before_gpus && !pool.is_cpu) before_gpus();
   for_each_gpu_near(pool, [](Backend& gpu) { gpu.drain(); });

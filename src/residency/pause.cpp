@@ -114,7 +114,8 @@ class PauseChooser {
   [[nodiscard]] bool has_alias_in_use(const Page& page) const noexcept {
     return std::ranges::any_of(page.mappings, [&](SlotRef at) {
       const Timeline* timeline = at.region->slots[at.slot].last_use.timeline;
-      return timeline != nullptr && contexts_.all()[timeline->index()].is_spared(nullptr);
+      return timeline != nullptr &&
+             contexts_.all()[timeline->index()].is_spared(kFromAllFrameworks);
     });
   }
 

@@ -212,7 +212,7 @@ void Pauses::settle(Pause& pause, const PageCopier* copier,
 }
 
 void Pauses::finish_frees() {
-  for (const auto& event : core_.reclaimer.find_pending().events) event->synchronize();
+  for (const auto& event : core_.reclaimer.find_pending({}).events) event->synchronize();
 }
 
 void Pauses::forget_other_threads() noexcept {
@@ -224,7 +224,8 @@ void Pauses::forget_other_threads() noexcept {
 
 void Pauses::end_all() noexcept {
   try {
-    if (std::ranges::any_of(pauses_, &Pause::is_readable)) core_.reclaimer.pass_barrier();
+    if (std::ranges::any_of(pauses_, &Pause::is_readable))
+      core_.reclaimer.pass_barrier(kFromAllFrameworks);
   } catch (const std::exception&) {
     // The device has failed, and runs nothing more.
   }

@@ -6,20 +6,21 @@
 
 #include "base/backoff.hpp"
 #include "base/immortal.hpp"
-#include "device/stream_id.hpp"
 #include "shim/process.hpp"
 
 namespace memlane::detail::shim {
 namespace {
 
-struct OpenCaptures {
+/// By their handles, since to ask for an id ruins a capture.
+struct CapturedStreams {
   std::mutex mutex;
-  std::multiset<StreamId> streams;  // By their handles, since to ask for an id ruins a capture.
+  std::multiset<StreamId> open;
+  std::set<StreamId> ever;
 };
 
-OpenCaptures& open_captures() {
-  static constinit Immortal<OpenCaptures> instance;
-  return instance.get([] { return new OpenCaptures; });
+CapturedStreams& captured_streams() {
+  static constinit Immortal<CapturedStreams> instance;
+  return instance.get([] { return new CapturedStreams; });
 }
 
 // Each side counts itself in and then looks at the other, so at least one of them sees it.
@@ -27,10 +28,10 @@ constinit std::atomic<std::size_t> capture_count{0};
 constinit std::atomic<std::size_t> context_waits{0};
 
 void forget_capture(StreamId key) {
-  OpenCaptures& open = open_captures();
-  const std::lock_guard guard(open.mutex);
-  if (const auto found = open.streams.find(key); found != open.streams.end()) {
-    open.streams.erase(found);
+  CapturedStreams& streams = captured_streams();
+  const std::lock_guard guard(streams.mutex);
+  if (const auto found = streams.open.find(key); found != streams.open.end()) {
+    streams.open.erase(found);
     --capture_count;
   }
 }
@@ -38,6 +39,12 @@ void forget_capture(StreamId key) {
 }  // namespace
 
 bool is_any_capture_open() noexcept { return capture_count.load() != 0; }
+
+bool was_ever_captured(StreamId handle) {
+  CapturedStreams& streams = captured_streams();
+  const std::lock_guard guard(streams.mutex);
+  return streams.ever.contains(handle);
+}
 
 bool wait_for_context() noexcept {
   ++context_waits;
@@ -51,9 +58,10 @@ CUresult note_begin_capture(CUstream stream, Untyped real, Word a, Word b, Word 
   watch_forks();
   const StreamId key = StreamId::of_handle(stream);
   {
-    OpenCaptures& open = open_captures();
-    const std::lock_guard guard(open.mutex);
-    open.streams.insert(key);
+    CapturedStreams& streams = captured_streams();
+    const std::lock_guard guard(streams.mutex);
+    streams.ever.insert(key);
+    streams.open.insert(key);
     ++capture_count;
   }
   poll_until([] { return context_waits.load() == 0; });

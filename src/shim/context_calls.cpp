@@ -51,6 +51,7 @@ bool is_success(CUresult result) { return result == CUDA_SUCCESS; }
 CUresult create_context(Untyped real, Word context, Word b, Word c, Word d, Word e, Word f) {
   const CUresult result = needing_memory(real, context, b, c, d, e, f);
   if (result != CUDA_SUCCESS) return result;
+  has_created_contexts.store(true);
   if (ProgramContext* made = context_with(*reinterpret_cast<CUcontext*>(context))) {
     made->is_primary.store(false);
   }

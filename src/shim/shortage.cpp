@@ -19,11 +19,11 @@ constexpr std::size_t kCapacityPerHeadroom = 16;
 constexpr std::size_t kGrowthPerQuestion = 32 * kMiB;
 
 template <typename Wanted>
-void empty_gpu_pools(Wanted wanted) {
+void empty_gpu_pools(Emptier emptier, Wanted wanted) {
   for_each_pool([&](PoolCore& pool) {
     try {
       if (pool.state.backend.type() == DeviceType::cuda && wanted(pool)) {
-        pool.reclaimer.release_all(nullptr);
+        pool.reclaimer.release_all(emptier);
       }
     } catch (const std::exception&) {
       // The pool's own users hear of a failed device. This caller gets the driver's answer.
@@ -31,12 +31,18 @@ void empty_gpu_pools(Wanted wanted) {
   });
 }
 
+/// Takes from the frameworks' caches with memory to spare. Only the shim may do that, since it sees
+/// every graph and context that could still use them.
+constexpr Emptier kHandover{.takes_from_others = true, .spares = [](StreamId handle) {
+                              return has_created_contexts.load() || was_ever_captured(handle);
+                            }};
+
 bool needs_withheld(PoolState& pool, std::size_t bytes) {
   const PoolLock lock(pool);
   if (pool.heaps.withheld < kLeastHandedOver) return false;
   std::size_t freed_by_wait = 0;
   for (StreamContext& context : pool.contexts.all()) {
-    if (!context.is_spared(nullptr)) freed_by_wait += context.withheld;
+    if (!context.is_spared(kHandover)) freed_by_wait += context.withheld;
   }
   const std::size_t reserved = pool.heaps.account.reserved;
   const std::size_t idle =
@@ -56,7 +62,7 @@ void give_back_caches() {
 
 void give_back_everything() {
   give_back_caches();
-  empty_gpu_pools([](PoolCore& /*pool*/) { return true; });
+  empty_gpu_pools(kFromAllFrameworks, [](PoolCore& /*pool*/) { return true; });
 }
 
 bool keep_headroom(ProgramContext& context, std::size_t growth) {
@@ -79,7 +85,7 @@ bool keep_headroom(ProgramContext& context, std::size_t growth) {
 }
 
 void make_room_beside_pools(int device) {
-  empty_gpu_pools([&](PoolCore& pool) {
+  empty_gpu_pools(kHandover, [&](PoolCore& pool) {
     if (pool.state.backend.index() != device || pool.state.settings.kind != MemoryKind::device) {
       return false;
     }
@@ -91,7 +97,7 @@ void make_room_beside_pools(int device) {
 void free_withheld(PoolCore& pool, std::size_t bytes) noexcept {
   if (!pool.state.serves_frameworks.load() || is_any_capture_open()) return;
   try {
-    if (needs_withheld(pool.state, bytes)) pool.reclaimer.pass_barrier();
+    if (needs_withheld(pool.state, bytes)) pool.reclaimer.pass_barrier(kHandover);
   } catch (const std::exception&) {
     // The pool grows instead, and the program hears of a failed device at its next call.
   }

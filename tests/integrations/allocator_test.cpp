@@ -37,7 +37,7 @@ TEST_P(FrameworkBlocks, AreRoundedAlignedAndCounted) {
 
   allocator.deallocate(pointer_of(small));
   pool.deallocate(someone_elses, stream);
-  release_cached(pool);
+  allocator.release_cached();
   const auto reserved = allocator.stats().reserved_bytes;
   EXPECT_EQ(reserved.current, 0U);
   EXPECT_GE(reserved.removed, 3 * kMiB);
@@ -105,7 +105,7 @@ TEST_P(FrameworkBlocks, ServeAnyStreamAfterABarrierUnlessAGraphLives) {
   FrameworkAllocator allocator{Pool(device())};
   const auto reserved_after_a_turn = [&](const Stream& stream) {
     allocator.deallocate(pointer_of(allocator.allocate(32 * kMiB, stream.native())));
-    detail::framework::wait_for_device(allocator.pool());
+    pass_barrier(allocator.pool());
     return allocator.pool().stats().reserved_bytes;
   };
   EXPECT_EQ(reserved_after_a_turn(own), 32 * kMiB);
@@ -123,7 +123,7 @@ TEST_P(FrameworkBlocks, FreedDuringAWaitAreNotCoveredByIt) {
   FrameworkAllocator allocator{Pool(device())};
   const BlockInfo first = allocator.allocate(32 * kMiB, own.native());
   detail::Reclaimer& reclaimer = allocator.pool().core().reclaimer;
-  const detail::Barrier barrier = reclaimer.begin_barrier();
+  const detail::Barrier barrier = reclaimer.begin_barrier({.takes_from_others = true});
   allocator.deallocate(pointer_of(first));
   reclaimer.end_barrier(barrier);
   static_cast<void>(allocator.allocate(32 * kMiB, other.native()));
@@ -191,63 +191,6 @@ TEST_P(FrameworkBlocks, AreKeptForAGraphThatTheFrameworkKnowsNothingOf) {
   EXPECT_TRUE(holds(captured, second, 3));
 }
 
-TEST_P(FrameworkBlocks, ReservedLessAllocatedIsWhatTheFrameworkCanUse) {
-  const Stream stream(device());
-  const Pool pool(device());
-  FrameworkAllocator ours(pool);
-  FrameworkAllocator theirs(pool);
-  const auto unused = [&] {
-    return ours.stats().reserved_bytes.current - ours.stats().all.bytes.current;
-  };
-  {
-    const Scope scope("weights");
-    static_cast<void>(ours.allocate(8 * kMiB, stream.native()));
-  }
-  const BlockInfo others = theirs.allocate(48 * kMiB, stream.native());
-  EXPECT_FALSE(ours.deallocate(pointer_of(others)));
-  EXPECT_EQ(unused(), 0U);
-  pool.pause({"weights"});
-  EXPECT_EQ(ours.stats().all.bytes.current, 0U);
-  EXPECT_EQ(unused(), 0U);
-  pool.resume("weights");
-  theirs.deallocate(pointer_of(others));
-  EXPECT_EQ(unused(), 48 * kMiB);
-}
-
-TEST_P(FrameworkBlocks, PassToAnotherFrameworkOnTheSameStreamOnlyAfterAWait) {
-  for (const std::size_t bytes : {4 * kKiB, 8 * kMiB}) {
-    const Pool pool(device());
-    const Stream stream(device());
-    FrameworkAllocator ours(pool);
-    FrameworkAllocator theirs(pool);
-    const BlockInfo freed = ours.allocate(bytes, stream.native());
-    ours.deallocate(pointer_of(freed));
-    EXPECT_NE(theirs.allocate(bytes, stream.native()).address, freed.address);
-    EXPECT_EQ(ours.allocate(bytes, stream.native()).address, freed.address);
-  }
-}
-
-TEST_P(FrameworkBlocks, ThatAGraphMayUseAreReleasedOnlyByTheirOwnFramework) {
-  const Pool pool(device());
-  const Stream stream(device());
-  FrameworkAllocator ours(pool);
-  FrameworkAllocator theirs(pool);
-  const auto graph = std::make_shared<char>();
-  const BlockInfo workspace = filled(ours, stream, 5, 8 * kMiB);
-  ours.hold_for_graph(stream.native(), graph);
-  ours.deallocate(pointer_of(workspace));
-  {
-    const Scope scope("cache");
-    static_cast<void>(theirs.allocate(8 * kMiB, nullptr));
-  }
-  pool.pause({"cache"});
-  pool.resume("cache");
-  theirs.release_cached();
-  EXPECT_TRUE(holds(stream, workspace, 5));
-  ours.release_cached();
-  EXPECT_EQ(pool.stats().reserved_bytes, 8 * kMiB);
-}
-
 TEST_P(FrameworkBlocks, RunOutAtTheFractionAndRecover) {
   const Stream stream(device());
   FrameworkAllocator allocator{Pool(device())};
@@ -260,23 +203,6 @@ TEST_P(FrameworkBlocks, RunOutAtTheFractionAndRecover) {
   allocator.set_fraction(1);
   EXPECT_TRUE(holds(stream, filled(allocator, stream, 2, 40 * kMiB), 2));
   EXPECT_TRUE(holds(stream, kept, 1));
-}
-
-TEST_P(FrameworkBlocks, AFractionBindsOneFrameworkAndLeavesThePoolsLimit) {
-  const Pool pool(device(), {.limit = 256 * kMiB});
-  FrameworkAllocator ours(pool);
-  FrameworkAllocator theirs(pool);
-  ours.set_fraction(64.0 * kMiB / static_cast<double>(device().mem_info().total));
-  EXPECT_NO_THROW(static_cast<void>(theirs.allocate(128 * kMiB, nullptr)));
-  EXPECT_NO_THROW(static_cast<void>(ours.allocate(48 * kMiB, nullptr)));
-  EXPECT_TRUE(throws<OutOfMemory>([&] { return ours.allocate(48 * kMiB, nullptr); }));
-  pool.deallocate(pool.allocate(64 * kMiB));
-  device().default_stream().synchronize();
-  static_cast<void>(ours.allocate(2 * kMiB, nullptr));
-  EXPECT_TRUE(throws<OutOfMemory>([&] { return ours.allocate(48 * kMiB, nullptr); }));
-  ours.set_fraction(1);
-  EXPECT_EQ(pool.limit(), 256 * kMiB);
-  EXPECT_TRUE(throws<OutOfMemory>([&] { return ours.allocate(128 * kMiB, nullptr); }));
 }
 
 TEST_P(FrameworkBlocks, WaitForTheWorkOfANotedStreamThatIsCapturedMeanwhile) {

@@ -99,9 +99,9 @@ class OnMemlane final : public ProgramAllocator {
   }
   void empty_cache() override { allocator_.release_cached(); }
   void synchronize(const std::function<void()>& wait) override {
-    // As if another framework made a barrier of it, which is more than the program asks for.
+    // As if another framework ran out just then, which is more than the program asks for.
     detail::Reclaimer& reclaimer = allocator_.pool().core().reclaimer;
-    const detail::Barrier barrier = reclaimer.begin_barrier();
+    const detail::Barrier barrier = reclaimer.begin_barrier(detail::kFromAllFrameworks);
     wait();
     reclaimer.end_barrier(barrier);
   }

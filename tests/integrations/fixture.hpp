@@ -3,6 +3,7 @@
 #include <memlane/detail/framework.hpp>
 
 #include "kit/rig.hpp"
+#include "pool/pool_core.hpp"
 
 namespace memlane::testing {
 
@@ -13,6 +14,11 @@ using detail::framework::StreamRef;
 
 inline StreamRef lasting(const Stream& stream) {
   return {stream.device().index(), stream.native(), true};
+}
+
+/// As a request makes that would otherwise fail: it takes what any framework has freed.
+inline void pass_barrier(const Pool& pool) {
+  pool.core().reclaimer.pass_barrier(detail::kFromAllFrameworks);
 }
 
 inline void* pointer_of(const BlockInfo& block) { return reinterpret_cast<void*>(block.address); }

@@ -75,7 +75,7 @@ class CreatedContext : public ::testing::TestWithParam<bool> {
   [[nodiscard]] bool is_idle() const { return raw_driver().cuStreamQuery(handle_) == CUDA_SUCCESS; }
   static void pass_barrier_outside(const FrameworkAllocator& allocator) {
     const auto primary = enter_primary();
-    detail::framework::wait_for_device(allocator.pool());
+    pass_barrier(allocator.pool());
   }
   static void finish_work() {
     raw_driver().cuCtxSynchronize();

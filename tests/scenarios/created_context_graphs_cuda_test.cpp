@@ -50,6 +50,7 @@ class CreatedContextGraph : public CreatedContext {
     destroy_graph();
     return eventually([&] {
       finish_work();
+      pass_barrier(pool);
       release_cached(pool);
       return pool.stats().reserved_bytes == 0;
     });
@@ -66,7 +67,7 @@ TEST_P(CreatedContextGraph, ItKeepsItsScratchMemoryFromEveryStreamWhileItLives) 
 
   const BlockInfo larger = allocator.allocate(7 * kMiB, stream().handle);
   raw_driver().cuMemsetD8Async(larger.address, 2, larger.size, stream().handle);
-  detail::framework::wait_for_device(allocator.pool());
+  pass_barrier(allocator.pool());
   const BlockInfo elsewhere = filled(allocator, other, 2, 6 * kMiB);
   other.synchronize();
   replay();
@@ -124,7 +125,8 @@ TEST_P(CreatedContextGraph, ItsLaunchEndsBeforeMemoryGoesBack) {
     end_capture();
     allocator.deallocate(pointer_of(workspace));
 
-    release_cached(allocator.pool());  // As another framework would.
+    pass_barrier(allocator.pool());
+    allocator.pool().trim();
     launch();
     std::thread([&] { allocator.release_cached(); }).join();
     EXPECT_TRUE(is_idle());

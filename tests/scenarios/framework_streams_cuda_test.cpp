@@ -25,7 +25,7 @@ TEST_P(FrameworkOnGpu, AGraphKeepsWhatItsStreamFreesWhicheverFrameworkAnnouncedI
     queue_fill(captured, pointer_of(workspace), 1, workspace.size);
     ASSERT_TRUE(graph.end());
     allocator.deallocate(pointer_of(workspace));
-    detail::framework::wait_for_device(pool);
+    pass_barrier(pool);
     const BlockInfo later = filled(allocator, other, 2, workspace.size);
     other.synchronize();
     graph.launch(captured);

@@ -248,7 +248,7 @@ TEST_P(CreatedContext, ABlockThatWasAllocatedOutsideItStaysFromOtherStreamsToo) 
     return allocator.allocate(6 * kMiB, stream().handle);
   };
   allocator.deallocate(pointer_of(allocate_outside()));  // So that one is ready.
-  detail::framework::wait_for_device(allocator.pool());
+  pass_barrier(allocator.pool());
   const BlockInfo block = allocate_outside();
   fill_late(pointer_of(block), block.size);
   if (stream().handle == nullptr) {

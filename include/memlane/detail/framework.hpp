@@ -67,7 +67,7 @@ struct Stats {
   Usage all;
   Usage small;
   Usage large;
-  /// The framework's blocks, and all that it could use without growing: not what others have live.
+  /// The framework's blocks, and the idle memory that no other framework has cached.
   Gauge reserved_bytes;
   std::size_t small_reserved_bytes = 0;
   std::size_t retries = 0;  ///< Anyone's requests that had to wait for memory.
@@ -84,8 +84,9 @@ struct BlockInfo {
 
 /// One framework's share of a pool. It is thread-safe, and keeps what programs count on:
 ///
-/// - A freed block serves its own stream at once. It serves another, or is unmapped, only after a
-///   wait for the whole device, since any stream may have been using it.
+/// - A freed block serves its own stream at once. It serves another, or is unmapped, only once this
+///   cache is emptied or memory runs out. Both wait for the whole device, since any stream may
+///   have been using it.
 /// - A new block has no pending work but its own stream's.
 /// - It waits for the device only when memory has run out, or to give memory back.
 ///
@@ -107,7 +108,8 @@ class MEMLANE_API Allocator {
   /// Holds back the block's reuse for all that `stream` has queued by the time of the free.
   bool record_stream(const void* pointer, StreamRef stream);
 
-  /// Returns idle memory to the device. It waits for the device only if that frees some.
+  /// Returns idle memory to the device, but not what other frameworks have cached. It waits for the
+  /// device only if that frees some.
   void release_cached();
   /// Says that this thread is about to capture a graph on `stream`. While `graph` lives, what the
   /// stream frees is taken from it only by `release_cached`, or when this framework runs out.
@@ -188,7 +190,8 @@ class MEMLANE_API PausableSegments {
 MEMLANE_API void release_cached(const Pool& pool);
 
 /// For a framework that does not say which streams use a block, and asks for blocks with no stream:
-/// frees one for use after the next wait for the whole device. The second call is such a wait.
+/// frees one for use after the next wait for the whole device. The second call is such a wait, and
+/// leaves the other frameworks' caches alone.
 MEMLANE_API void deallocate_after_device(const Pool& pool, void* pointer);
 MEMLANE_API void wait_for_device(const Pool& pool);
 

@@ -11,7 +11,7 @@ bool ends_with_device(const Block& block) noexcept {
              : block.state == BlockState::free && is_streams(block.stamp);
 }
 
-bool Heap::has_unused_memory() const noexcept {
+bool Heap::has_unused_memory(const std::function<bool(const Block&)>& counts) const {
   const auto is_unused = [](const Block* block) {
     return block != nullptr && ends_with_device(*block);
   };
@@ -19,7 +19,12 @@ bool Heap::has_unused_memory() const noexcept {
   blocks_.for_each_anchor(0, [&](const Block& first) {
     if (has || !is_unused(&first) || is_unused(first.before)) return;
     const Block* last = &first;
-    while (is_unused(last->after)) last = last->after;
+    bool any_counts = counts(first);
+    while (is_unused(last->after)) {
+      last = last->after;
+      any_counts = any_counts || counts(*last);
+    }
+    if (!any_counts) return;
     has = page_bytes_ != 0 ? align_up(first.address, page_bytes_) + page_bytes_ <= last->end()
                            : first.before == nullptr && last->after == nullptr;
   });

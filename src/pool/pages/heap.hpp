@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -52,8 +53,9 @@ class Heap {
     return end - std::min(end, align_up(offset, page_bytes_));
   }
 
-  /// Whether a page or a chunk holds only blocks for which `ends_with_device`.
-  [[nodiscard]] bool has_unused_memory() const noexcept;
+  /// Whether a page or a chunk holds only blocks for which `ends_with_device`, in a run of such
+  /// blocks of which one `counts`.
+  [[nodiscard]] bool has_unused_memory(const std::function<bool(const Block&)>& counts) const;
   /// The runs of addresses that have memory behind them, in no order.
   virtual void list_mapped(std::vector<AddressRange>& ranges) const = 0;
 

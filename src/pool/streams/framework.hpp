@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "device/stream_id.hpp"
+
 namespace memlane::detail {
 
 /// PyTorch or CuPy, as the pool sees it. Each has exclusive streams of its own.
@@ -21,5 +23,20 @@ class Framework {
  protected:
   ~Framework() = default;
 };
+
+/// Says whose freed memory a barrier takes. A program may go on using what a framework has freed,
+/// in a graph or a context that memlane cannot see, until that framework empties its cache or runs
+/// out. So by default a barrier takes none of it.
+struct Emptier {
+  /// The one that is emptying its cache or running out, and gives up all that it has freed.
+  const Framework* framework = nullptr;
+  /// The others give theirs up too, except on the streams that are known to have live graphs.
+  bool takes_from_others = false;
+  /// If set, it names more of their streams to leave out, by handle. The pool's lock is held.
+  bool (*spares)(StreamId handle) = nullptr;
+};
+
+/// For a pause, for the end of a pool, and for a request that would otherwise fail.
+inline constexpr Emptier kFromAllFrameworks{.takes_from_others = true};
 
 }  // namespace memlane::detail

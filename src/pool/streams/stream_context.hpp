@@ -28,10 +28,15 @@ struct alignas(kCacheLine) StreamContext {
   bool hold_for(const std::weak_ptr<const void>& graph);
   /// Whether any of those graphs is alive. Needs the pool's lock.
   [[nodiscard]] bool has_graphs() noexcept;
-  /// Whether a barrier leaves it out: a graph may go on using what its stream has freed, which the
-  /// framework's own allocator gives up only when it is the `emptier`.
-  [[nodiscard]] bool is_spared(const Framework* emptier) noexcept {
-    return has_graphs() && framework != emptier;
+  /// Whether a barrier leaves it out. Needs the pool's lock.
+  [[nodiscard]] bool is_spared(Emptier emptier) noexcept {
+    if (!serves_another_than(emptier.framework)) return false;
+    return !emptier.takes_from_others || has_graphs() ||
+           (emptier.spares != nullptr && emptier.spares(exclusive_handle));
+  }
+  /// Whether it is an exclusive stream, but not of `own`, which may be null.
+  [[nodiscard]] bool serves_another_than(const Framework* own) const noexcept {
+    return framework != nullptr && framework != own;
   }
 
   std::atomic<StreamId> key;              ///< The stream that it serves, if any.

@@ -1,9 +1,8 @@
 """Frameworks, whose streams and graphs the pool cannot follow."""
 
-from model import Edit, GoogleTest, Guard, Scenario
+from model import Edit, GoogleTest, Guard, PythonTest, Scenario
 
-_SPARES_GRAPHS = "context.is_spared(emptier)"
-_OWN_FRAMEWORK = GoogleTest("FrameworkBlocks.ThatAGraphMayUseAreReleasedOnlyByTheirOwnFramework")
+_CONTEXT = "src/pool/streams/stream_context.hpp"
 
 SCENARIOS = [
     Scenario(
@@ -48,18 +47,33 @@ SCENARIOS = [
         [
             Guard(
                 "A barrier leaves out a stream that has graphs.",
-                [Edit("src/pool/barrier.cpp", _SPARES_GRAPHS, "false && @")],
+                [Edit(_CONTEXT, "|| has_graphs() ||", "||")],
                 [GoogleTest("FrameworkBlocks.ServeAnyStreamAfterABarrierUnlessAGraphLives")],
             ),
             Guard(
-                "It does so even when another framework empties its cache.",
-                [Edit("src/pool/barrier.cpp", _SPARES_GRAPHS, "@ && emptier == nullptr")],
-                [_OWN_FRAMEWORK],
+                "The stream's own framework gets the memory back.",
+                [Edit(_CONTEXT, "serves_another_than(emptier.framework)", "(@ || has_graphs())")],
+                [GoogleTest("TwoFrameworks.OnlyTheOwnerReleasesWhatAKnownGraphMayUse")],
             ),
             Guard(
-                "The stream's own framework gets the memory back.",
-                [Edit("src/pool/barrier.cpp", _SPARES_GRAPHS, "(@) || context.has_graphs()")],
-                [_OWN_FRAMEWORK],
+                "Emptying one cache leaves the others, whose graphs may be unseen.",
+                [Edit(_CONTEXT, "!emptier.takes_from_others ||", "")],
+                [GoogleTest("TwoFrameworks.EmptyingOnesCacheLeavesTheOthers")],
+            ),
+            Guard(
+                "A framework that runs out empties its own cache first.",
+                [Edit("src/pool", "has_other_frameworks(shortage) &&", "false &&")],
+                [GoogleTest("TwoFrameworks.OneThatRunsOutEmptiesItsOwnCacheFirst")],
+            ),
+            Guard(
+                "With memory to spare, JAX takes nothing from a stream that was captured.",
+                [Edit("src/shim", "|| was_ever_captured(handle)", "&& was_ever_captured(handle)")],
+                [PythonTest("test_jax_gets_nothing_that_another_librarys_graph_uses")],
+            ),
+            Guard(
+                "Nor does it take anything once a context was created.",
+                [Edit("src/shim", "has_created_contexts.store(true);", "")],
+                [PythonTest("test_jax_gets_nothing_that_a_created_context_could_be_using")],
             ),
         ],
     ),
@@ -76,12 +90,12 @@ SCENARIOS = [
                         "static inline @",
                     )
                 ],
-                [GoogleTest("FrameworkBlocks.PassToAnotherFrameworkOnTheSameStreamOnlyAfterAWait")],
+                [GoogleTest("TwoFrameworks.ShareAStreamButNotWhatItFrees")],
             ),
             Guard(
                 "One's memory fraction leaves room for the other's live blocks.",
                 [Edit("src/pool", "std::min(quota + others,", "std::min(quota,")],
-                [GoogleTest("FrameworkBlocks.AFractionBindsOneFrameworkAndLeavesThePoolsLimit")],
+                [GoogleTest("TwoFrameworks.AFractionBindsOneAndLeavesThePoolsLimit")],
             ),
         ],
     ),

@@ -75,7 +75,7 @@ SCENARIOS = [
                     Edit("src/pool", "is_served() || pool_.reclaim_chain", "pool_.reclaim_chain"),
                     Edit(
                         "src/pool",
-                        "Events pending = find_pending().events;",
+                        "Events pending = find_pending({}).events;",
                         "@ for (const auto& event : pending) event->synchronize();",
                     ),
                 ],

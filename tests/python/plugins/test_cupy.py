@@ -201,6 +201,7 @@ def test_pinned_memory_outlasts_the_copy_that_reads_it(where):
                 ctypes.memset(other.ptr, 2, size)
         assert rig.read(target.ptr, size).count(1) == size
     del target, others, other
+    cupy.get_default_memory_pool().free_all_blocks()  # The CPU has one pool for both kinds.
     cupy.get_default_pinned_memory_pool().free_all_blocks()
     assert pinned_pool.stats().reserved_bytes == 0
 

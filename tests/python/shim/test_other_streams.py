@@ -45,6 +45,25 @@ BLOCKS = """
         assert found.raw == bytes([7]) * 64
 """
 
+CUPY = """
+    from types import SimpleNamespace as Holder
+    import memlane
+    from memlane import _plugins
+
+    # CuPy's plug-in, with stand-ins for what it asks of CuPy.
+    pool, in_use = memlane.Device.cuda(0).pool(), Holder(ptr=0)
+    current = _plugins.CupyCurrent(
+        Holder(get_device_id=lambda: 0), Holder(get_current_stream=lambda _: in_use)
+    )
+    device = _plugins.CupyDevice(pool, 0, current, bool)
+    hold = lambda *parts: parts
+    allocate = _plugins.CupyAllocator(
+        memlane.MemoryKind.device, current, lambda _: device, hold, hold, print
+    ).function()
+    source = handle()
+    assert cuda.cuDeviceGetDefaultMemPool(byref(source), 0) == 0
+"""
+
 
 @pytest.fixture
 def output_of(run, tmp_path):
@@ -90,23 +109,7 @@ def test_the_driver_frees_what_another_context_has_used(output_of, driver, use, 
 @pytest.mark.parametrize("mib", [1, 128])
 def test_jaxs_ordered_allocations_take_turns_with_a_framework(output_of, driver, mib):
     work = f"""
-    from types import SimpleNamespace as Holder
-    import memlane
-    from memlane import _plugins
-
-    # CuPy's plug-in, with stand-ins for what it asks of CuPy.
-    pool, null = memlane.Device.cuda(0).pool(), Holder(ptr=0)
-    current = _plugins.CupyCurrent(
-        Holder(get_device_id=lambda: 0), Holder(get_current_stream=lambda _: null)
-    )
-    device = _plugins.CupyDevice(pool, 0, current, bool)
-    hold = lambda *parts: parts
-    allocate = _plugins.CupyAllocator(
-        memlane.MemoryKind.device, current, lambda _: device, hold, hold, print
-    ).function()
-
-    source, length, peak = handle(), size({mib} << 20), 0
-    assert cuda.cuDeviceGetDefaultMemPool(byref(source), 0) == 0
+    length, peak = size({mib} << 20), 0
     for _ in range(3):
         arrays = [allocate(128 << 20) for _ in range(8)]
         peak = max(peak, pool.stats().reserved_bytes)
@@ -120,4 +123,38 @@ def test_jaxs_ordered_allocations_take_turns_with_a_framework(output_of, driver,
         assert cuda.cuStreamSynchronize(stream) == 0
     print(peak / (1 << 30))
     """
-    assert 1 <= float(output_of(work, XLA_PYTHON_CLIENT_ALLOCATOR="cuda_async")) <= 1.2
+    assert 1 <= float(output_of(CUPY + work, XLA_PYTHON_CLIENT_ALLOCATOR="cuda_async")) <= 1.2
+
+
+def test_jax_gets_nothing_that_another_librarys_graph_uses(output_of, driver):
+    work = """
+    length, graph, ready, block = size(512 << 20), handle(), handle(), word()
+    in_use.ptr = stream.value
+    workspace = allocate(length.value)
+    address = word(workspace[0][0])
+    assert cuda.cuStreamBeginCapture_v2(stream, 0) == 0
+    assert cuda.cuMemsetD8Async(address, 1, size(64), stream) == 0
+    assert cuda.cuStreamEndCapture(stream, byref(graph)) == 0
+    assert cuda.cuGraphInstantiateWithFlags(byref(ready), graph, word(0)) == 0
+    del workspace
+
+    assert cuda.cuMemAllocFromPoolAsync(byref(block), length, source, stream) == 0
+    assert cuda.cuMemsetD8Async(block, 2, size(64), stream) == 0
+    assert cuda.cuGraphLaunch(ready, stream) == cuda.cuStreamSynchronize(stream) == 0
+    found = ctypes.create_string_buffer(64)
+    assert cuda.cuMemcpyDtoH_v2(found, block, size(64)) == 0
+    print(set(found.raw))
+    """
+    assert output_of(CUPY + work, XLA_PYTHON_CLIENT_ALLOCATOR="cuda_async") == "{2}\n"
+
+
+def test_jax_gets_nothing_that_a_created_context_could_be_using(output_of, driver):
+    work = """
+    created, length, block = handle(), size(512 << 20), word()
+    workspace = allocate(length.value)
+    assert cuda.cuCtxCreate_v2(byref(created), 0, 0) == cuda.cuCtxSetCurrent(context) == 0
+    del workspace
+    assert cuda.cuMemAllocFromPoolAsync(byref(block), length, source, stream) == 0
+    print(pool.stats().reserved_bytes >> 20)
+    """
+    assert output_of(CUPY + work, XLA_PYTHON_CLIENT_ALLOCATOR="cuda_async") == "1024\n"

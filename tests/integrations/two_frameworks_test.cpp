@@ -1,0 +1,192 @@
+// What frameworks that share a pool take from each other, and when.
+#include <functional>
+#include <memory>
+
+#include <memlane/memlane.hpp>
+
+#include "integrations/fixture.hpp"
+#include "kit/graph.hpp"
+#include "kit/throws.hpp"
+
+namespace memlane::testing {
+namespace {
+
+class TwoFrameworks : public BackendTest {
+ protected:
+  /// Whether a workspace that one framework has freed stays its own past `action`, though no
+  /// allocator has seen the graph that goes on using it.
+  static void expect_spared(const Pool& pool, std::size_t bytes,
+                            const std::function<void(FrameworkAllocator&)>& action) {
+    const Stream stream(pool.device());
+    FrameworkAllocator owner(pool);
+    FrameworkAllocator other(pool);
+    const BlockInfo workspace = owner.allocate(bytes, stream.native());
+    Graph graph(stream);
+    queue_fill(stream, pointer_of(workspace), 1, bytes);
+    ASSERT_TRUE(graph.end());
+    owner.deallocate(pointer_of(workspace));
+
+    action(other);
+    const BlockInfo later = filled(other, stream, 2, bytes);
+    graph.launch(stream);
+    EXPECT_TRUE(holds(stream, later, 2));
+    EXPECT_TRUE(holds(stream, workspace, 1));
+    other.deallocate(pointer_of(later));
+    for (FrameworkAllocator* each : {&owner, &other}) each->release_cached();
+    EXPECT_EQ(pool.stats().reserved_bytes, 0U);
+  }
+
+  static void allocate_and_free(FrameworkAllocator& allocator, std::size_t bytes) {
+    const Stream stream(allocator.pool().device());
+    allocator.deallocate(pointer_of(allocator.allocate(bytes, stream.native())));
+  }
+
+  /// Each stream gets what only an emptied cache leaves room for.
+  static void take_turns(FrameworkAllocator& allocator) {
+    const Stream first(allocator.pool().device());
+    const Stream second(allocator.pool().device());
+    for (const Stream& stream : {first, second, first}) {
+      allocator.deallocate(pointer_of(allocator.allocate(48 * kMiB, stream.native())));
+    }
+    EXPECT_EQ(allocator.stats().retries, 2U);
+    allocator.release_cached();
+  }
+
+  double share_of(std::size_t bytes) {
+    return static_cast<double>(bytes) / static_cast<double>(device().mem_info().total);
+  }
+};
+
+TEST_P(TwoFrameworks, EmptyingOnesCacheLeavesTheOthers) {
+  for (const std::size_t bytes : {4 * kKiB, 24 * kMiB}) {
+    expect_spared(Pool(device()), bytes, [](FrameworkAllocator& other) {
+      allocate_and_free(other, 32 * kMiB);
+      other.release_cached();
+      EXPECT_LT(other.stats().reserved_bytes.current, 16 * kMiB);
+    });
+  }
+}
+
+TEST_P(TwoFrameworks, NumbasAndRmmsFreesLeaveTheirCaches) {
+  const Pool pool(device());
+  expect_spared(pool, 24 * kMiB, [&](FrameworkAllocator& /*other*/) {
+    detail::framework::deallocate_after_device(pool, pool.allocate(kMiB));
+    detail::framework::wait_for_device(pool);
+    release_cached(pool);
+  });
+}
+
+TEST_P(TwoFrameworks, OneThatRunsOutEmptiesItsOwnCacheFirst) {
+  expect_spared(Pool(device(), {.limit = 96 * kMiB}), 24 * kMiB, take_turns);
+}
+
+TEST_P(TwoFrameworks, OnesFractionDoesNotCountTheOthersCache) {
+  expect_spared(Pool(device()), 32 * kMiB, [&](FrameworkAllocator& other) {
+    other.set_fraction(share_of(64 * kMiB));
+    take_turns(other);
+    EXPECT_TRUE(throws<OutOfMemory>([&] { return other.allocate(80 * kMiB, nullptr); }));
+  });
+}
+
+TEST_P(TwoFrameworks, OneThatWouldStillFailGetsTheOthersCache) {
+  const Stream stream(device());
+  const Pool pool(device(), {.limit = 64 * kMiB});
+  FrameworkAllocator ours(pool);
+  FrameworkAllocator theirs(pool);
+  allocate_and_free(theirs, 48 * kMiB);
+  EXPECT_TRUE(holds(stream, filled(ours, stream, 3, 48 * kMiB), 3));
+}
+
+TEST_P(TwoFrameworks, EmptyingOnesCacheWaitsForNothingIfOnlyTheOtherHasMemoryToGive) {
+  const Stream busy(device());
+  const Pool pool(device());
+  FrameworkAllocator ours(pool);
+  FrameworkAllocator theirs(pool);
+  static_cast<void>(ours.allocate(512, nullptr));
+  ours.deallocate(pointer_of(ours.allocate(512, nullptr)));
+  allocate_and_free(theirs, 32 * kMiB);
+  const Stall stall(busy);
+  ours.release_cached();
+  EXPECT_TRUE(stall.is_holding());
+}
+
+TEST_P(TwoFrameworks, ReservedLeavesOutWhatIsPausedAndWhatTheOtherHolds) {
+  const Stream stream(device());
+  const Pool pool(device());
+  FrameworkAllocator ours(pool);
+  FrameworkAllocator theirs(pool);
+  const auto unused = [&] {
+    return ours.stats().reserved_bytes.current - ours.stats().all.bytes.current;
+  };
+  {
+    const Scope scope("weights");
+    static_cast<void>(ours.allocate(8 * kMiB, stream.native()));
+  }
+  const BlockInfo others = theirs.allocate(48 * kMiB, stream.native());
+  EXPECT_FALSE(ours.deallocate(pointer_of(others)));
+  EXPECT_EQ(unused(), 0U);
+  pool.pause({"weights"});
+  EXPECT_EQ(ours.stats().all.bytes.current, 0U);
+  EXPECT_EQ(unused(), 0U);
+  pool.resume("weights");
+  theirs.deallocate(pointer_of(others));
+  EXPECT_EQ(unused(), 0U);
+  pass_barrier(pool);
+  EXPECT_EQ(unused(), 48 * kMiB);
+}
+
+TEST_P(TwoFrameworks, ShareAStreamButNotWhatItFrees) {
+  for (const std::size_t bytes : {4 * kKiB, 8 * kMiB}) {
+    const Pool pool(device());
+    const Stream stream(device());
+    FrameworkAllocator ours(pool);
+    FrameworkAllocator theirs(pool);
+    const BlockInfo freed = ours.allocate(bytes, stream.native());
+    ours.deallocate(pointer_of(freed));
+    EXPECT_NE(theirs.allocate(bytes, stream.native()).address, freed.address);
+    EXPECT_EQ(ours.allocate(bytes, stream.native()).address, freed.address);
+  }
+}
+
+TEST_P(TwoFrameworks, OnlyTheOwnerReleasesWhatAKnownGraphMayUse) {
+  const Pool pool(device());
+  const Stream stream(device());
+  FrameworkAllocator ours(pool);
+  FrameworkAllocator theirs(pool);
+  const auto graph = std::make_shared<char>();
+  const BlockInfo workspace = filled(ours, stream, 5, 8 * kMiB);
+  ours.hold_for_graph(stream.native(), graph);
+  ours.deallocate(pointer_of(workspace));
+  {
+    const Scope scope("cache");
+    static_cast<void>(theirs.allocate(8 * kMiB, nullptr));
+  }
+  pool.pause({"cache"});
+  pool.resume("cache");
+  pool.trim();
+  EXPECT_TRUE(holds(stream, workspace, 5));
+  ours.release_cached();
+  EXPECT_EQ(pool.stats().reserved_bytes, 8 * kMiB);
+}
+
+TEST_P(TwoFrameworks, AFractionBindsOneAndLeavesThePoolsLimit) {
+  const Pool pool(device(), {.limit = 256 * kMiB});
+  FrameworkAllocator ours(pool);
+  FrameworkAllocator theirs(pool);
+  ours.set_fraction(64.0 * kMiB / static_cast<double>(device().mem_info().total));
+  EXPECT_NO_THROW(static_cast<void>(theirs.allocate(128 * kMiB, nullptr)));
+  EXPECT_NO_THROW(static_cast<void>(ours.allocate(48 * kMiB, nullptr)));
+  EXPECT_TRUE(throws<OutOfMemory>([&] { return ours.allocate(48 * kMiB, nullptr); }));
+  pool.deallocate(pool.allocate(64 * kMiB));
+  device().default_stream().synchronize();
+  static_cast<void>(ours.allocate(2 * kMiB, nullptr));
+  EXPECT_TRUE(throws<OutOfMemory>([&] { return ours.allocate(48 * kMiB, nullptr); }));
+  ours.set_fraction(1);
+  EXPECT_EQ(pool.limit(), 256 * kMiB);
+  EXPECT_TRUE(throws<OutOfMemory>([&] { return ours.allocate(128 * kMiB, nullptr); }));
+}
+
+MEMLANE_TEST_ON(TwoFrameworks, gpu_only());
+
+}  // namespace
+}  // namespace memlane::testing
