@@ -21,6 +21,7 @@ GIB = 1 << 30
 ROUNDS = 3
 STEPS_PER_PHASE = 4
 ARRAYS_PER_PHASE = 400
+LIMIT_OVER_LIVE = 1.1
 
 #: It is given a seed.
 Phase = Callable[[int], None]
@@ -87,16 +88,29 @@ def run(program: str, after_phase: Callable[[], None]) -> None:
         after_phase()
 
 
-def on_memlane(program: str) -> dict[str, int]:
+def empty_both() -> None:
+    torch.cuda.empty_cache()
+    cupy.get_default_memory_pool().free_all_blocks()
+
+
+def on_memlane(program: str, after_phase: Callable[[], None], limit: int | None = None) -> int:
+    """Gives the peak of the reserved bytes."""
     memlane.torch.install()
     memlane.cupy.install()
-    run(program, torch.cuda.synchronize)
     pool = memlane.Device.cuda(0).pool()
-    stats, free_before = pool.stats(), torch.cuda.mem_get_info()[0]
-    pool.trim()
-    released = stats.reserved_bytes - pool.stats().reserved_bytes
+    pool.set_limit(limit)
+    run(program, after_phase)
+    return pool.stats().peak_reserved_bytes
+
+
+def on_memlane_alone(program: str) -> dict[str, int]:
+    peak = on_memlane(program, torch.cuda.synchronize)
+    pool = memlane.Device.cuda(0).pool()
+    reserved, free_before = pool.stats().reserved_bytes, torch.cuda.mem_get_info()[0]
+    empty_both()
+    released = reserved - pool.stats().reserved_bytes
     return {
-        "peak_reserved_bytes": stats.peak_reserved_bytes,
+        "peak_reserved_bytes": peak,
         # What the pool says that it gave back, less what the driver saw come back.
         "unconfirmed_bytes": released - (torch.cuda.mem_get_info()[0] - free_before),
     }
@@ -119,8 +133,7 @@ def on_emptied_pools(program: str) -> dict[str, int]:
 
     def empty() -> None:
         peaks.append(torch.cuda.max_memory_reserved() + pool.total_bytes())
-        torch.cuda.empty_cache()
-        pool.free_all_blocks()
+        empty_both()
         torch.cuda.reset_peak_memory_stats()
 
     run(program, empty)
@@ -132,8 +145,18 @@ def compare(program: str) -> dict[str, int]:
     process = functools.partial(ProcessPoolExecutor, 1, multiprocessing.get_context("spawn"))
     with process() as first, process() as second:
         own, emptied = first.submit(on_own_pools, program), second.submit(on_emptied_pools, program)
+    peers = own.result() | emptied.result()
+    limit = int(LIMIT_OVER_LIVE * peers["larger_phase_bytes"])
+    with process() as first, process() as second:
+        ours = {
+            "memlane_emptied_bytes": first.submit(on_memlane, program, empty_both),
+            "memlane_limited_bytes": second.submit(
+                on_memlane, program, torch.cuda.synchronize, limit
+            ),
+        }
     with process() as alone:  # It reads the GPU's free memory.
-        return own.result() | emptied.result() | alone.submit(on_memlane, program).result()
+        figures = peers | alone.submit(on_memlane_alone, program).result()
+    return figures | {name: each.result() for name, each in ours.items()}
 
 
 def main() -> None:

@@ -118,21 +118,19 @@ def cupy_calls(report: Node) -> list[str]:
 
 
 def cupy_phases(results: Node) -> list[str]:
+    columns = {
+        "Peak live": "larger_phase",
+        "Their own pools": "own_peak_reserved",
+        "memlane": "peak_reserved",
+        "memlane, limited": "memlane_limited",
+        "Their own, emptied": "emptied_peak_reserved",
+        "memlane, emptied": "memlane_emptied",
+    }
     rows = []
     for name, title in PHASES.items():
-        larger, own, emptied, reserved = (
-            results[name][f"{figure}_bytes"].positive() / GIB
-            for figure in (
-                "larger_phase",
-                "own_peak_reserved",
-                "emptied_peak_reserved",
-                "peak_reserved",
-            )
-        )
-        sizes = (fixed(each, 2) for each in (larger, own, emptied, reserved))
-        rows.append([title, *sizes, f"{reserved / larger:.3f} ×"])
-    head = ["Phases; GiB", "Peak live", "Their own pools", "Emptied", "memlane", "Over peak live"]
-    return [table(head, rows)]
+        sizes = (results[name][f"{figure}_bytes"].positive() / GIB for figure in columns.values())
+        rows.append([title, *(fixed(each, 2) for each in sizes)])
+    return [table(["Phases; GiB", *columns], rows)]
 
 
 def _pausing_row(pause: Node, case: str, verb: str, way: str) -> list[str]:

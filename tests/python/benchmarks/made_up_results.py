@@ -135,6 +135,8 @@ DATA = dict.fromkeys(REPLAY_PARTS, REPLAY) | {
             "larger_phase_bytes": 2 * GIB,
             "own_peak_reserved_bytes": 8 * GIB,
             "emptied_peak_reserved_bytes": 4 * GIB,
+            "memlane_limited_bytes": 2.25 * GIB,
+            "memlane_emptied_bytes": 2.5 * GIB,
         }
         for name, reserved in (("models", 2.125), ("random", 3))
     },

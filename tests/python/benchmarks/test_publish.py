@@ -80,7 +80,7 @@ def test_tables_hold_the_figures(page):
             "| CuPy | **other bits** |",
             "with the shim: 1.",
         ],
-        "cupy-phases": ["| 1.062 × |", "| 2.00 | 8.00 | 4.00 | 3.00 | 1.500 × |"],
+        "cupy-phases": ["| 2.00 | 8.00 | 3.00 | 2.25 | 4.00 | 2.50 |"],
         "torch-spill": [
             "| other 90.0 | 10.0 | 40.0 | 50.0 | 1.25 | 1.00 | 2.00 |",
             "takes 2.00 ×",
