@@ -17,7 +17,11 @@ SECONDS_TO_HANG = 30
 SOAK_SECONDS = 30
 # The soak's own watchdog comes first.
 SOAK_SECONDS_TO_HANG = 240
-TARGETS = {GoogleTest: "memlane_tests", PythonTest: "memlane_python", Soak: "memlane_soak"}
+TARGETS = {
+    GoogleTest: ["memlane_tests"],
+    PythonTest: ["memlane_python", "memlane_fake_driver"],
+    Soak: ["memlane_soak"],
+}
 
 
 class BuildError(Exception):
@@ -71,7 +75,7 @@ class Scratch:
         _cmake("-S", self.source, "-B", self.build, "-G", "Ninja", *flags)
 
     def build_for(self, tests: list[Test]) -> None:
-        targets = {TARGETS[type(test)] for test in tests}
+        targets = {target for test in tests for target in TARGETS[type(test)]}
         _cmake("--build", self.build, "--target", *sorted(targets))
 
     @contextlib.contextmanager
