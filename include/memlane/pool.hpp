@@ -195,12 +195,14 @@ class MEMLANE_API Pool {
   /// Before a request fails, the pool takes these steps in order:
   /// - It does all that needs no host wait: it moves idle pages, and has the stream wait for
   ///   others.
-  /// - If a framework has freed memory, it waits for the whole device, and takes that: first from
-  ///   the framework that is asking, and then from the others.
-  /// - It calls the `OutOfMemoryCallback`.
+  /// - If the framework that is asking has freed memory, it waits for the whole device, and takes
+  /// that.
+  /// - If there is an `OutOfMemoryCallback`, it takes the last step below early, and calls it.
   /// - It releases all idle memory, that of the device's other pools too if the device is full.
   /// - It waits on the host for pending work, until enough has ended.
   /// - It has PyTorch release the unused memory of its graph pools and `MemPool`s.
+  /// - If that could be enough, it waits for the whole device and takes what other frameworks have
+  /// freed.
   ///
   /// A request that is made by work on a CPU stream waits for nothing.
   [[nodiscard]] void* allocate(std::size_t bytes, const Stream& stream = {},
@@ -221,7 +223,7 @@ class MEMLANE_API Pool {
   void record_use(const void* pointer, const Stream& stream) const;
 
   /// Returns idle memory to the device until at most `keep_bytes` are reserved, and gives the
-  /// bytes released. Memory with pending work stays.
+  /// bytes released. Memory with pending work stays, and so does what PyTorch and CuPy have cached.
   ///
   /// On a pool of plain allocations this may wait for the whole device. A GPU's pool that is
   /// trimmed after every step, and has memory to spare, puts blocks from 64 MiB in pages of 128

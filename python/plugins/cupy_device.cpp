@@ -13,6 +13,13 @@ namespace {
 constexpr std::uintptr_t kLegacyHandle = 1;
 constexpr std::uintptr_t kPerThreadHandle = 2;
 
+void collect_garbage() {
+  // The second pass takes what the first one's finalizers let go.
+  const nb::object collect = nb::module_::import_("gc").attr("collect");
+  collect();
+  collect();
+}
+
 }  // namespace
 
 CupyDevice::CupyDevice(const Pool& pool, int index, CupyCurrent current, nb::object owns_handle)
@@ -20,7 +27,9 @@ CupyDevice::CupyDevice(const Pool& pool, int index, CupyCurrent current, nb::obj
       allocator_(pool),
       index_(index),
       current_(std::move(current)),
-      owns_handle_(std::move(owns_handle)) {}
+      owns_handle_(std::move(owns_handle)) {
+  allocator_.before_taking_from_others([] { with_gil_again(collect_garbage); });
+}
 
 CupyDevice::StreamRef CupyDevice::describe(nb::handle stream) {
   if (latest_object_.is(stream)) return latest_;
@@ -45,11 +54,7 @@ CupyDevice::StreamRef CupyDevice::stream_at_free() {
 std::unique_ptr<CupyBlock> CupyDevice::allocate(std::size_t bytes, MemoryKind kind) {
   auto block = std::make_unique<CupyBlock>(CupyBlock{this, kind, nullptr, bytes});
   if (try_allocate(*block)) return block;
-
-  // The second pass takes what the first one's finalizers let go.
-  const nb::object collect = nb::module_::import_("gc").attr("collect");
-  collect();
-  collect();
+  collect_garbage();
   return try_allocate(*block) ? std::move(block) : nullptr;
 }
 

@@ -37,4 +37,19 @@ void without_gil(Work work) {
   if (failure) std::rethrow_exception(failure);
 }
 
+/// For what the work of `without_gil` calls back on the same thread.
+template <typename Work>
+void with_gil_again(Work work) {
+  take_gil(PyGILState_GetThisThreadState());
+  try {
+    work();
+  } catch (const abi::__forced_unwind&) {
+    park_thread();
+  } catch (...) {
+    PyEval_SaveThread();
+    throw;
+  }
+  PyEval_SaveThread();
+}
+
 }  // namespace memlane::plugins

@@ -31,6 +31,7 @@ NB_MODULE(_plugins, module) {
              [](const Pool& pool) { without_gil([&] { framework::wait_for_device(pool); }); });
   module.def("release_cached",
              [](const Pool& pool) { without_gil([&] { framework::release_cached(pool); }); });
+  module.def("cached_bytes", &framework::cached_bytes);
   module.def("can_borrow", [](int gpu, std::uintptr_t handle) {
     return framework::can_borrow(memlane::Device::cuda(gpu),
                                  reinterpret_cast<memlane::NativeStream>(handle));

@@ -46,6 +46,12 @@ Allocator::State::State(const Pool& shared) : pool(shared), core(pool.core()) {
                                                        }));
 }
 
+void Allocator::State::add_step(ReclaimChain::Step step) {
+  auto held = core.state.reclaim_chain.add(ReclaimChain::Rank::frameworks, std::move(step));
+  const std::lock_guard guard(mutex);
+  registrations.push_back(std::move(held));
+}
+
 std::size_t Allocator::State::live_bytes() const noexcept {
   return tally.own_requested_bytes() + segment_bytes;
 }
@@ -95,8 +101,9 @@ Stats Allocator::State::count() {
   {
     const PoolLock lock(core.state);
     stats.small_reserved_bytes = core.state.heaps.segments.bytes();
-    others += core.state.cached_beside(*this);
+    stats.others_cached_bytes = core.state.cached_beside(this);
   }
+  others += stats.others_cached_bytes;
   tally.note_reserved(std::max(held - std::min(held, others), stats.all.bytes.current));
   stats.reserved_bytes = tally.stats().reserved_bytes;
   stats.reserved_bytes.peak = std::max(stats.reserved_bytes.peak, stats.all.bytes.peak);
@@ -228,17 +235,20 @@ bool Allocator::reclaim(std::size_t bytes, const std::function<bool()>& attempt)
 }
 
 void Allocator::on_shortage(std::function<void()> release) {
-  auto step = state_->core.state.reclaim_chain.add(
-      ReclaimChain::Rank::frameworks,
-      [&core = state_->core, release = std::move(release)](const Shortage& shortage) {
-        release();
-        if (core.reclaimer.release_and_attempt(shortage)) return ReclaimChain::Outcome::served;
-        // The earlier steps may have given up while those segments counted as live.
-        return shortage.round == 0 && !shortage.is_live ? ReclaimChain::Outcome::go_round
-                                                        : ReclaimChain::Outcome::go_on;
-      });
-  const std::lock_guard guard(state_->mutex);
-  state_->registrations.push_back(std::move(step));
+  state_->add_step([&core = state_->core, release = std::move(release)](const Shortage& shortage) {
+    release();
+    if (core.reclaimer.release_and_attempt(shortage)) return ReclaimChain::Outcome::served;
+    // The earlier steps may have given up while those segments counted as live.
+    return shortage.round == 0 && !shortage.is_live ? ReclaimChain::Outcome::go_round
+                                                    : ReclaimChain::Outcome::go_on;
+  });
+}
+
+void Allocator::before_taking_from_others(std::function<void()> collect) {
+  state_->add_step([&state = *state_, collect = std::move(collect)](const Shortage& shortage) {
+    if (shortage.framework == &state && state.core.reclaimer.could_others_help(shortage)) collect();
+    return ReclaimChain::Outcome::go_on;
+  });
 }
 
 void Allocator::on_pause(std::function<void(std::set<std::uintptr_t>&)> hook) {
@@ -294,6 +304,11 @@ std::uint64_t Allocator::layout_version() const noexcept {
 void release_cached(const Pool& pool) {
   PoolCore& core = pool.core();
   if (!core.state.backend.is_lost()) release_all(core, nullptr);
+}
+
+std::size_t cached_bytes(const Pool& pool) {
+  const PoolLock lock(pool.core().state, "stats");
+  return pool.core().state.cached_beside(nullptr);
 }
 
 void deallocate_after_device(const Pool& pool, void* pointer) {

@@ -22,6 +22,8 @@ struct Allocator::State final : Framework {
   explicit State(const Pool& shared);
 
   [[nodiscard]] std::size_t live_bytes() const noexcept override;
+  /// Adds a step at the frameworks' rank, for as long as this lives.
+  void add_step(ReclaimChain::Step step);
   /// For a request that found no block ready, or may be for a created context.
   [[nodiscard, gnu::noinline]] BlockInfo allocate_slowly(std::size_t bytes, const Origin& origin);
   /// Brings the reserved bytes up to date, and gives the figures without the paused blocks.

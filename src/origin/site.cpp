@@ -63,23 +63,6 @@ const Symbol& symbol_at(const void* address) {
   return symbols.find_or_add(hash, matches, [&](std::uint32_t /*id*/) { return std::move(found); });
 }
 
-SiteId find_native_site() {
-  std::array<void*, kMostFrames> addresses{};
-  std::span<void*> stack(addresses.data(),
-                         static_cast<std::size_t>(backtrace(addresses.data(), kMostFrames)));
-  // A sanitizer's own frame may come before the library's.
-  const auto is_ours = [](const void* address) { return symbol_at(address).is_ours; };
-  auto ours = std::ranges::find_if(stack, is_ours);
-  stack = {std::find_if_not(ours != stack.end() ? ours : stack.begin(), stack.end(), is_ours),
-           stack.end()};
-  SiteId site = 0;
-  for (auto frame = stack.rbegin(); frame != stack.rend(); ++frame) {
-    const Symbol& symbol = symbol_at(*frame);
-    site = intern_site(site, symbol.file, symbol.function, 0);
-  }
-  return site;
-}
-
 }  // namespace
 
 std::string Site::describe() const {
@@ -106,6 +89,23 @@ SiteId intern_site(SiteId caller, std::string_view file, std::string_view functi
 const Site& site_with(SiteId id) { return Interned<Site>::instance().at(id); }
 
 void set_site_finder(SiteFinder finder) noexcept { site_finder.store(finder); }
+
+SiteId find_native_site() {
+  std::array<void*, kMostFrames> addresses{};
+  std::span<void*> stack(addresses.data(),
+                         static_cast<std::size_t>(backtrace(addresses.data(), kMostFrames)));
+  // A sanitizer's own frame may come before the library's.
+  const auto is_ours = [](const void* address) { return symbol_at(address).is_ours; };
+  auto ours = std::ranges::find_if(stack, is_ours);
+  stack = {std::find_if_not(ours != stack.end() ? ours : stack.begin(), stack.end(), is_ours),
+           stack.end()};
+  SiteId site = 0;
+  for (auto frame = stack.rbegin(); frame != stack.rend(); ++frame) {
+    const Symbol& symbol = symbol_at(*frame);
+    site = intern_site(site, symbol.file, symbol.function, 0);
+  }
+  return site;
+}
 
 SiteId find_site() {
   const SiteFinder finder = site_finder.load();

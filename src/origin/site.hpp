@@ -26,5 +26,7 @@ struct Site {
 
 /// The innermost frame of the user's code on this thread, or zero. No lock may be held.
 [[nodiscard]] SiteId find_site();
+/// The same among the frames of compiled code, even under Python.
+[[nodiscard]] SiteId find_native_site();
 
 }  // namespace memlane::detail

@@ -219,6 +219,21 @@ bool HeapSet::could_release_after_barrier(Emptier emptier) {
   return could;
 }
 
+std::size_t HeapSet::cached_bytes(const std::function<bool(const StreamContext&)>& counts) {
+  if (std::ranges::none_of(contexts_.all(), counts)) return 0;
+  std::size_t bytes = 0;
+  for (StreamContext& context : contexts_.all()) {
+    if (!counts(context)) continue;
+    const std::lock_guard guard(context.cache.lock());
+    bytes += context.cache.segment_bytes() - context.cache.live_bytes();
+  }
+  for_each_heap([&](Heap& heap) {
+    bytes += heap.blocks().pending_bytes(
+        [&](std::size_t index) { return counts(contexts_.all()[index]); });
+  });
+  return bytes;
+}
+
 void HeapSet::validate() const {
   std::size_t bytes = 0;
   for_each_heap([&](const Heap& heap) {

@@ -68,6 +68,10 @@ class HeapSet {
   [[nodiscard]] std::size_t largest_request(std::size_t available, std::optional<std::size_t> bound,
                                             const ReuseCheck& reuse);
 
+  /// What the streams that `counts` picks have freed and still hold. It takes a step for each such
+  /// block, unlike `withheld`, which is an estimate.
+  [[nodiscard]] std::size_t cached_bytes(const std::function<bool(const StreamContext&)>& counts);
+
   /// Visits the stamps that keep unused memory out of reach.
   void for_each_pending(const ReuseCheck& reuse, const std::function<void(const Stamp&)>& visit);
 

@@ -12,18 +12,31 @@
 namespace memlane::detail {
 namespace {
 
-/// `beside` is added to the framework's quota, as what others have live always is.
-std::optional<std::size_t> limit_with(PoolState& pool, const Framework* framework,
-                                      std::size_t beside) {
-  std::optional<std::size_t> limit = pool.heaps.limit;
-  if (pool.heaps.spill && pool.heaps.spill->ceiling) {
-    limit = std::min(*pool.heaps.spill->ceiling, limit.value_or(SIZE_MAX));
-  }
-  if (framework == nullptr || !framework->has_quota()) return limit;
+std::optional<std::size_t> lower_of(std::optional<std::size_t> left,
+                                    std::optional<std::size_t> right) noexcept {
+  return left && (!right || *left < *right) ? left : right;
+}
+
+std::optional<std::size_t> limit_for_all(const HeapSet& heaps) noexcept {
+  return lower_of(heaps.limit, heaps.spill ? heaps.spill->ceiling : std::nullopt);
+}
+
+std::size_t quota_beside(const Framework& framework, std::size_t others) noexcept {
+  return std::min(framework.quota.load(), SIZE_MAX - others) + others;
+}
+
+std::size_t live_beside(PoolState& pool, const Framework& framework) noexcept {
   const std::size_t all = pool.live.estimate();
-  const std::size_t others = all - std::min(all, framework->live_bytes()) + beside;
-  const std::size_t quota = std::min(framework->quota.load(), SIZE_MAX - others);
-  return std::min(quota + others, limit.value_or(SIZE_MAX));
+  return all - std::min(all, framework.live_bytes());
+}
+
+bool has_users_beside(PoolState& pool, const Framework& framework) {
+  const auto is_anothers = [&](StreamContext& context) {
+    if (context.framework != nullptr) return context.framework != &framework;
+    const std::lock_guard cache_lock(context.cache.lock());
+    return context.cache.segment_bytes() != 0;
+  };
+  return pool.ownerless_blocks != 0 || std::ranges::any_of(pool.contexts.all(), is_anothers);
 }
 
 }  // namespace
@@ -84,22 +97,30 @@ PoolStats PoolState::count() {
 }
 
 std::optional<std::size_t> PoolState::limit_for(const Framework* framework) {
-  const bool has_quota = framework != nullptr && framework->has_quota();
-  return limit_with(*this, framework, has_quota ? cached_beside(*framework) : 0);
+  return lower_of(limit_for_all(heaps), quota_for(framework));
 }
 
 std::optional<std::size_t> PoolState::live_limit_for(const Framework* framework) {
-  return limit_with(*this, framework, 0);
+  if (framework == nullptr || !framework->has_quota()) return limit_for_all(heaps);
+  return lower_of(limit_for_all(heaps), quota_beside(*framework, live_beside(*this, *framework)));
 }
 
-std::size_t PoolState::cached_beside(const Framework& framework) {
-  std::size_t bytes = 0;
-  for (StreamContext& context : contexts.all()) {
-    if (!context.serves_another_than(&framework)) continue;
-    const std::lock_guard cache_lock(context.cache.lock());
-    bytes += context.withheld + context.cache.segment_bytes() - context.cache.live_bytes();
+std::optional<std::size_t> PoolState::quota_for(const Framework* framework) {
+  if (framework == nullptr || !framework->has_quota()) return std::nullopt;
+  std::size_t others = live_beside(*this, *framework);
+  if (has_users_beside(*this, *framework)) {
+    // Nothing says whose the unused parts of shared pages are, so they are not held against it.
+    const std::size_t own =
+        framework->live_bytes() +
+        heaps.cached_bytes([&](const StreamContext& each) { return each.framework == framework; });
+    others = std::max(others, heaps.account.reserved - std::min(heaps.account.reserved, own));
   }
-  return bytes;
+  return quota_beside(*framework, others);
+}
+
+std::size_t PoolState::cached_beside(const Framework* framework) {
+  return heaps.cached_bytes(
+      [&](const StreamContext& context) { return context.serves_another_than(framework); });
 }
 
 void PoolState::validate() {

@@ -31,13 +31,14 @@ class ReclaimChain {
   enum class Rank : std::uint8_t {
     quarantine,     ///< Guard mode's freed blocks.
     early_parking,  ///< Activations, if the live blocks alone leave no room.
-    withheld,       ///< What frameworks have freed, which their own allocators would release first.
-    callback,       ///< The program's own caches.
-    pending_frees,  ///< Idle memory, and memory whose work has an event.
-    barrier,        ///< Memory whose work has none.
-    frameworks,     ///< What a framework caches outside the pool.
-    parking,        ///< Activations, which go to the host until the backward pass.
-    eviction,       ///< Live blocks, which go to the host.
+    withheld,  ///< What the asking framework has freed, which its own allocator releases first.
+    callback,  ///< The program's own caches.
+    pending_frees,     ///< Idle memory, and memory whose work has an event.
+    barrier,           ///< Memory whose work has none.
+    frameworks,        ///< What a framework caches outside the pool.
+    other_frameworks,  ///< What they have freed, which their own allocators would not give up.
+    parking,           ///< Activations, which go to the host until the backward pass.
+    eviction,          ///< Live blocks, which go to the host.
   };
   enum class Outcome : std::uint8_t {
     served,

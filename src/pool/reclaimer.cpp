@@ -56,6 +56,8 @@ Reclaimer::Reclaimer(PoolState& pool, EmptyQuarantine empty_quarantine)
   add(Rank::barrier, [this](const Shortage& shortage) {
     return wait_for_device(shortage) || wait_for_drops(shortage);
   });
+  add(Rank::other_frameworks,
+      [this](const Shortage& shortage) { return take_from_others(shortage); });
 }
 
 std::size_t Reclaimer::trim(std::size_t keep_bytes) {
@@ -260,11 +262,29 @@ bool Reclaimer::is_device_full(const Shortage& shortage) {
   return !pool_.limit_for(shortage.framework) || pool_.heaps.account.available() < shortage.bytes;
 }
 
-bool Reclaimer::has_other_frameworks(const Shortage& shortage) {
+bool Reclaimer::could_others_help(const Shortage& shortage) {
+  bool has_others = false;
+  std::size_t obtainable = 0;
+  const auto look_at = [&](Reclaimer& each) {
+    PoolState& pool = each.pool_;
+    const PoolLock lock(pool);
+    const std::size_t reserved = pool.heaps.account.reserved;
+    const std::size_t live = pool.count().live_bytes;
+    for (const StreamContext& context : pool.contexts.all()) {
+      has_others = has_others || context.serves_another_than(shortage.framework);
+    }
+    obtainable += reserved - std::min(reserved, live - std::min(live, pool.heaps.unreserved()));
+  };
+  look_at(*this);
+  for_each_pool_beside(pool_, look_at);
+  if (!has_others || !could_fit(shortage)) return false;
+  if (shortage.is_live) return true;
+  if (shortage.bytes - std::min(shortage.bytes, obtainable) > pool_.heaps.account.available()) {
+    return false;
+  }
   const PoolLock lock(pool_);
-  return std::ranges::any_of(pool_.contexts.all(), [&](const StreamContext& context) {
-    return context.serves_another_than(shortage.framework);
-  });
+  const std::optional<std::size_t> quota = pool_.quota_for(shortage.framework);
+  return !quota || pool_.heaps.account.reserved + shortage.bytes <= *quota;
 }
 
 void Reclaimer::count_host_wait() noexcept {
@@ -282,6 +302,7 @@ Outcome Reclaimer::ask_callback(Shortage& shortage) {
     callback = callback_;
   }
   if (!callback) return Outcome::go_on;
+  if (take_from_others(shortage)) return Outcome::served;  // The program's own caches are dearer.
   const PoolStats before = count(pool_);
   const bool has_freed = [&] {
     in_callback = true;
@@ -318,10 +339,14 @@ bool Reclaimer::wait_for_frees(const Shortage& shortage) {
 }
 
 bool Reclaimer::wait_for_device(const Shortage& shortage) {
-  if (!could_fit(shortage)) return false;
-  // Where its own cache is enough, the framework's own allocator would have left the others'.
-  if (has_other_frameworks(shortage) && empty_for(shortage, {shortage.framework})) return true;
-  return empty_for(shortage, {.framework = shortage.framework, .takes_from_others = true});
+  return could_fit(shortage) && empty_for(shortage, {shortage.framework});
+}
+
+bool Reclaimer::take_from_others(const Shortage& shortage) {
+  if (!could_others_help(shortage)) return false;
+  // Its own cache may have been passed over while memory that is now free counted as live.
+  return wait_for_device(shortage) ||
+         empty_for(shortage, {.framework = shortage.framework, .takes_from_others = true});
 }
 
 bool Reclaimer::empty_for(const Shortage& shortage, Emptier emptier) {

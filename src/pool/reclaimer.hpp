@@ -33,6 +33,8 @@ class Reclaimer {
   std::size_t release_all(Emptier emptier);
   /// For a step that has freed memory: tries the request, and again with all idle memory released.
   [[nodiscard]] bool release_and_attempt(const Shortage& shortage);
+  /// False if there is no other framework, or the request would fail all the same.
+  [[nodiscard]] bool could_others_help(const Shortage& shortage);
   void set_callback(OutOfMemoryCallback callback);
 
   [[nodiscard]] Pending find_pending(Emptier emptier);
@@ -69,7 +71,6 @@ class Reclaimer {
   [[nodiscard]] bool could_fit(const Shortage& shortage);
   /// Whether it is the device that lacks the memory, and not just the room under a limit.
   [[nodiscard]] bool is_device_full(const Shortage& shortage);
-  [[nodiscard]] bool has_other_frameworks(const Shortage& shortage);
   void count_host_wait() noexcept;
   /// Passes barriers until the request is served, or no more can help.
   [[nodiscard]] bool empty_for(const Shortage& shortage, Emptier emptier);
@@ -78,6 +79,7 @@ class Reclaimer {
   [[nodiscard]] ReclaimChain::Outcome ask_callback(Shortage& shortage);
   [[nodiscard]] bool wait_for_frees(const Shortage& shortage);
   [[nodiscard]] bool wait_for_device(const Shortage& shortage);
+  [[nodiscard]] bool take_from_others(const Shortage& shortage);
   [[nodiscard]] bool wait_for_drops(const Shortage& shortage);
 
   PoolState& pool_;

@@ -4,6 +4,7 @@
 
 #include "shim/block_cache.hpp"
 #include "shim/captures.hpp"
+#include "shim/handover.hpp"
 #include "shim/ordered_blocks.hpp"
 #include "shim/pointer_calls.hpp"
 #include "shim/process.hpp"
@@ -217,6 +218,7 @@ CUresult free_on_stream(CUstream meant, Real<CUdeviceptr, CUstream> real, CUdevi
 
 CUresult instantiate_graph(Untyped real, Word a, Word b, Word c, Word d, Word e, Word f) {
   has_graphs.store(true);
+  note_graph();
   return needing_memory(real, a, b, c, d, e, f);
 }
 

@@ -6,21 +6,21 @@
 
 #include "base/backoff.hpp"
 #include "base/immortal.hpp"
+#include "device/stream_id.hpp"
+#include "shim/handover.hpp"
 #include "shim/process.hpp"
 
 namespace memlane::detail::shim {
 namespace {
 
-/// By their handles, since to ask for an id ruins a capture.
-struct CapturedStreams {
+struct OpenCaptures {
   std::mutex mutex;
-  std::multiset<StreamId> open;
-  std::set<StreamId> ever;
+  std::multiset<StreamId> streams;  // By their handles, since to ask for an id ruins a capture.
 };
 
-CapturedStreams& captured_streams() {
-  static constinit Immortal<CapturedStreams> instance;
-  return instance.get([] { return new CapturedStreams; });
+OpenCaptures& open_captures() {
+  static constinit Immortal<OpenCaptures> instance;
+  return instance.get([] { return new OpenCaptures; });
 }
 
 // Each side counts itself in and then looks at the other, so at least one of them sees it.
@@ -28,10 +28,10 @@ constinit std::atomic<std::size_t> capture_count{0};
 constinit std::atomic<std::size_t> context_waits{0};
 
 void forget_capture(StreamId key) {
-  CapturedStreams& streams = captured_streams();
-  const std::lock_guard guard(streams.mutex);
-  if (const auto found = streams.open.find(key); found != streams.open.end()) {
-    streams.open.erase(found);
+  OpenCaptures& open = open_captures();
+  const std::lock_guard guard(open.mutex);
+  if (const auto found = open.streams.find(key); found != open.streams.end()) {
+    open.streams.erase(found);
     --capture_count;
   }
 }
@@ -39,12 +39,6 @@ void forget_capture(StreamId key) {
 }  // namespace
 
 bool is_any_capture_open() noexcept { return capture_count.load() != 0; }
-
-bool was_ever_captured(StreamId handle) {
-  CapturedStreams& streams = captured_streams();
-  const std::lock_guard guard(streams.mutex);
-  return streams.ever.contains(handle);
-}
 
 bool wait_for_context() noexcept {
   ++context_waits;
@@ -56,12 +50,12 @@ bool wait_for_context() noexcept {
 CUresult note_begin_capture(CUstream stream, Untyped real, Word a, Word b, Word c, Word d, Word e,
                             Word f) {
   watch_forks();
+  note_graph();
   const StreamId key = StreamId::of_handle(stream);
   {
-    CapturedStreams& streams = captured_streams();
-    const std::lock_guard guard(streams.mutex);
-    streams.ever.insert(key);
-    streams.open.insert(key);
+    OpenCaptures& open = open_captures();
+    const std::lock_guard guard(open.mutex);
+    open.streams.insert(key);
     ++capture_count;
   }
   poll_until([] { return context_waits.load() == 0; });

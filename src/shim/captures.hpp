@@ -2,14 +2,11 @@
 // while there is any, the driver's own calls decide.
 #pragma once
 
-#include "device/stream_id.hpp"
 #include "shim/calls.hpp"
 
 namespace memlane::detail::shim {
 
 [[nodiscard]] bool is_any_capture_open() noexcept;
-/// Whether a capture has ever begun on a stream with this handle.
-[[nodiscard]] bool was_ever_captured(StreamId handle);
 
 /// Waits for all work in the current context, as the driver's free does. That would ruin a capture,
 /// so none can begin meanwhile. False if one is open, or the wait fails.

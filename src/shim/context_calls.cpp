@@ -7,6 +7,7 @@
 
 #include "shim/block_cache.hpp"
 #include "shim/contexts.hpp"
+#include "shim/handover.hpp"
 #include "shim/page_cache.hpp"
 #include "shim/shortage.hpp"
 
@@ -51,7 +52,7 @@ bool is_success(CUresult result) { return result == CUDA_SUCCESS; }
 CUresult create_context(Untyped real, Word context, Word b, Word c, Word d, Word e, Word f) {
   const CUresult result = needing_memory(real, context, b, c, d, e, f);
   if (result != CUDA_SUCCESS) return result;
-  has_created_contexts.store(true);
+  end_handovers();
   if (ProgramContext* made = context_with(*reinterpret_cast<CUcontext*>(context))) {
     made->is_primary.store(false);
   }

@@ -36,8 +36,6 @@ struct ProgramContext {
 inline constinit std::atomic<std::size_t> context_count{0};
 /// No one wait is known to cover the work of these, so with any the driver makes the frees.
 inline constinit std::atomic<bool> has_green_contexts{false};
-/// Whether the program has ever made one beside a GPU's primary context, as PyCUDA does.
-inline constinit std::atomic<bool> has_created_contexts{false};
 
 /// The calling thread's. Null if the driver would refuse a call, as it does after a sticky error,
 /// and for a green context.

@@ -9,6 +9,7 @@
 
 #include "base/immortal.hpp"
 #include "shim/captures.hpp"
+#include "shim/handover.hpp"
 #include "shim/process.hpp"
 
 namespace memlane::detail::shim {

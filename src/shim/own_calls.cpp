@@ -6,6 +6,7 @@
 #include <new>
 
 #include "base/immortal.hpp"
+#include "shim/handover.hpp"
 #include "shim/page_cache.hpp"
 #include "shim/process.hpp"
 #include "shim/shortage.hpp"

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "base/immortal.hpp"
+#include "shim/handover.hpp"
 #include "shim/mapped_pages.hpp"
 #include "shim/process.hpp"
 #include "shim/shortage.hpp"

@@ -6,7 +6,6 @@
 #include "pool/pool_core.hpp"
 #include "pool/registry.hpp"
 #include "shim/block_cache.hpp"
-#include "shim/captures.hpp"
 #include "shim/page_cache.hpp"
 #include "shim/process.hpp"
 
@@ -18,8 +17,17 @@ constexpr std::size_t kCapacityPerHeadroom = 16;
 /// Asking the driver what is free costs more than a small allocation.
 constexpr std::size_t kGrowthPerQuestion = 32 * kMiB;
 
-template <typename Wanted>
-void empty_gpu_pools(Emptier emptier, Wanted wanted) {
+}  // namespace
+
+void give_back_caches() {
+  for (const ProgramContext* context : live_contexts()) {
+    release_idle_pages(context->device);
+    release_idle_blocks(context->device_ledger);
+    release_idle_blocks(context->pinned_ledger);
+  }
+}
+
+void empty_gpu_pools(Emptier emptier, const std::function<bool(PoolCore&)>& wanted) {
   for_each_pool([&](PoolCore& pool) {
     try {
       if (pool.state.backend.type() == DeviceType::cuda && wanted(pool)) {
@@ -31,38 +39,19 @@ void empty_gpu_pools(Emptier emptier, Wanted wanted) {
   });
 }
 
-/// Takes from the frameworks' caches with memory to spare. Only the shim may do that, since it sees
-/// every graph and context that could still use them.
-constexpr Emptier kHandover{.takes_from_others = true, .spares = [](StreamId handle) {
-                              return has_created_contexts.load() || was_ever_captured(handle);
-                            }};
-
-bool needs_withheld(PoolState& pool, std::size_t bytes) {
-  const PoolLock lock(pool);
-  if (pool.heaps.withheld < kLeastHandedOver) return false;
-  std::size_t freed_by_wait = 0;
-  for (StreamContext& context : pool.contexts.all()) {
-    if (!context.is_spared(kHandover)) freed_by_wait += context.withheld;
-  }
-  const std::size_t reserved = pool.heaps.account.reserved;
-  const std::size_t idle =
-      reserved - std::min(reserved, pool.live.estimate() + pool.heaps.withheld);
-  return freed_by_wait >= kLeastHandedOver && idle < bytes;
-}
-
-}  // namespace
-
-void give_back_caches() {
-  for (const ProgramContext* context : live_contexts()) {
-    release_idle_pages(context->device);
-    release_idle_blocks(context->device_ledger);
-    release_idle_blocks(context->pinned_ledger);
-  }
-}
-
-void give_back_everything() {
+void give_back_idle() {
   give_back_caches();
-  empty_gpu_pools(kFromAllFrameworks, [](PoolCore& /*pool*/) { return true; });
+  empty_gpu_pools({}, [](PoolCore& /*pool*/) { return true; });
+}
+
+bool take_from_frameworks() {
+  bool has_any = false;
+  empty_gpu_pools(kFromAllFrameworks, [&](PoolCore& pool) {
+    const bool has = pool.state.serves_frameworks.load();
+    has_any = has_any || has;
+    return has;
+  });
+  return has_any;
 }
 
 bool keep_headroom(ProgramContext& context, std::size_t growth) {
@@ -83,27 +72,6 @@ bool keep_headroom(ProgramContext& context, std::size_t growth) {
   release_idle_blocks(context.device_ledger);
   return false;
 }
-
-void make_room_beside_pools(int device) {
-  empty_gpu_pools(kHandover, [&](PoolCore& pool) {
-    if (pool.state.backend.index() != device || pool.state.settings.kind != MemoryKind::device) {
-      return false;
-    }
-    const PoolStats stats = pool.reports.stats();
-    return stats.reserved_bytes >= 2 * stats.live_bytes + kLeastHandedOver;
-  });
-}
-
-void free_withheld(PoolCore& pool, std::size_t bytes) noexcept {
-  if (!pool.state.serves_frameworks.load() || is_any_capture_open()) return;
-  try {
-    if (needs_withheld(pool.state, bytes)) pool.reclaimer.pass_barrier(kHandover);
-  } catch (const std::exception&) {
-    // The pool grows instead, and the program hears of a failed device at its next call.
-  }
-}
-
-std::uint64_t growths_of(PoolCore& pool) noexcept { return pool.state.heaps.account.growths.get(); }
 
 Ledger* current_device_ledger() {
   CUdevice device = 0;

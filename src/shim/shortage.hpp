@@ -2,9 +2,9 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
+#include <functional>
 
-#include "base/sizes.hpp"
+#include "pool/streams/framework.hpp"
 #include "shim/contexts.hpp"
 
 namespace memlane::detail {
@@ -13,21 +13,23 @@ class PoolCore;
 
 namespace memlane::detail::shim {
 
-/// Less than this stays where it is, so that frameworks that take turns quickly keep their own.
-inline constexpr std::size_t kLeastHandedOver = 256 * kMiB;
-
 /// Gives the driver what is idle in the shim. It may wait for devices.
 void give_back_caches();
-/// Gives the driver all that is idle in the shim and in the GPUs' pools. It may wait for devices.
-void give_back_everything();
+/// Gives the driver what is idle in the pools of GPUs that are `wanted`. It may wait for devices.
+void empty_gpu_pools(Emptier emptier, const std::function<bool(PoolCore&)>& wanted);
+/// Does both, and leaves the frameworks their caches.
+void give_back_idle();
+/// Empties those too. False if no pool serves a framework.
+bool take_from_frameworks();
 
-/// Makes a call, and if it runs out of memory, once more with everything given back.
+/// Makes a call, and for as long as it runs out of memory, again with more given back.
 template <typename Call>
 CUresult with_cache_given_back(Call call) {
-  const CUresult result = call();
+  CUresult result = call();
   if (result != CUDA_ERROR_OUT_OF_MEMORY) return result;
-  give_back_everything();
-  return call();
+  give_back_idle();
+  result = call();
+  return result == CUDA_ERROR_OUT_OF_MEMORY && take_from_frameworks() ? call() : result;
 }
 
 inline CUresult needing_memory(Untyped real, Word a, Word b, Word c, Word d, Word e, Word f) {
@@ -38,15 +40,6 @@ inline CUresult needing_memory(Untyped real, Word a, Word b, Word c, Word d, Wor
 /// device that is nearly full, and then this is false. `growth` was just taken from the driver, and
 /// the context is current.
 bool keep_headroom(ProgramContext& context, std::size_t growth);
-
-/// The program is about to make a new page, so a pool that is mostly idle gives its own up.
-void make_room_beside_pools(int device);
-
-/// What a framework has freed serves no other stream until the device has been waited for. This
-/// makes that wait, if much is withheld and the pool has less than `bytes` idle besides.
-void free_withheld(PoolCore& pool, std::size_t bytes) noexcept;
-/// How often the pool has taken memory from the driver.
-[[nodiscard]] std::uint64_t growths_of(PoolCore& pool) noexcept;
 
 /// That of the current context's device memory, or null.
 [[nodiscard]] Ledger* current_device_ledger();

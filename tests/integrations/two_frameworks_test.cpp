@@ -1,6 +1,7 @@
 // What frameworks that share a pool take from each other, and when.
 #include <functional>
 #include <memory>
+#include <vector>
 
 #include <memlane/memlane.hpp>
 
@@ -52,6 +53,12 @@ class TwoFrameworks : public BackendTest {
     allocator.release_cached();
   }
 
+  static std::vector<void*> allocate_small_ones(FrameworkAllocator& allocator) {
+    std::vector<void*> blocks(100);
+    for (void*& each : blocks) each = pointer_of(allocator.allocate(kMiB / 2, nullptr));
+    return blocks;
+  }
+
   double share_of(std::size_t bytes) {
     return static_cast<double>(bytes) / static_cast<double>(device().mem_info().total);
   }
@@ -86,6 +93,80 @@ TEST_P(TwoFrameworks, OnesFractionDoesNotCountTheOthersCache) {
     take_turns(other);
     EXPECT_TRUE(throws<OutOfMemory>([&] { return other.allocate(80 * kMiB, nullptr); }));
   });
+}
+
+TEST_P(TwoFrameworks, OneThatRunsOutReleasesItsOwnSegmentsFirst) {
+  expect_spared(Pool(device(), {.limit = 96 * kMiB}), 24 * kMiB, [](FrameworkAllocator& other) {
+    static constexpr detail::AddressRange kSegment{64 * kMiB, 112 * kMiB};
+    other.add_segment(kSegment);
+    other.on_shortage([&other] { other.remove_segment(kSegment); });
+    allocate_and_free(other, 48 * kMiB);
+    other.release_cached();
+  });
+}
+
+TEST_P(TwoFrameworks, ARequestThatMustFailLeavesTheOthersCache) {
+  expect_spared(Pool(device()), 24 * kMiB, [&](FrameworkAllocator& other) {
+    const BlockInfo kept = other.allocate(256 * kMiB, nullptr);
+    const std::size_t too_much = device().mem_info().total - 128 * kMiB;
+    EXPECT_TRUE(throws<OutOfMemory>([&] { return other.allocate(too_much, nullptr); }));
+    other.deallocate(pointer_of(kept));
+  });
+}
+
+TEST_P(TwoFrameworks, OneThatHasCutUpItsFractionLeavesTheOthersCache) {
+  expect_spared(Pool(device()), 24 * kMiB, [&](FrameworkAllocator& other) {
+    other.set_fraction(share_of(64 * kMiB));
+    const std::vector<void*> blocks = allocate_small_ones(other);
+    for (std::size_t each = 0; each < blocks.size(); each += 2) other.deallocate(blocks[each]);
+    EXPECT_TRUE(throws<OutOfMemory>([&] { return other.allocate(32 * kMiB, nullptr); }));
+    for (std::size_t each = 1; each < blocks.size(); each += 2) other.deallocate(blocks[each]);
+  });
+}
+
+TEST_P(TwoFrameworks, OnesFractionDoesNotCountTheHolesBetweenOthersBlocks) {
+  for (const bool is_a_framework : {true, false}) {
+    const Pool pool(device());
+    const Stream stream(device());
+    FrameworkAllocator ours(pool);
+    FrameworkAllocator theirs(pool);
+    std::vector<void*> blocks(100);
+    for (void*& each : blocks) {
+      const std::size_t bytes = 2 * kMiB + 512;
+      each = is_a_framework ? pointer_of(theirs.allocate(bytes, nullptr)) : pool.allocate(bytes);
+    }
+    for (std::size_t each = 0; each < blocks.size(); each += 2) {
+      is_a_framework ? void(theirs.deallocate(blocks[each])) : pool.deallocate(blocks[each]);
+    }
+    theirs.release_cached();
+    ours.set_fraction(share_of(64 * kMiB));
+    EXPECT_TRUE(holds(stream, filled(ours, stream, 3, 48 * kMiB), 3));
+    EXPECT_TRUE(throws<OutOfMemory>([&] { return ours.allocate(32 * kMiB, nullptr); }));
+  }
+}
+
+TEST_P(TwoFrameworks, ReservedLeavesOutTheOthersSmallBlocksWhereverTheyAreCached) {
+  const Pool pool(device());
+  FrameworkAllocator ours(pool);
+  FrameworkAllocator theirs(pool);
+  for (void* block : allocate_small_ones(theirs)) theirs.deallocate(block);
+  EXPECT_LT(ours.stats().reserved_bytes.current, 2 * kMiB);
+  ours.release_cached();  // It takes empty segments out of every stream's cache.
+  EXPECT_LT(ours.stats().reserved_bytes.current, 2 * kMiB);
+  EXPECT_GE(theirs.stats().reserved_bytes.current, 50 * kMiB);
+}
+
+TEST_P(TwoFrameworks, TheOthersCacheGoesBeforeTheProgramsCallbackIsAsked) {
+  const Pool pool(device(), {.limit = 64 * kMiB});
+  FrameworkAllocator theirs(pool);
+  bool was_asked = false;
+  pool.set_out_of_memory_callback([&](std::size_t) {
+    was_asked = true;
+    return false;
+  });
+  allocate_and_free(theirs, 48 * kMiB);
+  pool.deallocate(pool.allocate(48 * kMiB));
+  EXPECT_FALSE(was_asked);
 }
 
 TEST_P(TwoFrameworks, OneThatWouldStillFailGetsTheOthersCache) {

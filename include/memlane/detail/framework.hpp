@@ -70,7 +70,8 @@ struct Stats {
   /// The framework's blocks, and the idle memory that no other framework has cached.
   Gauge reserved_bytes;
   std::size_t small_reserved_bytes = 0;
-  std::size_t retries = 0;  ///< Anyone's requests that had to wait for memory.
+  std::size_t others_cached_bytes = 0;  ///< What other frameworks have freed and still hold.
+  std::size_t retries = 0;              ///< Anyone's requests that had to wait for memory.
   std::size_t failures = 0;
 };
 
@@ -138,6 +139,9 @@ class MEMLANE_API Allocator {
   bool reclaim(std::size_t bytes, const std::function<bool()>& attempt);
   /// `release` gives back the segments that are free, before anyone's request to the pool fails.
   void on_shortage(std::function<void()> release);
+  /// `collect` frees what the framework's own allocator would before it failed. It is called inside
+  /// `allocate`, only if another framework's cache would be emptied next.
+  void before_taking_from_others(std::function<void()> collect);
   /// `hook` adds the addresses that no pause may take, or throws if there must be no pause now.
   void on_pause(std::function<void(std::set<std::uintptr_t>& kept)> hook);
 
@@ -188,6 +192,8 @@ class MEMLANE_API PausableSegments {
 
 /// As `Allocator::release_cached`, for a framework that has none.
 MEMLANE_API void release_cached(const Pool& pool);
+/// What those that have one have freed and still hold.
+[[nodiscard]] MEMLANE_API std::size_t cached_bytes(const Pool& pool);
 
 /// For a framework that does not say which streams use a block, and asks for blocks with no stream:
 /// frees one for use after the next wait for the whole device. The second call is such a wait, and

@@ -4,8 +4,6 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "device/stream_id.hpp"
-
 namespace memlane::detail {
 
 /// PyTorch or CuPy, as the pool sees it. Each has exclusive streams of its own.
@@ -32,8 +30,8 @@ struct Emptier {
   const Framework* framework = nullptr;
   /// The others give theirs up too, except on the streams that are known to have live graphs.
   bool takes_from_others = false;
-  /// If set, it names more of their streams to leave out, by handle. The pool's lock is held.
-  bool (*spares)(StreamId handle) = nullptr;
+  /// If this is set when the barrier begins, it takes nothing from them after all.
+  const std::atomic<bool>* unless = nullptr;
 };
 
 /// For a pause, for the end of a pool, and for a request that would otherwise fail.

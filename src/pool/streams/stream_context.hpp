@@ -32,7 +32,7 @@ struct alignas(kCacheLine) StreamContext {
   [[nodiscard]] bool is_spared(Emptier emptier) noexcept {
     if (!serves_another_than(emptier.framework)) return false;
     return !emptier.takes_from_others || has_graphs() ||
-           (emptier.spares != nullptr && emptier.spares(exclusive_handle));
+           (emptier.unless != nullptr && emptier.unless->load());
   }
   /// Whether it is an exclusive stream, but not of `own`, which may be null.
   [[nodiscard]] bool serves_another_than(const Framework* own) const noexcept {

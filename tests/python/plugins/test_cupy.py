@@ -8,6 +8,7 @@ import threading
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 from cupy_on_cpu import replace_runtime
@@ -145,6 +146,29 @@ def test_running_out_collects_garbage_then_raises_cupys_error(where):
         cupy.cuda.alloc_pinned_memory(1 << 50)
     check_not_overwritten(rig, held.ptr, 0)
     assert cupy.get_default_memory_pool().used_bytes() == BLOCK
+
+
+@on_cpu_and_gpu
+@in_own_process(MEMLANE_LIMIT="96MiB")
+def test_its_garbage_goes_before_another_frameworks_cache(where):
+    from memlane import _plugins
+
+    def hold(*parts):
+        return parts
+
+    cupy, rig = start(where)
+    pool, null = rig.device.pool(), SimpleNamespace(ptr=0)
+    current = _plugins.CupyCurrent(
+        SimpleNamespace(get_device_id=lambda: 0), SimpleNamespace(get_current_stream=lambda _: null)
+    )
+    other = _plugins.CupyDevice(pool, 0, current, bool)
+    _plugins.CupyAllocator(
+        memlane.MemoryKind.device, current, lambda _: other, hold, hold, print
+    ).function()(32 * MIB)
+    gc.disable()
+    for _ in range(3):
+        Cycle(cupy.cuda.alloc(48 * MIB))
+    assert _plugins.cached_bytes(pool) >= 32 * MIB
 
 
 @on_cpu_and_gpu

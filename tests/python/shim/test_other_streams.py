@@ -1,5 +1,6 @@
 """Memory that another context has used, or another framework has freed, under `--driver`."""
 
+import subprocess
 import textwrap
 
 import pytest
@@ -51,9 +52,9 @@ CUPY = """
     from memlane import _plugins
 
     # CuPy's plug-in, with stand-ins for what it asks of CuPy.
-    pool, in_use = memlane.Device.cuda(0).pool(), Holder(ptr=0)
+    pool, null = memlane.Device.cuda(0).pool(), Holder(ptr=0)
     current = _plugins.CupyCurrent(
-        Holder(get_device_id=lambda: 0), Holder(get_current_stream=lambda _: in_use)
+        Holder(get_device_id=lambda: 0), Holder(get_current_stream=lambda _: null)
     )
     device = _plugins.CupyDevice(pool, 0, current, bool)
     hold = lambda *parts: parts
@@ -126,35 +127,71 @@ def test_jaxs_ordered_allocations_take_turns_with_a_framework(output_of, driver,
     assert 1 <= float(output_of(CUPY + work, XLA_PYTHON_CLIENT_ALLOCATOR="cuda_async")) <= 1.2
 
 
-def test_jax_gets_nothing_that_another_librarys_graph_uses(output_of, driver):
-    work = """
+#: A graph of another library's goes on using a workspace that the framework has freed.
+DANGLING = """
     length, graph, ready, block = size(512 << 20), handle(), handle(), word()
-    in_use.ptr = stream.value
     workspace = allocate(length.value)
-    address = word(workspace[0][0])
     assert cuda.cuStreamBeginCapture_v2(stream, 0) == 0
-    assert cuda.cuMemsetD8Async(address, 1, size(64), stream) == 0
+    assert cuda.cuMemsetD8Async(word(workspace[0][0]), 1, size(64), stream) == 0
     assert cuda.cuStreamEndCapture(stream, byref(graph)) == 0
     assert cuda.cuGraphInstantiateWithFlags(byref(ready), graph, word(0)) == 0
     del workspace
 
-    assert cuda.cuMemAllocFromPoolAsync(byref(block), length, source, stream) == 0
-    assert cuda.cuMemsetD8Async(block, 2, size(64), stream) == 0
-    assert cuda.cuGraphLaunch(ready, stream) == cuda.cuStreamSynchronize(stream) == 0
-    found = ctypes.create_string_buffer(64)
-    assert cuda.cuMemcpyDtoH_v2(found, block, size(64)) == 0
-    print(set(found.raw))
-    """
-    assert output_of(CUPY + work, XLA_PYTHON_CLIENT_ALLOCATOR="cuda_async") == "{2}\n"
+    def check_past_a_replay(block):
+        assert cuda.cuMemsetD8Async(block, 2, size(64), stream) == 0
+        assert cuda.cuGraphLaunch(ready, stream) == cuda.cuStreamSynchronize(stream) == 0
+        found = ctypes.create_string_buffer(64)
+        assert cuda.cuMemcpyDtoH_v2(found, block, size(64)) == 0
+        assert found.raw == bytes([2]) * 64
+"""
 
 
-def test_jax_gets_nothing_that_a_created_context_could_be_using(output_of, driver):
+def test_jax_gets_nothing_that_another_librarys_graph_uses(output_of, driver):
     work = """
-    created, length, block = handle(), size(512 << 20), word()
+    assert cuda.cuMemAllocFromPoolAsync(byref(block), length, source, stream) == 0
+    check_past_a_replay(block)
+    """
+    output_of(CUPY + DANGLING + work, XLA_PYTHON_CLIENT_ALLOCATOR="cuda_async")
+
+
+@pytest.mark.parametrize("driver", ["fake"], indirect=True)
+def test_a_call_that_runs_out_takes_a_frameworks_cache_only_if_it_must(output_of, driver):
+    work = """
+    assert cuda.cuMemAlloc_v2(byref(block), size(64 << 20)) == cuda.cuMemFree_v2(block) == 0
+    free, total = size(), size()
+    assert cuda.cuMemGetInfo_v2(byref(free), byref(total)) == 0
+    assert cuda.cuMemAlloc_v2(byref(block), size(free.value - (16 << 20))) == 0
+    check_past_a_replay(block)
+    print(pool.stats().reserved_bytes >> 20)
+    assert cuda.cuMemAlloc_v2(byref(block), length) == 0
+    print(pool.stats().reserved_bytes >> 20)
+    """
+    assert output_of(CUPY + DANGLING + work) == "512\n0\n"
+
+
+@pytest.mark.parametrize(
+    ("library", "call", "reserved"),
+    [
+        ("xla_cuda_plugin.so", "cuStreamBeginCapture_v2, stream, 0", 512),
+        ("another.so", "cuStreamBeginCapture_v2, stream, 0", 1024),
+        ("another.so", "cuCtxCreate_v2, byref(handle()), 0", 1024),
+    ],
+)
+def test_only_jaxs_own_graphs_let_it_go_on_taking_from_a_framework(
+    output_of, driver, tmp_path, library, call, reserved
+):
+    code = "int call(int (*f)(void*, int, int), void* a, int b) { return f(a, b, 0); }"
+    build = ["cc", "-O0", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / library]
+    subprocess.run(build, input=code, text=True, check=True)
+    work = f"""
+    length, block = size(512 << 20), word()
     workspace = allocate(length.value)
-    assert cuda.cuCtxCreate_v2(byref(created), 0, 0) == cuda.cuCtxSetCurrent(context) == 0
+    assert ctypes.CDLL({str(tmp_path / library)!r}).call(cuda.{call}) == 0
+    assert cuda.cuCtxSetCurrent(context) == 0
+    if "Capture" in {call!r}:
+        assert cuda.cuStreamEndCapture(stream, byref(handle())) == 0
     del workspace
     assert cuda.cuMemAllocFromPoolAsync(byref(block), length, source, stream) == 0
     print(pool.stats().reserved_bytes >> 20)
     """
-    assert output_of(CUPY + work, XLA_PYTHON_CLIENT_ALLOCATOR="cuda_async") == "1024\n"
+    assert output_of(CUPY + work, XLA_PYTHON_CLIENT_ALLOCATOR="cuda_async") == f"{reserved}\n"

@@ -122,7 +122,8 @@ class Allocator : public caching::CUDAAllocator {
     std::size_t most = stats.reserved_bytes + pool.device().mem_info().free;
     most = std::min(most, on(gpu).allocator.limit().value_or(most)) + stats.paused_bytes +
            stats.spilled_bytes;
-    *largest = std::max(*largest, most - std::min(most, stats.live_bytes));
+    const std::size_t taken = stats.live_bytes + on(gpu).allocator.stats().others_cached_bytes;
+    *largest = std::max(*largest, most - std::min(most, taken));
   }
 
   // Private pools.
