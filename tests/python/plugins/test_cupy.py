@@ -166,9 +166,9 @@ def test_its_garbage_goes_before_another_frameworks_cache(where):
         memlane.MemoryKind.device, current, lambda _: other, hold, hold, print
     ).function()(32 * MIB)
     gc.disable()
-    for _ in range(3):
+    for _ in range(2):
         Cycle(cupy.cuda.alloc(48 * MIB))
-    assert _plugins.cached_bytes(pool) >= 32 * MIB
+    assert _plugins.cached_bytes(pool) == 32 * MIB
 
 
 @on_cpu_and_gpu
