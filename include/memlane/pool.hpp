@@ -195,14 +195,13 @@ class MEMLANE_API Pool {
   /// Before a request fails, the pool takes these steps in order:
   /// - It does all that needs no host wait: it moves idle pages, and has the stream wait for
   ///   others.
-  /// - If the framework that is asking has freed memory, it waits for the whole device, and takes
-  /// that.
+  /// - If the asking framework has freed memory, it waits for the whole device and takes that.
   /// - If there is an `OutOfMemoryCallback`, it takes the last step below early, and calls it.
   /// - It releases all idle memory, that of the device's other pools too if the device is full.
   /// - It waits on the host for pending work, until enough has ended.
   /// - It has PyTorch release the unused memory of its graph pools and `MemPool`s.
-  /// - If that could be enough, it waits for the whole device and takes what other frameworks have
-  /// freed.
+  /// - If it could help, it waits for the whole device and takes the other frameworks' caches.
+  ///   A request of CuPy's collects garbage first.
   ///
   /// A request that is made by work on a CPU stream waits for nothing.
   [[nodiscard]] void* allocate(std::size_t bytes, const Stream& stream = {},

@@ -10,13 +10,13 @@ pool:
 - `free_all_blocks()` returns that idle memory to the device, and waits for the GPU only if that
   frees some. That of `get_default_pinned_memory_pool()` does the same for pinned memory.
 
-When memory runs out, the plug-in collects garbage, tries again, and raises CuPy's
-`OutOfMemoryError`. If pinned memory runs out, CuPy's uploads fall back to blocking copies as usual.
+When memory runs out, the plug-in collects garbage, takes what PyTorch has cached, and then raises
+CuPy's `OutOfMemoryError`. If pinned memory runs out, uploads fall back to blocking copies as usual.
 Arrays that a graph capture allocates or frees are kept for the graph. The GPUs on which the plug-in
 has allocated can reach each other's arrays.
 
-Allocating and freeing run no Python code. CuPy's `MemoryHook`s are not called, and `array.data.mem`
-has no `free()`.
+While memory lasts, allocating and freeing run no Python code. CuPy's `MemoryHook`s are not
+called, and `array.data.mem` has no `free()`.
 """
 
 import sys

@@ -31,7 +31,11 @@ NB_MODULE(_plugins, module) {
              [](const Pool& pool) { without_gil([&] { framework::wait_for_device(pool); }); });
   module.def("release_cached",
              [](const Pool& pool) { without_gil([&] { framework::release_cached(pool); }); });
-  module.def("cached_bytes", &framework::cached_bytes);
+  module.def("cached_bytes", [](const Pool& pool) {
+    std::size_t bytes = 0;
+    without_gil([&] { bytes = framework::cached_bytes(pool); });
+    return bytes;
+  });
   module.def("can_borrow", [](int gpu, std::uintptr_t handle) {
     return framework::can_borrow(memlane::Device::cuda(gpu),
                                  reinterpret_cast<memlane::NativeStream>(handle));

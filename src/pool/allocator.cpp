@@ -65,7 +65,7 @@ void* pointer_to(const Block& block) noexcept { return reinterpret_cast<void*>(b
   const PoolLock lock(pool_);
   // What lies ready may be more than a framework's quota.
   if (origin.owner != nullptr && origin.owner->framework->has_quota() &&
-      pool_.exceeds(pool_.live_limit_for(origin.owner->framework), bytes + pool_.live.large())) {
+      pool_.exceeds_limits(origin.owner->framework, bytes, pool_.live.large())) {
     return nullptr;
   }
   pool_.large_blocks.reserve_one();
@@ -172,12 +172,11 @@ void* Allocator::attempt(const Request& request) {
 void* Allocator::search(const Request& request, Heap* mapped, Mapper* mapper) {
   HeapSet& heaps = pool_.heaps;
   const CallContext& call = request.call;
+  const std::optional<std::size_t> limit = pool_.limit_for(request.framework());
   // A request that cannot fit should leave the pool as it is, not release memory in vain.
-  if (pool_.exceeds(pool_.live_limit_for(request.framework()), request.bytes + pool_.live.large()))
-    return nullptr;
+  if (pool_.exceeds_limits(request.framework(), request.bytes, pool_.live.large())) return nullptr;
   if (call.capture_arena != nullptr) call.capture_arena->graph_scopes.insert(request.origin.scope);
   if (call.kind != CallContext::Kind::captured) heaps.note_user(*call.context);
-  const std::optional<std::size_t> limit = pool_.limit_for(request.framework());
   Search search{heaps.begin_search(call), limit};
   Budget& budget = heaps.budget;
   if (mapped == nullptr) {  // Or the budget would take one request for two.

@@ -234,6 +234,24 @@ std::size_t HeapSet::cached_bytes(const std::function<bool(const StreamContext&)
   return bytes;
 }
 
+std::size_t HeapSet::stranded_beside(const Framework& framework) const {
+  const auto is_anothers = [&](const Block* block) {
+    if (block == nullptr || block->state != BlockState::taken) return false;
+    const StreamContext* owner = segments.context_at(block->address);
+    if (owner == nullptr) owner = block->origin.owner;
+    return owner == nullptr || owner->framework != &framework;
+  };
+  std::size_t bytes = 0;
+  main.for_each_heap([&](Heap& heap) {
+    heap.blocks().for_each_idle([&](const Block& block) {
+      if (is_anothers(block.before) || is_anothers(block.after)) {
+        bytes += block.size - heap.releasable(block);
+      }
+    });
+  });
+  return bytes;
+}
+
 void HeapSet::validate() const {
   std::size_t bytes = 0;
   for_each_heap([&](const Heap& heap) {

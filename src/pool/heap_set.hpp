@@ -72,6 +72,9 @@ class HeapSet {
   /// block, unlike `withheld`, which is an estimate.
   [[nodiscard]] std::size_t cached_bytes(const std::function<bool(const StreamContext&)>& counts);
 
+  /// The idle bytes that cannot be released, and lie next to a block that is not the framework's.
+  [[nodiscard]] std::size_t stranded_beside(const Framework& framework) const;
+
   /// Visits the stamps that keep unused memory out of reach.
   void for_each_pending(const ReuseCheck& reuse, const std::function<void(const Stamp&)>& visit);
 

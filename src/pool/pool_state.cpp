@@ -10,36 +10,6 @@
 #include "device/access.hpp"
 
 namespace memlane::detail {
-namespace {
-
-std::optional<std::size_t> lower_of(std::optional<std::size_t> left,
-                                    std::optional<std::size_t> right) noexcept {
-  return left && (!right || *left < *right) ? left : right;
-}
-
-std::optional<std::size_t> limit_for_all(const HeapSet& heaps) noexcept {
-  return lower_of(heaps.limit, heaps.spill ? heaps.spill->ceiling : std::nullopt);
-}
-
-std::size_t quota_beside(const Framework& framework, std::size_t others) noexcept {
-  return std::min(framework.quota.load(), SIZE_MAX - others) + others;
-}
-
-std::size_t live_beside(PoolState& pool, const Framework& framework) noexcept {
-  const std::size_t all = pool.live.estimate();
-  return all - std::min(all, framework.live_bytes());
-}
-
-bool has_users_beside(PoolState& pool, const Framework& framework) {
-  const auto is_anothers = [&](StreamContext& context) {
-    if (context.framework != nullptr) return context.framework != &framework;
-    const std::lock_guard cache_lock(context.cache.lock());
-    return context.cache.segment_bytes() != 0;
-  };
-  return pool.ownerless_blocks != 0 || std::ranges::any_of(pool.contexts.all(), is_anothers);
-}
-
-}  // namespace
 
 PoolState::PoolState(const Device& device, const PoolOptions& options,
                      std::shared_ptr<MemorySource> source)
@@ -97,30 +67,30 @@ PoolStats PoolState::count() {
 }
 
 std::optional<std::size_t> PoolState::limit_for(const Framework* framework) {
-  return lower_of(limit_for_all(heaps), quota_for(framework));
+  if (framework == nullptr || !framework->has_quota()) return common_limit();
+  const std::size_t all = live.estimate();
+  std::size_t others = all - std::min(all, framework->live_bytes());
+  if (others != 0) others += heaps.stranded_beside(*framework);
+  others += cached_beside(framework);
+  const std::size_t quota = std::min(framework->quota.load(), SIZE_MAX - others);
+  return std::min(quota + others, common_limit().value_or(SIZE_MAX));
 }
 
-std::optional<std::size_t> PoolState::live_limit_for(const Framework* framework) {
-  if (framework == nullptr || !framework->has_quota()) return limit_for_all(heaps);
-  return lower_of(limit_for_all(heaps), quota_beside(*framework, live_beside(*this, *framework)));
-}
-
-std::optional<std::size_t> PoolState::quota_for(const Framework* framework) {
-  if (framework == nullptr || !framework->has_quota()) return std::nullopt;
-  std::size_t others = live_beside(*this, *framework);
-  if (has_users_beside(*this, *framework)) {
-    // Nothing says whose the unused parts of shared pages are, so they are not held against it.
-    const std::size_t own =
-        framework->live_bytes() +
-        heaps.cached_bytes([&](const StreamContext& each) { return each.framework == framework; });
-    others = std::max(others, heaps.account.reserved - std::min(heaps.account.reserved, own));
-  }
-  return quota_beside(*framework, others);
+bool PoolState::exceeds_limits(const Framework* framework, std::size_t bytes,
+                               std::size_t live_bytes) const noexcept {
+  return exceeds(common_limit(), live_bytes + bytes) ||
+         (framework != nullptr && framework->has_quota() &&
+          exceeds(framework->quota.load(), framework->live_bytes() + bytes));
 }
 
 std::size_t PoolState::cached_beside(const Framework* framework) {
   return heaps.cached_bytes(
       [&](const StreamContext& context) { return context.serves_another_than(framework); });
+}
+
+std::optional<std::size_t> PoolState::common_limit() const noexcept {
+  if (!heaps.spill || !heaps.spill->ceiling) return heaps.limit;
+  return std::min(*heaps.spill->ceiling, heaps.limit.value_or(SIZE_MAX));
 }
 
 void PoolState::validate() {

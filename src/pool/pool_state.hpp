@@ -41,14 +41,15 @@ struct PoolState {
   // These need the lock.
   [[nodiscard]] PoolStats count();
   /// The most that may be reserved for a request of `framework`, which may be null: the lower of
-  /// the pool's limit and `quota_for`.
+  /// the pool's limit, and the framework's quota with all that the pool's other users hold.
   [[nodiscard]] std::optional<std::size_t> limit_for(const Framework* framework);
-  /// The same for live bytes.
-  [[nodiscard]] std::optional<std::size_t> live_limit_for(const Framework* framework);
-  /// The framework's quota, if it has one, and all that the pool's other users account for.
-  [[nodiscard]] std::optional<std::size_t> quota_for(const Framework* framework);
+  /// Whether `bytes` more cannot fit beside `live_bytes`, under the pool's limit or the quota.
+  [[nodiscard]] bool exceeds_limits(const Framework* framework, std::size_t bytes,
+                                    std::size_t live_bytes) const noexcept;
   /// What the frameworks other than `framework`, which may be null, have freed and still hold.
   [[nodiscard]] std::size_t cached_beside(const Framework* framework);
+  /// The pool's limit, or the lower one that spilling has found.
+  [[nodiscard]] std::optional<std::size_t> common_limit() const noexcept;
   /// Whether `wanted` live bytes cannot fit under a limit, whatever is done.
   [[nodiscard]] bool exceeds(std::optional<std::size_t> limit, std::size_t wanted) const noexcept {
     return limit && wanted - std::min(wanted, heaps.unreserved()) > *limit;
@@ -62,22 +63,14 @@ struct PoolState {
     large_blocks.insert(block);
     live.add_large(bytes);
     if (heaps.spill) heaps.spill->note_live(live.large());
-    if (origin.owner != nullptr) {
-      heaps.note_taken(*origin.owner, block.size);
-    } else {
-      ++ownerless_blocks;
-    }
+    if (origin.owner != nullptr) heaps.note_taken(*origin.owner, block.size);
     ++large_allocations;
   }
   /// Takes a large block off the live ones. It stays taken, for the caller to free.
   [[gnu::always_inline]] void remove_large(BlockTable::Entry& entry) noexcept {
     const Block& block = *entry.block;
     live.remove_large(block.requested);
-    if (block.origin.owner != nullptr) {
-      heaps.note_freed(*block.origin.owner, block.size);
-    } else {
-      --ownerless_blocks;
-    }
+    if (block.origin.owner != nullptr) heaps.note_freed(*block.origin.owner, block.size);
     heaps.main.note_large_free(*block.region->heap);
     large_blocks.erase(entry);
   }
@@ -97,7 +90,6 @@ struct PoolState {
   HeapSet heaps;
   BlockTable large_blocks;
   std::map<Address, ExternalBlock> external_blocks;
-  std::size_t ownerless_blocks = 0;  ///< The large ones that are of no `Framework`.
   std::uint64_t large_allocations = 0;
   std::uint64_t failed_allocations = 0;
   std::uint64_t host_waits = 0;

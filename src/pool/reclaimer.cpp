@@ -26,6 +26,8 @@ constexpr int kMostBarriers = 32;
 /// Other threads can take what the callback has freed, so it is asked again. The bound is for a
 /// callback that only frees what it has just allocated.
 constexpr int kMostFruitlessCalls = 256;
+/// A block may need a page more than its size at each end.
+constexpr std::size_t kMostRounding = 2 * HeapGroup::kCoarsePage;
 /// Bounded, since a drop may be waiting for the capture that the request is made in.
 constexpr std::chrono::milliseconds kLongestDropAwaited{500};
 
@@ -34,6 +36,12 @@ Outcome outcome_of(bool is_served) noexcept { return is_served ? Outcome::served
 PoolStats count(PoolState& pool) {
   const PoolLock lock(pool);
   return pool.count();
+}
+
+/// It needs the lock.
+std::size_t unused_in(PoolState& pool) {
+  const std::size_t held = pool.heaps.account.reserved + pool.heaps.unreserved();
+  return held - std::min(held, pool.count().live_bytes);
 }
 
 }  // namespace
@@ -253,8 +261,7 @@ bool Reclaimer::pass_barrier(Backend& device, Emptier emptier) {
 bool Reclaimer::could_fit(const Shortage& shortage) {
   if (shortage.is_live) return true;
   const PoolLock lock(pool_);
-  return !pool_.exceeds(pool_.live_limit_for(shortage.framework),
-                        pool_.count().live_bytes + shortage.bytes);
+  return !pool_.exceeds_limits(shortage.framework, shortage.bytes, pool_.count().live_bytes);
 }
 
 bool Reclaimer::is_device_full(const Shortage& shortage) {
@@ -262,29 +269,36 @@ bool Reclaimer::is_device_full(const Shortage& shortage) {
   return !pool_.limit_for(shortage.framework) || pool_.heaps.account.available() < shortage.bytes;
 }
 
-bool Reclaimer::could_others_help(const Shortage& shortage) {
-  bool has_others = false;
-  std::size_t obtainable = 0;
+bool Reclaimer::has_others(const Framework* framework) {
+  bool has = false;
   const auto look_at = [&](Reclaimer& each) {
-    PoolState& pool = each.pool_;
-    const PoolLock lock(pool);
-    const std::size_t reserved = pool.heaps.account.reserved;
-    const std::size_t live = pool.count().live_bytes;
-    for (const StreamContext& context : pool.contexts.all()) {
-      has_others = has_others || context.serves_another_than(shortage.framework);
+    const PoolLock lock(each.pool_);
+    for (const StreamContext& context : each.pool_.contexts.all()) {
+      has = has || context.serves_another_than(framework);
     }
-    obtainable += reserved - std::min(reserved, live - std::min(live, pool.heaps.unreserved()));
   };
   look_at(*this);
   for_each_pool_beside(pool_, look_at);
-  if (!has_others || !could_fit(shortage)) return false;
-  if (shortage.is_live) return true;
-  if (shortage.bytes - std::min(shortage.bytes, obtainable) > pool_.heaps.account.available()) {
-    return false;
-  }
+  return has;
+}
+
+bool Reclaimer::could_others_help(const Shortage& shortage) {
+  if (!has_others(shortage.framework) || !could_fit(shortage)) return false;
+  std::size_t unused = 0;
+  for_each_pool_beside(pool_, [&](Reclaimer& other) {
+    const PoolLock lock(other.pool_);
+    unused += unused_in(other.pool_);
+  });
   const PoolLock lock(pool_);
-  const std::optional<std::size_t> quota = pool_.quota_for(shortage.framework);
-  return !quota || pool_.heaps.account.reserved + shortage.bytes <= *quota;
+  if (shortage.is_live || pool_.unlocked_driver_work.load() != 0) return true;
+  const MemoryAccount& account = pool_.heaps.account;
+  const std::size_t available = account.available();
+  const std::size_t limit = pool_.common_limit().value_or(SIZE_MAX);
+  const std::size_t room = std::min(available, limit - std::min(limit, account.reserved));
+  const bool lacks_only_quota = shortage.framework != nullptr && shortage.framework->has_quota() &&
+                                room >= shortage.bytes + kMostRounding;
+  unused += unused_in(pool_);
+  return !lacks_only_quota && shortage.bytes - std::min(shortage.bytes, unused) <= available;
 }
 
 void Reclaimer::count_host_wait() noexcept {
@@ -343,10 +357,12 @@ bool Reclaimer::wait_for_device(const Shortage& shortage) {
 }
 
 bool Reclaimer::take_from_others(const Shortage& shortage) {
-  if (!could_others_help(shortage)) return false;
-  // Its own cache may have been passed over while memory that is now free counted as live.
-  return wait_for_device(shortage) ||
-         empty_for(shortage, {.framework = shortage.framework, .takes_from_others = true});
+  if (!has_others(shortage.framework)) return false;
+  // Its own cache may have been refilled, or passed over while what is now free counted as live.
+  if (wait_for_device(shortage)) return true;
+  // Another thread may have made the room for which their caches are then left.
+  if (!could_others_help(shortage)) return shortage.attempt();
+  return empty_for(shortage, {.framework = shortage.framework, .takes_from_others = true});
 }
 
 bool Reclaimer::empty_for(const Shortage& shortage, Emptier emptier) {

@@ -71,6 +71,8 @@ class Reclaimer {
   [[nodiscard]] bool could_fit(const Shortage& shortage);
   /// Whether it is the device that lacks the memory, and not just the room under a limit.
   [[nodiscard]] bool is_device_full(const Shortage& shortage);
+  /// Whether another framework uses this pool or one beside it.
+  [[nodiscard]] bool has_others(const Framework* framework);
   void count_host_wait() noexcept;
   /// Passes barriers until the request is served, or no more can help.
   [[nodiscard]] bool empty_for(const Shortage& shortage, Emptier emptier);

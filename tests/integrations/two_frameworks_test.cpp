@@ -145,6 +145,33 @@ TEST_P(TwoFrameworks, OnesFractionDoesNotCountTheHolesBetweenOthersBlocks) {
   }
 }
 
+TEST_P(TwoFrameworks, OnesFractionCountsNeitherItsPausedBlocksNorTheOthersCache) {
+  const Pool pool(device());
+  const Stream stream(device());
+  FrameworkAllocator ours(pool);
+  FrameworkAllocator theirs(pool);
+  ours.set_fraction(share_of(96 * kMiB));
+  {
+    const Scope scope("weights");
+    static_cast<void>(ours.allocate(64 * kMiB, nullptr));
+  }
+  pool.pause({"weights"});
+  allocate_and_free(theirs, 128 * kMiB);
+  EXPECT_TRUE(holds(stream, filled(ours, stream, 3, 64 * kMiB), 3));
+  EXPECT_GE(pool.stats().reserved_bytes, 192 * kMiB);
+}
+
+TEST_P(TwoFrameworks, OnesFractionBindsItsSmallBlocksThoughMoreLiesIdle) {
+  const Pool pool(device());
+  FrameworkAllocator ours(pool);
+  ours.set_fraction(share_of(32 * kMiB));
+  std::vector<void*> others(100);
+  for (void*& each : others) each = pool.allocate(kMiB + 512);
+  for (void* each : others) pool.deallocate(each);
+  device().default_stream().synchronize();
+  EXPECT_TRUE(throws<OutOfMemory>([&] { return allocate_small_ones(ours); }));
+}
+
 TEST_P(TwoFrameworks, ReservedLeavesOutTheOthersSmallBlocksWhereverTheyAreCached) {
   const Pool pool(device());
   FrameworkAllocator ours(pool);

@@ -110,6 +110,10 @@ class BlockMap {
   template <typename Visit>
   void for_each_anchor(std::size_t size, Visit visit) const;
 
+  template <typename Visit>
+  void for_each_idle(Visit visit) const {
+    idle_.for_each(0, visit);
+  }
   /// The freed bytes that wait for work on a timeline whose index `counts`.
   template <typename Counts>
   [[nodiscard]] std::size_t pending_bytes(Counts counts) const;

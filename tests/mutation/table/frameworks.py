@@ -67,12 +67,12 @@ SCENARIOS = [
             ),
             Guard(
                 "For CuPy, that includes collecting garbage.",
-                [Edit("python/plugins", "with_gil_again(collect_garbage);", "")],
-                [PythonTest("test_its_garbage_goes_before_another_frameworks_cache")],
+                [Edit("python/plugins", "used_bytes_ <= used_without_garbage_", "true")],
+                [PythonTest("test_its_garbage_does_not_crowd_out_another_framework")],
             ),
             Guard(
                 "It takes from the others only if that could help.",
-                [Edit("src/pool", "if (!could_others_help(shortage)) return false;", "")],
+                [Edit("src/pool", "!could_others_help(shortage)", "false")],
                 [GoogleTest("TwoFrameworks.ARequestThatMustFailLeavesTheOthersCache")],
             ),
             Guard(
@@ -104,7 +104,7 @@ SCENARIOS = [
             ),
             Guard(
                 "One's memory fraction leaves room for the other's live blocks.",
-                [Edit("src/pool", "SIZE_MAX - others) + others;", "SIZE_MAX - others);")],
+                [Edit("src/pool", "std::min(quota + others,", "std::min(quota,")],
                 [GoogleTest("TwoFrameworks.AFractionBindsOneAndLeavesThePoolsLimit")],
             ),
         ],

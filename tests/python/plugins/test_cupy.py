@@ -148,27 +148,45 @@ def test_running_out_collects_garbage_then_raises_cupys_error(where):
     assert cupy.get_default_memory_pool().used_bytes() == BLOCK
 
 
-@on_cpu_and_gpu
-@in_own_process(MEMLANE_LIMIT="96MiB")
-def test_its_garbage_goes_before_another_frameworks_cache(where):
-    from memlane import _plugins
+def another_framework(pool):
+    """Gives its function that allocates."""
 
     def hold(*parts):
         return parts
 
-    cupy, rig = start(where)
-    pool, null = rig.device.pool(), SimpleNamespace(ptr=0)
-    current = _plugins.CupyCurrent(
+    null = SimpleNamespace(ptr=0)
+    current = memlane._plugins.CupyCurrent(
         SimpleNamespace(get_device_id=lambda: 0), SimpleNamespace(get_current_stream=lambda _: null)
     )
-    other = _plugins.CupyDevice(pool, 0, current, bool)
-    _plugins.CupyAllocator(
-        memlane.MemoryKind.device, current, lambda _: other, hold, hold, print
-    ).function()(32 * MIB)
+    device = memlane._plugins.CupyDevice(pool, 0, current, bool)
+    return memlane._plugins.CupyAllocator(
+        memlane.MemoryKind.device, current, lambda _: device, hold, hold, print
+    ).function()
+
+
+@on_cpu_and_gpu
+@in_own_process(MEMLANE_LIMIT="96MiB")
+def test_its_garbage_does_not_crowd_out_another_framework(where):
+    cupy, rig = start(where)
+    allocate_other = another_framework(rig.device.pool())
     gc.disable()
-    for _ in range(2):
+    for _ in range(4):
+        allocate_other(32 * MIB)
         Cycle(cupy.cuda.alloc(48 * MIB))
-    assert _plugins.cached_bytes(pool) == 32 * MIB
+    assert memlane._plugins.cached_bytes(rig.device.pool()) == 32 * MIB
+
+
+@on_cpu_and_gpu
+@in_own_process(MEMLANE_LIMIT="96MiB")
+def test_taking_turns_with_another_framework_looks_for_garbage_once(where):
+    cupy, rig = start(where)
+    allocate_other, phases = another_framework(rig.device.pool()), []
+    gc.disable()
+    gc.callbacks.append(lambda phase, _: phases.append(phase))
+    for _ in range(5):
+        allocate_other(64 * MIB)
+        cupy.cuda.alloc(64 * MIB)
+    assert phases.count("start") == 4  # Two passes for each, since the other is CuPy's too.
 
 
 @on_cpu_and_gpu
