@@ -271,7 +271,7 @@ TEST_P(TwoFrameworks, OnlyTheOwnerReleasesWhatAKnownGraphMayUse) {
   }
   pool.pause({"cache"});
   pool.resume("cache");
-  pool.trim();
+  theirs.release_cached();
   EXPECT_TRUE(holds(stream, workspace, 5));
   ours.release_cached();
   EXPECT_EQ(pool.stats().reserved_bytes, 8 * kMiB);
@@ -281,7 +281,7 @@ TEST_P(TwoFrameworks, AFractionBindsOneAndLeavesThePoolsLimit) {
   const Pool pool(device(), {.limit = 256 * kMiB});
   FrameworkAllocator ours(pool);
   FrameworkAllocator theirs(pool);
-  ours.set_fraction(64.0 * kMiB / static_cast<double>(device().mem_info().total));
+  ours.set_fraction(share_of(64 * kMiB));
   EXPECT_NO_THROW(static_cast<void>(theirs.allocate(128 * kMiB, nullptr)));
   EXPECT_NO_THROW(static_cast<void>(ours.allocate(48 * kMiB, nullptr)));
   EXPECT_TRUE(throws<OutOfMemory>([&] { return ours.allocate(48 * kMiB, nullptr); }));
