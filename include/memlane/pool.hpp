@@ -199,9 +199,9 @@ class MEMLANE_API Pool {
   /// - If there is an `OutOfMemoryCallback`, it takes the last step below early, and calls it.
   /// - It releases all idle memory, that of the device's other pools too if the device is full.
   /// - It waits on the host for pending work, until enough has ended.
-  /// - It has PyTorch release the unused memory of its graph pools and `MemPool`s.
+  /// - It has PyTorch release the unused memory of its graph pools and `MemPool`s. For a request of
+  ///   CuPy's, it may collect garbage.
   /// - If it could help, it waits for the whole device and takes the other frameworks' caches.
-  ///   A request of CuPy's collects garbage first.
   ///
   /// A request that is made by work on a CPU stream waits for nothing.
   [[nodiscard]] void* allocate(std::size_t bytes, const Stream& stream = {},

@@ -7,8 +7,8 @@ pool:
   `get_limit()` and `CUPY_GPU_MEMORY_LIMIT` are a bound on it.
 - `free_bytes()` is what is idle in the pool, less what PyTorch has cached, and `total_bytes()` is
   the sum of the two. `n_free_blocks()` is 1 if any such memory is idle, else 0.
-- `free_all_blocks()` returns that idle memory to the device, and waits for the GPU only if that
-  frees some. That of `get_default_pinned_memory_pool()` does the same for pinned memory.
+- `free_all_blocks()` returns that idle memory to the device, and waits for the GPU only if CuPy
+  has some to give up. That of `get_default_pinned_memory_pool()` does the same for pinned memory.
 
 When memory runs out, the plug-in collects garbage, takes what PyTorch has cached, and then raises
 CuPy's `OutOfMemoryError`. If pinned memory runs out, uploads fall back to blocking copies as usual.

@@ -110,7 +110,7 @@ class MEMLANE_API Allocator {
   bool record_stream(const void* pointer, StreamRef stream);
 
   /// Returns idle memory to the device, but not what other frameworks have cached. It waits for the
-  /// device only if that frees some.
+  /// device only if it has some to give up.
   void release_cached();
   /// Says that this thread is about to capture a graph on `stream`. While `graph` lives, what the
   /// stream frees is taken from it only by `release_cached`, or when this framework runs out.

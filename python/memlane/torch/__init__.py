@@ -9,8 +9,8 @@
 - The keys of `memory_stats` about segments and splits count only graph pools and `MemPool`s.
 - In the memory history and snapshots, a segment is a run of mapped addresses, as with expandable
   segments.
-- `empty_cache` waits for the GPU only if that frees some memory, and never during a capture or
-  `use_mem_pool`.
+- `empty_cache` waits for the GPU only if PyTorch has memory to give up, and never during a capture
+  or `use_mem_pool`.
 - `record_stream` holds a block back until the work that the stream had queued at the free has
   ended. A new tensor has no pending work but its own stream's.
 - Graph pools and `MemPool`s are `cudaMalloc` memory. Inside a `memlane.scope` they get pages that
