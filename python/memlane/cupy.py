@@ -5,8 +5,8 @@ pool:
 
 - `used_bytes()` is what CuPy's arrays hold, each rounded up to 512 bytes. `set_limit()`,
   `get_limit()` and `CUPY_GPU_MEMORY_LIMIT` are a bound on it.
-- `free_bytes()` is what is idle in the pool, less what PyTorch has cached, and `total_bytes()` is
-  the sum of the two. `n_free_blocks()` is 1 if any such memory is idle, else 0.
+- `free_bytes()` is what is idle in the pool, less what lies in PyTorch's pages, and `total_bytes()`
+  is the sum of the two. `n_free_blocks()` is 1 if any such memory is idle, else 0.
 - `free_all_blocks()` returns that idle memory to the device, and waits for the GPU only if CuPy
   has some to give up. That of `get_default_pinned_memory_pool()` does the same for pinned memory.
 

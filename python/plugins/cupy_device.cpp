@@ -16,8 +16,7 @@ constexpr std::uintptr_t kPerThreadHandle = 2;
 void collect_garbage() {
   // The second pass takes what the first one's finalizers let go.
   const nb::object collect = nb::module_::import_("gc").attr("collect");
-  collect();
-  collect();
+  if (nb::cast<std::size_t>(collect()) != 0) collect();
 }
 
 }  // namespace
@@ -28,15 +27,8 @@ CupyDevice::CupyDevice(const Pool& pool, int index, CupyCurrent current, nb::obj
       index_(index),
       current_(std::move(current)),
       owns_handle_(std::move(owns_handle)) {
-  allocator_.before_taking_from_others([this] { with_gil_again([&] { look_for_garbage(); }); });
-}
-
-void CupyDevice::look_for_garbage() {
-  // It takes long, and frameworks that take turns under a limit come here at every turn.
-  if (used_bytes_ <= used_without_garbage_) return;
-  const std::size_t before = used_bytes_;
-  collect_garbage();
-  if (used_bytes_ >= before) used_without_garbage_ = before;
+  // The other framework could not get its memory back from CuPy's garbage.
+  allocator_.before_taking_from_others([] { with_gil_again(collect_garbage); });
 }
 
 CupyDevice::StreamRef CupyDevice::describe(nb::handle stream) {

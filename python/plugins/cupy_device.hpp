@@ -66,8 +66,6 @@ class CupyDevice {
   [[nodiscard]] StreamRef describe(nb::handle stream);
   /// The null stream, if Python or this thread is shutting down.
   [[nodiscard]] StreamRef stream_at_free();
-  /// Before another framework's cache is taken, which that one could not get back from garbage.
-  void look_for_garbage();
   [[nodiscard]] bool try_allocate(CupyBlock& block);
 
   Device device_;
@@ -79,7 +77,6 @@ class CupyDevice {
   nb::object latest_object_;  // The last stream that was described, and its description.
   StreamRef latest_;
   std::size_t used_bytes_ = 0;
-  std::size_t used_without_garbage_ = 0;  // The most at which a collection has freed none.
   std::size_t limit_ = 0;
 };
 

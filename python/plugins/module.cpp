@@ -31,9 +31,9 @@ NB_MODULE(_plugins, module) {
              [](const Pool& pool) { without_gil([&] { framework::wait_for_device(pool); }); });
   module.def("release_cached",
              [](const Pool& pool) { without_gil([&] { framework::release_cached(pool); }); });
-  module.def("cached_bytes", [](const Pool& pool) {
+  module.def("idle_bytes", [](const Pool& pool) {
     std::size_t bytes = 0;
-    without_gil([&] { bytes = framework::cached_bytes(pool); });
+    without_gil([&] { bytes = framework::idle_bytes(pool); });
     return bytes;
   });
   module.def("can_borrow", [](int gpu, std::uintptr_t handle) {

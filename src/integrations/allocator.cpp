@@ -35,9 +35,28 @@ void release_all(PoolCore& core, const Framework* emptier) {
   if (backend.has_other_contexts()) backend.drain();  // The program may destroy them next.
 }
 
+HeapGroup& open_heaps(PoolState& pool) {
+  const PoolLock lock(pool);
+  return pool.heaps.main.add_framework();
+}
+
+/// How much of a framework's live blocks has been spilled. It needs the lock.
+std::size_t spilled_bytes_of(const Framework& framework, PoolState& pool) {
+  const std::optional<Spill>& spill = pool.heaps.spill;
+  if (!spill || spill->bytes() == 0) return 0;
+  std::size_t bytes = 0;
+  pool.large_blocks.for_each([&](const Block& block) {
+    if (block.origin.owner == nullptr || block.origin.owner->framework != &framework) return;
+    const AddressRange part = spill->on_host({block.address, block.end()});
+    bytes += part.end - part.begin;
+  });
+  return bytes;
+}
+
 }  // namespace
 
-Allocator::State::State(const Pool& shared) : pool(shared), core(pool.core()) {
+Allocator::State::State(const Pool& shared)
+    : Framework(open_heaps(shared.core().state)), pool(shared), core(pool.core()) {
   registrations.push_back(core.state.reclaim_chain.add(ReclaimChain::Rank::quarantine,
                                                        [this](const Shortage& shortage) {
                                                          if (shortage.round == 0)
@@ -81,30 +100,29 @@ BlockInfo Allocator::State::allocate_slowly(std::size_t bytes, const Origin& ori
 Stats Allocator::State::count() {
   growths_seen = core.state.heaps.account.growths.get();
   Stats stats = tally.stats();
-  const PoolStats whole = pool.stats();
-  std::size_t others = whole.live_bytes - std::min(whole.live_bytes, live_bytes());
+  std::size_t resident = tally.own_requested_bytes();
   const std::vector<Address> paused =
       is_anything_paused() ? Pauses::of(core, "stats").blocks() : std::vector<Address>();
   for (const Address address : paused) {
-    if (const std::lock_guard guard(mutex); pausable.contains(address)) continue;
     core.state.with_block(address, [&](const Block& block) {
+      if (block.origin.owner == nullptr || block.origin.owner->framework != this) return;
       const std::size_t bytes = block.requested;
-      if (block.origin.owner != nullptr && block.origin.owner->framework == this) {
-        take_out(stats.all, bytes);
-        take_out(bytes <= kLargestSmall ? stats.small : stats.large, bytes);
-      } else {
-        others -= std::min(others, bytes);
-      }
+      take_out(stats.all, bytes);
+      take_out(bytes <= kLargestSmall ? stats.small : stats.large, bytes);
+      resident -= std::min(resident, bytes);
     });
   }
-  const std::size_t held = whole.reserved_bytes + whole.spilled_bytes;
+  std::size_t reserved = 0;
   {
-    const PoolLock lock(core.state);
-    stats.small_reserved_bytes = core.state.heaps.segments.bytes();
-    stats.others_cached_bytes = core.state.cached_beside(this);
+    const PoolLock lock(core.state, "stats");
+    HeapSet& all = core.state.heaps;
+    const std::size_t besides = spilled_bytes_of(*this, core.state) + all.common_unused_bytes();
+    reserved = all.held_by(*this) + besides;
+    const std::size_t for_blocks = heaps.reserved() - heaps.evicted() + besides;
+    stats.idle_bytes = for_blocks - std::min(for_blocks, resident);
+    stats.small_reserved_bytes = all.segments.bytes();
   }
-  others += stats.others_cached_bytes;
-  tally.note_reserved(std::max(held - std::min(held, others), stats.all.bytes.current));
+  tally.note_reserved(std::max(reserved, stats.all.bytes.current));
   stats.reserved_bytes = tally.stats().reserved_bytes;
   stats.reserved_bytes.peak = std::max(stats.reserved_bytes.peak, stats.all.bytes.peak);
   return stats;
@@ -223,9 +241,11 @@ void Allocator::remove_segment(AddressRange segment) {
 void Allocator::set_outside(Amount small, Amount large) { state_->tally.set_outside(small, large); }
 
 std::optional<std::size_t> Allocator::room() const {
-  const std::optional<std::size_t> most = limit();
+  PoolState& pool = state_->core.state;
+  const PoolLock lock(pool, "limit");
+  const std::optional<std::size_t> most = pool.limit_for(state_.get());
   if (!most) return std::nullopt;
-  return *most - std::min(*most, state_->core.reports.reservations().current);
+  return *most - std::min(*most, pool.heaps.account.reserved);
 }
 
 bool Allocator::reclaim(std::size_t bytes, const std::function<bool()>& attempt) {
@@ -306,9 +326,9 @@ void release_cached(const Pool& pool) {
   if (!core.state.backend.is_lost()) release_all(core, nullptr);
 }
 
-std::size_t cached_bytes(const Pool& pool) {
+std::size_t idle_bytes(const Pool& pool) {
   const PoolLock lock(pool.core().state, "stats");
-  return pool.core().state.cached_beside(nullptr);
+  return pool.core().state.heaps.common_unused_bytes();
 }
 
 void deallocate_after_device(const Pool& pool, void* pointer) {

@@ -34,14 +34,14 @@ struct Allocator::State final : Framework {
   ExclusiveStreams streams{core, *this};
   BlockUsers users{pool, streams};
   std::atomic<std::uint64_t> growths_seen{0};
-  std::atomic<std::size_t> segment_bytes{0};  ///< From `add_segment` and `PausableSegments`.
   std::atomic<double> fraction{1};
   std::atomic<bool> has_pausable{false};
   Tally tally;
 
   std::mutex mutex;                     // For the rest.
   std::map<Address, Address> pausable;  ///< Where each of the `PausableSegments` begins and ends.
-  std::map<ScopeId, Arena> arenas;      ///< For them, so that no page serves two scopes.
+  /// For them, so that no page serves two scopes.
+  std::map<ScopeId, std::shared_ptr<ArenaState>> arenas;
   std::vector<std::shared_ptr<const void>> registrations;
 };
 

@@ -31,6 +31,7 @@ StreamContext& ExclusiveStreams::open(NativeStream stream, StreamId key) {
     const auto state = std::make_shared<StreamState>(pool.backend, StreamState::Exclusive{});
     entry.second = &pool.contexts.open_owned(pool.backend, stream, *state, {});
     entry.second->framework = &framework_;
+    entry.second->frameworks_heaps = &framework_.heaps;
     entry.second->exclusive_handle = key;
     entry.second->exclusive_stream = Access::stream(pool.backend, stream, state);
   }

@@ -28,14 +28,18 @@ bool PausableSegments::are_wanted() const noexcept {
 
 void* PausableSegments::allocate(std::size_t bytes) {
   Allocator::State& state = allocator_.state();
-  const Arena fresh = state.pool.create_arena();
+  const std::shared_ptr<ArenaState> fresh = state.core.create_arena();
+  {
+    const PoolLock lock(state.core.state);
+    fresh->framework = &state;
+  }
   std::unique_lock lock(state.mutex);
-  const Arena arena = state.arenas.try_emplace(current_origin().scope, fresh).first->second;
+  const auto arena = state.arenas.try_emplace(current_origin().scope, fresh).first->second;
   lock.unlock();
   void* segment = nullptr;
   try {
     const ReclaimChain::Bypass bypass;
-    segment = arena.allocate(bytes, {}, kGrain);
+    segment = state.core.allocate(bytes, {}, kGrain, arena.get(), current_origin());
     const auto begin = reinterpret_cast<Address>(segment);
     const std::lock_guard guard(state.mutex);
     state.pausable.emplace(begin, begin + bytes);
@@ -53,7 +57,7 @@ bool PausableSegments::deallocate(void* segment) {
   Allocator::State& state = allocator_.state();
   std::unique_lock lock(state.mutex);
   const auto entry = state.pausable.extract(reinterpret_cast<Address>(segment));
-  std::map<ScopeId, Arena> unused;  // It outlives the lock.
+  decltype(state.arenas) unused;  // It outlives the lock.
   if (state.pausable.empty()) unused.swap(state.arenas);
   lock.unlock();
   if (entry.empty()) return false;

@@ -69,8 +69,9 @@ void* pointer_to(const Block& block) noexcept { return reinterpret_cast<void*>(b
     return nullptr;
   }
   pool_.large_blocks.reserve_one();
-  Heap* heap =
-      pool_.heaps.starts_a_turn(context) ? nullptr : pool_.heaps.main.large_heap(extent.size);
+  Heap* heap = pool_.heaps.starts_a_turn(context)
+                   ? nullptr
+                   : pool_.heaps.main.of(&context).large_heap(extent.size);
   Block* block = heap != nullptr ? heap->take_ready(extent, context.timeline) : nullptr;
   if (block == nullptr) return nullptr;
   pool_.heaps.note_user(context);
@@ -112,13 +113,14 @@ void* Allocator::allocate_slowly(std::size_t bytes, const Stream& stream, std::s
   Extent extent = asked;
   CallContext call;
   streams_.for_allocation(call, stream, "allocate", arena);
+  HeapGroup& main = pool_.heaps.main.of(call.context);
   HeapGroup& heaps = call.capture_arena != nullptr ? call.capture_arena->graphs
                      : arena != nullptr            ? arena->eager
-                                                   : pool_.heaps.main;
+                                                   : main;
   void* pointer = nullptr;
   if (pool_.settings.pass_through) {
     extent.size = std::max(bytes, std::size_t{1});  // A sanitizer should see the true end.
-  } else if (&heaps == &pool_.heaps.main) {
+  } else if (&heaps == &main) {
     extent = with_own_pages(extent, pool_.heaps);
     pointer = take_ready(*call.context, extent, bytes, origin);
     if (pointer != nullptr) return pointer;
@@ -141,7 +143,7 @@ void* Allocator::try_allocate(Side side, std::size_t bytes, const Stream& stream
   const Extent extent = extent_for(bytes, alignment, origin);
   CallContext call;
   streams_.for_allocation(call, stream, "allocate", nullptr);
-  HeapGroup& heaps = pool_.heaps.main;
+  HeapGroup& heaps = pool_.heaps.main.of(call.context);
   return side == Side::host
              ? take_on_host({bytes, extent, heaps, origin, call})
              : attempt({bytes, with_own_pages(extent, pool_.heaps), heaps, origin, call});
@@ -172,12 +174,12 @@ void* Allocator::attempt(const Request& request) {
 void* Allocator::search(const Request& request, Heap* mapped, Mapper* mapper) {
   HeapSet& heaps = pool_.heaps;
   const CallContext& call = request.call;
-  const std::optional<std::size_t> limit = pool_.limit_for(request.framework());
+  HeapGroup& main = heaps.main.of(call.context);
   // A request that cannot fit should leave the pool as it is, not release memory in vain.
   if (pool_.exceeds_limits(request.framework(), request.bytes, pool_.live.large())) return nullptr;
   if (call.capture_arena != nullptr) call.capture_arena->graph_scopes.insert(request.origin.scope);
   if (call.kind != CallContext::Kind::captured) heaps.note_user(*call.context);
-  Search search{heaps.begin_search(call), limit};
+  Search search{heaps.begin_search(call), pool_.common_limit(), request.framework()};
   Budget& budget = heaps.budget;
   if (mapped == nullptr) {  // Or the budget would take one request for two.
     budget.note_activity(pool_.large_allocations, heaps.account, search.reuse.is_exclusive());
@@ -187,7 +189,7 @@ void* Allocator::search(const Request& request, Heap* mapped, Mapper* mapper) {
       pool_.live.estimate() + request.bytes + heaps.withheld_beside(*call.context, request.bytes);
   budget.expect_live(live_after);
 
-  const bool is_main = &request.heaps == &heaps.main && !pool_.settings.pass_through;
+  const bool is_main = &request.heaps == &main && !pool_.settings.pass_through;
   const bool is_bulk = is_main && request.extent.size >= kSmallestInBulk &&
                        heaps.account.reserved >= kBulkFrom && BulkAllocations::is_on();
   if (is_small(request.extent) && is_main && !is_bulk) {
@@ -201,12 +203,13 @@ void* Allocator::search(const Request& request, Heap* mapped, Mapper* mapper) {
 
   pool_.large_blocks.reserve_one();
   // A pause frees only the pages that hold nothing but its scope's blocks.
-  if (request.origin.scope != 0) heaps.main.forgo_huge_pages();
+  if (request.origin.scope != 0) main.forgo_huge_pages();
   // Blocks in bulk fill their pages together, as one larger block would.
   const std::size_t size =
       is_bulk ? align_up(request.extent.size, HeapGroup::kCoarsePage) : request.extent.size;
   // A block that may be evicted is rounded up to pages, so they are of the smallest size.
-  const std::optional<std::size_t> bound = heaps.spill ? heaps.account.traits.granularity : limit;
+  const std::optional<std::size_t> bound =
+      heaps.spill ? heaps.account.traits.granularity : search.group_limit();
   Heap& heap = mapped != nullptr ? *mapped
                : is_small(request.extent) && !is_bulk
                    ? request.heaps.small_heap()
@@ -218,7 +221,7 @@ void* Allocator::search(const Request& request, Heap* mapped, Mapper* mapper) {
                             heaps.account.reserved - std::min(before, heaps.account.reserved));
   if (block == nullptr) return nullptr;
   budget.note_live(live_after);
-  if (heaps.backing == Backing::pages && heaps.main.is_coarse(block->region->heap)) {
+  if (heaps.backing == Backing::pages && main.is_coarse(block->region->heap)) {
     pool_.large_hint.offer(*block->region);
   }
   if (call.kind == CallContext::Kind::captured) block->stamp = call.stamp(false);
@@ -238,7 +241,8 @@ void* Allocator::take_on_host(const Request& request) {
 
 void* Allocator::spill(const Request& request) {
   // The memory of an arena or a graph would stay slow for good.
-  if (!pool_.heaps.spill || &request.heaps != &pool_.heaps.main) return nullptr;
+  if (!pool_.heaps.spill || &request.heaps != &pool_.heaps.main.of(request.call.context))
+    return nullptr;
   void* pointer = take_on_host(request);
   if (pointer == nullptr || pool_.heaps.spill->has_warned.exchange(true)) return pointer;
   std::fprintf(stderr,

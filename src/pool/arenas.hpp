@@ -25,7 +25,8 @@ class ArenaState {
 
   HeapGroup eager;   ///< For streams that are not capturing.
   HeapGroup graphs;  ///< For captures alone: a graph uses its memory again at every launch.
-  std::set<ScopeId> graph_scopes;  ///< Of all that was ever allocated from `graphs`.
+  std::set<ScopeId> graph_scopes;        ///< Of all that was ever allocated from `graphs`.
+  const Framework* framework = nullptr;  ///< Set if its blocks are that one's segments.
 
   // The rest is what `Arenas` keeps about it.
   struct Capture {

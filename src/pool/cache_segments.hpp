@@ -7,7 +7,7 @@
 #include <memlane/detail/address_range.hpp>
 
 #include "pool/large_block_hint.hpp"
-#include "pool/pages/heap_group.hpp"
+#include "pool/main_heaps.hpp"
 #include "pool/streams/stream_contexts.hpp"
 
 namespace memlane::detail {
@@ -15,7 +15,7 @@ namespace memlane::detail {
 /// The blocks of the heaps that the streams' caches carve up. Every call needs the pool's lock.
 class CacheSegments {
  public:
-  CacheSegments(HeapGroup& heaps, StreamContexts& contexts, LargeBlockHint& hint) noexcept
+  CacheSegments(MainHeaps& heaps, StreamContexts& contexts, LargeBlockHint& hint) noexcept
       : heaps_(heaps), contexts_(contexts), hint_(hint) {}
 
   /// Gives a taken block to a cache whose lock is held, and returns it as that cache's one free
@@ -30,7 +30,7 @@ class CacheSegments {
   /// Lowest first.
   [[nodiscard]] std::vector<AddressRange> ranges() const;
   [[nodiscard]] std::size_t bytes() const noexcept { return bytes_; }
-  /// Of the segments that lie outside the fine heap.
+  /// Of the segments that lie outside the fine heaps.
   [[nodiscard]] std::size_t borrowed_bytes() const noexcept { return borrowed_bytes_; }
   [[nodiscard]] std::size_t peak_bytes() const noexcept { return peak_bytes_; }
   void validate() const;
@@ -41,7 +41,7 @@ class CacheSegments {
     StreamContext* context;
   };
 
-  HeapGroup& heaps_;
+  MainHeaps& heaps_;
   StreamContexts& contexts_;
   LargeBlockHint& hint_;
   std::map<Address, Segment> segments_;

@@ -48,7 +48,7 @@ HeapSet::HeapSet(MemorySource& source, const PoolSettings& settings, StreamConte
       limit(settings.limit),
       waits_before_growing(settings.stream_waits),
       budget(settings.slack),
-      main(account, backing, true),
+      main(account, backing),
       segments(main, contexts, hint),
       arenas(account, backing, contexts),
       deferred(contexts),
@@ -118,10 +118,8 @@ Block* HeapSet::escalate(Attempt& attempt) {
   if (growth != 0) {
     if ((block = borrow(attempt)) != nullptr || attempt.search.is_put_off()) return block;
   }
-  const std::size_t bound = std::min(tolerated(), attempt.ceiling);
   if (growth != 0 && (backing == Backing::pages || !account.traits.free_waits)) {
-    release_down_to(bound - std::min(bound, growth), reuse, Effort::ordinary,
-                    backing == Backing::pages ? &heap : nullptr);
+    make_room(attempt, growth);
   }
   if (settles(heap, policy, true) || attempt.effort == Effort::ordinary) return block;
 
@@ -134,6 +132,17 @@ Block* HeapSet::escalate(Attempt& attempt) {
     is_settled = settles(each, WaitPolicy::late, true);
   });
   return block;
+}
+
+void HeapSet::make_room(const Attempt& attempt, std::size_t growth) {
+  const ReuseCheck& reuse = attempt.search.reuse;
+  const Heap* except = backing == Backing::pages ? &attempt.heap : nullptr;
+  attempt.group.for_each_heap([&](Heap& heap) {
+    const std::size_t room = room_in_quota(attempt.search.framework);
+    if (&heap != except && growth > room) heap.release_idle(growth - room, reuse);
+  });
+  const std::size_t bound = std::min(tolerated(), attempt.ceiling);
+  release_down_to(bound - std::min(bound, growth), reuse, Effort::ordinary, except);
 }
 
 Block* HeapSet::borrow(Attempt& attempt) {
@@ -157,8 +166,8 @@ Block* HeapSet::borrow(Attempt& attempt) {
 
 Block* HeapSet::place(Attempt& attempt, Heap& heap, WaitPolicy policy, bool past_budget) {
   Search& search = attempt.search;
-  const Allowance allowance{room_under(std::min(resident_budget(), attempt.ceiling)),
-                            room_under(attempt.ceiling)};
+  const std::size_t room = std::min(room_under(attempt.ceiling), room_in_quota(search.framework));
+  const Allowance allowance{std::min(room_under(resident_budget()), room), room};
   while (true) {
     const Plan plan = heap.plan(attempt.extent, allowance.freely, search.reuse, policy);
     if (plan.growth > (past_budget ? allowance.at_most : allowance.freely)) return nullptr;
@@ -194,62 +203,63 @@ std::size_t HeapSet::resident_budget() const noexcept {
   return budget.bytes() - std::min(budget.bytes(), unreserved());
 }
 
-bool HeapSet::could_release_after_barrier(Emptier emptier) {
+bool HeapSet::is_awaited(const Block& block, Emptier emptier) {
   const auto ends = [&](const Stamp& stamp) {
     return !is_known_over(stamp) && !contexts_.all()[stamp.timeline->index()].is_spared(emptier);
   };
-  const auto is_awaited = [&](const Block& block) {
-    return block.state == BlockState::held ? std::ranges::any_of(*block.uses, ends)
-                                           : ends(block.stamp);
-  };
-  bool could = spill && spill->has_freed();
-  const auto look = [&](Heap& heap) { could = could || heap.has_unused_memory(is_awaited); };
-  main.for_each_heap(look);
-  if (spill) spill->group.for_each_heap(look);
-  for (const ArenaState& arena : arenas.all()) {
-    arena.eager.for_each_heap(look);
-    if (!arena.has_graphs()) arena.graphs.for_each_heap(look);
+  return block.state == BlockState::held ? std::ranges::any_of(*block.uses, ends)
+                                         : ends(block.stamp);
+}
+
+bool HeapSet::could_release_after_barrier(Emptier emptier) {
+  const auto counts = [&](const Block& block) { return is_awaited(block, emptier); };
+  bool could = (spill && spill->has_freed()) || releasable_after_barrier(emptier) != 0;
+  if (spill) {
+    spill->group.for_each_heap(
+        [&](Heap& heap) { could = could || heap.unused_bytes(counts) != 0; });
   }
   for (StreamContext& context : contexts_.all()) {
     const std::lock_guard guard(context.cache.lock());
-    context.cache.for_each_held([&](const Block& block) {
-      could = could || (ends_with_device(block) && is_awaited(block));
-    });
+    context.cache.for_each_held(
+        [&](const Block& block) { could = could || (ends_with_device(block) && counts(block)); });
   }
   return could;
 }
 
-std::size_t HeapSet::cached_bytes(const std::function<bool(const StreamContext&)>& counts) {
-  if (std::ranges::none_of(contexts_.all(), counts)) return 0;
+std::size_t HeapSet::releasable_after_barrier(Emptier emptier) {
   std::size_t bytes = 0;
-  for (StreamContext& context : contexts_.all()) {
-    if (!counts(context)) continue;
-    const std::lock_guard guard(context.cache.lock());
-    bytes += context.cache.segment_bytes() - context.cache.live_bytes();
+  const auto add = [&](Heap& heap) {
+    bytes += heap.unused_bytes([&](const Block& block) { return is_awaited(block, emptier); });
+  };
+  main.for_each_heap(add);
+  for (const ArenaState& arena : arenas.all()) {
+    arena.eager.for_each_heap(add);
+    if (!arena.has_graphs()) arena.graphs.for_each_heap(add);
   }
-  for_each_heap([&](Heap& heap) {
-    bytes += heap.blocks().pending_bytes(
-        [&](std::size_t index) { return counts(contexts_.all()[index]); });
-  });
   return bytes;
 }
 
-std::size_t HeapSet::stranded_beside(const Framework& framework) const {
-  const auto is_anothers = [&](const Block* block) {
-    if (block == nullptr || block->state != BlockState::taken) return false;
-    const StreamContext* owner = segments.context_at(block->address);
-    if (owner == nullptr) owner = block->origin.owner;
-    return owner == nullptr || owner->framework != &framework;
-  };
+std::size_t HeapSet::common_unused_bytes() {
   std::size_t bytes = 0;
-  main.for_each_heap([&](Heap& heap) {
-    heap.blocks().for_each_idle([&](const Block& block) {
-      if (is_anothers(block.before) || is_anothers(block.after)) {
-        bytes += block.size - heap.releasable(block);
-      }
-    });
-  });
+  main.of(nullptr).for_each_heap(
+      [&](Heap& heap) { bytes += heap.unused_bytes([](const Block& /*block*/) { return true; }); });
   return bytes;
+}
+
+std::size_t HeapSet::held_by(const Framework& framework) const noexcept {
+  const std::size_t bytes = framework.heaps.reserved() + framework.segment_bytes;
+  if (account.evicted == 0) return bytes;
+  std::size_t evicted = framework.heaps.evicted();
+  for (const ArenaState& arena : arenas.all()) {
+    if (arena.framework == &framework) evicted += arena.eager.evicted();
+  }
+  return bytes - std::min(bytes, evicted);
+}
+
+std::size_t HeapSet::room_in_quota(const Framework* framework) const noexcept {
+  if (framework == nullptr || !framework->has_quota()) return SIZE_MAX;
+  const std::size_t quota = framework->quota;
+  return quota - std::min(quota, held_by(*framework));
 }
 
 void HeapSet::validate() const {
@@ -297,21 +307,26 @@ void HeapSet::release_down_to(std::size_t keep_bytes, const ReuseCheck& reuse, E
 }
 
 std::size_t HeapSet::largest_request(std::size_t available, std::optional<std::size_t> bound,
-                                     const ReuseCheck& reuse) {
+                                     const Framework* framework, const ReuseCheck& reuse) {
   segments.take_back_all(reuse);
+  const HeapGroup& own = framework != nullptr ? framework->heaps : main.of(nullptr);
   std::size_t in_place = 0;
   std::size_t idle = 0;
+  std::size_t own_idle = 0;
   main.for_each_heap([&](Heap& heap) {
     heap.blocks().for_each_anchor(0, [&](const Block& block) {
       if (block.state != BlockState::free) return;
       // A graph's work cannot be waited for.
       if (!is_known_over(block.stamp) && block.stamp.timeline->backend() == nullptr) return;
-      in_place = std::max(in_place, block.size);
       idle += heap.releasable(block);
+      if (!own.has(&heap)) return;
+      own_idle += heap.releasable(block);
+      in_place = std::max(in_place, block.size);
     });
   });
   const std::size_t ceiling = std::min(bound.value_or(SIZE_MAX), account.reserved + available);
-  const std::size_t room = ceiling - std::min(ceiling, account.reserved - idle);
+  std::size_t room = ceiling - std::min(ceiling, account.reserved - idle);
+  room = std::min(room, std::min(room, room_in_quota(framework)) + own_idle);
   const bool takes_pages = backing == Backing::pages || bound != ceiling;
   // A limit may have been set below what is reserved.
   if (account.reserved > ceiling || backing == Backing::pass_through) in_place = 0;

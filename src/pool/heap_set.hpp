@@ -10,8 +10,8 @@
 #include "pool/arenas.hpp"
 #include "pool/budget.hpp"
 #include "pool/cache_segments.hpp"
+#include "pool/main_heaps.hpp"
 #include "pool/pages/growing_heap.hpp"
-#include "pool/pages/heap_group.hpp"
 #include "pool/settings.hpp"
 #include "pool/spill.hpp"
 #include "pool/streams/deferred_frees.hpp"
@@ -23,9 +23,15 @@ namespace memlane::detail {
 struct Search {
   ReuseCheck reuse;
   std::optional<std::size_t> limit;
+  const Framework* framework = nullptr;  ///< Whose quota bounds it too, if any.
   /// If given, it may be handed many pages to map or move, and the search then finds nothing.
   Mapper* mapper = nullptr;
 
+  /// The most that the request's own heaps could ever hold.
+  [[nodiscard]] std::optional<std::size_t> group_limit() const noexcept {
+    if (framework == nullptr || !framework->has_quota()) return limit;
+    return std::min(framework->quota.load(), limit.value_or(SIZE_MAX));
+  }
   [[nodiscard]] bool is_put_off() const noexcept { return mapper != nullptr && mapper->has_work(); }
 };
 
@@ -59,21 +65,22 @@ class HeapSet {
   /// Releases what is idle and over until at most `keep_bytes` are reserved.
   void trim(std::size_t keep_bytes, const ReuseCheck& reuse);
 
-  /// Whether a trim would release more after a barrier, or after that and another framework's,
-  /// whose freed blocks share the page. It follows a `trim`.
+  /// Whether a trim would release more after a barrier. It follows a `trim`.
   [[nodiscard]] bool could_release_after_barrier(Emptier emptier);
+  /// How much more of the device's memory it would release, leaving out the streams' caches.
+  [[nodiscard]] std::size_t releasable_after_barrier(Emptier emptier);
+  /// What the users that are no framework have freed, as far as anyone could have it.
+  [[nodiscard]] std::size_t common_unused_bytes();
 
-  /// A size that `take` can serve, after waits and a trim, if the source has `available` bytes
-  /// left.
+  /// A size that `take` can serve for `framework`, which may be null, after waits and a trim, if
+  /// the source has `available` bytes left.
   [[nodiscard]] std::size_t largest_request(std::size_t available, std::optional<std::size_t> bound,
-                                            const ReuseCheck& reuse);
+                                            const Framework* framework, const ReuseCheck& reuse);
 
-  /// What the streams that `counts` picks have freed and still hold. It takes a step for each such
-  /// block, unlike `withheld`, which is an estimate.
-  [[nodiscard]] std::size_t cached_bytes(const std::function<bool(const StreamContext&)>& counts);
-
-  /// The idle bytes that cannot be released, and lie next to a block that is not the framework's.
-  [[nodiscard]] std::size_t stranded_beside(const Framework& framework) const;
+  /// How much of the device a framework's heaps and segments take.
+  [[nodiscard]] std::size_t held_by(const Framework& framework) const noexcept;
+  /// How much more they may take. It has no bound for null.
+  [[nodiscard]] std::size_t room_in_quota(const Framework* framework) const noexcept;
 
   /// Visits the stamps that keep unused memory out of reach.
   void for_each_pending(const ReuseCheck& reuse, const std::function<void(const Stamp&)>& visit);
@@ -137,7 +144,7 @@ class HeapSet {
   std::optional<std::size_t> limit;
   const bool waits_before_growing;
   Budget budget;
-  HeapGroup main;
+  MainHeaps main;
   CacheSegments segments;
   Arenas arenas;
   DeferredFrees deferred;
@@ -159,6 +166,10 @@ class HeapSet {
   /// calls, and what an exclusive stream has left in them cannot be released at all.
   [[nodiscard]] Block* borrow(Attempt& attempt);
   [[nodiscard]] Block* place(Attempt& attempt, Heap& heap, WaitPolicy policy, bool past_budget);
+  /// Releases idle memory of the heaps other than the attempt's, so that `growth` fits.
+  void make_room(const Attempt& attempt, std::size_t growth);
+  /// Whether only the barrier keeps a block that is not live from being idle.
+  [[nodiscard]] bool is_awaited(const Block& block, Emptier emptier);
   [[nodiscard]] std::size_t room_under(std::size_t bound) const noexcept;
   /// The budget follows the live bytes, of which the paused and the spilled need no room.
   [[nodiscard]] std::size_t resident_budget() const noexcept;

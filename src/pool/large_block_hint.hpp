@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "pool/pages/region.hpp"
+#include "pool/pages/heap.hpp"
 
 namespace memlane::detail {
 
@@ -17,12 +17,17 @@ class LargeBlockHint {
     return is_in_region(address) &&
            segments_[address / kGranule % kGranules].load(std::memory_order_relaxed) == 0;
   }
+  /// The region's heap lasts as long as the pool.
   void offer(const Region& region) noexcept {
     if (region.size >= size_.load(std::memory_order_relaxed) && !is_in_region(region.base)) {
       set(region.base, region.size);
+      heap_ = region.heap;
     }
   }
-  void clear() noexcept { set(0, 0); }
+  /// An empty heap's addresses have gone back, and small blocks may come to have them.
+  void clear_if_empty() noexcept {
+    if (heap_ != nullptr && heap_->reserved() == 0) set(0, 0);
+  }
 
   /// Notes that a cache's segment has come to lie among large blocks, or with -1 that it has left.
   void count_segment(const Block& segment, int change) noexcept {
@@ -44,6 +49,7 @@ class LargeBlockHint {
     size_.store(size, std::memory_order_relaxed);
   }
 
+  const Heap* heap_ = nullptr;
   std::atomic<Address> base_{0};
   std::atomic<std::size_t> size_{0};
   std::array<std::atomic<std::uint8_t>, kGranules> segments_{};

@@ -66,12 +66,10 @@ PoolStats PoolState::count() {
   return stats;
 }
 
-std::optional<std::size_t> PoolState::limit_for(const Framework* framework) {
+std::optional<std::size_t> PoolState::limit_for(const Framework* framework) const noexcept {
   if (framework == nullptr || !framework->has_quota()) return common_limit();
-  const std::size_t all = live.estimate();
-  std::size_t others = all - std::min(all, framework->live_bytes());
-  if (others != 0) others += heaps.stranded_beside(*framework);
-  others += cached_beside(framework);
+  const std::size_t all = heaps.account.reserved;
+  const std::size_t others = all - std::min(all, heaps.held_by(*framework));
   const std::size_t quota = std::min(framework->quota.load(), SIZE_MAX - others);
   return std::min(quota + others, common_limit().value_or(SIZE_MAX));
 }
@@ -81,11 +79,6 @@ bool PoolState::exceeds_limits(const Framework* framework, std::size_t bytes,
   return exceeds(common_limit(), live_bytes + bytes) ||
          (framework != nullptr && framework->has_quota() &&
           exceeds(framework->quota.load(), framework->live_bytes() + bytes));
-}
-
-std::size_t PoolState::cached_beside(const Framework* framework) {
-  return heaps.cached_bytes(
-      [&](const StreamContext& context) { return context.serves_another_than(framework); });
 }
 
 std::optional<std::size_t> PoolState::common_limit() const noexcept {

@@ -42,12 +42,10 @@ struct PoolState {
   [[nodiscard]] PoolStats count();
   /// The most that may be reserved for a request of `framework`, which may be null: the lower of
   /// the pool's limit, and the framework's quota with all that the pool's other users hold.
-  [[nodiscard]] std::optional<std::size_t> limit_for(const Framework* framework);
+  [[nodiscard]] std::optional<std::size_t> limit_for(const Framework* framework) const noexcept;
   /// Whether `bytes` more cannot fit beside `live_bytes`, under the pool's limit or the quota.
   [[nodiscard]] bool exceeds_limits(const Framework* framework, std::size_t bytes,
                                     std::size_t live_bytes) const noexcept;
-  /// What the frameworks other than `framework`, which may be null, have freed and still hold.
-  [[nodiscard]] std::size_t cached_beside(const Framework* framework);
   /// The pool's limit, or the lower one that spilling has found.
   [[nodiscard]] std::optional<std::size_t> common_limit() const noexcept;
   /// Whether `wanted` live bytes cannot fit under a limit, whatever is done.
@@ -71,7 +69,7 @@ struct PoolState {
     const Block& block = *entry.block;
     live.remove_large(block.requested);
     if (block.origin.owner != nullptr) heaps.note_freed(*block.origin.owner, block.size);
-    heaps.main.note_large_free(*block.region->heap);
+    heaps.main.of(block.origin.owner).note_large_free(*block.region->heap);
     large_blocks.erase(entry);
   }
   void validate();

@@ -19,9 +19,10 @@ struct Shortage {
   std::function<bool()> attempt;
   const Framework* framework = nullptr;  ///< Whose request it is, if any.
   bool may_call_back = true;  ///< Cleared once the program's callback has nothing more to give.
-  bool is_live = false;  ///< The bytes are for blocks that exist, and which may be freed meanwhile.
-  int fruitless = 0;     ///< Callback calls that freed blocks but did not lower the live bytes.
-  int round = 0;         ///< How often the whole chain has been gone through.
+  bool is_live = false;       ///< The bytes may be among those that the pool counts as live.
+  bool may_shrink = false;    ///< They are for blocks that a barrier may show to have been freed.
+  int fruitless = 0;  ///< Callback calls that freed blocks but did not lower the live bytes.
+  int round = 0;      ///< How often the whole chain has been gone through.
 };
 
 /// Steps that each free some memory and try the request again, cheapest first. It is thread-safe,

@@ -26,7 +26,7 @@ constexpr int kMostBarriers = 32;
 /// Other threads can take what the callback has freed, so it is asked again. The bound is for a
 /// callback that only frees what it has just allocated.
 constexpr int kMostFruitlessCalls = 256;
-/// A block may need a page more than its size at each end.
+/// A block may lie in a page that is there already at each end.
 constexpr std::size_t kMostRounding = 2 * HeapGroup::kCoarsePage;
 /// Bounded, since a drop may be waiting for the capture that the request is made in.
 constexpr std::chrono::milliseconds kLongestDropAwaited{500};
@@ -36,12 +36,6 @@ Outcome outcome_of(bool is_served) noexcept { return is_served ? Outcome::served
 PoolStats count(PoolState& pool) {
   const PoolLock lock(pool);
   return pool.count();
-}
-
-/// It needs the lock.
-std::size_t unused_in(PoolState& pool) {
-  const std::size_t held = pool.heaps.account.reserved + pool.heaps.unreserved();
-  return held - std::min(held, pool.count().live_bytes);
 }
 
 }  // namespace
@@ -112,16 +106,16 @@ std::size_t Reclaimer::trim(std::size_t keep_bytes, Cause cause) {
   const ReuseCheck reuse = heaps.begin_search();
   heaps.trim(keep_bytes, reuse);
   if (cause == Cause::shortage) {
-    heaps.main.forgo_huge_pages();
+    heaps.main.for_each_group([](HeapGroup& group) { group.forgo_huge_pages(); });
   } else {
     if (heaps.spill) heaps.spill->trim(reuse);
-    heaps.main.note_trim(before - heaps.account.reserved, pool_.large_allocations);
+    heaps.main.for_each_group([&](HeapGroup& group) {
+      group.note_trim(before - heaps.account.reserved, pool_.large_allocations);
+    });
   }
   heaps.budget.note_peak(pool_.live.peak());
   heaps.budget.forget_above(std::max(keep_bytes, heaps.account.reserved));
-  // An empty heap's addresses went back too, and small blocks may come to have them.
-  const Heap* large = heaps.main.large_heap();
-  if (large != nullptr && large->reserved() == 0) pool_.large_hint.clear();
+  pool_.large_hint.clear_if_empty();
   return before - heaps.account.reserved;
 }
 
@@ -130,9 +124,11 @@ std::size_t Reclaimer::release_unlocked(std::size_t keep_bytes) {
   if (heaps.backing != Backing::pages) return 0;
   std::size_t released = 0;
   // The main heaps last as long as the pool.
-  for (std::size_t which = 0; which != HeapGroup::kHeaps; ++which) {
+  for (std::size_t which = 0;; ++which) {
     std::optional<PoolLock> lock(pool_);
-    auto* heap = static_cast<PagedHeap*>(heaps.main.find(which));
+    const std::size_t group = which / HeapGroup::kHeaps;
+    if (group == heaps.main.count()) return released;
+    auto* heap = static_cast<PagedHeap*>(heaps.main[group].find(which % HeapGroup::kHeaps));
     // What arenas hold is released under the lock, and before these heaps need give up any more.
     const std::size_t held = heaps.main.reserved();
     if (heap == nullptr || held <= keep_bytes) continue;
@@ -151,7 +147,6 @@ std::size_t Reclaimer::release_unlocked(std::size_t keep_bytes) {
     --unlocked_releases_;
     --pool_.unlocked_driver_work;
   }
-  return released;
 }
 
 std::size_t Reclaimer::release_all(Emptier emptier) {
@@ -282,23 +277,36 @@ bool Reclaimer::has_others(const Framework* framework) {
   return has;
 }
 
+std::size_t Reclaimer::releasable_after_barrier(Emptier emptier) {
+  const PoolLock lock(pool_);
+  pool_.heaps.segments.take_back_all(pool_.heaps.begin_search());
+  return pool_.heaps.releasable_after_barrier(emptier);
+}
+
 bool Reclaimer::could_others_help(const Shortage& shortage) {
   if (!has_others(shortage.framework) || !could_fit(shortage)) return false;
-  std::size_t unused = 0;
-  for_each_pool_beside(pool_, [&](Reclaimer& other) {
-    const PoolLock lock(other.pool_);
-    unused += unused_in(other.pool_);
-  });
+  if (shortage.may_shrink) return true;
+  const Emptier emptier{.framework = shortage.framework, .takes_from_others = true};
+  const std::size_t here = releasable_after_barrier(emptier);
+  std::size_t beside = 0;
+  for_each_pool_beside(
+      pool_, [&](Reclaimer& other) { beside += other.releasable_after_barrier(emptier); });
+  if (here + beside == 0) return false;
+
   const PoolLock lock(pool_);
-  if (shortage.is_live || pool_.unlocked_driver_work.load() != 0) return true;
-  const MemoryAccount& account = pool_.heaps.account;
-  const std::size_t available = account.available();
+  if (pool_.unlocked_driver_work.load() != 0) return true;  // The account is not exact.
+  const HeapSet& heaps = pool_.heaps;
+  const std::size_t available = heaps.account.available();
   const std::size_t limit = pool_.common_limit().value_or(SIZE_MAX);
-  const std::size_t room = std::min(available, limit - std::min(limit, account.reserved));
-  const bool lacks_only_quota = shortage.framework != nullptr && shortage.framework->has_quota() &&
-                                room >= shortage.bytes + kMostRounding;
-  unused += unused_in(pool_);
-  return !lacks_only_quota && shortage.bytes - std::min(shortage.bytes, unused) <= available;
+  const std::size_t under_limit = limit - std::min(limit, heaps.account.reserved);
+  const std::size_t in_quota = heaps.room_in_quota(shortage.framework);
+  const std::size_t room = std::min(available, under_limit);
+  const std::size_t gain = here + std::min(beside, under_limit - room);
+  const std::size_t held = heaps.account.reserved + heaps.unreserved();
+  const std::size_t holes = held - std::min(held, pool_.count().live_bytes + here);
+  const std::size_t least = shortage.bytes - std::min({shortage.bytes, holes, kMostRounding});
+  // No other framework's memory counts against a quota.
+  return room < in_quota && least <= std::min(room + gain, in_quota);
 }
 
 void Reclaimer::count_host_wait() noexcept {

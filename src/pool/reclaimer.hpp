@@ -33,6 +33,8 @@ class Reclaimer {
   std::size_t release_all(Emptier emptier);
   /// For a step that has freed memory: tries the request, and again with all idle memory released.
   [[nodiscard]] bool release_and_attempt(const Shortage& shortage);
+  /// How much more a trim would release after a barrier.
+  [[nodiscard]] std::size_t releasable_after_barrier(Emptier emptier);
   /// False if there is no other framework, or the request would fail all the same.
   [[nodiscard]] bool could_others_help(const Shortage& shortage);
   void set_callback(OutOfMemoryCallback callback);

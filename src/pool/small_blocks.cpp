@@ -18,6 +18,7 @@ Block* take_from_any_cache(StreamContexts& contexts, StreamContext& context, Ext
     });
   }
   for (StreamContext& other : contexts.all()) {
+    if (other.frameworks_heaps != context.frameworks_heaps) continue;
     const std::lock_guard cache_lock(other.cache.lock());
     other.cache.collect([&](const Stamp& use) { return reuse.is_over(use); });
     Block* block = other.cache.search(extent);
@@ -41,9 +42,9 @@ Block* take_small(HeapSet& heaps, StreamContext& context, Extent extent, std::si
     if (Block* block = cache.allocate(extent, requested)) return block;
     usual_bytes = cache.segment_size_for(extent);
   }
+  HeapGroup& group = heaps.main.of(&context);
   const auto take_segment = [&](std::size_t bytes, HeapSet::Effort effort) {
-    return heaps.take(heaps.main, heaps.main.small_heap(), {bytes, extent.alignment}, search,
-                      effort);
+    return heaps.take(group, group.small_heap(), {bytes, extent.alignment}, search, effort);
   };
   Block* segment = take_segment(usual_bytes, HeapSet::Effort::ordinary);
   if (segment == nullptr) segment = take_segment(extent.size, HeapSet::Effort::utmost);

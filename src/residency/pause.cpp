@@ -182,7 +182,7 @@ void choose_paused(Pause& pause, HeapSet& heaps, StreamContexts& contexts, Block
     const std::lock_guard guard(context.cache.lock());
     chooser.choose_small(context);
   }
-  chooser.choose_pages(heaps.main, false);
+  heaps.main.for_each_group([&](HeapGroup& group) { chooser.choose_pages(group, false); });
   for (const ArenaState& arena : heaps.arenas.all()) {
     chooser.choose_pages(arena.eager, false);
     // Any byte there may be the scratch of any graph that shares the arena.

@@ -263,8 +263,11 @@ void Pauses::resume(std::string_view tag) try {
       return !shortage_for(*current);
     };
     changing.unlock();
-    static_cast<void>(pool_.reclaim_chain.run(
-        {.bytes = needed, .attempt = std::ref(has_room), .may_call_back = false, .is_live = true}));
+    static_cast<void>(pool_.reclaim_chain.run({.bytes = needed,
+                                               .attempt = std::ref(has_room),
+                                               .may_call_back = false,
+                                               .is_live = true,
+                                               .may_shrink = true}));
     changing.lock();
     pause = find_settled(tag);
   }

@@ -1,6 +1,9 @@
 // What frameworks that share a pool take from each other, and when.
+#include <atomic>
 #include <functional>
 #include <memory>
+#include <thread>
+#include <utility>
 #include <vector>
 
 #include <memlane/memlane.hpp>
@@ -59,6 +62,22 @@ class TwoFrameworks : public BackendTest {
     return blocks;
   }
 
+  /// Two users allocate in turns, so that their blocks would be neighbours, and free all again.
+  static void interleave(std::size_t bytes, const std::function<void*()>& allocate,
+                         const std::function<void(void*)>& free, FrameworkAllocator& other) {
+    std::vector<std::pair<void*, void*>> pairs(48 * kMiB / bytes);
+    for (auto& pair : pairs) pair = {allocate(), pointer_of(other.allocate(bytes, nullptr))};
+    for (const auto& [first, second] : pairs) {
+      free(first);
+      other.deallocate(second);
+    }
+  }
+  static void interleave(std::size_t bytes, FrameworkAllocator& one, FrameworkAllocator& other) {
+    interleave(
+        bytes, [&] { return pointer_of(one.allocate(bytes, nullptr)); },
+        [&](void* block) { one.deallocate(block); }, other);
+  }
+
   double share_of(std::size_t bytes) {
     return static_cast<double>(bytes) / static_cast<double>(device().mem_info().total);
   }
@@ -71,6 +90,30 @@ TEST_P(TwoFrameworks, EmptyingOnesCacheLeavesTheOthers) {
       other.release_cached();
       EXPECT_LT(other.stats().reserved_bytes.current, 16 * kMiB);
     });
+  }
+}
+
+TEST_P(TwoFrameworks, EmptyingOnesCacheReturnsAllOfItThoughTheyAllocatedInTurns) {
+  for (const std::size_t bytes : {96 * kKiB, 3 * kMiB / 2, 3 * kMiB, 20 * kMiB}) {
+    const Pool alone(device());
+    const Pool shared(device());
+    FrameworkAllocator by_itself(alone);
+    FrameworkAllocator ours(shared);
+    FrameworkAllocator theirs(shared);
+    const auto nothing = [] { return nullptr; };
+    interleave(
+        bytes, nothing, [](void*) {}, by_itself);
+    interleave(bytes, ours, theirs);
+    ours.release_cached();
+    EXPECT_EQ(ours.stats().reserved_bytes.current, 0U) << bytes;
+    EXPECT_EQ(shared.stats().reserved_bytes, alone.stats().reserved_bytes) << bytes;
+    theirs.release_cached();
+
+    interleave(
+        bytes, [&] { return shared.allocate(bytes); },
+        [&](void* block) { detail::framework::deallocate_after_device(shared, block); }, theirs);
+    release_cached(shared);
+    EXPECT_LE(shared.stats().reserved_bytes, alone.stats().reserved_bytes) << bytes;
   }
 }
 
@@ -114,6 +157,22 @@ TEST_P(TwoFrameworks, ARequestThatMustFailLeavesTheOthersCache) {
   });
 }
 
+TEST_P(TwoFrameworks, ASegmentThatCannotFitLeavesTheOthersCache) {
+  expect_spared(Pool(device()), 24 * kMiB, [&](FrameworkAllocator& other) {
+    EXPECT_FALSE(other.reclaim(2 * device().mem_info().total, [] { return false; }));
+  });
+}
+
+TEST_P(TwoFrameworks, OneThatHasCutUpTheLimitLeavesACacheTooSmallToHelp) {
+  expect_spared(Pool(device(), {.limit = 256 * kMiB}), 8 * kMiB, [](FrameworkAllocator& other) {
+    std::vector<void*> blocks(200);
+    for (void*& each : blocks) each = pointer_of(other.allocate(kMiB + 512, nullptr));
+    for (std::size_t each = 0; each < blocks.size(); each += 2) other.deallocate(blocks[each]);
+    EXPECT_TRUE(throws<OutOfMemory>([&] { return other.allocate(128 * kMiB, nullptr); }));
+    for (std::size_t each = 1; each < blocks.size(); each += 2) other.deallocate(blocks[each]);
+  });
+}
+
 TEST_P(TwoFrameworks, OneThatHasCutUpItsFractionLeavesTheOthersCache) {
   expect_spared(Pool(device()), 24 * kMiB, [&](FrameworkAllocator& other) {
     other.set_fraction(share_of(64 * kMiB));
@@ -143,6 +202,55 @@ TEST_P(TwoFrameworks, OnesFractionDoesNotCountTheHolesBetweenOthersBlocks) {
     EXPECT_TRUE(holds(stream, filled(ours, stream, 3, 48 * kMiB), 3));
     EXPECT_TRUE(throws<OutOfMemory>([&] { return ours.allocate(32 * kMiB, nullptr); }));
   }
+}
+
+TEST_P(TwoFrameworks, AllOfOnesFractionIsThereAgainAfterTheyAllocatedInTurns) {
+  const Pool pool(device());
+  const Stream stream(device());
+  FrameworkAllocator ours(pool);
+  FrameworkAllocator theirs(pool);
+  ours.set_fraction(share_of(65 * kMiB));
+  interleave(3 * kMiB / 2, ours, theirs);
+  EXPECT_TRUE(holds(stream, filled(ours, stream, 3, 64 * kMiB), 3));
+}
+
+TEST_P(TwoFrameworks, OnesFractionDoesNotCountTheHolesBetweenOthersSmallBlocks) {
+  const Pool pool(device());
+  const Stream stream(device());
+  FrameworkAllocator ours(pool);
+  std::vector<void*> blocks(400);
+  for (void*& each : blocks) each = pool.allocate(kMiB / 4);
+  for (std::size_t each = 0; each < blocks.size(); each += 2) pool.deallocate(blocks[each]);
+  ours.set_fraction(share_of(65 * kMiB));
+  EXPECT_TRUE(holds(stream, filled(ours, stream, 3, 64 * kMiB), 3));
+}
+
+TEST_P(TwoFrameworks, OthersPausedAndIdleBlocksDoNotLoosenOnesFraction) {
+  const Pool pool(device());
+  FrameworkAllocator ours(pool);
+  FrameworkAllocator theirs(pool);
+  {
+    const Scope scope("weights");
+    static_cast<void>(theirs.allocate(128 * kMiB, nullptr));
+  }
+  pool.pause({"weights"});
+  ours.set_fraction(share_of(64 * kMiB));
+  pool.deallocate(pool.allocate(128 * kMiB));
+  static_cast<void>(ours.allocate(48 * kMiB, nullptr));
+  EXPECT_TRUE(throws<OutOfMemory>([&] { return ours.allocate(48 * kMiB, nullptr); }));
+}
+
+TEST_P(TwoFrameworks, OnesPeakOfReservedIsNotRaisedByTheOthersCalls) {
+  const Pool pool(device());
+  FrameworkAllocator ours(pool);
+  FrameworkAllocator theirs(pool);
+  std::atomic<bool> is_done{false};
+  const std::jthread other([&] {
+    while (!is_done) theirs.deallocate(pointer_of(theirs.allocate(64 * kMiB, nullptr)));
+  });
+  for (int look = 0; look != 20000; ++look) static_cast<void>(ours.stats());
+  is_done = true;
+  EXPECT_EQ(ours.stats().reserved_bytes.peak, 0U);
 }
 
 TEST_P(TwoFrameworks, OnesFractionCountsNeitherItsPausedBlocksNorTheOthersCache) {
@@ -239,8 +347,9 @@ TEST_P(TwoFrameworks, ReservedLeavesOutWhatIsPausedAndWhatTheOtherHolds) {
   pool.resume("weights");
   theirs.deallocate(pointer_of(others));
   EXPECT_EQ(unused(), 0U);
-  pass_barrier(pool);
-  EXPECT_EQ(unused(), 48 * kMiB);
+  pool.deallocate(pool.allocate(32 * kMiB));
+  EXPECT_EQ(unused(), 32 * kMiB);
+  EXPECT_EQ(ours.stats().idle_bytes, 32 * kMiB);
 }
 
 TEST_P(TwoFrameworks, ShareAStreamButNotWhatItFrees) {

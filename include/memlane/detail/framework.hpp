@@ -67,11 +67,11 @@ struct Stats {
   Usage all;
   Usage small;
   Usage large;
-  /// The framework's blocks, and the idle memory that no other framework has cached.
+  /// The framework's blocks, its cache and its segments, and the pool's `idle_bytes`.
   Gauge reserved_bytes;
   std::size_t small_reserved_bytes = 0;
-  std::size_t others_cached_bytes = 0;  ///< What other frameworks have freed and still hold.
-  std::size_t retries = 0;              ///< Anyone's requests that had to wait for memory.
+  std::size_t idle_bytes = 0;  ///< The part of what is reserved that could serve new blocks.
+  std::size_t retries = 0;     ///< Anyone's requests that had to wait for memory.
   std::size_t failures = 0;
 };
 
@@ -192,8 +192,8 @@ class MEMLANE_API PausableSegments {
 
 /// As `Allocator::release_cached`, for a framework that has none.
 MEMLANE_API void release_cached(const Pool& pool);
-/// What those that have one have freed and still hold.
-[[nodiscard]] MEMLANE_API std::size_t cached_bytes(const Pool& pool);
+/// The whole pages that such frameworks and other users have freed, which anyone may have.
+[[nodiscard]] MEMLANE_API std::size_t idle_bytes(const Pool& pool);
 
 /// For a framework that does not say which streams use a block, and asks for blocks with no stream:
 /// frees one for use after the next wait for the whole device. The second call is such a wait, and

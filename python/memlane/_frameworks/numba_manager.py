@@ -10,7 +10,7 @@ from typing import Any
 from memlane._core import OutOfMemory, Pool
 from memlane._frameworks.obstacles import LEGACY_IPC_CURE
 from memlane._plugins import (
-    cached_bytes,
+    idle_bytes,
     deallocate_after_device,
     is_open,
     pool_of,
@@ -65,8 +65,7 @@ class MemoryManager(driver.GetIpcHandleMixin, driver.HostOnlyCUDAMemoryManager):
         """Numba's own manager caches nothing, so idle memory that no other has cached is free."""
         free, total = driver.driver.cuMemGetInfo()
         if is_open(int(self.context.device.id)):
-            stats = self._pool.stats()
-            free += max(stats.reserved_bytes - stats.live_bytes - cached_bytes(self._pool), 0)
+            free += idle_bytes(self._pool)
         return driver.MemoryInfo(free=free, total=total)
 
     def get_ipc_handle(self, memory: Any) -> Any:

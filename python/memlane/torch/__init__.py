@@ -4,7 +4,7 @@
 
 - `memory_allocated`, its peak and `requested_bytes` cover PyTorch's tensors, each rounded up to 512
   bytes as usual. Paused tensors do not count, and spilled ones do.
-- `memory_reserved` adds the pool's idle memory, but not what other frameworks have live or cached.
+- `memory_reserved` adds PyTorch's cache and the pool's idle pages, but none of CuPy's.
   Resetting the peaks resets the pool's too.
 - The keys of `memory_stats` about segments and splits count only graph pools and `MemPool`s.
 - In the memory history and snapshots, a segment is a run of mapped addresses, as with expandable

@@ -110,14 +110,6 @@ class BlockMap {
   template <typename Visit>
   void for_each_anchor(std::size_t size, Visit visit) const;
 
-  template <typename Visit>
-  void for_each_idle(Visit visit) const {
-    idle_.for_each(0, visit);
-  }
-  /// The freed bytes that wait for work on a timeline whose index `counts`.
-  template <typename Counts>
-  [[nodiscard]] std::size_t pending_bytes(Counts counts) const;
-
   /// The first checks that a region's blocks tile it, and returns how many are not taken. The
   /// second checks the free lists against the sum of those.
   [[nodiscard]] static std::size_t validate(const Region& region);
@@ -175,26 +167,6 @@ void BlockMap::collect(IsOver is_over, MakeIdle make_idle, const Timeline* excep
       make_idle(block);
     });
   }
-}
-
-template <typename Counts>
-std::size_t BlockMap::pending_bytes(Counts counts) const {
-  const auto is_pending = [&](const Stamp& stamp) {
-    return !is_known_over(stamp) && counts(stamp.timeline->index());
-  };
-  std::size_t bytes = 0;
-  held_.for_each(0, [&](const Block& block) {
-    if (std::ranges::any_of(*block.uses, is_pending)) bytes += block.size;
-  });
-  for (std::size_t index = 0; index != free_lists_.size(); ++index) {
-    if (!free_lists_[index] || !counts(index)) continue;
-    free_lists_[index]->for_each(0, [&](const Block& block) {
-      const Address begin = std::max(block.used_begin, block.address);
-      const Address end = std::min(block.used_end, block.end());
-      if (is_pending(block.stamp) && begin < end) bytes += end - begin;
-    });
-  }
-  return bytes;
 }
 
 template <typename Visit>

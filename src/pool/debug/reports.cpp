@@ -45,12 +45,7 @@ std::optional<std::size_t> Reports::limit() {
 
 std::size_t Reports::reserved_by(const ArenaState& arena) {
   const PoolLock lock(pool_, "Arena::reserved_bytes");
-  std::size_t bytes = arena.eager.reserved() + arena.graphs.reserved();
-  if (pool_.heaps.account.evicted == 0) return bytes;
-  for (const HeapGroup* group : {&arena.eager, &arena.graphs}) {
-    group->for_each_heap([&](Heap& heap) { bytes -= static_cast<PagedHeap&>(heap).evicted(); });
-  }
-  return bytes;
+  return arena.reserved() - arena.eager.evicted() - arena.graphs.evicted();
 }
 
 void Reports::reset_peaks() {
@@ -147,8 +142,8 @@ OutOfMemory Reports::out_of_memory(std::size_t bytes, std::size_t alignment,
     figures.reserved_bytes = pool_.heaps.account.reserved;
     ++pool_.failed_allocations;
     figures.limit = pool_.limit_for(framework);
-    figures.largest_request_bytes =
-        pool_.heaps.largest_request(figures.free_bytes, figures.limit, pool_.heaps.begin_search());
+    figures.largest_request_bytes = pool_.heaps.largest_request(
+        figures.free_bytes, pool_.common_limit(), framework, pool_.heaps.begin_search());
   }
   const MemoryTraits& traits = pool_.heaps.account.traits;
   if (guarded_ != nullptr) {

@@ -11,13 +11,13 @@ bool ends_with_device(const Block& block) noexcept {
              : block.state == BlockState::free && is_streams(block.stamp);
 }
 
-bool Heap::has_unused_memory(const std::function<bool(const Block&)>& counts) const {
+std::size_t Heap::unused_bytes(const std::function<bool(const Block&)>& counts) const {
   const auto is_unused = [](const Block* block) {
     return block != nullptr && ends_with_device(*block);
   };
-  bool has = false;
+  std::size_t bytes = 0;
   blocks_.for_each_anchor(0, [&](const Block& first) {
-    if (has || !is_unused(&first) || is_unused(first.before)) return;
+    if (!is_unused(&first) || is_unused(first.before)) return;
     const Block* last = &first;
     bool any_counts = counts(first);
     while (is_unused(last->after)) {
@@ -25,10 +25,13 @@ bool Heap::has_unused_memory(const std::function<bool(const Block&)>& counts) co
       any_counts = any_counts || counts(*last);
     }
     if (!any_counts) return;
-    has = page_bytes_ != 0 ? align_up(first.address, page_bytes_) + page_bytes_ <= last->end()
-                           : first.before == nullptr && last->after == nullptr;
+    if (page_bytes_ != 0) {
+      bytes += whole_pages_in(*first.region, first.address, last->end());
+    } else if (first.before == nullptr && last->after == nullptr) {
+      bytes += last->end() - first.address;
+    }
   });
-  return has;
+  return bytes;
 }
 
 bool Heap::follow(Block& from, Address begin, Address end, ReuseCheck& reuse) {

@@ -45,17 +45,16 @@ class Heap {
   [[nodiscard]] std::size_t page_bytes() const noexcept { return page_bytes_; }
   /// Unlike the account's figure, it includes evicted pages.
   [[nodiscard]] std::size_t reserved() const noexcept { return reserved_; }
+  [[nodiscard]] std::size_t evicted() const noexcept { return evicted_; }
   /// How much of a free block could go back to the source.
   [[nodiscard]] std::size_t releasable(const Block& block) const noexcept {
     if (page_bytes_ == 0) return block.is_alone() ? block.size : 0;
-    const std::size_t offset = block.address - block.region->base;
-    const std::size_t end = align_down(offset + block.size, page_bytes_);
-    return end - std::min(end, align_up(offset, page_bytes_));
+    return whole_pages_in(*block.region, block.address, block.end());
   }
 
-  /// Whether a page or a chunk holds only blocks for which `ends_with_device`, in a run of such
+  /// Of the pages or chunks that hold only blocks for which `ends_with_device`, in a run of such
   /// blocks of which one `counts`.
-  [[nodiscard]] bool has_unused_memory(const std::function<bool(const Block&)>& counts) const;
+  [[nodiscard]] std::size_t unused_bytes(const std::function<bool(const Block&)>& counts) const;
   /// The runs of addresses that have memory behind them, in no order.
   virtual void list_mapped(std::vector<AddressRange>& ranges) const = 0;
 
@@ -107,6 +106,13 @@ class Heap {
   Heap(MemoryAccount& account, std::size_t page_bytes)
       : account_(account), page_bytes_(page_bytes), placement_(blocks_, page_bytes) {}
 
+  /// In bytes.
+  [[nodiscard]] std::size_t whole_pages_in(const Region& region, Address begin,
+                                           Address end) const noexcept {
+    const std::size_t last = align_down(end - region.base, page_bytes_);
+    return last - std::min(last, align_up(begin - region.base, page_bytes_));
+  }
+
   /// Returns the pages of a free block that touch a range to their lowest addresses.
   virtual void send_back(Block& /*block*/, Address /*begin*/, Address /*end*/) noexcept {}
 
@@ -128,6 +134,7 @@ class Heap {
   BlockMap blocks_;
   Placement placement_;
   std::size_t reserved_ = 0;
+  std::size_t evicted_ = 0;
 };
 
 }  // namespace memlane::detail

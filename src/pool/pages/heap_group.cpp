@@ -114,6 +114,12 @@ std::size_t HeapGroup::reserved() const noexcept {
   return bytes;
 }
 
+std::size_t HeapGroup::evicted() const noexcept {
+  std::size_t bytes = 0;
+  for_each_heap([&](const Heap& each) { bytes += each.evicted(); });
+  return bytes;
+}
+
 Heap& HeapGroup::heap(std::size_t which) {
   std::unique_ptr<Heap>& heap = heaps_.at(which);
   if (heap) return *heap;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -82,7 +83,12 @@ class HeapGroup {
     }
   }
 
+  [[nodiscard]] bool has(const Heap* one) const noexcept {
+    return std::ranges::count(heaps_, one, &std::unique_ptr<Heap>::get) != 0;
+  }
+  /// It includes the evicted pages.
   [[nodiscard]] std::size_t reserved() const noexcept;
+  [[nodiscard]] std::size_t evicted() const noexcept;
 
  private:
   static constexpr std::size_t kFine = 0;

@@ -39,7 +39,6 @@ class PagedHeap : public Heap {
 
   // For pausing. No byte of an evicted page may be idle, so that none is handed out.
   [[nodiscard]] PageTable& table() noexcept { return table_; }
-  [[nodiscard]] std::size_t evicted() const noexcept { return evicted_; }
   void evict(Page& page) noexcept;
   void restore(Page& page);
   /// Releases the evicted pages that are free but for `pause`, and gives their addresses.
@@ -72,7 +71,6 @@ class PagedHeap : public Heap {
   PageTable table_;
   PageMover mover_{blocks_, table_};
   PageClaims claims_{account_, blocks_, table_};
-  std::size_t evicted_ = 0;
   // Of the last moves that were claimed, until the next `commit`: their window, and how many of
   // its slots were left for new pages.
   AddressRange claimed_window_;

@@ -6,16 +6,23 @@
 
 namespace memlane::detail {
 
-/// PyTorch or CuPy, as the pool sees it. Each has exclusive streams of its own.
+class HeapGroup;
+
+/// PyTorch or CuPy, as the pool sees it. Each has exclusive streams and heaps of its own.
 class Framework {
  public:
+  explicit Framework(HeapGroup& own_heaps) noexcept : heaps(own_heaps) {}
+
   /// Its blocks and segments, as the pool counts them. The pool's lock may be held.
   [[nodiscard]] virtual std::size_t live_bytes() const noexcept = 0;
   [[nodiscard]] bool has_quota() const noexcept {
     return quota.load(std::memory_order_relaxed) != SIZE_MAX;
   }
 
-  /// The most that its own blocks may take.
+  HeapGroup& heaps;  ///< They last as long as the pool.
+  /// What it has outside them: from the driver, or from arenas that name it.
+  std::atomic<std::size_t> segment_bytes{0};
+  /// The most of the device that its heaps and segments may take.
   std::atomic<std::size_t> quota{SIZE_MAX};
 
  protected:

@@ -42,8 +42,9 @@ struct alignas(kCacheLine) StreamContext {
   std::atomic<StreamId> key;              ///< The stream that it serves, if any.
   std::atomic<int> pins{0};               ///< Calls under way on a bare handle.
   std::atomic<bool> was_captured{false};  ///< `graphs` has had an entry.
-  // These three are set once, for an exclusive stream, whose context is never closed.
-  const Framework* framework = nullptr;
+  // These four are set once, for an exclusive stream, whose context is never closed.
+  const Framework* framework = nullptr;  ///< It may have been destroyed.
+  HeapGroup* frameworks_heaps = nullptr;
   Stream exclusive_stream;
   StreamId exclusive_handle;
   Timeline timeline;

@@ -173,20 +173,24 @@ def test_its_garbage_does_not_crowd_out_another_framework(where):
     for _ in range(4):
         allocate_other(32 * MIB)
         Cycle(cupy.cuda.alloc(48 * MIB))
-    assert memlane._plugins.cached_bytes(rig.device.pool()) == 32 * MIB
+    ours = cupy.get_default_memory_pool().total_bytes()
+    assert rig.device.pool().stats().reserved_bytes - ours == 32 * MIB
 
 
 @on_cpu_and_gpu
 @in_own_process(MEMLANE_LIMIT="96MiB")
-def test_taking_turns_with_another_framework_looks_for_garbage_once(where):
+def test_its_garbage_goes_first_though_an_earlier_collection_found_none(where):
     cupy, rig = start(where)
-    allocate_other, phases = another_framework(rig.device.pool()), []
+    allocate_other = another_framework(rig.device.pool())
     gc.disable()
-    gc.callbacks.append(lambda phase, _: phases.append(phase))
-    for _ in range(5):
-        allocate_other(64 * MIB)
-        cupy.cuda.alloc(64 * MIB)
-    assert phases.count("start") == 4  # Two passes for each, since the other is CuPy's too.
+    allocate_other(64 * MIB)
+    cupy.cuda.alloc(96 * MIB)
+    cupy.get_default_memory_pool().free_all_blocks()
+    for _ in range(3):
+        allocate_other(32 * MIB)
+        Cycle(cupy.cuda.alloc(48 * MIB))
+    ours = cupy.get_default_memory_pool().total_bytes()
+    assert rig.device.pool().stats().reserved_bytes - ours == 32 * MIB
 
 
 @on_cpu_and_gpu

@@ -117,13 +117,10 @@ class Allocator : public caching::CUDAAllocator {
 
   /// Idle pages can be brought together, so all of them count towards the largest block.
   void cacheInfo(DeviceIndex gpu, std::size_t* largest) override {
-    const Pool& pool = on(gpu).allocator.pool();
-    const PoolStats stats = pool.stats();
-    std::size_t most = stats.reserved_bytes + pool.device().mem_info().free;
-    most = std::min(most, on(gpu).allocator.limit().value_or(most)) + stats.paused_bytes +
-           stats.spilled_bytes;
-    const std::size_t taken = stats.live_bytes + on(gpu).allocator.stats().others_cached_bytes;
-    *largest = std::max(*largest, most - std::min(most, taken));
+    const framework::Allocator& allocator = on(gpu).allocator;
+    const std::size_t free = allocator.pool().device().mem_info().free;
+    const std::size_t room = std::min(free, allocator.room().value_or(free));
+    *largest = std::max(*largest, room + allocator.stats().idle_bytes);
   }
 
   // Private pools.
