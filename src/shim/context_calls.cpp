@@ -49,8 +49,8 @@ bool is_success(CUresult result) { return result == CUDA_SUCCESS; }
 
 }  // namespace
 
-CUresult create_context(Untyped real, Word context, Word b, Word c, Word d, Word e, Word f) {
-  const CUresult result = needing_memory(real, context, b, c, d, e, f);
+CUresult create_context_on(CUdevice device, Word context, const std::function<CUresult()>& call) {
+  const CUresult result = with_cache_given_back({.place = device}, call);
   if (result != CUDA_SUCCESS) return result;
   end_handovers();
   if (ProgramContext* made = context_with(*reinterpret_cast<CUcontext*>(context))) {
@@ -61,7 +61,8 @@ CUresult create_context(Untyped real, Word context, Word b, Word c, Word d, Word
 
 CUresult create_green_context(Untyped real, Word a, Word b, Word c, Word d, Word e, Word f) {
   has_green_contexts.store(true);
-  return needing_memory(real, a, b, c, d, e, f);
+  return with_cache_given_back({.place = static_cast<CUdevice>(c)},
+                               [&] { return real(a, b, c, d, e, f); });
 }
 
 CUresult destroy_context(Real<CUcontext> real, CUcontext handle) {
@@ -83,7 +84,8 @@ CUresult detach_context(Real<CUcontext> real, CUcontext handle) {
 }
 
 CUresult retain_primary(Real<CUcontext*, CUdevice> real, CUcontext* handle, CUdevice device) {
-  const CUresult result = with_cache_given_back([&] { return real(handle, device); });
+  const CUresult result =
+      with_cache_given_back({.place = device}, [&] { return real(handle, device); });
   if (result != CUDA_SUCCESS || device >= Ledger::kMostDevices) return result;
   primary_handles.at(static_cast<std::size_t>(device)).store(*handle);
   note_context(*handle);
@@ -107,7 +109,7 @@ CUresult reset_primary(Real<CUdevice> real, CUdevice device) {
 }
 
 CUresult enable_peer_access(Real<CUcontext, unsigned> real, CUcontext peer, unsigned flags) {
-  const CUresult result = with_cache_given_back([&] { return real(peer, flags); });
+  const CUresult result = with_cache_given_back({}, [&] { return real(peer, flags); });
   if (result != CUDA_SUCCESS) return result;
   if (ProgramContext* owner = context_with(peer)) owner->has_peers.store(true);
   return result;

@@ -46,9 +46,7 @@ void note_graph() {
 
 void make_room_beside_pools(int device) {
   empty_gpu_pools(kHandover, [&](PoolCore& pool) {
-    if (pool.state.backend.index() != device || pool.state.settings.kind != MemoryKind::device) {
-      return false;
-    }
+    if (!holds_memory_of(pool, device)) return false;
     const PoolStats stats = pool.reports.stats();
     return stats.reserved_bytes >= 2 * stats.live_bytes + kLeastHandedOver;
   });

@@ -32,7 +32,7 @@ CUresult allocate_from_pool(Real<CUdeviceptr*, std::size_t, CUmemoryPool, CUstre
   if (const auto result = allocate_ordered(address, bytes, source, stream_meant(stream, Null))) {
     return *result;
   }
-  return with_cache_given_back([&] { return real(address, bytes, source, stream); });
+  return with_cache_given_back({bytes}, [&] { return real(address, bytes, source, stream); });
 }
 
 }  // namespace memlane::detail::shim

@@ -61,6 +61,12 @@ bool is_plain_page(const CUmemAllocationProp* properties, int device) noexcept {
          properties->win32HandleMetaData == nullptr;
 }
 
+Need need_for(std::size_t bytes, const CUmemAllocationProp* properties) noexcept {
+  const bool is_on_device =
+      properties != nullptr && properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
+  return {bytes, is_on_device ? properties->location.id : Need::kHost};
+}
+
 /// The page whose range is just that, and the program's. Any other there is settled.
 MappedPage* page_at(MappedPages& pages, Address address, std::size_t bytes) noexcept {
   MappedPage* page = pages.overlapping(address, bytes);
@@ -92,7 +98,7 @@ CUresult create_page(Real<PageId*, std::size_t, const CUmemAllocationProp*, Flag
   ProgramContext* context = should_follow_pages() ? usable_context() : nullptr;
   if (context == nullptr || handle == nullptr || flags != 0 || bytes > context->capacity ||
       !is_plain_page(properties, context->device)) {
-    return with_cache_given_back(call);
+    return with_cache_given_back(need_for(bytes, properties), call);
   }
   Ledger& ledger = context->device_ledger;
   const int handle_types = properties->requestedHandleTypes;
@@ -112,7 +118,7 @@ CUresult create_page(Real<PageId*, std::size_t, const CUmemAllocationProp*, Flag
   if (is_reused) return CUDA_SUCCESS;
 
   if (needs_room) make_room_beside_pools(context->device);
-  const CUresult result = with_cache_given_back([&] {
+  const CUresult result = with_cache_given_back({bytes, context->device}, [&] {
     if (!ledger.claim(bytes)) return CUDA_ERROR_OUT_OF_MEMORY;
     const CUresult outcome = call();
     if (outcome != CUDA_SUCCESS) ledger.unclaim(bytes);
@@ -247,7 +253,7 @@ CUresult set_page_access(Real<CUdeviceptr, std::size_t, const CUmemAccessDesc*, 
     }
     return true;
   });
-  return is_served ? CUDA_SUCCESS : with_cache_given_back(call);
+  return is_served ? CUDA_SUCCESS : with_cache_given_back({}, call);
 }
 
 CUresult export_page(Untyped real, Word a, Word handle, Word c, Word d, Word e, Word f) {

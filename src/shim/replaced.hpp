@@ -101,9 +101,9 @@
   MEMLANE_FOR_BOTH_STREAMS(X, cuStreamBeginCapture_v2, _ptsz, begin_capture)      \
   MEMLANE_FOR_BOTH_STREAMS(X, cuStreamBeginCaptureToGraph, _ptsz, begin_capture)  \
   MEMLANE_FOR_BOTH_STREAMS(X, cuStreamEndCapture, _ptsz, end_capture)             \
-  X(cuCtxCreate_v2, create_context)                                               \
-  X(cuCtxCreate_v3, create_context)                                               \
-  X(cuCtxCreate_v4, create_context)                                               \
+  X(cuCtxCreate_v2, create_context<2>)                                            \
+  X(cuCtxCreate_v3, create_context<4>)                                            \
+  X(cuCtxCreate_v4, create_context<3>)                                            \
   X(cuCtxDestroy, destroy_context)                                                \
   X(cuCtxDestroy_v2, destroy_context)                                             \
   X(cuCtxDetach, detach_context)                                                  \
@@ -124,15 +124,15 @@
   X(cuMemExportToShareableHandle, export_page)                                    \
   X(cuMulticastAddDevice, join_multicast)                                         \
   X(cuMemPoolSetAccess, open_pool_to_peers)                                       \
-  X(cuMemAllocManaged, needing_memory)                                            \
-  X(cuMemAllocAsync, needing_memory)                                              \
-  X(cuMemAllocAsync_ptsz, needing_memory)                                         \
+  X(cuMemAllocManaged, needing_host_memory)                                       \
+  X(cuMemAllocAsync, needing_bytes)                                               \
+  X(cuMemAllocAsync_ptsz, needing_bytes)                                          \
   MEMLANE_FOR_BOTH_STREAMS(X, cuMemAllocFromPoolAsync, _ptsz, allocate_from_pool) \
-  X(cuMemHostRegister_v2, needing_memory)                                         \
+  X(cuMemHostRegister_v2, needing_host_memory)                                    \
   X(cuArrayCreate_v2, needing_memory)                                             \
   X(cuArray3DCreate_v2, needing_memory)                                           \
   X(cuMipmappedArrayCreate, needing_memory)                                       \
-  X(cuCtxSetLimit, needing_memory)                                                \
+  X(cuCtxSetLimit, needing_bytes)                                                 \
   X(cuModuleLoad, needing_memory)                                                 \
   X(cuModuleLoadData, needing_memory)                                             \
   X(cuModuleLoadDataEx, needing_memory)                                           \

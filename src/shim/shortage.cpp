@@ -17,6 +17,16 @@ constexpr std::size_t kCapacityPerHeadroom = 16;
 /// Asking the driver what is free costs more than a small allocation.
 constexpr std::size_t kGrowthPerQuestion = 32 * kMiB;
 
+void for_each_gpu_pool(const std::function<void(PoolCore&)>& visit) {
+  for_each_pool([&](PoolCore& pool) {
+    try {
+      if (pool.state.backend.type() == DeviceType::cuda) visit(pool);
+    } catch (const std::exception&) {
+      // The pool's own users hear of a failed device. This caller gets the driver's answer.
+    }
+  });
+}
+
 }  // namespace
 
 void give_back_caches() {
@@ -28,15 +38,13 @@ void give_back_caches() {
 }
 
 void empty_gpu_pools(Emptier emptier, const std::function<bool(PoolCore&)>& wanted) {
-  for_each_pool([&](PoolCore& pool) {
-    try {
-      if (pool.state.backend.type() == DeviceType::cuda && wanted(pool)) {
-        pool.reclaimer.release_all(emptier);
-      }
-    } catch (const std::exception&) {
-      // The pool's own users hear of a failed device. This caller gets the driver's answer.
-    }
+  for_each_gpu_pool([&](PoolCore& pool) {
+    if (wanted(pool)) pool.reclaimer.release_all(emptier);
   });
+}
+
+bool holds_memory_of(const PoolCore& pool, int device) noexcept {
+  return pool.state.backend.index() == device && pool.state.settings.kind == MemoryKind::device;
 }
 
 void give_back_idle() {
@@ -44,14 +52,40 @@ void give_back_idle() {
   empty_gpu_pools({}, [](PoolCore& /*pool*/) { return true; });
 }
 
-bool take_from_frameworks() {
-  bool has_any = false;
-  empty_gpu_pools(kFromAllFrameworks, [&](PoolCore& pool) {
-    const bool has = pool.state.serves_frameworks.load();
-    has_any = has_any || has;
-    return has;
+bool take_from_frameworks(Need need) {
+  CUdevice device = need.place;
+  if (device == Need::kCurrentDevice && calls().cuCtxGetDevice(&device) != CUDA_SUCCESS) {
+    return false;
+  }
+  const auto is_there = [&](PoolCore& pool) {
+    return pool.state.serves_frameworks.load() && holds_memory_of(pool, device);
+  };
+  std::size_t cached = 0;
+  std::size_t room = 0;
+  for_each_gpu_pool([&](PoolCore& pool) {
+    if (!is_there(pool)) return;
+    room = pool.state.heaps.account.available();
+    cached += pool.reclaimer.releasable_after_barrier(kFromAllFrameworks);
   });
-  return has_any;
+  if (cached == 0) return false;
+  if (!settings().spills && device < Ledger::kMostDevices) {
+    room = std::min(room, Ledger::of(device, MemoryKind::device).room());
+  }
+  if (need.least_bytes > room + cached) return false;
+  empty_gpu_pools(kFromAllFrameworks, is_there);
+  return true;
+}
+
+CUresult needing_memory(Untyped real, Word a, Word b, Word c, Word d, Word e, Word f) {
+  return with_cache_given_back({}, [&] { return real(a, b, c, d, e, f); });
+}
+
+CUresult needing_bytes(Untyped real, Word a, Word bytes, Word c, Word d, Word e, Word f) {
+  return with_cache_given_back({bytes}, [&] { return real(a, bytes, c, d, e, f); });
+}
+
+CUresult needing_host_memory(Untyped real, Word a, Word b, Word c, Word d, Word e, Word f) {
+  return with_cache_given_back({.place = Need::kHost}, [&] { return real(a, b, c, d, e, f); });
 }
 
 bool keep_headroom(ProgramContext& context, std::size_t growth) {

@@ -17,24 +17,41 @@ namespace memlane::detail::shim {
 void give_back_caches();
 /// Gives the driver what is idle in the pools of GPUs that are `wanted`. It may wait for devices.
 void empty_gpu_pools(Emptier emptier, const std::function<bool(PoolCore&)>& wanted);
-/// Does both, and leaves the frameworks their caches.
+/// Whether a GPU's pool has that device's own memory.
+[[nodiscard]] bool holds_memory_of(const PoolCore& pool, int device) noexcept;
+/// Gives back what is idle in both, and leaves the frameworks their caches.
 void give_back_idle();
-/// Empties those too. False if no pool serves a framework.
-bool take_from_frameworks();
+
+/// What a call asks of the driver.
+struct Need {
+  static constexpr int kCurrentDevice = -1;
+  static constexpr int kHost = -2;
+
+  std::size_t least_bytes = 0;
+  int place = kCurrentDevice;  ///< Or a device's number.
+};
+
+/// Empties the frameworks' caches on the need's device too. False, with nothing done, if that could
+/// not be enough: a graph that the shim knows nothing about may still use what they hold.
+bool take_from_frameworks(Need need);
 
 /// Makes a call, and for as long as it runs out of memory, again with more given back.
 template <typename Call>
-CUresult with_cache_given_back(Call call) {
+CUresult with_cache_given_back(Need need, Call call) {
   CUresult result = call();
   if (result != CUDA_ERROR_OUT_OF_MEMORY) return result;
   give_back_idle();
   result = call();
-  return result == CUDA_ERROR_OUT_OF_MEMORY && take_from_frameworks() ? call() : result;
+  return result == CUDA_ERROR_OUT_OF_MEMORY && take_from_frameworks(need) ? call() : result;
 }
 
-inline CUresult needing_memory(Untyped real, Word a, Word b, Word c, Word d, Word e, Word f) {
-  return with_cache_given_back([&] { return real(a, b, c, d, e, f); });
-}
+// The handlers of the calls that need nothing else of the shim.
+
+/// It needs an unknown amount of the current device's memory.
+CUresult needing_memory(Untyped real, Word a, Word b, Word c, Word d, Word e, Word f);
+/// It needs at least as much as its second argument says.
+CUresult needing_bytes(Untyped real, Word a, Word bytes, Word c, Word d, Word e, Word f);
+CUresult needing_host_memory(Untyped real, Word a, Word b, Word c, Word d, Word e, Word f);
 
 /// A launch may need memory too, and the shim does not see launches. So nothing stays idle on a
 /// device that is nearly full, and then this is false. `growth` was just taken from the driver, and

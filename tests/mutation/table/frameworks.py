@@ -67,7 +67,7 @@ SCENARIOS = [
             ),
             Guard(
                 "For CuPy, that includes collecting garbage.",
-                [Edit("python/plugins", "used_bytes_ <= used_without_garbage_", "true")],
+                [Edit("python/plugins", "with_gil_again(collect_garbage);")],
                 [PythonTest("test_its_garbage_does_not_crowd_out_another_framework")],
             ),
             Guard(
@@ -84,6 +84,11 @@ SCENARIOS = [
                 "The shim gives up its own cache before a framework's.",
                 [Edit("src/shim", "empty_gpu_pools({},", "empty_gpu_pools(kFromAllFrameworks,")],
                 [PythonTest("test_a_call_that_runs_out_takes_a_frameworks_cache_only_if_it_must")],
+            ),
+            Guard(
+                "It takes a framework's only if that could be enough.",
+                [Edit("src/shim", "need.least_bytes > room + cached", "false")],
+                [PythonTest("test_a_call_that_a_frameworks_cache_cannot_help_leaves_it")],
             ),
         ],
     ),
@@ -103,9 +108,24 @@ SCENARIOS = [
                 [GoogleTest("TwoFrameworks.ShareAStreamButNotWhatItFrees")],
             ),
             Guard(
-                "One's memory fraction leaves room for the other's live blocks.",
-                [Edit("src/pool", "std::min(quota + others,", "std::min(quota,")],
-                [GoogleTest("TwoFrameworks.AFractionBindsOneAndLeavesThePoolsLimit")],
+                "No page holds blocks of both.",
+                [
+                    Edit(
+                        "src/pool",
+                        "own != nullptr ? *own : common_",
+                        "own != nullptr ? (*this)[1] : common_",
+                    )
+                ],
+                [
+                    GoogleTest(
+                        "TwoFrameworks.EmptyingOnesCacheReturnsAllOfItThoughTheyAllocatedInTurns"
+                    )
+                ],
+            ),
+            Guard(
+                "A memory fraction bounds the growth of that framework's own heaps.",
+                [Edit("src/pool", "room_in_quota(search.framework)", "SIZE_MAX")],
+                [GoogleTest("TwoFrameworks.OthersPausedAndIdleBlocksDoNotLoosenOnesFraction")],
             ),
         ],
     ),

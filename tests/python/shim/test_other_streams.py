@@ -169,6 +169,31 @@ def test_a_call_that_runs_out_takes_a_frameworks_cache_only_if_it_must(output_of
     assert output_of(CUPY + DANGLING + work) == "512\n0\n"
 
 
+@pytest.mark.parametrize("driver", ["fake"], indirect=True)
+@pytest.mark.parametrize(
+    ("device", "call"),
+    [
+        (0, "cuMemAlloc_v2(byref(block), size(free.value + (1 << 30)))"),
+        (0, "cuMemAlloc_v2(byref(block), size(1 << 60))"),
+        (0, "cuMemAllocAsync(byref(block), size(1 << 40), stream)"),
+        (0, "cuMemAllocHost_v2(byref(block), size(1 << 50))"),
+        (1, "cuMemAlloc_v2(byref(block), size(free.value + (2 << 20)))"),
+    ],
+)
+def test_a_call_that_a_frameworks_cache_cannot_help_leaves_it(output_of, driver, device, call):
+    work = f"""
+    enter({device})
+    free, total = size(), size()
+    assert cuda.cuMemGetInfo_v2(byref(free), byref(total)) == 0
+    assert cuda.{call} == 2
+    assert cuda.cuCtxSetCurrent(context) == 0
+    assert cuda.cuMemAlloc_v2(byref(block), length) == 0
+    check_past_a_replay(block)
+    print(pool.stats().reserved_bytes >> 20)
+    """
+    assert output_of(CUPY + DANGLING + work) == "512\n"
+
+
 @pytest.mark.parametrize(
     ("library", "call", "reserved"),
     [
