@@ -37,12 +37,11 @@ void CacheSegments::take_back(StreamContext& context, const ReuseCheck& reuse, b
   } else if (prompt) {
     stamp.tick = std::max(stamp.tick, context.timeline.latest_tick(true));
   }
-  HeapGroup& group = heaps_.of(&context);
-  group.for_each_heap([&](Heap& heap) { heap.blocks().reserve(0, stamp.timeline); });
+  heaps_.for_each_heap([&](Heap& heap) { heap.blocks().reserve(0, stamp.timeline); });
   while (cache.has_empty_segment()) {
     Block& block = *segments_.extract(cache.remove_empty_segment()).mapped().block;
     bytes_ -= block.size;
-    if (!group.is_fine(block.region->heap)) {
+    if (!heaps_.of(&context).is_fine(block.region->heap)) {
       borrowed_bytes_ -= block.size;
       hint_.count_segment(block, -1);
     }

@@ -131,6 +131,24 @@ Block* HeapSet::escalate(Attempt& attempt) {
     if (is_settled || &each == &heap || &each == other) return;
     is_settled = settles(each, WaitPolicy::late, true);
   });
+  return is_settled ? block : take_others_hole(attempt);
+}
+
+Block* HeapSet::take_others_hole(Attempt& attempt) {
+  HeapGroup& group = attempt.group;
+  const ReuseCheck& reuse = attempt.search.reuse;
+  if (!group.may_borrow() || backing == Backing::pass_through ||
+      account.reserved > attempt.ceiling ||
+      attempt.extent.size > room_in_quota(attempt.search.framework)) {
+    return nullptr;
+  }
+  Block* block = nullptr;
+  main.for_each_heap([&](Heap& heap) {
+    if (block != nullptr || group.has(&heap)) return;
+    heap.collect(reuse, &reuse.timeline());
+    block = heap.take_ready(attempt.extent, reuse.timeline());
+  });
+  group.has_borrowed = group.has_borrowed || block != nullptr;
   return block;
 }
 
@@ -239,21 +257,43 @@ std::size_t HeapSet::releasable_after_barrier(Emptier emptier) {
   return bytes;
 }
 
+bool HeapSet::has_hole_after_barrier(Emptier emptier, std::size_t size) {
+  bool has = false;
+  main.for_each_heap([&](Heap& heap) {
+    heap.blocks().for_each_anchor(size, [&](const Block& block) {
+      has = has || (block.size >= size && ends_with_device(block) && is_awaited(block, emptier));
+    });
+  });
+  return has;
+}
+
 std::size_t HeapSet::common_unused_bytes() {
+  const HeapGroup& common = main.serving(nullptr);
+  if (common.reserved() == 0) return 0;
   std::size_t bytes = 0;
-  main.of(nullptr).for_each_heap(
-      [&](Heap& heap) { bytes += heap.unused_bytes([](const Block& /*block*/) { return true; }); });
+  common.for_each_heap([&](Heap& heap) {
+    heap.blocks().for_each_anchor(
+        0, [&](const Block& block) { bytes += ends_with_device(block) ? block.size : 0; });
+  });
+  for (StreamContext& context : contexts_.all()) {
+    if (context.framework != nullptr) continue;
+    const std::lock_guard guard(context.cache.lock());
+    bytes += context.cache.segment_bytes() - context.cache.live_bytes();
+  }
   return bytes;
 }
 
 std::size_t HeapSet::held_by(const Framework& framework) const noexcept {
   const std::size_t bytes = framework.heaps.reserved() + framework.segment_bytes;
-  if (account.evicted == 0) return bytes;
   std::size_t evicted = framework.heaps.evicted();
-  for (const ArenaState& arena : arenas.all()) {
-    if (arena.framework == &framework) evicted += arena.eager.evicted();
+  if (account.evicted != evicted) {
+    for (const ArenaState& arena : arenas.all()) {
+      if (arena.framework == &framework) evicted += arena.eager.evicted();
+    }
   }
-  return bytes - std::min(bytes, evicted);
+  // Guard mode's blocks lie outside its heaps, and so do those in others' holes.
+  const std::size_t live = framework.live_bytes();
+  return std::max(bytes - std::min(bytes, evicted), live - std::min(live, unreserved()));
 }
 
 std::size_t HeapSet::room_in_quota(const Framework* framework) const noexcept {
@@ -309,7 +349,8 @@ void HeapSet::release_down_to(std::size_t keep_bytes, const ReuseCheck& reuse, E
 std::size_t HeapSet::largest_request(std::size_t available, std::optional<std::size_t> bound,
                                      const Framework* framework, const ReuseCheck& reuse) {
   segments.take_back_all(reuse);
-  const HeapGroup& own = framework != nullptr ? framework->heaps : main.of(nullptr);
+  const HeapGroup& own = main.serving(framework);
+  const std::size_t in_quota = room_in_quota(framework);
   std::size_t in_place = 0;
   std::size_t idle = 0;
   std::size_t own_idle = 0;
@@ -319,14 +360,13 @@ std::size_t HeapSet::largest_request(std::size_t available, std::optional<std::s
       // A graph's work cannot be waited for.
       if (!is_known_over(block.stamp) && block.stamp.timeline->backend() == nullptr) return;
       idle += heap.releasable(block);
-      if (!own.has(&heap)) return;
-      own_idle += heap.releasable(block);
-      in_place = std::max(in_place, block.size);
+      if (own.has(&heap)) own_idle += heap.releasable(block);
+      if (own.has(&heap) || block.size <= in_quota) in_place = std::max(in_place, block.size);
     });
   });
   const std::size_t ceiling = std::min(bound.value_or(SIZE_MAX), account.reserved + available);
   std::size_t room = ceiling - std::min(ceiling, account.reserved - idle);
-  room = std::min(room, std::min(room, room_in_quota(framework)) + own_idle);
+  room = std::min(room, std::min(room, in_quota) + own_idle);
   const bool takes_pages = backing == Backing::pages || bound != ceiling;
   // A limit may have been set below what is reserved.
   if (account.reserved > ceiling || backing == Backing::pass_through) in_place = 0;

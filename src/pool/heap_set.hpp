@@ -69,7 +69,9 @@ class HeapSet {
   [[nodiscard]] bool could_release_after_barrier(Emptier emptier);
   /// How much more of the device's memory it would release, leaving out the streams' caches.
   [[nodiscard]] std::size_t releasable_after_barrier(Emptier emptier);
-  /// What the users that are no framework have freed, as far as anyone could have it.
+  /// Whether the barrier would leave a hole of that size in a main heap.
+  [[nodiscard]] bool has_hole_after_barrier(Emptier emptier, std::size_t size);
+  /// What the users that are no framework have freed.
   [[nodiscard]] std::size_t common_unused_bytes();
 
   /// A size that `take` can serve for `framework`, which may be null, after waits and a trim, if
@@ -165,6 +167,8 @@ class HeapSet {
   /// A block in the other size of page, or null. Releasing those pages to make room would cost many
   /// calls, and what an exclusive stream has left in them cannot be released at all.
   [[nodiscard]] Block* borrow(Attempt& attempt);
+  /// A block in the pages of another group, or null.
+  [[nodiscard]] Block* take_others_hole(Attempt& attempt);
   [[nodiscard]] Block* place(Attempt& attempt, Heap& heap, WaitPolicy policy, bool past_budget);
   /// Releases idle memory of the heaps other than the attempt's, so that `growth` fits.
   void make_room(const Attempt& attempt, std::size_t growth);

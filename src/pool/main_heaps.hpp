@@ -11,7 +11,8 @@ namespace memlane::detail {
 
 /// The heaps whose pages move: a group for each framework, and one for all other users. What a
 /// framework has freed stays its own until it empties its cache, so it would keep any page that it
-/// shared from going back. Idle pages pass between groups by being released. Every call needs the
+/// shared from going back. Idle pages pass between groups by being released, and holes only as a
+/// last resort. Every call needs the
 /// pool's lock.
 class MainHeaps {
  public:
@@ -26,6 +27,11 @@ class MainHeaps {
   [[nodiscard]] HeapGroup& of(const StreamContext* context) noexcept {
     HeapGroup* own = context != nullptr ? context->frameworks_heaps : nullptr;
     return own != nullptr ? *own : common_;
+  }
+
+  /// `framework` may be null.
+  [[nodiscard]] HeapGroup& serving(const Framework* framework) noexcept {
+    return framework != nullptr ? framework->heaps : common_;
   }
 
   /// Groups are never removed, so one keeps its number.

@@ -64,6 +64,10 @@ Reclaimer::Reclaimer(PoolState& pool, EmptyQuarantine empty_quarantine)
 
 std::size_t Reclaimer::trim(std::size_t keep_bytes) {
   drain_for_parked();
+  {
+    const PoolLock lock(pool_);
+    pool_.heaps.main.for_each_group([](HeapGroup& group) { group.begin_trim(); });
+  }
   return trim(keep_bytes, Cause::request);
 }
 
@@ -109,9 +113,7 @@ std::size_t Reclaimer::trim(std::size_t keep_bytes, Cause cause) {
     heaps.main.for_each_group([](HeapGroup& group) { group.forgo_huge_pages(); });
   } else {
     if (heaps.spill) heaps.spill->trim(reuse);
-    heaps.main.for_each_group([&](HeapGroup& group) {
-      group.note_trim(before - heaps.account.reserved, pool_.large_allocations);
-    });
+    heaps.main.for_each_group([&](HeapGroup& group) { group.end_trim(pool_.large_allocations); });
   }
   heaps.budget.note_peak(pool_.live.peak());
   heaps.budget.forget_above(std::max(keep_bytes, heaps.account.reserved));
@@ -291,15 +293,18 @@ bool Reclaimer::could_others_help(const Shortage& shortage) {
   std::size_t beside = 0;
   for_each_pool_beside(
       pool_, [&](Reclaimer& other) { beside += other.releasable_after_barrier(emptier); });
-  if (here + beside == 0) return false;
 
   const PoolLock lock(pool_);
+  HeapSet& heaps = pool_.heaps;
+  const std::size_t in_quota = heaps.room_in_quota(shortage.framework);
+  if (!shortage.is_live && shortage.bytes <= in_quota &&
+      heaps.has_hole_after_barrier(emptier, shortage.bytes))
+    return true;
+  if (here + beside == 0) return false;
   if (pool_.unlocked_driver_work.load() != 0) return true;  // The account is not exact.
-  const HeapSet& heaps = pool_.heaps;
   const std::size_t available = heaps.account.available();
   const std::size_t limit = pool_.common_limit().value_or(SIZE_MAX);
   const std::size_t under_limit = limit - std::min(limit, heaps.account.reserved);
-  const std::size_t in_quota = heaps.room_in_quota(shortage.framework);
   const std::size_t room = std::min(available, under_limit);
   const std::size_t gain = here + std::min(beside, under_limit - room);
   const std::size_t held = heaps.account.reserved + heaps.unreserved();
@@ -365,12 +370,22 @@ bool Reclaimer::wait_for_device(const Shortage& shortage) {
 }
 
 bool Reclaimer::take_from_others(const Shortage& shortage) {
-  if (!has_others(shortage.framework)) return false;
+  if (!pool_.serves_frameworks.load() && !has_others(shortage.framework)) return false;
   // Its own cache may have been refilled, or passed over while what is now free counted as live.
-  if (wait_for_device(shortage)) return true;
-  // Another thread may have made the room for which their caches are then left.
-  if (!could_others_help(shortage)) return shortage.attempt();
-  return empty_for(shortage, {.framework = shortage.framework, .takes_from_others = true});
+  if (has_others(shortage.framework) && wait_for_device(shortage)) return true;
+
+  const auto count_last_resorts = [&](int change) {
+    const PoolLock lock(pool_);
+    pool_.heaps.main.serving(shortage.framework).last_resorts += change;
+  };
+  count_last_resorts(1);
+  const AtScopeEnd leave([&] { count_last_resorts(-1); });
+  if (shortage.attempt()) return true;
+  if (could_others_help(shortage)) {
+    return empty_for(shortage, {.framework = shortage.framework, .takes_from_others = true});
+  }
+  // Another thread may have emptied their caches, and still be giving the memory back.
+  return has_others(shortage.framework) && could_fit(shortage) && release_and_attempt(shortage);
 }
 
 bool Reclaimer::empty_for(const Shortage& shortage, Emptier emptier) {

@@ -6,7 +6,7 @@ namespace memlane::detail {
 namespace {
 
 Block* take_from_any_cache(StreamContexts& contexts, StreamContext& context, Extent extent,
-                           std::size_t requested, ReuseCheck& reuse) {
+                           std::size_t requested, bool may_borrow, ReuseCheck& reuse) {
   {
     // Blocks that other streams still use become this stream's again once it has waited for them.
     const std::lock_guard cache_lock(context.cache.lock());
@@ -18,7 +18,7 @@ Block* take_from_any_cache(StreamContexts& contexts, StreamContext& context, Ext
     });
   }
   for (StreamContext& other : contexts.all()) {
-    if (other.frameworks_heaps != context.frameworks_heaps) continue;
+    if (other.frameworks_heaps != context.frameworks_heaps && !may_borrow) continue;
     const std::lock_guard cache_lock(other.cache.lock());
     other.cache.collect([&](const Stamp& use) { return reuse.is_over(use); });
     Block* block = other.cache.search(extent);
@@ -49,7 +49,8 @@ Block* take_small(HeapSet& heaps, StreamContext& context, Extent extent, std::si
   Block* segment = take_segment(usual_bytes, HeapSet::Effort::ordinary);
   if (segment == nullptr) segment = take_segment(extent.size, HeapSet::Effort::utmost);
   if (segment == nullptr) {
-    return take_from_any_cache(heaps.contexts(), context, extent, requested, search.reuse);
+    return take_from_any_cache(heaps.contexts(), context, extent, requested, group.may_borrow(),
+                               search.reuse);
   }
   const std::lock_guard cache_lock(cache.lock());
   return &cache.allocate_from(heaps.segments.add(context, *segment), extent, requested);

@@ -54,7 +54,7 @@ std::size_t charge_for(const BlockRequest& request) noexcept {
 template <typename Call, typename Answer>
 CUresult allocate(const BlockRequest& request, Call call, Answer answer) {
   DriverBlock block{is_servable(request) ? usable_context() : nullptr, request};
-  const Need need = need_for(request);
+  Need need = need_for(request);
   if (block.context == nullptr)
     return with_cache_given_back(need, [&] { return call(request, block); });
   block.origin = program_origin();
@@ -68,6 +68,7 @@ CUresult allocate(const BlockRequest& request, Call call, Answer answer) {
   const BlockRequest asked = with_red_zone(request);
   Ledger& ledger = block.ledger();
   block.charge = charge_for(asked);
+  need.is_limited = true;
   const CUresult result = with_cache_given_back(need, [&] {
     if (!ledger.claim(block.charge)) return CUDA_ERROR_OUT_OF_MEMORY;
     const CUresult outcome = call(asked, block);

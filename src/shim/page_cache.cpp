@@ -118,7 +118,7 @@ CUresult create_page(Real<PageId*, std::size_t, const CUmemAllocationProp*, Flag
   if (is_reused) return CUDA_SUCCESS;
 
   if (needs_room) make_room_beside_pools(context->device);
-  const CUresult result = with_cache_given_back({bytes, context->device}, [&] {
+  const CUresult result = with_cache_given_back({bytes, context->device, true}, [&] {
     if (!ledger.claim(bytes)) return CUDA_ERROR_OUT_OF_MEMORY;
     const CUresult outcome = call();
     if (outcome != CUDA_SUCCESS) ledger.unclaim(bytes);

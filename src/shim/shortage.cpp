@@ -53,10 +53,9 @@ void give_back_idle() {
 }
 
 bool take_from_frameworks(Need need) {
-  CUdevice device = need.place;
-  if (device == Need::kCurrentDevice && calls().cuCtxGetDevice(&device) != CUDA_SUCCESS) {
-    return false;
-  }
+  CUdevice current = Need::kCurrentDevice;
+  static_cast<void>(calls().cuCtxGetDevice(&current));
+  const CUdevice device = need.place == Need::kCurrentDevice ? current : need.place;
   const auto is_there = [&](PoolCore& pool) {
     return pool.state.serves_frameworks.load() && holds_memory_of(pool, device);
   };
@@ -68,8 +67,9 @@ bool take_from_frameworks(Need need) {
     cached += pool.reclaimer.releasable_after_barrier(kFromAllFrameworks);
   });
   if (cached == 0) return false;
-  if (!settings().spills && device < Ledger::kMostDevices) {
-    room = std::min(room, Ledger::of(device, MemoryKind::device).room());
+  // What a pool finds available lies within the limit, which does not bind every call.
+  if (std::size_t total = 0; (!need.is_limited || settings().spills) && device == current) {
+    static_cast<void>(calls().cuMemGetInfo(&room, &total));
   }
   if (need.least_bytes > room + cached) return false;
   empty_gpu_pools(kFromAllFrameworks, is_there);

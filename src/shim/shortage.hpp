@@ -29,6 +29,7 @@ struct Need {
 
   std::size_t least_bytes = 0;
   int place = kCurrentDevice;  ///< Or a device's number.
+  bool is_limited = false;     ///< It counts towards the ledger's limit.
 };
 
 /// Empties the frameworks' caches on the need's device too. False, with nothing done, if that could
@@ -42,7 +43,10 @@ CUresult with_cache_given_back(Need need, Call call) {
   if (result != CUDA_ERROR_OUT_OF_MEMORY) return result;
   give_back_idle();
   result = call();
-  return result == CUDA_ERROR_OUT_OF_MEMORY && take_from_frameworks(need) ? call() : result;
+  if (result != CUDA_ERROR_OUT_OF_MEMORY) return result;
+  // Another thread may have emptied their caches, and still be giving the memory back.
+  if (!take_from_frameworks(need)) give_back_idle();
+  return call();
 }
 
 // The handlers of the calls that need nothing else of the shim.

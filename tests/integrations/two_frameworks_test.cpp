@@ -304,6 +304,59 @@ TEST_P(TwoFrameworks, TheOthersCacheGoesBeforeTheProgramsCallbackIsAsked) {
   EXPECT_FALSE(was_asked);
 }
 
+TEST_P(TwoFrameworks, OneThatWouldFailGetsTheHolesInTheOthersPages) {
+  const Stream stream(device());
+  for (const std::size_t bytes : {kMiB / 2, 3 * kMiB / 2}) {
+    for (const bool is_emptied : {true, false}) {
+      const Pool pool(device(), {.limit = 64 * kMiB});
+      FrameworkAllocator ours(pool);
+      FrameworkAllocator theirs(pool);
+      // Each page has a part of a kept block, and the holes are 1.75 MiB.
+      std::vector<BlockInfo> kept;
+      std::vector<BlockInfo> temporary;
+      for (int pair = 0; pair != 20; ++pair) {
+        kept.push_back(filled(theirs, stream, 7, 11 * kMiB / 8));
+        temporary.push_back(theirs.allocate(7 * kMiB / 4, stream.native()));
+      }
+      for (const BlockInfo& each : temporary) theirs.deallocate(pointer_of(each));
+      if (is_emptied) theirs.release_cached();
+
+      std::vector<BlockInfo> blocks(24 * kMiB / bytes);
+      for (BlockInfo& each : blocks) each = filled(ours, stream, 3, bytes);
+      for (const BlockInfo& each : kept) EXPECT_TRUE(holds(stream, each, 7));
+      for (const BlockInfo& each : blocks) EXPECT_TRUE(holds(stream, each, 3));
+      for (const BlockInfo& each : kept) theirs.deallocate(pointer_of(each));
+      for (const BlockInfo& each : blocks) ours.deallocate(pointer_of(each));
+      for (FrameworkAllocator* each : {&ours, &theirs}) each->release_cached();
+      EXPECT_EQ(pool.stats().reserved_bytes, 0U);
+    }
+  }
+}
+
+TEST_P(TwoFrameworks, ARequestDoesNotFailWhileTheOtherEmptiesItsCache) {
+  const Pool pool(device(), {.limit = 128 * kMiB});
+  FrameworkAllocator ours(pool);
+  FrameworkAllocator theirs(pool);
+  for (int round = 0; round != 200; ++round) {
+    theirs.deallocate(pointer_of(theirs.allocate(120 * kMiB, nullptr)));
+    {
+      const std::jthread emptying([&] { theirs.release_cached(); });
+      EXPECT_NO_THROW(ours.deallocate(pointer_of(ours.allocate(32 * kMiB, nullptr))));
+    }
+    ours.release_cached();
+  }
+}
+
+TEST_P(TwoFrameworks, SmallBlocksThatNumbaHasFreedCountAsIdle) {
+  const Pool pool(device());
+  const FrameworkAllocator ours(pool);
+  std::vector<void*> blocks(100);
+  for (void*& each : blocks) each = pool.allocate(kMiB / 2);
+  for (void* each : blocks) pool.deallocate(each);
+  EXPECT_EQ(detail::framework::idle_bytes(pool), pool.stats().reserved_bytes);
+  EXPECT_GE(ours.stats().reserved_bytes.current, 50 * kMiB);
+}
+
 TEST_P(TwoFrameworks, OneThatWouldStillFailGetsTheOthersCache) {
   const Stream stream(device());
   const Pool pool(device(), {.limit = 64 * kMiB});

@@ -192,7 +192,7 @@ class MEMLANE_API PausableSegments {
 
 /// As `Allocator::release_cached`, for a framework that has none.
 MEMLANE_API void release_cached(const Pool& pool);
-/// The whole pages that such frameworks and other users have freed, which anyone may have.
+/// What such frameworks and the pool's other users have freed, which anyone may have.
 [[nodiscard]] MEMLANE_API std::size_t idle_bytes(const Pool& pool);
 
 /// For a framework that does not say which streams use a block, and asks for blocks with no stream:

@@ -10,8 +10,8 @@ from typing import Any
 from memlane._core import OutOfMemory, Pool
 from memlane._frameworks.obstacles import LEGACY_IPC_CURE
 from memlane._plugins import (
-    idle_bytes,
     deallocate_after_device,
+    idle_bytes,
     is_open,
     pool_of,
     release_cached,

@@ -74,7 +74,9 @@ Block* HeapGroup::take_ready_elsewhere(const Heap& tried, Extent extent, const T
   return nullptr;
 }
 
-void HeapGroup::note_trim(std::size_t released, std::uint64_t allocations) {
+void HeapGroup::end_trim(std::uint64_t allocations) {
+  has_borrowed = false;
+  const std::size_t released = before_trim_ - std::min(before_trim_, reserved());
   const MemoryTraits& traits = account_.traits;
   if (backing_ != Backing::pages || !traits.aliasing || are_addresses_rationed(traits)) return;
   trims_.note({released, allocations, reserved_in(kHuge)}, account_.source());

@@ -39,8 +39,9 @@ class HeapGroup {
   }
   /// Notes that the heaps have grown by `bytes` for a large block of `size`.
   void note_growth(std::size_t size, std::size_t bytes) noexcept;
-  /// Notes a trim that the program asked for. `allocations` counts the pool's large ones so far.
-  void note_trim(std::size_t released, std::uint64_t allocations);
+  /// Called around a trim that the program asked for. `allocations` counts the pool's large ones.
+  void begin_trim() noexcept { before_trim_ = reserved(); }
+  void end_trim(std::uint64_t allocations);
   /// Stops the huge heap from growing, until the program's trims call for it again.
   void forgo_huge_pages() noexcept { trims_.forget(); }
   [[nodiscard]] Heap& small_heap() { return heap(kFine); }
@@ -90,6 +91,13 @@ class HeapGroup {
   [[nodiscard]] std::size_t reserved() const noexcept;
   [[nodiscard]] std::size_t evicted() const noexcept;
 
+  /// Whether its users may take the holes in other groups' pages when there is no room to grow.
+  /// They may while a request is in its `last_resorts`, and once one has, until the next trim.
+  [[nodiscard]] bool may_borrow() const noexcept { return last_resorts != 0 || has_borrowed; }
+
+  int last_resorts = 0;
+  bool has_borrowed = false;
+
  private:
   static constexpr std::size_t kFine = 0;
   static constexpr std::size_t kCoarse = 1;
@@ -112,6 +120,7 @@ class HeapGroup {
   std::size_t equal_size_ = 0;          // Of the last block that there was growth for.
   std::size_t equal_run_ = 0;  // The growth for such blocks alone, unless they are whole pages.
   TrimCycles trims_;
+  std::size_t before_trim_ = 0;
   int leftover_searches_ = 0;
   std::size_t coarse_page_ = 0;  // For when that heap is made.
 };

@@ -72,7 +72,7 @@ SCENARIOS = [
             ),
             Guard(
                 "It takes from the others only if that could help.",
-                [Edit("src/pool", "!could_others_help(shortage)", "false")],
+                [Edit("src/pool", "if (could_others_help(shortage))", "if (true)")],
                 [GoogleTest("TwoFrameworks.ARequestThatMustFailLeavesTheOthersCache")],
             ),
             Guard(
@@ -121,6 +121,14 @@ SCENARIOS = [
                         "TwoFrameworks.EmptyingOnesCacheReturnsAllOfItThoughTheyAllocatedInTurns"
                     )
                 ],
+            ),
+            Guard(
+                "But a request takes a hole in the other's pages before it fails.",
+                [
+                    Edit("src/pool", "count_last_resorts(1);", "count_last_resorts(0);"),
+                    Edit("src/pool", "count_last_resorts(-1);"),
+                ],
+                [GoogleTest("TwoFrameworks.OneThatWouldFailGetsTheHolesInTheOthersPages")],
             ),
             Guard(
                 "A memory fraction bounds the growth of that framework's own heaps.",

@@ -194,6 +194,36 @@ def test_a_call_that_a_frameworks_cache_cannot_help_leaves_it(output_of, driver,
     assert output_of(CUPY + DANGLING + work) == "512\n"
 
 
+@pytest.mark.parametrize("driver", ["fake"], indirect=True)
+def test_a_call_outside_the_limit_gets_a_frameworks_cache(output_of, driver):
+    work = """
+    allocate(1900 << 20)
+    assert cuda.cuMemAllocAsync(byref(word()), size(3000 << 20), stream) == 0
+    print(pool.stats().reserved_bytes)
+    """
+    assert output_of(CUPY + work, MEMLANE_LIMIT="2GiB") == "0\n"
+
+
+@pytest.mark.parametrize("driver", ["fake"], indirect=True)
+def test_threads_that_run_out_together_all_get_a_frameworks_cache(output_of, driver):
+    work = """
+    from concurrent.futures import ThreadPoolExecutor
+
+    def take(_):
+        block = word()
+        assert cuda.cuCtxSetCurrent(context) == 0
+        assert cuda.cuMemAlloc_v2(byref(block), size(512 << 20)) == 0
+        return block
+
+    with ThreadPoolExecutor(2) as threads:
+        for _ in range(100):
+            allocate(3840 << 20)
+            for block in list(threads.map(take, range(2))):
+                assert cuda.cuMemFree_v2(block) == 0
+    """
+    output_of(CUPY + work)
+
+
 @pytest.mark.parametrize(
     ("library", "call", "reserved"),
     [

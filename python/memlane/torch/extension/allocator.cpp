@@ -118,9 +118,13 @@ class Allocator : public caching::CUDAAllocator {
   /// Idle pages can be brought together, so all of them count towards the largest block.
   void cacheInfo(DeviceIndex gpu, std::size_t* largest) override {
     const framework::Allocator& allocator = on(gpu).allocator;
-    const std::size_t free = allocator.pool().device().mem_info().free;
-    const std::size_t room = std::min(free, allocator.room().value_or(free));
-    *largest = std::max(*largest, room + allocator.stats().idle_bytes);
+    const auto memory = allocator.pool().device().mem_info();
+    const framework::Stats stats = allocator.stats();
+    const std::size_t room = std::min(memory.free, allocator.room().value_or(memory.free));
+    const auto quota =
+        static_cast<std::size_t>(static_cast<double>(memory.total) * allocator.fraction());
+    const std::size_t in_quota = quota - std::min(quota, stats.all.bytes.current);
+    *largest = std::max(*largest, std::min(room + stats.idle_bytes, in_quota));
   }
 
   // Private pools.
