@@ -218,6 +218,10 @@ void Allocator::set_fraction(double fraction) {
   const auto total = static_cast<double>(state_->pool.device().mem_info().total);
   state_->quota = fraction < 1 ? static_cast<std::size_t>(total * fraction) : SIZE_MAX;
   state_->fraction = fraction;
+  {
+    const PoolLock lock(state_->core.state);
+    state_->heaps.lends = !state_->has_quota();
+  }
   if (const std::optional<std::size_t> most = limit()) state_->pool.trim(*most);
 }
 

@@ -130,7 +130,8 @@ void* Allocator::allocate_slowly(std::size_t bytes, const Stream& stream, std::s
   if (extent.padded() <= pool_.heaps.account.traits.capacity) {
     const ProfilerRange range("allocate", bytes);
     const auto is_served = [&] { return (pointer = attempt(request)) != nullptr; };
-    if (is_served() || pool_.reclaim_chain.run({bytes, std::ref(is_served), request.framework()})) {
+    if (is_served() || pool_.reclaim_chain.run(
+                           {bytes, std::ref(is_served), request.framework(), &heaps == &main})) {
       return pointer;
     }
   }

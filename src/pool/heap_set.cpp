@@ -137,16 +137,19 @@ Block* HeapSet::escalate(Attempt& attempt) {
 Block* HeapSet::take_others_hole(Attempt& attempt) {
   HeapGroup& group = attempt.group;
   const ReuseCheck& reuse = attempt.search.reuse;
-  if (!group.may_borrow() || backing == Backing::pass_through ||
-      account.reserved > attempt.ceiling ||
-      attempt.extent.size > room_in_quota(attempt.search.framework)) {
-    return nullptr;
-  }
+  if (!group.may_borrow() || backing == Backing::pass_through) return nullptr;
+  const std::size_t in_quota = room_in_quota(attempt.search.framework);
+  const bool lacks_quota =
+      in_quota < attempt.extent.size || in_quota <= room_under(attempt.ceiling);
+  if (lacks_quota || account.reserved > attempt.ceiling) return nullptr;
   Block* block = nullptr;
-  main.for_each_heap([&](Heap& heap) {
-    if (block != nullptr || group.has(&heap)) return;
-    heap.collect(reuse, &reuse.timeline());
-    block = heap.take_ready(attempt.extent, reuse.timeline());
+  main.for_each_group([&](const HeapGroup& other) {
+    if (&other == &group || !other.lends) return;
+    other.for_each_heap([&](Heap& heap) {
+      if (block != nullptr) return;
+      heap.collect(reuse, &reuse.timeline());
+      block = heap.take_ready(attempt.extent, reuse.timeline());
+    });
   });
   group.has_borrowed = group.has_borrowed || block != nullptr;
   return block;
@@ -258,13 +261,25 @@ std::size_t HeapSet::releasable_after_barrier(Emptier emptier) {
 }
 
 bool HeapSet::has_hole_after_barrier(Emptier emptier, std::size_t size) {
+  const HeapGroup& own = main.serving(emptier.framework);
   bool has = false;
-  main.for_each_heap([&](Heap& heap) {
-    heap.blocks().for_each_anchor(size, [&](const Block& block) {
-      has = has || (block.size >= size && ends_with_device(block) && is_awaited(block, emptier));
-    });
+  const auto look_at = [&](Heap& heap) {
+    heap.for_each_unused_run([&](const Block& block) { return is_awaited(block, emptier); },
+                             [&](const Block& first, const Block& last) {
+                               has = has || last.end() - first.address >= size;
+                             });
+  };
+  main.for_each_group([&](const HeapGroup& group) {
+    if (group.is_open_to(own)) group.for_each_heap(look_at);
   });
-  return has;
+  const Extent extent{align_up(std::max(size, std::size_t{1}), kDefaultAlignment)};
+  if (has || extent.size >= StreamCache::kSizeBound) return has;
+  return std::ranges::any_of(contexts_.all(), [&](StreamContext& context) {
+    if (context.is_spared(emptier) || !main.of(&context).is_open_to(own)) return false;
+    const std::lock_guard guard(context.cache.lock());
+    return !is_known_over({&context.timeline, context.cache.tick()}) &&
+           context.cache.search(extent) != nullptr;
+  });
 }
 
 std::size_t HeapSet::common_unused_bytes() {
@@ -354,14 +369,17 @@ std::size_t HeapSet::largest_request(std::size_t available, std::optional<std::s
   std::size_t in_place = 0;
   std::size_t idle = 0;
   std::size_t own_idle = 0;
-  main.for_each_heap([&](Heap& heap) {
-    heap.blocks().for_each_anchor(0, [&](const Block& block) {
-      if (block.state != BlockState::free) return;
-      // A graph's work cannot be waited for.
-      if (!is_known_over(block.stamp) && block.stamp.timeline->backend() == nullptr) return;
-      idle += heap.releasable(block);
-      if (own.has(&heap)) own_idle += heap.releasable(block);
-      if (own.has(&heap) || block.size <= in_quota) in_place = std::max(in_place, block.size);
+  main.for_each_group([&](const HeapGroup& group) {
+    const std::size_t most_in_place = &group == &own ? SIZE_MAX : group.lends ? in_quota : 0;
+    group.for_each_heap([&](Heap& heap) {
+      heap.blocks().for_each_anchor(0, [&](const Block& block) {
+        if (block.state != BlockState::free) return;
+        // A graph's work cannot be waited for.
+        if (!is_known_over(block.stamp) && block.stamp.timeline->backend() == nullptr) return;
+        idle += heap.releasable(block);
+        if (&group == &own) own_idle += heap.releasable(block);
+        if (block.size <= most_in_place) in_place = std::max(in_place, block.size);
+      });
     });
   });
   const std::size_t ceiling = std::min(bound.value_or(SIZE_MAX), account.reserved + available);

@@ -69,7 +69,7 @@ class HeapSet {
   [[nodiscard]] bool could_release_after_barrier(Emptier emptier);
   /// How much more of the device's memory it would release, leaving out the streams' caches.
   [[nodiscard]] std::size_t releasable_after_barrier(Emptier emptier);
-  /// Whether the barrier would leave a hole of that size in a main heap.
+  /// Whether the barrier would leave a hole of that size that the emptier's framework may take.
   [[nodiscard]] bool has_hole_after_barrier(Emptier emptier, std::size_t size);
   /// What the users that are no framework have freed.
   [[nodiscard]] std::size_t common_unused_bytes();

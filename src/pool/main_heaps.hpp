@@ -12,8 +12,7 @@ namespace memlane::detail {
 /// The heaps whose pages move: a group for each framework, and one for all other users. What a
 /// framework has freed stays its own until it empties its cache, so it would keep any page that it
 /// shared from going back. Idle pages pass between groups by being released, and holes only as a
-/// last resort. Every call needs the
-/// pool's lock.
+/// last resort. Every call needs the pool's lock.
 class MainHeaps {
  public:
   MainHeaps(MemoryAccount& account, Backing backing) noexcept

@@ -18,6 +18,7 @@ struct Shortage {
   /// Tries the request again, and is true if it has been served.
   std::function<bool()> attempt;
   const Framework* framework = nullptr;  ///< Whose request it is, if any.
+  bool may_take_holes = false;           ///< It is for one block of the main heaps.
   bool may_call_back = true;  ///< Cleared once the program's callback has nothing more to give.
   bool is_live = false;       ///< The bytes may be among those that the pool counts as live.
   bool may_shrink = false;    ///< They are for blocks that a barrier may show to have been freed.

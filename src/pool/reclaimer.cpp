@@ -297,21 +297,21 @@ bool Reclaimer::could_others_help(const Shortage& shortage) {
   const PoolLock lock(pool_);
   HeapSet& heaps = pool_.heaps;
   const std::size_t in_quota = heaps.room_in_quota(shortage.framework);
-  if (!shortage.is_live && shortage.bytes <= in_quota &&
-      heaps.has_hole_after_barrier(emptier, shortage.bytes))
-    return true;
-  if (here + beside == 0) return false;
-  if (pool_.unlocked_driver_work.load() != 0) return true;  // The account is not exact.
-  const std::size_t available = heaps.account.available();
   const std::size_t limit = pool_.common_limit().value_or(SIZE_MAX);
   const std::size_t under_limit = limit - std::min(limit, heaps.account.reserved);
-  const std::size_t room = std::min(available, under_limit);
+  const std::size_t room = std::min(heaps.account.available(), under_limit);
+  if (in_quota <= room) return false;  // No other framework's memory counts against a quota.
+  if (shortage.may_take_holes && shortage.bytes <= in_quota &&
+      heaps.has_hole_after_barrier(emptier, shortage.bytes)) {
+    return true;
+  }
+  if (here + beside == 0) return false;
+  if (pool_.unlocked_driver_work.load() != 0) return true;  // The account is not exact.
   const std::size_t gain = here + std::min(beside, under_limit - room);
   const std::size_t held = heaps.account.reserved + heaps.unreserved();
   const std::size_t holes = held - std::min(held, pool_.count().live_bytes + here);
   const std::size_t least = shortage.bytes - std::min({shortage.bytes, holes, kMostRounding});
-  // No other framework's memory counts against a quota.
-  return room < in_quota && least <= std::min(room + gain, in_quota);
+  return least <= std::min(room + gain, in_quota);
 }
 
 void Reclaimer::count_host_wait() noexcept {

@@ -5,8 +5,9 @@
 namespace memlane::detail {
 namespace {
 
-Block* take_from_any_cache(StreamContexts& contexts, StreamContext& context, Extent extent,
-                           std::size_t requested, bool may_borrow, ReuseCheck& reuse) {
+Block* take_from_any_cache(HeapSet& heaps, StreamContext& context, Extent extent,
+                           std::size_t requested, Search& search) {
+  ReuseCheck& reuse = search.reuse;
   {
     // Blocks that other streams still use become this stream's again once it has waited for them.
     const std::lock_guard cache_lock(context.cache.lock());
@@ -17,8 +18,12 @@ Block* take_from_any_cache(StreamContexts& contexts, StreamContext& context, Ext
       return true;
     });
   }
-  for (StreamContext& other : contexts.all()) {
-    if (other.frameworks_heaps != context.frameworks_heaps && !may_borrow) continue;
+  const HeapGroup& own = heaps.main.of(&context);
+  const bool may_borrow =
+      own.may_borrow() && heaps.room_in_quota(search.framework) >= heaps.account.traits.granularity;
+  for (StreamContext& other : heaps.contexts().all()) {
+    const HeapGroup& group = heaps.main.of(&other);
+    if (&group != &own && !(may_borrow && group.lends)) continue;
     const std::lock_guard cache_lock(other.cache.lock());
     other.cache.collect([&](const Stamp& use) { return reuse.is_over(use); });
     Block* block = other.cache.search(extent);
@@ -49,8 +54,7 @@ Block* take_small(HeapSet& heaps, StreamContext& context, Extent extent, std::si
   Block* segment = take_segment(usual_bytes, HeapSet::Effort::ordinary);
   if (segment == nullptr) segment = take_segment(extent.size, HeapSet::Effort::utmost);
   if (segment == nullptr) {
-    return take_from_any_cache(heaps.contexts(), context, extent, requested, group.may_borrow(),
-                               search.reuse);
+    return take_from_any_cache(heaps, context, extent, requested, search);
   }
   const std::lock_guard cache_lock(cache.lock());
   return &cache.allocate_from(heaps.segments.add(context, *segment), extent, requested);

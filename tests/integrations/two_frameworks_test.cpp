@@ -62,6 +62,14 @@ class TwoFrameworks : public BackendTest {
     return blocks;
   }
 
+  static std::vector<void*> allocate_all(FrameworkAllocator& allocator, std::size_t bytes) {
+    std::vector<void*> blocks;
+    EXPECT_TRUE(throws<OutOfMemory>([&] {
+      while (true) blocks.push_back(pointer_of(allocator.allocate(bytes, nullptr)));
+    }));
+    return blocks;
+  }
+
   /// Two users allocate in turns, so that their blocks would be neighbours, and free all again.
   static void interleave(std::size_t bytes, const std::function<void*()>& allocate,
                          const std::function<void(void*)>& free, FrameworkAllocator& other) {
@@ -331,6 +339,42 @@ TEST_P(TwoFrameworks, OneThatWouldFailGetsTheHolesInTheOthersPages) {
       EXPECT_EQ(pool.stats().reserved_bytes, 0U);
     }
   }
+}
+
+TEST_P(TwoFrameworks, OneThatWouldFailGetsTheHolesInTheOthersSegments) {
+  const Stream stream(device());
+  const Pool pool(device(), {.limit = 8 * kMiB});
+  FrameworkAllocator ours(pool);
+  FrameworkAllocator theirs(pool);
+  const std::vector<void*> blocks = allocate_all(theirs, 16 * kKiB);
+  for (std::size_t each = 0; each < blocks.size(); each += 2) theirs.deallocate(blocks[each]);
+  EXPECT_TRUE(holds(stream, filled(ours, stream, 3, 16 * kKiB), 3));
+}
+
+TEST_P(TwoFrameworks, OneWithAFractionLendsNoHoles) {
+  const Pool pool(device(), {.limit = 128 * kMiB});
+  FrameworkAllocator ours(pool);
+  FrameworkAllocator theirs(pool);
+  ours.set_fraction(share_of(65 * kMiB));
+  const std::vector<void*> blocks = allocate_all(ours, 3 * kMiB / 2);
+  for (std::size_t each = 0; each < blocks.size(); each += 2) ours.deallocate(blocks[each]);
+  ours.release_cached();
+  const BlockInfo large = theirs.allocate(64 * kMiB, nullptr);
+  static_cast<void>(allocate_all(theirs, 3 * kMiB / 2));
+  theirs.deallocate(pointer_of(large));
+  for (std::size_t each = 1; each < blocks.size(); each += 2) ours.deallocate(blocks[each]);
+  EXPECT_NO_THROW(static_cast<void>(ours.allocate(56 * kMiB, nullptr)));
+}
+
+TEST_P(TwoFrameworks, OneThatLacksOnlyAPageOfItsFractionLeavesTheOthersCache) {
+  const Pool pool(device());
+  FrameworkAllocator ours(pool);
+  FrameworkAllocator theirs(pool);
+  allocate_and_free(theirs, 32 * kMiB);
+  ours.set_fraction(share_of(33 * kMiB + 3 * kMiB / 4));
+  for (void* block : allocate_all(ours, 5 * kMiB / 4)) ours.deallocate(block);
+  ours.release_cached();
+  EXPECT_EQ(pool.stats().reserved_bytes, 32 * kMiB);
 }
 
 TEST_P(TwoFrameworks, ARequestDoesNotFailWhileTheOtherEmptiesItsCache) {

@@ -11,11 +11,11 @@ bool ends_with_device(const Block& block) noexcept {
              : block.state == BlockState::free && is_streams(block.stamp);
 }
 
-std::size_t Heap::unused_bytes(const std::function<bool(const Block&)>& counts) const {
+void Heap::for_each_unused_run(const BlockTest& counts,
+                               const std::function<void(const Block&, const Block&)>& visit) const {
   const auto is_unused = [](const Block* block) {
     return block != nullptr && ends_with_device(*block);
   };
-  std::size_t bytes = 0;
   blocks_.for_each_anchor(0, [&](const Block& first) {
     if (!is_unused(&first) || is_unused(first.before)) return;
     const Block* last = &first;
@@ -24,11 +24,17 @@ std::size_t Heap::unused_bytes(const std::function<bool(const Block&)>& counts) 
       last = last->after;
       any_counts = any_counts || counts(*last);
     }
-    if (!any_counts) return;
+    if (any_counts) visit(first, *last);
+  });
+}
+
+std::size_t Heap::unused_bytes(const BlockTest& counts) const {
+  std::size_t bytes = 0;
+  for_each_unused_run(counts, [&](const Block& first, const Block& last) {
     if (page_bytes_ != 0) {
-      bytes += whole_pages_in(*first.region, first.address, last->end());
-    } else if (first.before == nullptr && last->after == nullptr) {
-      bytes += last->end() - first.address;
+      bytes += whole_pages_in(*first.region, first.address, last.end());
+    } else if (first.before == nullptr && last.after == nullptr) {
+      bytes += last.end() - first.address;
     }
   });
   return bytes;

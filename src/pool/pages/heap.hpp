@@ -52,9 +52,13 @@ class Heap {
     return whole_pages_in(*block.region, block.address, block.end());
   }
 
-  /// Of the pages or chunks that hold only blocks for which `ends_with_device`, in a run of such
-  /// blocks of which one `counts`.
-  [[nodiscard]] std::size_t unused_bytes(const std::function<bool(const Block&)>& counts) const;
+  using BlockTest = std::function<bool(const Block&)>;
+  /// Visits the first and last of each run of blocks for which `ends_with_device`, if one of them
+  /// `counts`.
+  void for_each_unused_run(const BlockTest& counts,
+                           const std::function<void(const Block&, const Block&)>& visit) const;
+  /// Of the whole pages or chunks in those runs.
+  [[nodiscard]] std::size_t unused_bytes(const BlockTest& counts) const;
   /// The runs of addresses that have memory behind them, in no order.
   virtual void list_mapped(std::vector<AddressRange>& ranges) const = 0;
 

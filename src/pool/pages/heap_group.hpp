@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -84,9 +83,6 @@ class HeapGroup {
     }
   }
 
-  [[nodiscard]] bool has(const Heap* one) const noexcept {
-    return std::ranges::count(heaps_, one, &std::unique_ptr<Heap>::get) != 0;
-  }
   /// It includes the evicted pages.
   [[nodiscard]] std::size_t reserved() const noexcept;
   [[nodiscard]] std::size_t evicted() const noexcept;
@@ -95,8 +91,13 @@ class HeapGroup {
   /// They may while a request is in its `last_resorts`, and once one has, until the next trim.
   [[nodiscard]] bool may_borrow() const noexcept { return last_resorts != 0 || has_borrowed; }
 
+  [[nodiscard]] bool is_open_to(const HeapGroup& user) const noexcept {
+    return lends || &user == this;
+  }
+
   int last_resorts = 0;
   bool has_borrowed = false;
+  bool lends = true;  ///< Not under a quota, which the borrowed blocks' pages would use up.
 
  private:
   static constexpr std::size_t kFine = 0;

@@ -131,8 +131,17 @@ SCENARIOS = [
                 [GoogleTest("TwoFrameworks.OneThatWouldFailGetsTheHolesInTheOthersPages")],
             ),
             Guard(
+                "One that lacks only its quota leaves the other's cache.",
+                [Edit("src/pool", "if (in_quota <= room) return false;")],
+                [
+                    GoogleTest(
+                        "TwoFrameworks.OneThatLacksOnlyAPageOfItsFractionLeavesTheOthersCache"
+                    )
+                ],
+            ),
+            Guard(
                 "A memory fraction bounds the growth of that framework's own heaps.",
-                [Edit("src/pool", "room_in_quota(search.framework)", "SIZE_MAX")],
+                [Edit("src/pool/heap_set.cpp", "room_in_quota(search.framework)", "SIZE_MAX")],
                 [GoogleTest("TwoFrameworks.OthersPausedAndIdleBlocksDoNotLoosenOnesFraction")],
             ),
         ],
