@@ -8,6 +8,7 @@
 #include "integrations/allocator_state.hpp"
 #include "integrations/external_blocks.hpp"
 #include "integrations/stream_users.hpp"
+#include "pool/unused_memory.hpp"
 #include "residency/pauses.hpp"
 
 namespace memlane::detail::framework {
@@ -116,7 +117,7 @@ Stats Allocator::State::count() {
   {
     const PoolLock lock(core.state, "stats");
     HeapSet& all = core.state.heaps;
-    const std::size_t besides = spilled_bytes_of(*this, core.state) + all.common_unused_bytes();
+    const std::size_t besides = spilled_bytes_of(*this, core.state) + common_unused_bytes(all);
     reserved = all.held_by(*this) + besides;
     const std::size_t for_blocks = heaps.reserved() - heaps.evicted() + besides;
     stats.idle_bytes = for_blocks - std::min(for_blocks, resident);
@@ -332,7 +333,7 @@ void release_cached(const Pool& pool) {
 
 std::size_t idle_bytes(const Pool& pool) {
   const PoolLock lock(pool.core().state, "stats");
-  return pool.core().state.heaps.common_unused_bytes();
+  return common_unused_bytes(pool.core().state.heaps);
 }
 
 void deallocate_after_device(const Pool& pool, void* pointer) {

@@ -65,20 +65,6 @@ class HeapSet {
   /// Releases what is idle and over until at most `keep_bytes` are reserved.
   void trim(std::size_t keep_bytes, const ReuseCheck& reuse);
 
-  /// Whether a trim would release more after a barrier. It follows a `trim`.
-  [[nodiscard]] bool could_release_after_barrier(Emptier emptier);
-  /// How much more of the device's memory it would release, leaving out the streams' caches.
-  [[nodiscard]] std::size_t releasable_after_barrier(Emptier emptier);
-  /// Whether the barrier would leave a hole of that size that the emptier's framework may take.
-  [[nodiscard]] bool has_hole_after_barrier(Emptier emptier, std::size_t size);
-  /// What the users that are no framework have freed.
-  [[nodiscard]] std::size_t common_unused_bytes();
-
-  /// A size that `take` can serve for `framework`, which may be null, after waits and a trim, if
-  /// the source has `available` bytes left.
-  [[nodiscard]] std::size_t largest_request(std::size_t available, std::optional<std::size_t> bound,
-                                            const Framework* framework, const ReuseCheck& reuse);
-
   /// How much of the device a framework's heaps and segments take.
   [[nodiscard]] std::size_t held_by(const Framework& framework) const noexcept;
   /// How much more they may take. It has no bound for null.
@@ -172,8 +158,6 @@ class HeapSet {
   [[nodiscard]] Block* place(Attempt& attempt, Heap& heap, WaitPolicy policy, bool past_budget);
   /// Releases idle memory of the heaps other than the attempt's, so that `growth` fits.
   void make_room(const Attempt& attempt, std::size_t growth);
-  /// Whether only the barrier keeps a block that is not live from being idle.
-  [[nodiscard]] bool is_awaited(const Block& block, Emptier emptier);
   [[nodiscard]] std::size_t room_under(std::size_t bound) const noexcept;
   /// The budget follows the live bytes, of which the paused and the spilled need no room.
   [[nodiscard]] std::size_t resident_budget() const noexcept;

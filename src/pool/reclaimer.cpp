@@ -13,6 +13,7 @@
 #include "device/cpu/work_queue.hpp"
 #include "pool/registry.hpp"
 #include "pool/transfer_calls.hpp"
+#include "pool/unused_memory.hpp"
 #include "sync/custody.hpp"
 
 namespace memlane::detail {
@@ -156,7 +157,7 @@ std::size_t Reclaimer::release_all(Emptier emptier) {
   std::size_t bytes = trim(0);
   const bool has_more = [&] {
     const PoolLock lock(pool_);
-    return pool_.heaps.could_release_after_barrier(emptier);
+    return could_release_after_barrier(pool_.heaps, emptier);
   }();
   if (has_more && pass_barrier(emptier)) bytes += trim(0);
   return bytes;
@@ -282,7 +283,7 @@ bool Reclaimer::has_others(const Framework* framework) {
 std::size_t Reclaimer::releasable_after_barrier(Emptier emptier) {
   const PoolLock lock(pool_);
   pool_.heaps.segments.take_back_all(pool_.heaps.begin_search());
-  return pool_.heaps.releasable_after_barrier(emptier);
+  return detail::releasable_after_barrier(pool_.heaps, emptier);
 }
 
 bool Reclaimer::could_others_help(const Shortage& shortage) {
@@ -302,7 +303,7 @@ bool Reclaimer::could_others_help(const Shortage& shortage) {
   const std::size_t room = std::min(heaps.account.available(), under_limit);
   if (in_quota <= room) return false;  // No other framework's memory counts against a quota.
   if (shortage.may_take_holes && shortage.bytes <= in_quota &&
-      heaps.has_hole_after_barrier(emptier, shortage.bytes)) {
+      has_hole_after_barrier(heaps, emptier, shortage.bytes)) {
     return true;
   }
   if (here + beside == 0) return false;

@@ -1,95 +1,13 @@
 // What frameworks that share a pool take from each other, and when.
+#include "integrations/two_frameworks.hpp"
+
 #include <atomic>
-#include <functional>
 #include <memory>
 #include <thread>
-#include <utility>
 #include <vector>
-
-#include <memlane/memlane.hpp>
-
-#include "integrations/fixture.hpp"
-#include "kit/graph.hpp"
-#include "kit/throws.hpp"
 
 namespace memlane::testing {
 namespace {
-
-class TwoFrameworks : public BackendTest {
- protected:
-  /// Whether a workspace that one framework has freed stays its own past `action`, though no
-  /// allocator has seen the graph that goes on using it.
-  static void expect_spared(const Pool& pool, std::size_t bytes,
-                            const std::function<void(FrameworkAllocator&)>& action) {
-    const Stream stream(pool.device());
-    FrameworkAllocator owner(pool);
-    FrameworkAllocator other(pool);
-    const BlockInfo workspace = owner.allocate(bytes, stream.native());
-    Graph graph(stream);
-    queue_fill(stream, pointer_of(workspace), 1, bytes);
-    ASSERT_TRUE(graph.end());
-    owner.deallocate(pointer_of(workspace));
-
-    action(other);
-    const BlockInfo later = filled(other, stream, 2, bytes);
-    graph.launch(stream);
-    EXPECT_TRUE(holds(stream, later, 2));
-    EXPECT_TRUE(holds(stream, workspace, 1));
-    other.deallocate(pointer_of(later));
-    for (FrameworkAllocator* each : {&owner, &other}) each->release_cached();
-    EXPECT_EQ(pool.stats().reserved_bytes, 0U);
-  }
-
-  static void allocate_and_free(FrameworkAllocator& allocator, std::size_t bytes) {
-    const Stream stream(allocator.pool().device());
-    allocator.deallocate(pointer_of(allocator.allocate(bytes, stream.native())));
-  }
-
-  /// Each stream gets what only an emptied cache leaves room for.
-  static void take_turns(FrameworkAllocator& allocator) {
-    const Stream first(allocator.pool().device());
-    const Stream second(allocator.pool().device());
-    for (const Stream& stream : {first, second, first}) {
-      allocator.deallocate(pointer_of(allocator.allocate(48 * kMiB, stream.native())));
-    }
-    EXPECT_EQ(allocator.stats().retries, 2U);
-    allocator.release_cached();
-  }
-
-  static std::vector<void*> allocate_small_ones(FrameworkAllocator& allocator) {
-    std::vector<void*> blocks(100);
-    for (void*& each : blocks) each = pointer_of(allocator.allocate(kMiB / 2, nullptr));
-    return blocks;
-  }
-
-  static std::vector<void*> allocate_all(FrameworkAllocator& allocator, std::size_t bytes) {
-    std::vector<void*> blocks;
-    EXPECT_TRUE(throws<OutOfMemory>([&] {
-      while (true) blocks.push_back(pointer_of(allocator.allocate(bytes, nullptr)));
-    }));
-    return blocks;
-  }
-
-  /// Two users allocate in turns, so that their blocks would be neighbours, and free all again.
-  static void interleave(std::size_t bytes, const std::function<void*()>& allocate,
-                         const std::function<void(void*)>& free, FrameworkAllocator& other) {
-    std::vector<std::pair<void*, void*>> pairs(48 * kMiB / bytes);
-    for (auto& pair : pairs) pair = {allocate(), pointer_of(other.allocate(bytes, nullptr))};
-    for (const auto& [first, second] : pairs) {
-      free(first);
-      other.deallocate(second);
-    }
-  }
-  static void interleave(std::size_t bytes, FrameworkAllocator& one, FrameworkAllocator& other) {
-    interleave(
-        bytes, [&] { return pointer_of(one.allocate(bytes, nullptr)); },
-        [&](void* block) { one.deallocate(block); }, other);
-  }
-
-  double share_of(std::size_t bytes) {
-    return static_cast<double>(bytes) / static_cast<double>(device().mem_info().total);
-  }
-};
 
 TEST_P(TwoFrameworks, EmptyingOnesCacheLeavesTheOthers) {
   for (const std::size_t bytes : {4 * kKiB, 24 * kMiB}) {
@@ -138,14 +56,6 @@ TEST_P(TwoFrameworks, OneThatRunsOutEmptiesItsOwnCacheFirst) {
   expect_spared(Pool(device(), {.limit = 96 * kMiB}), 24 * kMiB, take_turns);
 }
 
-TEST_P(TwoFrameworks, OnesFractionDoesNotCountTheOthersCache) {
-  expect_spared(Pool(device()), 32 * kMiB, [&](FrameworkAllocator& other) {
-    other.set_fraction(share_of(64 * kMiB));
-    take_turns(other);
-    EXPECT_TRUE(throws<OutOfMemory>([&] { return other.allocate(80 * kMiB, nullptr); }));
-  });
-}
-
 TEST_P(TwoFrameworks, OneThatRunsOutReleasesItsOwnSegmentsFirst) {
   expect_spared(Pool(device(), {.limit = 96 * kMiB}), 24 * kMiB, [](FrameworkAllocator& other) {
     static constexpr detail::AddressRange kSegment{64 * kMiB, 112 * kMiB};
@@ -181,73 +91,6 @@ TEST_P(TwoFrameworks, OneThatHasCutUpTheLimitLeavesACacheTooSmallToHelp) {
   });
 }
 
-TEST_P(TwoFrameworks, OneThatHasCutUpItsFractionLeavesTheOthersCache) {
-  expect_spared(Pool(device()), 24 * kMiB, [&](FrameworkAllocator& other) {
-    other.set_fraction(share_of(64 * kMiB));
-    const std::vector<void*> blocks = allocate_small_ones(other);
-    for (std::size_t each = 0; each < blocks.size(); each += 2) other.deallocate(blocks[each]);
-    EXPECT_TRUE(throws<OutOfMemory>([&] { return other.allocate(32 * kMiB, nullptr); }));
-    for (std::size_t each = 1; each < blocks.size(); each += 2) other.deallocate(blocks[each]);
-  });
-}
-
-TEST_P(TwoFrameworks, OnesFractionDoesNotCountTheHolesBetweenOthersBlocks) {
-  for (const bool is_a_framework : {true, false}) {
-    const Pool pool(device());
-    const Stream stream(device());
-    FrameworkAllocator ours(pool);
-    FrameworkAllocator theirs(pool);
-    std::vector<void*> blocks(100);
-    for (void*& each : blocks) {
-      const std::size_t bytes = 2 * kMiB + 512;
-      each = is_a_framework ? pointer_of(theirs.allocate(bytes, nullptr)) : pool.allocate(bytes);
-    }
-    for (std::size_t each = 0; each < blocks.size(); each += 2) {
-      is_a_framework ? void(theirs.deallocate(blocks[each])) : pool.deallocate(blocks[each]);
-    }
-    theirs.release_cached();
-    ours.set_fraction(share_of(64 * kMiB));
-    EXPECT_TRUE(holds(stream, filled(ours, stream, 3, 48 * kMiB), 3));
-    EXPECT_TRUE(throws<OutOfMemory>([&] { return ours.allocate(32 * kMiB, nullptr); }));
-  }
-}
-
-TEST_P(TwoFrameworks, AllOfOnesFractionIsThereAgainAfterTheyAllocatedInTurns) {
-  const Pool pool(device());
-  const Stream stream(device());
-  FrameworkAllocator ours(pool);
-  FrameworkAllocator theirs(pool);
-  ours.set_fraction(share_of(65 * kMiB));
-  interleave(3 * kMiB / 2, ours, theirs);
-  EXPECT_TRUE(holds(stream, filled(ours, stream, 3, 64 * kMiB), 3));
-}
-
-TEST_P(TwoFrameworks, OnesFractionDoesNotCountTheHolesBetweenOthersSmallBlocks) {
-  const Pool pool(device());
-  const Stream stream(device());
-  FrameworkAllocator ours(pool);
-  std::vector<void*> blocks(400);
-  for (void*& each : blocks) each = pool.allocate(kMiB / 4);
-  for (std::size_t each = 0; each < blocks.size(); each += 2) pool.deallocate(blocks[each]);
-  ours.set_fraction(share_of(65 * kMiB));
-  EXPECT_TRUE(holds(stream, filled(ours, stream, 3, 64 * kMiB), 3));
-}
-
-TEST_P(TwoFrameworks, OthersPausedAndIdleBlocksDoNotLoosenOnesFraction) {
-  const Pool pool(device());
-  FrameworkAllocator ours(pool);
-  FrameworkAllocator theirs(pool);
-  {
-    const Scope scope("weights");
-    static_cast<void>(theirs.allocate(128 * kMiB, nullptr));
-  }
-  pool.pause({"weights"});
-  ours.set_fraction(share_of(64 * kMiB));
-  pool.deallocate(pool.allocate(128 * kMiB));
-  static_cast<void>(ours.allocate(48 * kMiB, nullptr));
-  EXPECT_TRUE(throws<OutOfMemory>([&] { return ours.allocate(48 * kMiB, nullptr); }));
-}
-
 TEST_P(TwoFrameworks, OnesPeakOfReservedIsNotRaisedByTheOthersCalls) {
   const Pool pool(device());
   FrameworkAllocator ours(pool);
@@ -259,33 +102,6 @@ TEST_P(TwoFrameworks, OnesPeakOfReservedIsNotRaisedByTheOthersCalls) {
   for (int look = 0; look != 20000; ++look) static_cast<void>(ours.stats());
   is_done = true;
   EXPECT_EQ(ours.stats().reserved_bytes.peak, 0U);
-}
-
-TEST_P(TwoFrameworks, OnesFractionCountsNeitherItsPausedBlocksNorTheOthersCache) {
-  const Pool pool(device());
-  const Stream stream(device());
-  FrameworkAllocator ours(pool);
-  FrameworkAllocator theirs(pool);
-  ours.set_fraction(share_of(96 * kMiB));
-  {
-    const Scope scope("weights");
-    static_cast<void>(ours.allocate(64 * kMiB, nullptr));
-  }
-  pool.pause({"weights"});
-  allocate_and_free(theirs, 128 * kMiB);
-  EXPECT_TRUE(holds(stream, filled(ours, stream, 3, 64 * kMiB), 3));
-  EXPECT_GE(pool.stats().reserved_bytes, 192 * kMiB);
-}
-
-TEST_P(TwoFrameworks, OnesFractionBindsItsSmallBlocksThoughMoreLiesIdle) {
-  const Pool pool(device());
-  FrameworkAllocator ours(pool);
-  ours.set_fraction(share_of(32 * kMiB));
-  std::vector<void*> others(100);
-  for (void*& each : others) each = pool.allocate(kMiB + 512);
-  for (void* each : others) pool.deallocate(each);
-  device().default_stream().synchronize();
-  EXPECT_TRUE(throws<OutOfMemory>([&] { return allocate_small_ones(ours); }));
 }
 
 TEST_P(TwoFrameworks, ReservedLeavesOutTheOthersSmallBlocksWhereverTheyAreCached) {
@@ -349,32 +165,6 @@ TEST_P(TwoFrameworks, OneThatWouldFailGetsTheHolesInTheOthersSegments) {
   const std::vector<void*> blocks = allocate_all(theirs, 16 * kKiB);
   for (std::size_t each = 0; each < blocks.size(); each += 2) theirs.deallocate(blocks[each]);
   EXPECT_TRUE(holds(stream, filled(ours, stream, 3, 16 * kKiB), 3));
-}
-
-TEST_P(TwoFrameworks, OneWithAFractionLendsNoHoles) {
-  const Pool pool(device(), {.limit = 128 * kMiB});
-  FrameworkAllocator ours(pool);
-  FrameworkAllocator theirs(pool);
-  ours.set_fraction(share_of(65 * kMiB));
-  const std::vector<void*> blocks = allocate_all(ours, 3 * kMiB / 2);
-  for (std::size_t each = 0; each < blocks.size(); each += 2) ours.deallocate(blocks[each]);
-  ours.release_cached();
-  const BlockInfo large = theirs.allocate(64 * kMiB, nullptr);
-  static_cast<void>(allocate_all(theirs, 3 * kMiB / 2));
-  theirs.deallocate(pointer_of(large));
-  for (std::size_t each = 1; each < blocks.size(); each += 2) ours.deallocate(blocks[each]);
-  EXPECT_NO_THROW(static_cast<void>(ours.allocate(56 * kMiB, nullptr)));
-}
-
-TEST_P(TwoFrameworks, OneThatLacksOnlyAPageOfItsFractionLeavesTheOthersCache) {
-  const Pool pool(device());
-  FrameworkAllocator ours(pool);
-  FrameworkAllocator theirs(pool);
-  allocate_and_free(theirs, 32 * kMiB);
-  ours.set_fraction(share_of(33 * kMiB + 3 * kMiB / 4));
-  for (void* block : allocate_all(ours, 5 * kMiB / 4)) ours.deallocate(block);
-  ours.release_cached();
-  EXPECT_EQ(pool.stats().reserved_bytes, 32 * kMiB);
 }
 
 TEST_P(TwoFrameworks, ARequestDoesNotFailWhileTheOtherEmptiesItsCache) {
@@ -481,23 +271,6 @@ TEST_P(TwoFrameworks, OnlyTheOwnerReleasesWhatAKnownGraphMayUse) {
   EXPECT_TRUE(holds(stream, workspace, 5));
   ours.release_cached();
   EXPECT_EQ(pool.stats().reserved_bytes, 8 * kMiB);
-}
-
-TEST_P(TwoFrameworks, AFractionBindsOneAndLeavesThePoolsLimit) {
-  const Pool pool(device(), {.limit = 256 * kMiB});
-  FrameworkAllocator ours(pool);
-  FrameworkAllocator theirs(pool);
-  ours.set_fraction(share_of(64 * kMiB));
-  EXPECT_NO_THROW(static_cast<void>(theirs.allocate(128 * kMiB, nullptr)));
-  EXPECT_NO_THROW(static_cast<void>(ours.allocate(48 * kMiB, nullptr)));
-  EXPECT_TRUE(throws<OutOfMemory>([&] { return ours.allocate(48 * kMiB, nullptr); }));
-  pool.deallocate(pool.allocate(64 * kMiB));
-  device().default_stream().synchronize();
-  static_cast<void>(ours.allocate(2 * kMiB, nullptr));
-  EXPECT_TRUE(throws<OutOfMemory>([&] { return ours.allocate(48 * kMiB, nullptr); }));
-  ours.set_fraction(1);
-  EXPECT_EQ(pool.limit(), 256 * kMiB);
-  EXPECT_TRUE(throws<OutOfMemory>([&] { return ours.allocate(128 * kMiB, nullptr); }));
 }
 
 MEMLANE_TEST_ON(TwoFrameworks, gpu_only());

@@ -7,6 +7,7 @@
 #include "base/message.hpp"
 #include "device/address_space.hpp"
 #include "origin/site.hpp"
+#include "pool/unused_memory.hpp"
 
 namespace memlane::detail {
 namespace {
@@ -142,8 +143,9 @@ OutOfMemory Reports::out_of_memory(std::size_t bytes, std::size_t alignment,
     figures.reserved_bytes = pool_.heaps.account.reserved;
     ++pool_.failed_allocations;
     figures.limit = pool_.limit_for(framework);
-    figures.largest_request_bytes = pool_.heaps.largest_request(
-        figures.free_bytes, pool_.common_limit(), framework, pool_.heaps.begin_search());
+    figures.largest_request_bytes =
+        largest_request(pool_.heaps, figures.free_bytes, pool_.common_limit(), framework,
+                        pool_.heaps.begin_search());
   }
   const MemoryTraits& traits = pool_.heaps.account.traits;
   if (guarded_ != nullptr) {

@@ -135,14 +135,18 @@ SCENARIOS = [
                 [Edit("src/pool", "if (in_quota <= room) return false;")],
                 [
                     GoogleTest(
-                        "TwoFrameworks.OneThatLacksOnlyAPageOfItsFractionLeavesTheOthersCache"
+                        "FractionBesideOthers.OneThatLacksOnlyAPageOfItsFractionLeavesTheOthersCache"
                     )
                 ],
             ),
             Guard(
                 "A memory fraction bounds the growth of that framework's own heaps.",
                 [Edit("src/pool/heap_set.cpp", "room_in_quota(search.framework)", "SIZE_MAX")],
-                [GoogleTest("TwoFrameworks.OthersPausedAndIdleBlocksDoNotLoosenOnesFraction")],
+                [
+                    GoogleTest(
+                        "FractionBesideOthers.OthersPausedAndIdleBlocksDoNotLoosenOnesFraction"
+                    )
+                ],
             ),
         ],
     ),
