@@ -38,7 +38,7 @@ bool take_from_frameworks(Need need);
 
 /// Makes a call, and for as long as it runs out of memory, again with more given back.
 template <typename Call>
-CUresult with_cache_given_back(Need need, Call call) {
+CUresult with_cache_given_back(Need need, const Call& call) {
   CUresult result = call();
   if (result != CUDA_ERROR_OUT_OF_MEMORY) return result;
   give_back_idle();
