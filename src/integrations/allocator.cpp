@@ -250,7 +250,7 @@ std::optional<std::size_t> Allocator::room() const {
   const PoolLock lock(pool, "limit");
   const std::optional<std::size_t> most = pool.limit_for(state_.get());
   if (!most) return std::nullopt;
-  return *most - std::min(*most, pool.heaps.account.reserved);
+  return pool.heaps.room_under(*most);
 }
 
 bool Allocator::reclaim(std::size_t bytes, const std::function<bool()>& attempt) {

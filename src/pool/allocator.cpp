@@ -131,7 +131,7 @@ void* Allocator::allocate_slowly(std::size_t bytes, const Stream& stream, std::s
     const ProfilerRange range("allocate", bytes);
     const auto is_served = [&] { return (pointer = attempt(request)) != nullptr; };
     if (is_served() || pool_.reclaim_chain.run(
-                           {bytes, std::ref(is_served), request.framework(), &heaps == &main})) {
+                           {bytes, std::ref(is_served), request.framework(), is_main(request)})) {
       return pointer;
     }
   }
@@ -190,10 +190,10 @@ void* Allocator::search(const Request& request, Heap* mapped, Mapper* mapper) {
       pool_.live.estimate() + request.bytes + heaps.withheld_beside(*call.context, request.bytes);
   budget.expect_live(live_after);
 
-  const bool is_main = &request.heaps == &main && !pool_.settings.pass_through;
-  const bool is_bulk = is_main && request.extent.size >= kSmallestInBulk &&
+  const bool is_pooled = is_main(request) && !pool_.settings.pass_through;
+  const bool is_bulk = is_pooled && request.extent.size >= kSmallestInBulk &&
                        heaps.account.reserved >= kBulkFrom && BulkAllocations::is_on();
-  if (is_small(request.extent) && is_main && !is_bulk) {
+  if (is_small(request.extent) && is_pooled && !is_bulk) {
     Block* block = take_small(heaps, *call.context, request.extent, request.bytes, search);
     if (block == nullptr) return nullptr;
     budget.note_live(live_after);
@@ -242,8 +242,7 @@ void* Allocator::take_on_host(const Request& request) {
 
 void* Allocator::spill(const Request& request) {
   // The memory of an arena or a graph would stay slow for good.
-  if (!pool_.heaps.spill || &request.heaps != &pool_.heaps.main.of(request.call.context))
-    return nullptr;
+  if (!pool_.heaps.spill || !is_main(request)) return nullptr;
   void* pointer = take_on_host(request);
   if (pointer == nullptr || pool_.heaps.spill->has_warned.exchange(true)) return pointer;
   std::fprintf(stderr,

@@ -42,6 +42,10 @@ class Allocator {
     }
   };
 
+  /// Whether it is for the main heaps, and not for an arena's or a graph's.
+  [[nodiscard]] bool is_main(const Request& request) const noexcept {
+    return &request.heaps == &pool_.heaps.main.of(request.call.context);
+  }
   [[nodiscard]] void* take_cached(StreamContext& context, Extent extent, std::size_t bytes,
                                   const Origin& origin);
   [[nodiscard]] void* take_large(StreamContext& context, Extent extent, std::size_t bytes,

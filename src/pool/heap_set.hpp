@@ -65,6 +65,8 @@ class HeapSet {
   /// Releases what is idle and over until at most `keep_bytes` are reserved.
   void trim(std::size_t keep_bytes, const ReuseCheck& reuse);
 
+  /// How much more may be reserved.
+  [[nodiscard]] std::size_t room_under(std::size_t bound) const noexcept;
   /// How much of the device a framework's heaps and segments take.
   [[nodiscard]] std::size_t held_by(const Framework& framework) const noexcept;
   /// How much more they may take. It has no bound for null.
@@ -158,7 +160,6 @@ class HeapSet {
   [[nodiscard]] Block* place(Attempt& attempt, Heap& heap, WaitPolicy policy, bool past_budget);
   /// Releases idle memory of the heaps other than the attempt's, so that `growth` fits.
   void make_room(const Attempt& attempt, std::size_t growth);
-  [[nodiscard]] std::size_t room_under(std::size_t bound) const noexcept;
   /// The budget follows the live bytes, of which the paused and the spilled need no room.
   [[nodiscard]] std::size_t resident_budget() const noexcept;
   /// What may be reserved before growth has idle memory elsewhere released.

@@ -298,8 +298,7 @@ bool Reclaimer::could_others_help(const Shortage& shortage) {
   const PoolLock lock(pool_);
   HeapSet& heaps = pool_.heaps;
   const std::size_t in_quota = heaps.room_in_quota(shortage.framework);
-  const std::size_t limit = pool_.common_limit().value_or(SIZE_MAX);
-  const std::size_t under_limit = limit - std::min(limit, heaps.account.reserved);
+  const std::size_t under_limit = heaps.room_under(pool_.common_limit().value_or(SIZE_MAX));
   const std::size_t room = std::min(heaps.account.available(), under_limit);
   if (in_quota <= room) return false;  // No other framework's memory counts against a quota.
   if (shortage.may_take_holes && shortage.bytes <= in_quota &&
@@ -371,9 +370,10 @@ bool Reclaimer::wait_for_device(const Shortage& shortage) {
 }
 
 bool Reclaimer::take_from_others(const Shortage& shortage) {
-  if (!pool_.serves_frameworks.load() && !has_others(shortage.framework)) return false;
+  const bool are_others = has_others(shortage.framework);
+  if (!are_others && !pool_.serves_frameworks.load()) return false;
   // Its own cache may have been refilled, or passed over while what is now free counted as live.
-  if (has_others(shortage.framework) && wait_for_device(shortage)) return true;
+  if (are_others && wait_for_device(shortage)) return true;
 
   const auto count_last_resorts = [&](int change) {
     const PoolLock lock(pool_);
@@ -386,7 +386,7 @@ bool Reclaimer::take_from_others(const Shortage& shortage) {
     return empty_for(shortage, {.framework = shortage.framework, .takes_from_others = true});
   }
   // Another thread may have emptied their caches, and still be giving the memory back.
-  return has_others(shortage.framework) && could_fit(shortage) && release_and_attempt(shortage);
+  return are_others && could_fit(shortage) && release_and_attempt(shortage);
 }
 
 bool Reclaimer::empty_for(const Shortage& shortage, Emptier emptier) {

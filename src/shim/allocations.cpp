@@ -28,9 +28,10 @@ bool is_servable(const BlockRequest& request) noexcept {
   return request.width != 0 && request.rows != 0 && request.width <= kLargestRequest / request.rows;
 }
 
-Need need_for(const BlockRequest& request) noexcept {
+Need need_for(const BlockRequest& request, bool is_limited) noexcept {
   if (request.is_pinned()) return {.place = Need::kHost};
-  return {is_servable(request) ? request.width * request.rows : SIZE_MAX};
+  return {is_servable(request) ? request.width * request.rows : SIZE_MAX, Need::kCurrentDevice,
+          is_limited};
 }
 
 /// What the driver is asked for: in guard mode, more.
@@ -54,9 +55,9 @@ std::size_t charge_for(const BlockRequest& request) noexcept {
 template <typename Call, typename Answer>
 CUresult allocate(const BlockRequest& request, Call call, Answer answer) {
   DriverBlock block{is_servable(request) ? usable_context() : nullptr, request};
-  Need need = need_for(request);
-  if (block.context == nullptr)
-    return with_cache_given_back(need, [&] { return call(request, block); });
+  if (block.context == nullptr) {
+    return with_cache_given_back(need_for(request, false), [&] { return call(request, block); });
+  }
   block.origin = program_origin();
   if (!settings().is_guarded && !is_any_capture_open()) {
     if (const auto cached = reuse_block(*block.context, request, block.origin)) {
@@ -68,8 +69,7 @@ CUresult allocate(const BlockRequest& request, Call call, Answer answer) {
   const BlockRequest asked = with_red_zone(request);
   Ledger& ledger = block.ledger();
   block.charge = charge_for(asked);
-  need.is_limited = true;
-  const CUresult result = with_cache_given_back(need, [&] {
+  const CUresult result = with_cache_given_back(need_for(request, true), [&] {
     if (!ledger.claim(block.charge)) return CUDA_ERROR_OUT_OF_MEMORY;
     const CUresult outcome = call(asked, block);
     if (outcome != CUDA_SUCCESS) ledger.unclaim(block.charge);

@@ -70,6 +70,7 @@ TEST_P(FractionBesideOthers, OnesFractionDoesNotCountTheHolesBetweenOthersSmallB
   for (void*& each : blocks) each = pool.allocate(kMiB / 4);
   for (std::size_t each = 0; each < blocks.size(); each += 2) pool.deallocate(blocks[each]);
   ours.set_fraction(share_of(65 * kMiB));
+  EXPECT_GE(ours.room(), 64 * kMiB);
   EXPECT_TRUE(holds(stream, filled(ours, stream, 3, 64 * kMiB), 3));
 }
 

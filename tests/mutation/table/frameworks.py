@@ -108,6 +108,15 @@ SCENARIOS = [
                 [GoogleTest("TwoFrameworks.ShareAStreamButNotWhatItFrees")],
             ),
             Guard(
+                "One's memory fraction leaves room for what the others hold.",
+                [Edit("src/pool", "std::min(quota + others,", "std::min(quota,")],
+                [
+                    GoogleTest(
+                        "FractionBesideOthers.OnesFractionDoesNotCountTheHolesBetweenOthersSmallBlocks"
+                    )
+                ],
+            ),
+            Guard(
                 "No page holds blocks of both.",
                 [
                     Edit(
