@@ -1,11 +1,12 @@
-"""The memory that alternating PyTorch and CuPy phases reserve, in one pool and in their own two."""
+"""What alternating PyTorch and CuPy phases cost, in one pool and in their own two."""
 
 import argparse
-import functools
 import gc
 import json
 import multiprocessing
 import random
+import statistics
+import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -22,6 +23,9 @@ ROUNDS = 3
 STEPS_PER_PHASE = 4
 ARRAYS_PER_PHASE = 400
 LIMIT_OVER_LIVE = 1.1
+TURNS = 9
+ARRAYS_PER_TURN = 64
+TURN_BYTES = 4 * GIB
 
 #: It is given a seed.
 Phase = Callable[[int], None]
@@ -93,12 +97,22 @@ def empty_both() -> None:
     cupy.get_default_memory_pool().free_all_blocks()
 
 
-def on_memlane(program: str, after_phase: Callable[[], None], limit: int | None = None) -> int:
-    """Gives the peak of the reserved bytes."""
+def install(limit: int | None) -> memlane.Pool:
     memlane.torch.install()
     memlane.cupy.install()
     pool = memlane.Device.cuda(0).pool()
     pool.set_limit(limit)
+    return pool
+
+
+def in_new_process() -> ProcessPoolExecutor:
+    """PyTorch's allocator can be chosen only once."""
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def on_memlane(program: str, after_phase: Callable[[], None], limit: int | None = None) -> int:
+    """Gives the peak of the reserved bytes."""
+    pool = install(limit)
     run(program, after_phase)
     return pool.stats().peak_reserved_bytes
 
@@ -141,22 +155,45 @@ def on_emptied_pools(program: str) -> dict[str, int]:
 
 
 def compare(program: str) -> dict[str, int]:
-    """Each has a process, as PyTorch's allocator can be chosen only once."""
-    process = functools.partial(ProcessPoolExecutor, 1, multiprocessing.get_context("spawn"))
-    with process() as first, process() as second:
+    with in_new_process() as first, in_new_process() as second:
         own, emptied = first.submit(on_own_pools, program), second.submit(on_emptied_pools, program)
     peers = own.result() | emptied.result()
     limit = int(LIMIT_OVER_LIVE * peers["larger_phase_bytes"])
-    with process() as first, process() as second:
+    with in_new_process() as first, in_new_process() as second:
         ours = {
             "memlane_emptied_bytes": first.submit(on_memlane, program, empty_both),
             "memlane_limited_bytes": second.submit(
                 on_memlane, program, torch.cuda.synchronize, limit
             ),
         }
-    with process() as alone:  # It reads the GPU's free memory.
+    with in_new_process() as alone:  # It reads the GPU's free memory.
         figures = peers | alone.submit(on_memlane_alone, program).result()
     return figures | {name: each.result() for name, each in ours.items()}
+
+
+def time_turns(way: str) -> dict[str, float]:
+    """Gives the median milliseconds in which each framework fills its arrays and drops them."""
+    if way != "own_emptied":
+        install(int(LIMIT_OVER_LIVE * TURN_BYTES) if way == "limited" else None)
+    times: dict[str, list[float]] = {"torch": [], "cupy": []}
+    for _ in range(TURNS):
+        for framework, make in (("torch", make_tensor), ("cupy", make_array)):
+            start = time.perf_counter()
+            arrays = [make(TURN_BYTES // ARRAYS_PER_TURN, 1) for _ in range(ARRAYS_PER_TURN)]
+            arrays.clear()
+            if way.endswith("emptied"):
+                empty_both()
+            torch.cuda.synchronize()
+            times[framework].append(1e3 * (time.perf_counter() - start))
+    return {framework: statistics.median(each) for framework, each in times.items()}
+
+
+def compare_turns() -> dict[str, dict[str, float]]:
+    times = {}
+    for way in ("roomy", "limited", "emptied", "own_emptied"):
+        with in_new_process() as alone:
+            times[way] = alone.submit(time_turns, way).result()
+    return times
 
 
 def main() -> None:
@@ -170,8 +207,11 @@ def main() -> None:
             *(f"  {name:<30}{size / GIB:6.2f} GiB" for name, size in figures.items()),
             sep="\n",
         )
+    turns = compare_turns()
+    for way, times in turns.items():
+        print(f"A turn, {way}:", *(f"{name} {each:.1f} ms" for name, each in times.items()))
     if arguments.json:
-        arguments.json.write_text(json.dumps(results, indent=2) + "\n")
+        arguments.json.write_text(json.dumps({**results, "turn_ms": turns}, indent=2) + "\n")
 
 
 if __name__ == "__main__":

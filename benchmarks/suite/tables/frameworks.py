@@ -130,7 +130,17 @@ def cupy_phases(results: Node) -> list[str]:
     for name, title in PHASES.items():
         sizes = (results[name][f"{figure}_bytes"].positive() / GIB for figure in columns.values())
         rows.append([title, *(fixed(each, 2) for each in sizes)])
-    return [table(["Phases; GiB", *columns], rows)]
+    ways = {
+        "memlane": "roomy",
+        "memlane, limited": "limited",
+        "Their own, emptied": "own_emptied",
+        "memlane, emptied": "emptied",
+    }
+    turns = [
+        [title, *(fixed(results["turn_ms"][way][name].positive(), 1) for way in ways.values())]
+        for name, title in (("torch", "PyTorch's"), ("cupy", "CuPy's"))
+    ]
+    return [table(["Phases; GiB", *columns], rows), table(["A turn; ms", *ways], turns)]
 
 
 def _pausing_row(pause: Node, case: str, verb: str, way: str) -> list[str]:

@@ -139,6 +139,12 @@ DATA = dict.fromkeys(REPLAY_PARTS, REPLAY) | {
             "memlane_emptied_bytes": 2.5 * GIB,
         }
         for name, reserved in (("models", 2.125), ("random", 3))
+    }
+    | {
+        "turn_ms": {
+            way: {"torch": each, "cupy": 10 * each}
+            for each, way in enumerate(("roomy", "limited", "own_emptied", "emptied"), 1)
+        }
     },
     "torch-spill": {
         "activations": {

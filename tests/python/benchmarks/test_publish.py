@@ -80,7 +80,10 @@ def test_tables_hold_the_figures(page):
             "| CuPy | **other bits** |",
             "with the shim: 1.",
         ],
-        "cupy-phases": ["| 2.00 | 8.00 | 3.00 | 2.25 | 4.00 | 2.50 |"],
+        "cupy-phases": [
+            "| 2.00 | 8.00 | 3.00 | 2.25 | 4.00 | 2.50 |",
+            "| CuPy's | 10.0 | 20.0 | 30.0 | 40.0 |",
+        ],
         "torch-spill": [
             "| other 90.0 | 10.0 | 40.0 | 50.0 | 1.25 | 1.00 | 2.00 |",
             "takes 2.00 ×",
