@@ -27,6 +27,10 @@ class CacheSegments {
 
   /// The context whose cache has the segment around `address`, or null.
   [[nodiscard]] StreamContext* context_at(Address address) const noexcept;
+  /// The heap's block for the segment that starts at `address`.
+  [[nodiscard]] const Block& starting_at(Address address) const {
+    return *segments_.at(address).block;
+  }
   /// Lowest first.
   [[nodiscard]] std::vector<AddressRange> ranges() const;
   [[nodiscard]] std::size_t bytes() const noexcept { return bytes_; }

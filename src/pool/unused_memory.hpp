@@ -11,7 +11,7 @@ namespace memlane::detail {
 
 /// Whether a trim would release more after a barrier. It follows a trim.
 [[nodiscard]] bool could_release_after_barrier(HeapSet& heaps, Emptier emptier);
-/// How much more of the device's memory it would release, leaving out the streams' caches.
+/// How much more of the device's memory it would release.
 [[nodiscard]] std::size_t releasable_after_barrier(HeapSet& heaps, Emptier emptier);
 /// Whether the barrier would leave a hole of that size that the emptier's framework may take.
 [[nodiscard]] bool has_hole_after_barrier(HeapSet& heaps, Emptier emptier, std::size_t size);
@@ -21,7 +21,7 @@ namespace memlane::detail {
 /// A size that `HeapSet::take` can serve for `framework`, which may be null, after waits and a
 /// trim, if the source has `available` bytes left.
 [[nodiscard]] std::size_t largest_request(HeapSet& heaps, std::size_t available,
-                                          std::optional<std::size_t> bound,
+                                          std::optional<std::size_t> bound, std::size_t alignment,
                                           const Framework* framework, const ReuseCheck& reuse);
 
 }  // namespace memlane::detail

@@ -11,6 +11,17 @@ class FractionBesideOthers : public TwoFrameworks {
   double share_of(std::size_t bytes) {
     return static_cast<double>(bytes) / static_cast<double>(device().mem_info().total);
   }
+
+  /// `SIZE_MAX` if the request is served.
+  static std::size_t largest_request_after_failing(FrameworkAllocator& allocator,
+                                                   std::size_t bytes) {
+    try {
+      static_cast<void>(allocator.allocate(bytes, nullptr));
+      return SIZE_MAX;
+    } catch (const OutOfMemory& error) {
+      return error.figures().largest_request_bytes;
+    }
+  }
 };
 
 TEST_P(FractionBesideOthers, OnesFractionDoesNotCountTheOthersCache) {
@@ -140,6 +151,45 @@ TEST_P(FractionBesideOthers, OneThatLacksOnlyAPageOfItsFractionLeavesTheOthersCa
   for (void* block : allocate_all(ours, 5 * kMiB / 4)) ours.deallocate(block);
   ours.release_cached();
   EXPECT_EQ(pool.stats().reserved_bytes, 32 * kMiB);
+}
+
+TEST_P(FractionBesideOthers, OnesNewStreamDoesNotInheritTheSegmentsOfADestroyedOne) {
+  const Pool pool(device());
+  FrameworkAllocator ours(pool);
+  {
+    const Stream stream(device());
+    std::vector<void*> blocks(200);
+    for (void*& each : blocks) each = pool.allocate(kMiB / 4, stream);
+    for (std::size_t each = 0; each < blocks.size(); each += 2) {
+      pool.deallocate(blocks[each], stream);
+    }
+    stream.synchronize();
+  }
+  const std::size_t idle = detail::framework::idle_bytes(pool);
+  ours.set_fraction(share_of(9 * kMiB));
+  EXPECT_LE(allocate_all(ours, kMiB / 4).size(), 36U);
+  EXPECT_GE(detail::framework::idle_bytes(pool) + 2 * kMiB, idle);
+}
+
+TEST_P(FractionBesideOthers, TheErrorsLargestRequestLeavesOutHolesThatOneMayNotBorrow) {
+  const Pool pool(device());
+  FrameworkAllocator ours(pool);
+  FrameworkAllocator theirs(pool);
+  std::vector<void*> blocks(4);
+  for (void*& each : blocks) each = pointer_of(theirs.allocate(3 * kMiB / 2, nullptr));
+  theirs.deallocate(blocks[1]);
+  theirs.release_cached();
+  ours.set_fraction(share_of(33 * kMiB + 3 * kMiB / 4));
+  static_cast<void>(ours.allocate(32 * kMiB, nullptr));
+  EXPECT_EQ(largest_request_after_failing(ours, 3 * kMiB / 2), 0U);
+}
+
+TEST_P(FractionBesideOthers, TheErrorsLargestRequestIsNothingOnceTheLiveBlocksPassTheFraction) {
+  FrameworkAllocator ours{Pool(device())};
+  static_cast<void>(ours.allocate(32 * kMiB, nullptr));
+  allocate_and_free(ours, 16 * kMiB);
+  ours.set_fraction(share_of(24 * kMiB));
+  EXPECT_EQ(largest_request_after_failing(ours, 4 * kMiB), 0U);
 }
 
 TEST_P(FractionBesideOthers, AFractionBindsOneAndLeavesThePoolsLimit) {

@@ -59,10 +59,11 @@ class TwoFrameworks : public BackendTest {
     return blocks;
   }
 
-  static std::vector<void*> allocate_all(FrameworkAllocator& allocator, std::size_t bytes) {
+  static std::vector<void*> allocate_all(FrameworkAllocator& allocator, std::size_t bytes,
+                                         NativeStream stream = nullptr) {
     std::vector<void*> blocks;
     EXPECT_TRUE(throws<OutOfMemory>([&] {
-      while (true) blocks.push_back(pointer_of(allocator.allocate(bytes, nullptr)));
+      while (true) blocks.push_back(pointer_of(allocator.allocate(bytes, stream)));
     }));
     return blocks;
   }

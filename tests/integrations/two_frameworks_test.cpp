@@ -128,45 +128,6 @@ TEST_P(TwoFrameworks, TheOthersCacheGoesBeforeTheProgramsCallbackIsAsked) {
   EXPECT_FALSE(was_asked);
 }
 
-TEST_P(TwoFrameworks, OneThatWouldFailGetsTheHolesInTheOthersPages) {
-  const Stream stream(device());
-  for (const std::size_t bytes : {kMiB / 2, 3 * kMiB / 2}) {
-    for (const bool is_emptied : {true, false}) {
-      const Pool pool(device(), {.limit = 64 * kMiB});
-      FrameworkAllocator ours(pool);
-      FrameworkAllocator theirs(pool);
-      // Each page has a part of a kept block, and the holes are 1.75 MiB.
-      std::vector<BlockInfo> kept;
-      std::vector<BlockInfo> temporary;
-      for (int pair = 0; pair != 20; ++pair) {
-        kept.push_back(filled(theirs, stream, 7, 11 * kMiB / 8));
-        temporary.push_back(theirs.allocate(7 * kMiB / 4, stream.native()));
-      }
-      for (const BlockInfo& each : temporary) theirs.deallocate(pointer_of(each));
-      if (is_emptied) theirs.release_cached();
-
-      std::vector<BlockInfo> blocks(24 * kMiB / bytes);
-      for (BlockInfo& each : blocks) each = filled(ours, stream, 3, bytes);
-      for (const BlockInfo& each : kept) EXPECT_TRUE(holds(stream, each, 7));
-      for (const BlockInfo& each : blocks) EXPECT_TRUE(holds(stream, each, 3));
-      for (const BlockInfo& each : kept) theirs.deallocate(pointer_of(each));
-      for (const BlockInfo& each : blocks) ours.deallocate(pointer_of(each));
-      for (FrameworkAllocator* each : {&ours, &theirs}) each->release_cached();
-      EXPECT_EQ(pool.stats().reserved_bytes, 0U);
-    }
-  }
-}
-
-TEST_P(TwoFrameworks, OneThatWouldFailGetsTheHolesInTheOthersSegments) {
-  const Stream stream(device());
-  const Pool pool(device(), {.limit = 8 * kMiB});
-  FrameworkAllocator ours(pool);
-  FrameworkAllocator theirs(pool);
-  const std::vector<void*> blocks = allocate_all(theirs, 16 * kKiB);
-  for (std::size_t each = 0; each < blocks.size(); each += 2) theirs.deallocate(blocks[each]);
-  EXPECT_TRUE(holds(stream, filled(ours, stream, 3, 16 * kKiB), 3));
-}
-
 TEST_P(TwoFrameworks, ARequestDoesNotFailWhileTheOtherEmptiesItsCache) {
   const Pool pool(device(), {.limit = 128 * kMiB});
   FrameworkAllocator ours(pool);

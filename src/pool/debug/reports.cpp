@@ -144,7 +144,7 @@ OutOfMemory Reports::out_of_memory(std::size_t bytes, std::size_t alignment,
     ++pool_.failed_allocations;
     figures.limit = pool_.limit_for(framework);
     figures.largest_request_bytes =
-        largest_request(pool_.heaps, figures.free_bytes, pool_.common_limit(), framework,
+        largest_request(pool_.heaps, figures.free_bytes, pool_.common_limit(), alignment, framework,
                         pool_.heaps.begin_search());
   }
   const MemoryTraits& traits = pool_.heaps.account.traits;

@@ -11,35 +11,6 @@ bool ends_with_device(const Block& block) noexcept {
              : block.state == BlockState::free && is_streams(block.stamp);
 }
 
-void Heap::for_each_unused_run(const BlockTest& counts,
-                               const std::function<void(const Block&, const Block&)>& visit) const {
-  const auto is_unused = [](const Block* block) {
-    return block != nullptr && ends_with_device(*block);
-  };
-  blocks_.for_each_anchor(0, [&](const Block& first) {
-    if (!is_unused(&first) || is_unused(first.before)) return;
-    const Block* last = &first;
-    bool any_counts = counts(first);
-    while (is_unused(last->after)) {
-      last = last->after;
-      any_counts = any_counts || counts(*last);
-    }
-    if (any_counts) visit(first, *last);
-  });
-}
-
-std::size_t Heap::unused_bytes(const BlockTest& counts) const {
-  std::size_t bytes = 0;
-  for_each_unused_run(counts, [&](const Block& first, const Block& last) {
-    if (page_bytes_ != 0) {
-      bytes += whole_pages_in(*first.region, first.address, last.end());
-    } else if (first.before == nullptr && last.after == nullptr) {
-      bytes += last.end() - first.address;
-    }
-  });
-  return bytes;
-}
-
 bool Heap::follow(Block& from, Address begin, Address end, ReuseCheck& reuse) {
   for (Block* block = &from; block != nullptr && block->address < end; block = block->after) {
     if (block->end() <= begin) continue;

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <functional>
 #include <optional>
 #include <vector>
 
@@ -46,19 +45,15 @@ class Heap {
   /// Unlike the account's figure, it includes evicted pages.
   [[nodiscard]] std::size_t reserved() const noexcept { return reserved_; }
   [[nodiscard]] std::size_t evicted() const noexcept { return evicted_; }
-  /// How much of a free block could go back to the source.
+  /// How much of a run of blocks could go back to the source, once they are free.
+  [[nodiscard]] std::size_t releasable(const Block& first, const Block& last) const noexcept {
+    if (page_bytes_ != 0) return whole_pages_in(*first.region, first.address, last.end());
+    return first.before == nullptr && last.after == nullptr ? last.end() - first.address : 0;
+  }
   [[nodiscard]] std::size_t releasable(const Block& block) const noexcept {
-    if (page_bytes_ == 0) return block.is_alone() ? block.size : 0;
-    return whole_pages_in(*block.region, block.address, block.end());
+    return releasable(block, block);
   }
 
-  using BlockTest = std::function<bool(const Block&)>;
-  /// Visits the first and last of each run of blocks for which `ends_with_device`, if one of them
-  /// `counts`.
-  void for_each_unused_run(const BlockTest& counts,
-                           const std::function<void(const Block&, const Block&)>& visit) const;
-  /// Of the whole pages or chunks in those runs.
-  [[nodiscard]] std::size_t unused_bytes(const BlockTest& counts) const;
   /// The runs of addresses that have memory behind them, in no order.
   virtual void list_mapped(std::vector<AddressRange>& ranges) const = 0;
 

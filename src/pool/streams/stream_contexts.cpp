@@ -32,7 +32,8 @@ StreamContext* StreamContexts::recall_pinned(StreamId key) const noexcept {
 StreamContext& StreamContexts::open_owned(Backend& backend, NativeStream stream, StreamState& state,
                                           const std::weak_ptr<StreamObserver>& observer) {
   if (StreamContext* known = find(StreamId::of(state))) return *known;
-  StreamContext& context = prepare_unused();
+  // A context keeps its cache's segments, which are not from a framework's heaps.
+  StreamContext& context = state.is_exclusive() ? prepare_new() : prepare_unused();
   state.add_observer(observer);
   bind(StreamId::of(state), &backend, state.is_exclusive() ? nullptr : stream);
   context.keeper = state.keeper();
@@ -129,13 +130,14 @@ StreamContext* StreamContexts::find(StreamId key) noexcept {
 
 StreamContext& StreamContexts::prepare_unused() {
   if (unused_.empty()) reclaim_one();
-  if (unused_.empty()) {
-    for (auto* list : {&bare_, &closing_, &draining_, &unused_}) {
-      if (list->capacity() < contexts_.size()) list->reserve(2 * contexts_.size());
-    }
-    unused_.push_back(&contexts_.emplace_back(contexts_.size()));
+  return unused_.empty() ? prepare_new() : *unused_.back();
+}
+
+StreamContext& StreamContexts::prepare_new() {
+  for (auto* list : {&bare_, &closing_, &draining_, &unused_}) {
+    if (list->capacity() < contexts_.size()) list->reserve(2 * contexts_.size());
   }
-  return *unused_.back();
+  return *unused_.emplace_back(&contexts_.emplace_back(contexts_.size()));
 }
 
 void StreamContexts::bind(StreamId key, Backend* backend, NativeStream owned) {

@@ -73,6 +73,8 @@ class StreamContexts {
   [[nodiscard]] StreamContext* find(StreamId key) noexcept;
   /// A settled context, which stays last in `unused_` until `bind`.
   [[nodiscard]] StreamContext& prepare_unused();
+  /// The same, but it has served no stream.
+  [[nodiscard]] StreamContext& prepare_new();
   void bind(StreamId key, Backend* backend, NativeStream owned);
   [[nodiscard]] bool has_settled(StreamContext& context) noexcept;
   void reclaim_one();

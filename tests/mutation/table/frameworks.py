@@ -137,7 +137,31 @@ SCENARIOS = [
                     Edit("src/pool", "count_last_resorts(1);", "count_last_resorts(0);"),
                     Edit("src/pool", "count_last_resorts(-1);"),
                 ],
-                [GoogleTest("TwoFrameworks.OneThatWouldFailGetsTheHolesInTheOthersPages")],
+                [GoogleTest("BorrowedHoles.OneThatWouldFailGetsTheHolesInTheOthersPages")],
+            ),
+            Guard(
+                "A segment that only borrowed and freed holes keep can be had.",
+                [Edit("src/pool", "emptied_.insert(&heaps.segments.starting_at(first.address));")],
+                [
+                    GoogleTest("BorrowedHoles.SegmentsComeBackOnceTheBorrowedHolesInThemAreFreed"),
+                    GoogleTest(
+                        "BorrowedHoles.NoRandomRequestFailsThatEmptyingBothCachesWouldServe"
+                    ),
+                ],
+            ),
+            Guard(
+                "So can such a hole beside live blocks.",
+                [Edit("src/pool", "survey.for_each_run(context.cache, look_at);")],
+                [GoogleTest("BorrowedHoles.AHoleThatWasBorrowedAndFreedServesItsLenderAgain")],
+            ),
+            Guard(
+                "A framework's stream starts with an empty cache.",
+                [Edit("src/pool", "state.is_exclusive() ? prepare_new() : ")],
+                [
+                    GoogleTest(
+                        "FractionBesideOthers.OnesNewStreamDoesNotInheritTheSegmentsOfADestroyedOne"
+                    )
+                ],
             ),
             Guard(
                 "One that lacks only its quota leaves the other's cache.",
