@@ -159,30 +159,26 @@ std::size_t largest_request(HeapSet& heaps, std::size_t available, std::optional
   heaps.segments.take_back_all(reuse);
   const HeapGroup& own = heaps.main.serving(framework);
   const std::size_t in_quota = heaps.room_in_quota(framework);
-  std::size_t own_hole = 0;
-  std::size_t others_hole = 0;
+  std::size_t in_place = 0;
   std::size_t idle = 0;
   std::size_t own_idle = 0;
   heaps.main.for_each_group([&](const HeapGroup& group) {
-    std::size_t& hole = &group == &own ? own_hole : others_hole;
     group.for_each_heap([&](Heap& heap) {
       heap.blocks().for_each_anchor(0, [&](const Block& block) {
         if (block.state != BlockState::free) return;
         // A graph's work cannot be waited for.
         if (!is_known_over(block.stamp) && block.stamp.timeline->backend() == nullptr) return;
         idle += heap.releasable(block);
-        if (&group == &own) own_idle += heap.releasable(block);
+        if (&group != &own) return;  // Another's hole is not sure to be lent.
+        own_idle += heap.releasable(block);
         const Address begin = std::min(align_up(block.address, alignment), block.end());
-        if (group.is_open_to(own))
-          hole = std::max(hole, align_down(block.end() - begin, alignment));
+        in_place = std::max(in_place, align_down(block.end() - begin, alignment));
       });
     });
   });
   const std::size_t ceiling =
       std::min(bound.value_or(SIZE_MAX), heaps.account.reserved + available);
   std::size_t room = ceiling - std::min(ceiling, heaps.account.reserved - idle);
-  // One that lacks only its quota borrows nothing.
-  std::size_t in_place = std::max(own_hole, in_quota > room ? std::min(others_hole, in_quota) : 0);
   room = std::min(room, std::min(room, in_quota) + own_idle);
   const bool takes_pages = heaps.backing == Backing::pages || bound != ceiling;
   // A limit may have been set below what is reserved.
