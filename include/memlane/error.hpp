@@ -25,7 +25,8 @@ class MEMLANE_API OutOfMemory : public std::bad_alloc {
     std::size_t reserved_bytes = 0;   ///< As in `PoolStats`.
     std::size_t free_bytes = 0;       ///< On the device, outside the pool.
     std::optional<std::size_t> limit = std::nullopt;
-    /// A request of this size would have succeeded. It errs low, by up to a few pages.
+    /// A request of this size would have succeeded. It errs low: it leaves out up to a few pages,
+    /// and the holes between another framework's blocks.
     std::size_t largest_request_bytes = 0;
     /// Of a GPU's own memory, held by other pools, libraries and processes. Else zero.
     std::size_t outside_bytes = 0;

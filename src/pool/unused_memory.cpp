@@ -15,7 +15,10 @@ class Survey {
     for (StreamContext& context : heaps.contexts().all()) {
       for_each_run(context.cache, [&](const Block& first, const Block& last) {
         has_runs_in_caches_ = true;
-        if (first.before == nullptr && last.after == nullptr) {
+        // A segment goes back with its stream's pending work.
+        const bool stays =
+            context.is_spared(emptier) && !is_known_over({&context.timeline, context.cache.tick()});
+        if (first.before == nullptr && last.after == nullptr && !stays) {
           emptied_.insert(&heaps.segments.starting_at(first.address));
         }
       });
@@ -159,6 +162,8 @@ std::size_t largest_request(HeapSet& heaps, std::size_t available, std::optional
   heaps.segments.take_back_all(reuse);
   const HeapGroup& own = heaps.main.serving(framework);
   const std::size_t in_quota = heaps.room_in_quota(framework);
+  // A framework's sizes are rounded up to their alignment.
+  const std::size_t grain = framework != nullptr ? alignment : kDefaultAlignment;
   std::size_t in_place = 0;
   std::size_t idle = 0;
   std::size_t own_idle = 0;
@@ -172,7 +177,7 @@ std::size_t largest_request(HeapSet& heaps, std::size_t available, std::optional
         if (&group != &own) return;  // Another's hole is not sure to be lent.
         own_idle += heap.releasable(block);
         const Address begin = std::min(align_up(block.address, alignment), block.end());
-        in_place = std::max(in_place, align_down(block.end() - begin, alignment));
+        in_place = std::max(in_place, align_down(block.end() - begin, grain));
       });
     });
   });
@@ -183,12 +188,13 @@ std::size_t largest_request(HeapSet& heaps, std::size_t available, std::optional
   const bool takes_pages = heaps.backing == Backing::pages || bound != ceiling;
   // A limit may have been set below what is reserved.
   if (heaps.account.reserved > ceiling || heaps.backing == Backing::pass_through) in_place = 0;
-  const std::size_t unit = takes_pages ? heaps.account.traits.granularity : kDefaultAlignment;
-  const std::size_t largest = std::max(in_place, align_down(room, unit));
+  if (takes_pages) room = align_down(room, heaps.account.traits.granularity);
+  if (heaps.backing != Backing::pages) room -= std::min(room, Extent{0, alignment}.padded());
+  const std::size_t largest = std::max(in_place, align_down(room, grain));
   if (framework == nullptr) return largest;
-  // So may a quota.
+  // A quota may have been set below what is live.
   const std::size_t quota = framework->quota;
-  return std::min(largest, align_down(quota - std::min(quota, framework->live_bytes()), alignment));
+  return std::min(largest, align_down(quota - std::min(quota, framework->live_bytes()), grain));
 }
 
 }  // namespace memlane::detail

@@ -1,5 +1,6 @@
 // A request that would fail takes the holes between another framework's blocks.
 #include <array>
+#include <memory>
 #include <random>
 #include <vector>
 
@@ -63,6 +64,23 @@ TEST_P(BorrowedHoles, SegmentsComeBackOnceTheBorrowedHolesInThemAreFreed) {
     FrameworkAllocator& asker = lends_to_itself ? other : lender;
     EXPECT_TRUE(holds(stream, filled(asker, stream, 3, 30 * kMiB), 3));
   }
+}
+
+TEST_P(BorrowedHoles, TheBorrowerKeepsItsCacheIfAGraphKeepsTheLendersSegments) {
+  const Stream stream(device());
+  const Pool pool(device(), {.limit = 64 * kMiB});
+  FrameworkAllocator lender(pool);
+  FrameworkAllocator borrower(pool);
+  const BlockInfo large = borrower.allocate(8 * kMiB, nullptr);
+  const std::vector<void*> blocks = allocate_all(lender, kMiB / 4, stream.native());
+  for (std::size_t each = 0; each < blocks.size(); each += 2) lender.deallocate(blocks[each]);
+  for (void* each : allocate_all(borrower, kMiB / 4)) borrower.deallocate(each);
+  borrower.deallocate(pointer_of(large));
+  const auto graph = std::make_shared<int>();
+  lender.hold_for_graph(stream.native(), graph);
+  for (std::size_t each = 1; each < blocks.size(); each += 2) lender.deallocate(blocks[each]);
+  EXPECT_TRUE(throws<OutOfMemory>([&] { return pool.allocate(48 * kMiB); }));
+  EXPECT_EQ(borrower.stats().reserved_bytes.current, 8 * kMiB);
 }
 
 TEST_P(BorrowedHoles, AHoleThatWasBorrowedAndFreedServesItsLenderAgain) {

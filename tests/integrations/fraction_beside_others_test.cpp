@@ -192,6 +192,15 @@ TEST_P(FractionBesideOthers, TheErrorsLargestRequestIsNothingOnceTheLiveBlocksPa
   EXPECT_EQ(largest_request_after_failing(ours, 4 * kMiB), 0U);
 }
 
+TEST_P(FractionBesideOthers, TheErrorsLargestRequestSucceedsInPlainAllocationsToo) {
+  FrameworkAllocator ours{Pool(device(), {.move_pages = false})};
+  ours.set_fraction(share_of(64 * kMiB));
+  static_cast<void>(ours.allocate(20 * kMiB, nullptr));
+  const std::size_t largest = largest_request_after_failing(ours, 60 * kMiB);
+  EXPECT_GT(largest, 40 * kMiB);
+  EXPECT_NO_THROW(static_cast<void>(ours.allocate(largest, nullptr)));
+}
+
 TEST_P(FractionBesideOthers, AFractionBindsOneAndLeavesThePoolsLimit) {
   const Pool pool(device(), {.limit = 256 * kMiB});
   FrameworkAllocator ours(pool);

@@ -150,7 +150,16 @@ SCENARIOS = [
                 ],
             ),
             Guard(
-                "So can such a hole beside live blocks.",
+                "Unless the lender's graph keeps it.",
+                [Edit("src/pool", " && !stays)", " && (!stays || true))")],
+                [
+                    GoogleTest(
+                        "BorrowedHoles.TheBorrowerKeepsItsCacheIfAGraphKeepsTheLendersSegments"
+                    )
+                ],
+            ),
+            Guard(
+                "Such a hole between live blocks can be had too.",
                 [Edit("src/pool", "survey.for_each_run(context.cache, look_at);")],
                 [GoogleTest("BorrowedHoles.AHoleThatWasBorrowedAndFreedServesItsLenderAgain")],
             ),
