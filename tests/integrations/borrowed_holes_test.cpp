@@ -9,7 +9,22 @@
 namespace memlane::testing {
 namespace {
 
-class BorrowedHoles : public TwoFrameworks {};
+class BorrowedHoles : public TwoFrameworks {
+ protected:
+  /// The lender fills the pool with small blocks and frees every other one. The borrower takes
+  /// those holes and frees them. Gives the lender's live blocks.
+  static std::vector<void*> borrow_and_free(FrameworkAllocator& lender, NativeStream lenders_stream,
+                                            FrameworkAllocator& borrower,
+                                            NativeStream borrowers_stream) {
+    const std::vector<void*> blocks = allocate_all(lender, kMiB / 4, lenders_stream);
+    std::vector<void*> live;
+    for (std::size_t each = 0; each < blocks.size(); ++each) {
+      each % 2 == 0 ? void(lender.deallocate(blocks[each])) : live.push_back(blocks[each]);
+    }
+    for (void* each : allocate_all(borrower, kMiB / 4, borrowers_stream)) borrower.deallocate(each);
+    return live;
+  }
+};
 
 TEST_P(BorrowedHoles, OneThatWouldFailGetsTheHolesInTheOthersPages) {
   const Stream stream(device());
@@ -57,10 +72,8 @@ TEST_P(BorrowedHoles, SegmentsComeBackOnceTheBorrowedHolesInThemAreFreed) {
     FrameworkAllocator lender(pool);
     FrameworkAllocator other(pool);
     FrameworkAllocator& borrower = lends_to_itself ? lender : other;
-    const std::vector<void*> blocks = allocate_all(lender, kMiB / 4);
-    for (std::size_t each = 0; each < blocks.size(); each += 2) lender.deallocate(blocks[each]);
-    for (void* each : allocate_all(borrower, kMiB / 4, stream.native())) borrower.deallocate(each);
-    for (std::size_t each = 1; each < blocks.size(); each += 2) lender.deallocate(blocks[each]);
+    const std::vector<void*> live = borrow_and_free(lender, nullptr, borrower, stream.native());
+    for (void* each : live) lender.deallocate(each);
     FrameworkAllocator& asker = lends_to_itself ? other : lender;
     EXPECT_TRUE(holds(stream, filled(asker, stream, 3, 30 * kMiB), 3));
   }
@@ -72,13 +85,11 @@ TEST_P(BorrowedHoles, TheBorrowerKeepsItsCacheIfAGraphKeepsTheLendersSegments) {
   FrameworkAllocator lender(pool);
   FrameworkAllocator borrower(pool);
   const BlockInfo large = borrower.allocate(8 * kMiB, nullptr);
-  const std::vector<void*> blocks = allocate_all(lender, kMiB / 4, stream.native());
-  for (std::size_t each = 0; each < blocks.size(); each += 2) lender.deallocate(blocks[each]);
-  for (void* each : allocate_all(borrower, kMiB / 4)) borrower.deallocate(each);
+  const std::vector<void*> live = borrow_and_free(lender, stream.native(), borrower, nullptr);
   borrower.deallocate(pointer_of(large));
   const auto graph = std::make_shared<int>();
   lender.hold_for_graph(stream.native(), graph);
-  for (std::size_t each = 1; each < blocks.size(); each += 2) lender.deallocate(blocks[each]);
+  for (void* each : live) lender.deallocate(each);
   EXPECT_TRUE(throws<OutOfMemory>([&] { return pool.allocate(48 * kMiB); }));
   EXPECT_EQ(borrower.stats().reserved_bytes.current, 8 * kMiB);
 }
